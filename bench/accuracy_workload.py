@@ -43,8 +43,7 @@ def generate(folder: Path, batch: int, prompt: int, new: int) -> None:
     model = AutoModelForCausalLM.from_pretrained(
         folder, torch_dtype=torch.float16, device_map={"": "cuda:0"}, attn_implementation="sdpa"
     )
-    ids = torch.full((batch, prompt), 100, device="cuda")
-    mask = torch.ones_like(ids)
+    ids = torch.full((batch, prompt), 100)
     with torch.inference_mode():
         before = None
         for _ in range(GENERATIONS):
@@ -54,12 +53,12 @@ def generate(folder: Path, batch: int, prompt: int, new: int) -> None:
             before = state
             torch.cuda.reset_peak_memory_stats()
             shape = model.generate(
-                ids,
-                attention_mask=mask,
+                ids.cuda(),
+                attention_mask=torch.ones_like(ids).cuda(),
                 do_sample=False,
                 min_new_tokens=new,
                 max_new_tokens=new,
-                pad_token_id=0,
+                pad_token_id=model.config.eos_token_id,
             ).shape
             if shape[1] != prompt + new:
                 sys.exit(f"it generated {shape[1] - prompt} tokens, not {new}")

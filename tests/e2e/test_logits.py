@@ -12,13 +12,15 @@ from checkpoints import VARIANTS, save_random
 from harness import BUILD
 
 BATCH, CONTEXT, NEW_TOKENS = 2, 24, 11
+NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NEEDS_GPU)])
 
 
-def our_logits(folder, tokens, option_sets, scratch):
+def our_logits(folder, tokens, option_sets, scratch, device="cpu"):
     tokens.numpy().tofile(scratch / "tokens")
     base = {"dtype": "fp32", "batch": BATCH, "context": tokens.shape[1], "new_tokens": NEW_TOKENS}
     subprocess.run(
-        [BUILD / "tests" / "dump_logits", folder, scratch / "tokens", scratch / "logits"],
+        [BUILD / "tests" / "dump_logits", folder, scratch / "tokens", scratch / "logits", device],
         input="".join(json.dumps(base | options) + "\n" for options in option_sets),
         text=True,
         check=True,
@@ -62,12 +64,13 @@ EVERY_OPTION = [
 ]
 
 
+@on_each_device
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_a_random_checkpoint_matches_with_every_option(variant, tmp_path):
+def test_a_random_checkpoint_matches_with_every_option(variant, device, tmp_path):
     model = save_random(variant, tmp_path / "model")
     tokens = draw_tokens(200)
     theirs = {name: their_logits(model, tokens, name) for name in ("sdpa", "eager")}
-    results = our_logits(tmp_path / "model", tokens, EVERY_OPTION, tmp_path)
+    results = our_logits(tmp_path / "model", tokens, EVERY_OPTION, tmp_path, device)
     for options, ours in zip(EVERY_OPTION, results, strict=True):
         expected = theirs["eager" if options["attention"] == "eager" else "sdpa"]
         np.testing.assert_allclose(
@@ -114,10 +117,11 @@ def test_the_cache_holds_the_same_bytes(variant, memprof, tmp_path):
     assert memory.get("recurrent_state_bytes", 0) == state
 
 
+@on_each_device
 @pytest.mark.parametrize(
     "variant", ["gpt2", "phi3", "qwen2_moe", "gpt_oss", "qwen3_5_text", "deepseek_v2"]
 )
-def test_lower_precision_stays_close(variant, tmp_path):
+def test_lower_precision_stays_close(variant, device, tmp_path):
     # With all five experts active, rounding cannot send a token to another one.
     overrides = {"num_experts_per_tok": 5} if variant == "gpt_oss" else {}
     model = save_random(variant, tmp_path / "model", overrides)
@@ -135,7 +139,8 @@ def test_lower_precision_stays_close(variant, tmp_path):
         ({"kv_dtype": "int8"}, 0.05),
         ({"kv_dtype": "int8", "runtime": "server", "prefill_chunk": 10}, 0.05),
     ]
-    results = our_logits(tmp_path / "model", tokens, [options for options, _ in cases], tmp_path)
+    option_sets = [options for options, _ in cases]
+    results = our_logits(tmp_path / "model", tokens, option_sets, tmp_path, device)
     for (options, limit), result in zip(cases, results, strict=True):
         ours, expected = aligned(result, theirs)
         assert 0 < np.abs(ours - expected).mean() / np.abs(expected).mean() < limit, options

@@ -16,6 +16,8 @@ add_executable(core_tests ${core_test_sources} kernels/cpu_test.cpp kernels/cuda
   $<TARGET_PROPERTY:memprof_internal,SOURCES> ../cli/render/text.cpp)
 set_source_files_properties(kernels/cuda_on_host_test.cpp PROPERTIES
   COMPILE_OPTIONS "-O1;-fno-strict-aliasing;-Wno-unknown-pragmas")
+set_source_files_properties(${PROJECT_SOURCE_DIR}/tests/virtual_gpu/arena_test.cpp PROPERTIES
+  COMPILE_DEFINITIONS FIXTURES_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 target_include_directories(core_tests SYSTEM PRIVATE "${RapidCheck_INCLUDE_DIR}")
 target_link_libraries(core_tests PRIVATE
   memprof_internal memprof_cpu_kernels CudaParts::cupti GTest::gmock_main "${RapidCheck_LIBRARY}")

@@ -1,39 +1,74 @@
 #include "virtual_gpu/arena.hpp"
 
 #include <iterator>
+#include <ranges>
 
 namespace memprof::virtual_gpu {
+namespace {
+
+void add_gap(std::map<std::uintptr_t, std::size_t>& gaps, std::uintptr_t address,
+             std::size_t bytes) {
+  const auto gap = gaps.emplace(address, bytes).first;
+  const auto join_next = [&](auto lower) {
+    const auto upper = std::next(lower);
+    if (upper == gaps.end() || lower->first + lower->second != upper->first) return;
+    lower->second += upper->second;
+    gaps.erase(upper);
+  };
+  join_next(gap);
+  if (gap != gaps.begin()) join_next(std::prev(gap));
+}
+
+}  // namespace
+
+std::uintptr_t Arena::take_from(Chunks::iterator chunk, std::size_t bytes) {
+  std::uintptr_t address = 0;
+  std::size_t room = SIZE_MAX;
+  for (const auto& [start, size] : chunk->gaps) {
+    if (size < bytes || size >= room) continue;
+    address = start;
+    room = size;
+  }
+  if (address == 0) return 0;
+  chunk->gaps.erase(address);
+  if (room > bytes) chunk->gaps[address + bytes] = room - bytes;
+  taken_[address] = {.bytes = bytes, .chunk = chunk};
+  return address;
+}
+
+bool Arena::open_chunk(std::size_t bytes) {
+  bytes = (bytes + chunk_bytes - 1) / chunk_bytes * chunk_bytes;
+  for (auto& [start, size] : std::views::reverse(free_)) {
+    // The driver asks Linux for more than it keeps, to align the chunk.
+    if (size < bytes + chunk_bytes) continue;
+    size -= bytes;
+    chunks_.push_front({.bytes = bytes, .gaps = {{start + size, bytes}}});
+    return true;
+  }
+  return false;
+}
 
 std::uintptr_t Arena::reserve(std::size_t bytes) {
   if (bytes == 0 || bytes > top - bottom) return 0;
   bytes = whole_pages(bytes);
   const std::scoped_lock lock(mutex_);
-  for (auto range = free_.end(); range != free_.begin();) {
-    --range;
-    if (range->second < bytes) continue;
-    range->second -= bytes;
-    const std::uintptr_t address = range->first + range->second;
-    if (range->second == 0) free_.erase(range);
-    taken_[address] = bytes;
-    return address;
+  for (auto chunk = chunks_.begin(); chunk != chunks_.end(); ++chunk) {
+    if (const std::uintptr_t address = take_from(chunk, bytes)) return address;
   }
-  return 0;
+  return open_chunk(bytes) ? take_from(chunks_.begin(), bytes) : 0;
 }
 
 std::size_t Arena::release(std::uintptr_t address) {
   const std::scoped_lock lock(mutex_);
   const auto taken = taken_.extract(address);
   if (taken.empty()) return 0;
-  const auto range = free_.emplace(address, taken.mapped()).first;
-  const auto join_next = [this](auto lower) {
-    const auto upper = std::next(lower);
-    if (upper == free_.end() || lower->first + lower->second != upper->first) return;
-    lower->second += upper->second;
-    free_.erase(upper);
-  };
-  join_next(range);
-  if (range != free_.begin()) join_next(std::prev(range));
-  return taken.mapped();
+  const auto [bytes, chunk] = taken.mapped();
+  add_gap(chunk->gaps, address, bytes);
+  if (const auto [start, size] = *chunk->gaps.begin(); size == chunk->bytes) {
+    add_gap(free_, start, size);
+    chunks_.erase(chunk);
+  }
+  return bytes;
 }
 
 bool Arena::commit(std::size_t bytes, std::size_t limit_bytes) {

@@ -3,13 +3,15 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <list>
 #include <map>
 #include <mutex>
 
 namespace memprof::virtual_gpu {
 
-/// Hands out the highest free addresses first, as the driver does; LibTorch's allocator breaks
-/// ties by address, so the order shows in reserved memory. An emptied arena is as good as new.
+/// Places ranges as the driver does; LibTorch's allocator breaks ties by address, so the order
+/// shows in reserved memory. A range goes into the tightest gap of the newest chunk that has room,
+/// or else starts a chunk at the highest free address. An emptied arena is as good as new.
 ///
 /// The addresses lie above the 47 bits that Linux gives a process. They need no mapping, so they
 /// count against no limit, and the host faults if it touches one.
@@ -18,6 +20,8 @@ class Arena {
   static constexpr std::uintptr_t bottom = std::uintptr_t{1} << 47;
   static constexpr std::uintptr_t top = (std::uintptr_t{1} << 48) - (std::uintptr_t{1} << 30);
   static constexpr std::size_t page_bytes = std::size_t{2} << 20;
+  /// A chunk's size and address are multiples of this.
+  static constexpr std::size_t chunk_bytes = std::size_t{32} << 20;
 
   static bool contains(const void* pointer) {
     const auto address = reinterpret_cast<std::uintptr_t>(pointer);
@@ -38,9 +42,26 @@ class Arena {
   std::size_t committed_bytes() const;
 
  private:
+  /// Sizes by their addresses.
+  using Gaps = std::map<std::uintptr_t, std::size_t>;
+  struct Chunk {
+    std::size_t bytes = 0;
+    Gaps gaps;
+  };
+  using Chunks = std::list<Chunk>;
+  struct Range {
+    std::size_t bytes = 0;
+    Chunks::iterator chunk;
+  };
+
+  std::uintptr_t take_from(Chunks::iterator chunk, std::size_t bytes);
+  bool open_chunk(std::size_t bytes);
+
   mutable std::mutex mutex_;
-  std::map<std::uintptr_t, std::size_t> free_{{bottom, top - bottom}};
-  std::map<std::uintptr_t, std::size_t> taken_;
+  Gaps free_{{bottom, top - bottom}};
+  /// The newest first.
+  Chunks chunks_;
+  std::map<std::uintptr_t, Range> taken_;
   std::size_t committed_bytes_ = 0;
 };
 

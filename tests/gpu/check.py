@@ -16,11 +16,18 @@ from typing import Any
 from kernel_rates import kernel_rates
 
 HERE = Path(__file__).resolve().parent
+MEMPROF = HERE / "bin" / "memprof"
 RESULTS = Path("gpu-check-results")
 REHEARSAL = "--rehearse" in sys.argv
 MODELS = ("tinyllama-1.1b", "phi3")
 SWEEP = "--device cuda --dtype fp16,int8 --context 512,2k --new-tokens 64"
 TWIN_TOLERANCES = {"peak_bytes": 0, "peak_allocated_bytes": 0.005, "peak_reserved_bytes": 0.03}
+UNTOUCHED = """
+import glob, os, sys, torch
+torch.ones(8, 8, device="cuda").mm(torch.ones(8, 8, device="cuda"))
+opened = [os.path.realpath(path) for path in glob.glob("/proc/self/fd/*")]
+sys.exit(", ".join(f"it opened {path}" for path in opened if "/dev/nvidia" in path) or 0)
+"""
 
 Run = dict[str, Any]
 
@@ -51,13 +58,33 @@ def use_the_wheel() -> None:
 
 
 def profile(name: str, flags: str, extra_environment: dict[str, str] | None = None) -> list[Run]:
-    command = [str(HERE / "bin" / "memprof"), "run", *flags.split(), "--json", "-o", name]
+    command = [str(MEMPROF), "run", *flags.split(), "--json", "-o", name]
     environment = os.environ | (extra_environment or {})
     result = subprocess.run(command, cwd=RESULTS, env=environment, capture_output=True, text=True)
     require(result.stdout, result.stderr.strip().rpartition("\n")[2])
     runs: list[Run] = json.loads(result.stdout)["runs"]
     require(result.returncode == 0, "; ".join(run["error"] or "ok" for run in runs))
     return runs
+
+
+def execute(name: str, flags: str, *python: str, above: dict[str, str] | None = None) -> Run:
+    command = [str(MEMPROF), "exec", *flags.split(), "-o", name, "--", sys.executable, *python]
+    environment = os.environ | (above or {})
+    result = subprocess.run(command, cwd=RESULTS, env=environment, capture_output=True, text=True)
+    require(result.returncode == 0, result.stderr[-2000:])
+    run: Run = json.loads((RESULTS / name).read_text())["runs"][0]
+    return run
+
+
+def compare_twins(pairs: list[tuple[Run, Run]]) -> str:
+    require(all(real["status"] == twin["status"] for real, twin in pairs), "the verdicts differ")
+    worst = {
+        field: max(abs(twin["memory"][field] / real["memory"][field] - 1) for real, twin in pairs)
+        for field in TWIN_TOLERANCES
+    }
+    summary = ", ".join(f"{field} {error:.3%}" for field, error in worst.items())
+    require(all(worst[field] <= TWIN_TOLERANCES[field] for field in worst), summary)
+    return summary
 
 
 def run_tests(pattern: str) -> str:
@@ -109,7 +136,8 @@ class Checks:
         require(any(run["sensors"]["power_watts"] for run in runs), "no run has a figure for power")
         return f"{runs[-1]['memory']['outside_allocator_bytes'] >> 20} MiB outside the allocator"
 
-    def twin(self) -> str:
+    def above_twin(self) -> dict[str, str]:
+        """The environment in which a virtual copy of the card stands in for it."""
         device, outside = self.device, self.finished_runs()[0]["memory"]["outside_allocator_bytes"]
         major, minor = divmod(device["compute_capability"], 10)
         card = [
@@ -119,24 +147,39 @@ class Checks:
             outside,
             "twin",
         ]
-        above = {
+        return {
             "LD_LIBRARY_PATH": f"{HERE}/lib/memprof/virtual-gpu:{os.environ['LD_LIBRARY_PATH']}",
             "LD_PRELOAD": "libmemprof_virtual_gpu.so",
             "MEMPROF_VIRTUAL_GPU": ",".join(map(str, card)),
         }
-        worst = dict.fromkeys(TWIN_TOLERANCES, 0.0)
+
+    def twin(self) -> str:
+        above = self.above_twin()
+        pairs: list[tuple[Run, Run]] = []
         for model, runs in self.runs.items():
             twins = profile(f"{model}-twin.json", f"--model {model} {SWEEP} --repeats 0", above)
-            for real, twin in zip(runs, twins, strict=True):
-                require(
-                    real["status"] == twin["status"], f"{model} {real['id']}: the verdicts differ"
-                )
-                for field in worst:
-                    error = abs(twin["memory"][field] / real["memory"][field] - 1)
-                    worst[field] = max(worst[field], error)
-        summary = ", ".join(f"{field} {error:.3%}" for field, error in worst.items())
-        require(all(worst[field] <= TWIN_TOLERANCES[field] for field in worst), summary)
-        return summary
+            pairs += zip(runs, twins, strict=True)
+        return compare_twins(pairs)
+
+    def own_program(self) -> str:
+        program = str(HERE / "train.py")
+        real = execute("train.json", "--device cuda", program)
+        twin = execute("train-twin.json", "--device cuda", program, above=self.above_twin())
+        require(real["memory"]["weights_bytes"], "the hook found no weights")
+        execute("untouched.json", "--gpu t4", "-c", UNTOUCHED)
+        return compare_twins([(real, twin)]) + "; --gpu left the card alone"
+
+    def monitor(self) -> str:
+        if REHEARSAL:
+            raise CheckSkipped("it needs a driver")
+        text = subprocess.check_output([MEMPROF, "top", "--once", "--json"], text=True)
+        (RESULTS / "top.json").write_text(text)
+        gpus = [gpu for gpu in json.loads(text)["gpus"] if gpu["name"] == self.device["name"]]
+        require(gpus and not gpus[0]["stale"], "it has no readings of the card")
+        usable = gpus[0]["memory_total_bytes"] - (gpus[0]["memory_reserved_bytes"] or 0)
+        capacity = self.device["capacity_bytes"]
+        require(abs(usable / capacity - 1) < 0.01, f"NVML has {usable} bytes, and CUDA {capacity}")
+        return f"{sum(value is not None for value in gpus[0].values())} of {len(gpus[0])} fields"
 
     def benchmark(self) -> str:
         if REHEARSAL:
@@ -160,6 +203,8 @@ STEPS: list[tuple[str, Callable[[Checks], str]]] = [
     ("CUPTI", Checks.cupti),
     ("NVML", Checks.nvml),
     ("card against its virtual twin", Checks.twin),
+    ("exec against its virtual twin", Checks.own_program),
+    ("top", Checks.monitor),
     ("matrix-vector benchmark", Checks.benchmark),
 ]
 

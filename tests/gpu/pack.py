@@ -38,8 +38,8 @@ def gather(build: Path, stage: Path) -> None:
     for program in [*(stage / "bin").iterdir(), stage / "lib" / "memprof" / "memprof-engine"]:
         for library in system_libraries(program, build):
             shutil.copy(library, stage / "lib")
-    for script in (HERE / "check.py", HERE.parents[1] / "bench" / "kernel_rates.py"):
-        shutil.copy(script, stage)
+    for script in ("tests/gpu/check.py", "bench/kernel_rates.py", "tests/e2e/programs/train.py"):
+        shutil.copy(HERE.parents[1] / script, stage)
 
 
 def main(build: Path, dist: Path, options: list[str]) -> int:

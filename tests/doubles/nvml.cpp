@@ -2,6 +2,7 @@
 //
 //   NVML_DOUBLE=busy        throttled by heat, and shared with another process
 //   NVML_DOUBLE=container   gives the host's pid for this process
+//   NVML_DOUBLE=busy,container
 #include <cuda_runtime_api.h>
 #include <nvml.h>
 #include <unistd.h>
@@ -17,7 +18,7 @@ constexpr unsigned long long hidden_bytes = 10 << 20;
 
 bool mode_is(std::string_view mode) {
   const char* chosen = std::getenv("NVML_DOUBLE");
-  return chosen != nullptr && chosen == mode;
+  return chosen != nullptr && std::string_view(chosen).find(mode) != std::string_view::npos;
 }
 
 }  // namespace

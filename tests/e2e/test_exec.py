@@ -112,6 +112,21 @@ def test_another_cuda_major_version_stops_the_run(memprof, tmp_path):
     assert "loaded CUDA 12" in message
 
 
+@pytest.mark.parametrize(
+    "program", [python("torch.ones(1).cuda()"), (TESTS / "decode_loop", "cuda")]
+)
+def test_a_shared_card_gives_this_process_its_own_context_or_warns(program, memprof):
+    def run(mode):
+        nvml = above_virtual_gpu(folders=[TESTS / "nvml"]) | {"NVML_DOUBLE": mode}
+        memprof("exec --device cuda -o exec.json --", *program, env=nvml)
+        return memprof.saved("exec.json")["runs"][0]
+
+    # Only NVML's figure for the process has the double's 10 MiB.
+    assert run("busy")["memory"]["outside_allocator_bytes"] == (133 + 10) * MIB
+    [warning] = run("busy,container")["warnings"]
+    assert "other processes" in warning
+
+
 def test_device_cuda_takes_the_same_path(memprof):
     code = "torch.nn.Linear(1024, 1024, bias=False).cuda()(torch.ones(1, 1024, device='cuda'))"
     memprof("exec --device cuda --", *python(code), env=above_virtual_gpu())

@@ -201,14 +201,16 @@ class CudaBackend final : public Backend {
                   .multiprocessors = card.multiProcessorCount};
 
     const auto used_bytes = static_cast<std::int64_t>(total_bytes - free_bytes);
-    const std::optional<std::int64_t> own_bytes = process_bytes(card);
+    const std::optional<nvml::Card> sensors = find_in_nvml(card);
+    const std::optional<std::int64_t> own_bytes = sensors ? sensors->own_bytes() : std::nullopt;
     const std::int64_t outside_bytes = own_bytes.value_or(used_bytes) - reserved_bytes;
     run.memory.outside_allocator_bytes = std::max<std::int64_t>(outside_bytes, 0);
     if (own_bytes && used_bytes - *own_bytes > noticeable_bytes) {
       run.warnings.push_back(fmt::format(
           "Other processes hold {} of this card. The headroom is that of an empty card.",
           format_size(used_bytes - *own_bytes)));
-    } else if (!own_bytes && outside_bytes > largest_context_bytes) {
+    } else if (!own_bytes && (outside_bytes > largest_context_bytes ||
+                              (sensors && sensors->processes().size() > 1))) {
       run.warnings.push_back(fmt::format(
           "{} is in use outside the allocator, and without NVML's figure for this process that "
           "includes other processes.",
@@ -216,10 +218,9 @@ class CudaBackend final : public Backend {
     }
   }
 
-  static std::optional<std::int64_t> process_bytes(const cudaDeviceProp& card) {
+  static std::optional<nvml::Card> find_in_nvml(const cudaDeviceProp& card) {
     try {
-      return nvml::Card(nvml::format_uuid(std::bit_cast<std::array<unsigned char, 16>>(card.uuid)))
-          .own_bytes();
+      return nvml::Card(nvml::format_uuid(std::bit_cast<std::array<unsigned char, 16>>(card.uuid)));
     } catch (const nvml::Unavailable&) {
       return std::nullopt;
     }

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from .context import measure_context
 from .ledger import (
     ACTIVATIONS,
     CATEGORIES,
@@ -17,8 +18,6 @@ from .ledger import (
 )
 from .values import Values
 
-# More than any CUDA context takes: beyond this, somebody else is on the card.
-_LARGEST_CONTEXT = 2 << 30
 _SPLIT_FIELDS = ("at_peak", "weights_bytes", "kv_cache_bytes", "activations_bytes")
 
 
@@ -61,8 +60,7 @@ def _describe_split(ledger: Ledger, totals: Totals) -> dict[str, Any]:
 
 def _describe_run(ledger: Ledger, totals: Totals, values: Values | None) -> dict[str, Any]:
     card = torch.cuda.get_device_properties(totals.device)
-    free, capacity = torch.cuda.mem_get_info(totals.device)
-    outside = max(0, capacity - free - torch.cuda.memory_reserved(totals.device))
+    outside, warnings = measure_context(totals.device, is_virtual=values is not None)
     memory = {
         "peak_bytes": totals.peaks["requested"],
         "peak_allocated_bytes": totals.peaks["allocated"],
@@ -79,9 +77,6 @@ def _describe_run(ledger: Ledger, totals: Totals, values: Values | None) -> dict
         unavailable.update(dict.fromkeys(_SPLIT_FIELDS, no_split))
     else:
         memory.update(_describe_split(ledger, totals))
-    warnings = []
-    if values is None and outside > _LARGEST_CONTEXT:
-        warnings.append("What is outside the allocator includes other processes on this card.")
     failure = ledger.failure
     if failure is None and torch.cuda.memory_stats(totals.device).get("num_ooms"):
         warnings.append("The program ran out of memory at least once.")
@@ -90,7 +85,7 @@ def _describe_run(ledger: Ledger, totals: Totals, values: Values | None) -> dict
         "device": {
             "kind": "cuda" if values is None else "virtual",
             "name": card.name,
-            "capacity_bytes": capacity,
+            "capacity_bytes": card.total_memory,
             "compute_capability": card.major * 10 + card.minor,
             "multiprocessors": card.multi_processor_count,
         },

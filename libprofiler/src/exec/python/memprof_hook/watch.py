@@ -142,7 +142,8 @@ class Watch:
             peak, allocations = self._close(roles, phase)
             self._totals.add_phase(phase, 0 if ids is None else ids.numel(), peak, allocations)
             self._totals.held = self._ledger.split()
-            if time.monotonic() > self._next_save:
+            # A save asks the driver for its free memory, which a graph's capture may not allow.
+            if time.monotonic() > self._next_save and not torch.cuda.is_current_stream_capturing():
                 self._save()
 
     def note_peaks(self) -> None:

@@ -29,7 +29,7 @@ TEST(Roofline, TheNearestCeilingIsTheVerdict) {
 
 TEST(Roofline, ATraceDecidesWhetherTheGpuWaitedForTheHost) {
   const Work work{.bytes = 3e8, .flops = 1e11};
-  EXPECT_EQ(judged(work, {.trace = PhaseTrace{.launches = 10, .busy_share = 0.4}}).bound,
+  EXPECT_EQ(judged(work, {.trace = PhaseTrace{.launches = 10, .busy_share = 0.54}}).bound,
             Bound::launch);
   EXPECT_EQ(judged(work, {.trace = PhaseTrace{.launches = 60000, .busy_share = 0.9}}).bound,
             Bound::memory);

@@ -11,8 +11,9 @@ namespace {
 
 constexpr std::int64_t largest_batch = 65536;
 
-/// A GPU that is idle for longer than it works is waiting for the host.
-constexpr double starved_busy_share = 0.5;
+/// A GPU that always has work queued is busy for over 90% of the time, the rest being the gaps
+/// between kernels. Well under that, it is waiting for the host.
+constexpr double starved_busy_share = 0.8;
 
 }  // namespace
 

@@ -70,6 +70,8 @@ class Row:
     real: Peaks | None
     executed: Peaks | None = None
     built_in: Peaks | None = None
+    # Whether exec said that a real card may reserve another amount.
+    warned: bool = False
 
     @property
     def is_gpt2(self) -> bool:
@@ -185,6 +187,7 @@ class Replayer:
         run, printed = self.profile("exec", ["--gpu", row.gpu, "--no-split", "--", *program])
         if run["status"] == "ok":
             row.executed = Peaks(*(size / MIB for size in json.loads(printed)))
+            row.warned = any("reserved memory is slack" in text for text in run["warnings"])
         # The first new token comes from the prefill, and the last is never fed back.
         steps = max(1, row.new - 1)
         flags = f"--gpu {row.gpu} --dtype fp16 --batch {row.batch}"
@@ -226,6 +229,11 @@ def summarise(rows: list[Row]) -> list[bool]:
         ),
         check("verdicts right", sum(bool(r.real) == bool(r.executed) for r in rows), len(rows), 1),
     ]
+    missed = [row for row in fitted if not row.reserves_alike()]
+    print(
+        f"  warned about reserved memory: {sum(row.warned for row in missed)} of the {len(missed)} "
+        f"misses, and {sum(row.warned for row in fitted)} rows in all"
+    )
     print(
         f"Through run (Llama and Qwen2 {error_range(modern, 'built_in')}; GPT-2, with no target, "
         f"{error_range([row for row in fitted if row.is_gpt2], 'built_in')})"

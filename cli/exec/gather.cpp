@@ -7,6 +7,7 @@
 #include <map>
 
 #include "analysis/advice.hpp"
+#include "analysis/warnings.hpp"
 #include "memprof/error.hpp"
 #include "profile/files.hpp"
 #include "profile/runs.hpp"
@@ -219,6 +220,7 @@ Run run_of(const Remains& remains, const Subject& subject) {
   clear_if("outside_allocator_bytes", m.outside_allocator_bytes);
   clear_if("footprint_bytes", m.footprint_bytes);
   clear_if("headroom_bytes", m.headroom_bytes);
+  add_virtual_card_warnings(run);
   return run;
 }
 

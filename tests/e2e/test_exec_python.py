@@ -98,3 +98,13 @@ def test_without_a_split_there_are_still_totals(program, status, memprof):
 def test_the_programs_own_sitecustomize_still_runs(memprof, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("print('theirs')")
     assert execute(memprof, "-c pass", env={"PYTHONPATH": str(tmp_path)})[0].stdout == "theirs\n"
+
+
+@pytest.mark.parametrize(
+    ("sizes_mib", "warning"),
+    [([1000, 2000, 3000], "reserved memory is slack"), ([14700], "Under 2%"), ([1000, 9000], None)],
+)
+def test_it_warns_where_a_real_card_may_differ(sizes_mib, warning, memprof):
+    program = f"for n in {sizes_mib}: torch.empty(n << 20, dtype=torch.uint8, device='cuda')"
+    _, run = execute(memprof, *code(program))
+    assert [warning in text for text in run["warnings"]] == ([True] if warning else [])

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "profile/runs.hpp"
+#include "profile/units.hpp"
 
 namespace memprof {
 namespace {
@@ -88,6 +89,26 @@ void add_layer_warnings(Run& run, const Workload& workload, const ModelSpec& mod
 
 }  // namespace
 
+void add_virtual_card_warnings(Run& run) {
+  if (run.device.kind != DeviceKind::virtual_gpu || run.status != Status::ok) return;
+  const Memory& memory = run.memory;
+  const auto capacity = static_cast<double>(run.device.capacity_bytes.value_or(0));
+  if (memory.headroom_bytes &&
+      static_cast<double>(*memory.headroom_bytes) < thin_margin * capacity) {
+    run.warnings.emplace_back(
+        "Under 2% of the card is spare. A real card's capacity differs a little by driver, so this "
+        "may not fit there.");
+  }
+  const std::int64_t reserved = memory.peak_reserved_bytes.value_or(0);
+  const std::int64_t slack = reserved - memory.peak_allocated_bytes.value_or(reserved);
+  if (slack > gib && slack > reserved / 5) {
+    run.warnings.emplace_back(
+        "Over a fifth of reserved memory is slack. So much depends on the addresses that the "
+        "driver hands out: on a real card, reserved memory and nvidia-smi's figure may differ by "
+        "about 10%, though allocated memory will not.");
+  }
+}
+
 void add_warnings(Run& run, const ModelSpec& model) {
   if (!run.workload) return;
   const Workload workload = *run.workload;
@@ -126,13 +147,7 @@ void add_warnings(Run& run, const ModelSpec& model) {
     }
     run.warnings.push_back(text);
   }
-  const auto capacity = static_cast<double>(run.device.capacity_bytes.value_or(0));
-  const auto headroom = static_cast<double>(run.memory.headroom_bytes.value_or(0));
-  if (is_virtual && run.status == Status::ok && headroom < thin_margin * capacity) {
-    run.warnings.emplace_back(
-        "Under 2% of the card is spare. A real card's capacity differs a little by driver, so this "
-        "may not fit there.");
-  }
+  add_virtual_card_warnings(run);
 }
 
 }  // namespace memprof

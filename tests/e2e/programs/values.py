@@ -67,6 +67,17 @@ assert scores.argmax(-1).tolist() == [1666, 1666]
 for best, ids in (scores.topk(5), scores.sort()):
     assert ids.gather(1, best.softmax(1).multinomial(1)).tolist() == [[1666], [1666]]
 assert torch.distributions.Categorical(logits=scores).sample().tolist() == [1666, 1666]
+assert scores.topk(1).indices.tolist() == [[1666], [1666]]
+assert scores.topk(2).indices.tolist() == [[0, 0], [0, 0]]  # unknown
+assert len(scores.argmax(-1).unique()) == 1  # unknown
+
+
+class Router(torch.nn.Module):
+    def forward(self, scores):
+        return scores.argmax(-1)
+
+
+assert Router()(scores).tolist() == [0, 0]  # unknown
 assert scores.sum().item() == 0  # unknown
 assert scores[:, :8].argmax(-1).tolist() == [0, 0]  # unknown
 assert torch.empty(2, dtype=torch.int64, device="cuda").tolist() == [0, 0]  # unknown

@@ -1,5 +1,7 @@
 """Stands in for the token that a program picks from logits that were never computed."""
 
+import sys
+from types import FrameType
 from typing import Any
 
 import torch
@@ -9,9 +11,17 @@ from .shadows import Shadows
 _PICKS = {"argmax", "max", "multinomial"}
 _RANKINGS = {"topk", "sort", "argsort"}
 _LOOK_UPS = {"gather", "take_along_dim", "index_select", "__getitem__"}
+_TALLIES = {"unique", "unique_consecutive", "bincount"}
 # Other choices, as of a class or an expert, must stay unknown.
 _SMALLEST_EMBEDDED_VOCABULARY = 32
 _SMALLEST_OTHER_VOCABULARY = 30_000
+
+
+def _inside_a_module() -> bool:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code is not torch.nn.Module._call_impl.__code__:
+        frame = frame.f_back
+    return frame is not None
 
 
 class Tokens:
@@ -22,8 +32,17 @@ class Tokens:
         self.picked: int | None = None
 
     def _is_vocabulary(self, size: int) -> bool:
+        if size >= _SMALLEST_OTHER_VOCABULARY:
+            return True
         embedded = size in self.vocabularies and size >= _SMALLEST_EMBEDDED_VOCABULARY
-        return embedded or size >= _SMALLEST_OTHER_VOCABULARY
+        # A router chooses inside its model, where some embedding may have a row for each expert.
+        return embedded and not _inside_a_module()
+
+    def are_tallied(self, name: str, source: Any) -> bool:
+        """Whether the call's shape rests on how real tokens would differ from each other."""
+        if name not in _TALLIES or self.picked is None or not self._shadows.knows(source):
+            return False
+        return bool((self._shadows.of(source) == self.picked).any())
 
     def pick(self, name: str, source: Any, result: Any) -> None:
         """Gives `result` the token if the call `name` took it from `source`."""
@@ -50,7 +69,8 @@ class Tokens:
         if name in _RANKINGS:
             # Top-k and top-p sampling look their token up among these.
             result.untyped_storage().memprof_candidates = token
-            if name != "topk":
+            # Only the best of them has a stand-in.
+            if result.shape[-1] > 1:
                 return
         self.picked = token
         self._shadows.assign(result, torch.tensor(token, device="cpu"))

@@ -138,6 +138,8 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             if not reads and any(tensor.numel() > MOST_ELEMENTS for tensor in made):
                 raise UnknownError
             truth = self._on_host(func, args, kwargs)
+            if reads and args and self.tokens.are_tallied(_name_of(func), args[0]):
+                place = _calling_line()
             if reads and not written:
                 result = self._in_place_of(result, truth)
             if not written:

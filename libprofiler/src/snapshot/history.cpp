@@ -85,6 +85,7 @@ class HistoryReader {
       if (!file.ends_with(".py") && !file.starts_with('<') &&
           file.find("ipykernel") == std::string_view::npos)
         continue;
+      if (file.find("/memprof_hook/") != std::string_view::npos) continue;
       const bool inside_torch = file.find("/torch/") != std::string_view::npos ||
                                 file.find("\\torch\\") != std::string_view::npos;
       if (line.empty() || !inside_torch) {

@@ -20,8 +20,6 @@ namespace {
 
 namespace allocator = c10::cuda::CUDACachingAllocator;
 
-/// More than any CUDA context and its libraries take: beyond this, somebody else is on the card.
-constexpr std::int64_t largest_context_bytes = 2 * gib;
 constexpr std::int64_t noticeable_bytes = 256 * mib;
 
 constexpr auto all_pools = static_cast<std::size_t>(c10::CachingAllocator::StatType::AGGREGATE);
@@ -209,12 +207,10 @@ class CudaBackend final : public Backend {
       run.warnings.push_back(fmt::format(
           "Other processes hold {} of this card. The headroom is that of an empty card.",
           format_size(used_bytes - *own_bytes)));
-    } else if (!own_bytes && (outside_bytes > largest_context_bytes ||
-                              (sensors && sensors->processes().size() > 1))) {
-      run.warnings.push_back(fmt::format(
-          "{} is in use outside the allocator, and without NVML's figure for this process that "
-          "includes other processes.",
-          format_size(outside_bytes)));
+    } else if (!own_bytes && (!is_virtual || (sensors && sensors->processes().size() > 1))) {
+      run.warnings.emplace_back(
+          "NVML has no figure for this process, so its CUDA context includes whatever other "
+          "processes hold on this card.");
     }
   }
 

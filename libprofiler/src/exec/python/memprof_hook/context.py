@@ -6,8 +6,6 @@ import os
 
 import torch
 
-# More than any CUDA context takes: beyond this, somebody else is on the card.
-_LARGEST_CONTEXT = 2 << 30
 _NOTICEABLE_BYTES = 256 << 20
 _MOST_PROCESSES = 1024
 
@@ -53,10 +51,10 @@ def measure_context(device: int, is_virtual: bool) -> tuple[int, list[str]]:
     warnings = []
     if own <= 0:
         own = used
-        if len(processes) > 1 or (not is_virtual and used - reserved > _LARGEST_CONTEXT):
+        if len(processes) > 1 or not is_virtual:
             warnings.append(
-                "NVML has no figure for this process, so its CUDA context includes what other "
-                "processes hold on this card."
+                "NVML has no figure for this process, so its CUDA context includes whatever "
+                "other processes hold on this card."
             )
     elif used - own > _NOTICEABLE_BYTES:
         warnings.append(

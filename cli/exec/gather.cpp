@@ -31,7 +31,7 @@ struct Remains {
   std::string note = "the program was not hooked (Python's -I, -E and -S prevent that)";
 
   bool used_gpu() const {
-    if (tally) return tally->peak_committed_bytes > 0 || tally->failed_bytes > 0;
+    if (tally && (tally->peak_committed_bytes > 0 || tally->failed_bytes > 0)) return true;
     return std::ranges::any_of(stretches, [](const auto& s) {
       return s.second.runs[0].memory.peak_reserved_bytes > 0 || s.second.runs[0].out_of_memory;
     });

@@ -77,8 +77,10 @@ Section post_mortem_section(const View& view) {
     table.rows.push_back(
         {{.text = "  " + words_for(tensor.category) + place}, {.text = view.size(tensor.bytes)}});
   }
-  if (!failure->cause) return {table};
-  return {Paragraph{.text = cause_text(view, *failure)}, table};
+  Section section;
+  if (failure->cause) section.emplace_back(Paragraph{.text = cause_text(view, *failure)});
+  if (!table.rows.empty()) section.emplace_back(table);
+  return section;
 }
 
 Section trend_section(const View& view) {

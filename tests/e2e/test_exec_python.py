@@ -43,6 +43,7 @@ def test_a_training_step_allocates_as_it_does_unwatched(memprof):
     assert result.stdout == alone
     assert (run["memory"]["peak_allocated_bytes"], run["warnings"]) == (max(json.loads(alone)), [])
     assert run["memory"]["at_peak"]["weights"] > 0
+    assert "The program trains." in result.stderr
 
 
 def test_values_are_true_or_counted(memprof):
@@ -63,6 +64,32 @@ def test_out_of_memory_is_that_of_the_card(memprof):
     assert "torch.OutOfMemoryError" in result.stderr
     assert (run["status"], run["out_of_memory"]["request_bytes"]) == ("out_of_memory", 10 * GIB)
     assert "DOES NOT FIT" in result.stderr
+
+
+def test_a_memory_fraction_is_not_taken_for_fragmentation(memprof):
+    program = (
+        "torch.cuda.set_per_process_memory_fraction(0.25); torch.empty(1 << 30, device='cuda')"
+    )
+    _, run = execute(memprof, *code(program), status=1)
+    assert run["out_of_memory"]["cause"] == "demand"
+    assert "allowed it 25% of the card" in memprof.report()
+
+
+def test_weights_are_the_most_that_were_held(memprof):
+    program = (
+        "for n in (2048, 16):\n"
+        "  with torch.no_grad(): torch.nn.Linear(n, n, False).cuda()(torch.ones(n).cuda())"
+    )
+    assert execute(memprof, *code(program))[1]["memory"]["weights_bytes"] == 16 * MIB
+
+
+def test_a_snapshot_taken_under_exec_names_the_programs_line(memprof, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import torch\ntorch.cuda.memory._record_memory_history()\n"
+        "x = torch.ones(1 << 20, device='cuda')\ntorch.cuda.memory._dump_snapshot('s.pickle')"
+    )
+    execute(memprof, "mine.py")
+    assert "mine.py:3" in memprof("report s.pickle").stdout
 
 
 def test_a_program_that_recovers_fits_with_a_warning(memprof):
@@ -102,7 +129,12 @@ def test_the_programs_own_sitecustomize_still_runs(memprof, tmp_path):
 
 @pytest.mark.parametrize(
     ("sizes_mib", "warning"),
-    [([1000, 2000, 3000], "reserved memory is slack"), ([14700], "Under 2%"), ([1000, 9000], None)],
+    [
+        ([1000, 2000, 3000], "reserved memory is slack"),
+        ([14700], "Under 2%"),
+        ([2800, 11900], "came within 2%"),
+        ([1000, 9000], None),
+    ],
 )
 def test_it_warns_where_a_real_card_may_differ(sizes_mib, warning, memprof):
     program = f"for n in {sizes_mib}: torch.empty(n << 20, dtype=torch.uint8, device='cuda')"

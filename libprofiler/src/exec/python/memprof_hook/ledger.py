@@ -148,7 +148,6 @@ class Ledger:
         self.failure = {
             "phase": phase,
             "request_bytes": entry["size"],
-            "cause": "demand" if entry["size"] > cached + entry["device_free"] else "fragmentation",
             "live": named(split),
             "largest_tensors": [group for block in largest for group in groups_of([block])],
             "cached_free_bytes": cached,

@@ -28,9 +28,10 @@ class Totals:
         self.device = device
         self.peaks = {"requested": 0, "allocated": 0, "reserved": 0}
         self.phases: dict[str, dict[str, Any]] = {}
-        # When the last module call ended.
+        # The most of each category when a module call ended.
         self.held = [0] * len(CATEGORIES)
         self.no_split = ""
+        self.trains = False
 
     def note_peaks(self) -> None:
         stats = torch.cuda.memory_stats(self.device)
@@ -58,6 +59,19 @@ def _describe_split(ledger: Ledger, totals: Totals) -> dict[str, Any]:
     }
 
 
+def _with_cause(failure: dict[str, Any], device: int, warnings: list[str]) -> dict[str, Any]:
+    """What lies beyond the program's own memory fraction was not free for it."""
+    fraction = getattr(torch.cuda, "get_per_process_memory_fraction", lambda _: 1)(device)
+    allowed = int(fraction * torch.cuda.get_device_properties(device).total_memory)
+    cached = failure["cached_free_bytes"]
+    room = max(0, allowed - cached - sum(failure["live"].values()))
+    free = min(failure["device_free_bytes"], room)
+    if free < failure["device_free_bytes"]:
+        warnings.append(f"The program's own memory fraction allowed it {fraction:.0%} of the card.")
+    cause = "demand" if failure["request_bytes"] > cached + free else "fragmentation"
+    return failure | {"device_free_bytes": free, "cause": cause}
+
+
 def _describe_run(ledger: Ledger, totals: Totals, values: Values | None) -> dict[str, Any]:
     card = torch.cuda.get_device_properties(totals.device)
     outside, warnings = measure_context(totals.device, is_virtual=values is not None)
@@ -77,7 +91,7 @@ def _describe_run(ledger: Ledger, totals: Totals, values: Values | None) -> dict
         unavailable.update(dict.fromkeys(_SPLIT_FIELDS, no_split))
     else:
         memory.update(_describe_split(ledger, totals))
-    failure = ledger.failure
+    failure = ledger.failure and _with_cause(ledger.failure, totals.device, warnings)
     if failure is None and torch.cuda.memory_stats(totals.device).get("num_ooms"):
         warnings.append("The program ran out of memory at least once.")
     return {
@@ -116,9 +130,15 @@ def describe_profile(ledger: Ledger, totals: Totals, values: Values | None) -> d
         notes.append(
             f"Every token picked is id {values.tokens.picked}, so no generation stopped early."
         )
-    if set(totals.phases) == {"forward"} and not totals.held[KV_CACHE]:
+    if totals.trains:
+        notes.append(
+            'The program trains. Gradients, the backward pass and the optimiser are in "other", '
+            "and the advice is for inference."
+        )
+    elif set(totals.phases) == {"forward"} and not totals.held[KV_CACHE]:
         notes.append("No KV cache was recognised; if there is one, it is in another category.")
-    if not totals.no_split and totals.phases and 4 * split_of(ledger.at_peak)[OTHER] > ledger.peak:
+    much_other = 4 * split_of(ledger.at_peak)[OTHER] > ledger.peak
+    if much_other and totals.phases and not (totals.no_split or totals.trains):
         notes.append('Much of the peak is "other": it was allocated outside any call of a module.')
     return {
         "format": "memprof.profile",

@@ -137,14 +137,18 @@ class Watch:
                 None,
             )
             phase = "forward"
-            if ids is not None and any(category == KV_CACHE for category, _ in roles.values()):
+            caches = any(category == KV_CACHE for category, _ in roles.values())
+            if ids is not None and caches and kwargs.get("labels") is None:
                 phase = "decode" if ids.shape[1] == 1 else "prefill"
             peak, allocations = self._close(roles, phase)
             self._totals.add_phase(phase, 0 if ids is None else ids.numel(), peak, allocations)
-            self._totals.held = self._ledger.split()
+            self._totals.held = list(map(max, self._totals.held, self._ledger.split()))
             # A save asks the driver for its free memory, which a graph's capture may not allow.
             if time.monotonic() > self._next_save and not torch.cuda.is_current_stream_capturing():
                 self._save()
+
+    def note_training(self) -> None:
+        self._totals.trains = True
 
     def note_peaks(self) -> None:
         with self._guard():
@@ -255,6 +259,7 @@ def attach(folder: str, device: int) -> None:
         "_record_memory_history",
         lambda: watch.give_up_split("the program records PyTorch's memory history itself"),
     )
+    _before(torch.autograd, "backward", watch.note_training)
     _before(os, "_exit", watch.finish)
     torch.cuda._lazy_call(watch.start)
     atexit.register(watch.finish)

@@ -1,4 +1,7 @@
-"""The virtual H200 against profiles that memprof measured on a real one."""
+"""The virtual H200 against profiles that memprof measured on a real one.
+
+Only the allocator's bytes are a reference: in some of them, other processes shared the card.
+"""
 
 import json
 import sys

@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.25)
 project(memprof VERSION 0.1.0 LANGUAGES CXX)
 
 option(MEMPROF_BUILD_TESTS "Define the targets `tests` and `benchmarks`" OFF)
+option(MEMPROF_UNITY_BUILD "Compile each folder as one file" ON)
+option(MEMPROF_SANITIZE "Build for ASan, UBSan and libFuzzer, which needs Clang" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -26,6 +28,8 @@ find_package(CLI11 2.1 REQUIRED)
 find_package(CURL REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(Highway REQUIRED IMPORTED_TARGET libhwy>=1.0.3)
+pkg_check_modules(Ncurses REQUIRED IMPORTED_TARGET ncursesw)
+pkg_check_modules(Utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 # Debian describes its cpp-httplib to pkg-config alone, and conda-forge its own to CMake alone.
 pkg_check_modules(Httplib QUIET IMPORTED_TARGET cpp-httplib)
 if(Httplib_FOUND)
@@ -34,6 +38,12 @@ else()
   find_package(httplib REQUIRED)
 endif()
 
+if(MEMPROF_SANITIZE)
+  add_compile_options(-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+# Three floors, and nothing points up: cli -> models -> libprofiler, and models -> kernels.
 include(Helpers)
 add_subdirectory(libprofiler)
 add_subdirectory(kernels)

@@ -2,9 +2,9 @@ find_package(benchmark REQUIRED)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 
 add_executable(kernel_bench kernel_bench.cpp)
-target_link_libraries(kernel_bench PRIVATE memprof_runner benchmark::benchmark)
+target_link_libraries(kernel_bench PRIVATE memprof.engine benchmark::benchmark)
 add_executable(overhead_bench overhead_bench.cpp)
-target_link_libraries(overhead_bench PRIVATE memprof_runner)
+target_link_libraries(overhead_bench PRIVATE memprof.engine)
 
 add_custom_target(benchmarks DEPENDS kernel_bench overhead_bench)
 add_dependencies(benchmarks nvml_fleet)

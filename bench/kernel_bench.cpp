@@ -10,7 +10,7 @@
 #include <functional>
 
 #include "kernels/kernels.hpp"
-#include "runner/stopwatch.hpp"
+#include "models/engine/stopwatch.hpp"
 
 namespace memprof {
 namespace {

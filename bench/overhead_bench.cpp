@@ -12,9 +12,9 @@
 
 #include "capture/torch_history.hpp"
 #include "memprof/profiler.hpp"
-#include "models/spec/source.hpp"
-#include "runner/device.hpp"
-#include "runner/generation.hpp"
+#include "models/engine/device.hpp"
+#include "models/engine/generation.hpp"
+#include "models/formats/source.hpp"
 
 namespace memprof {
 namespace {

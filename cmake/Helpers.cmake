@@ -9,28 +9,81 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 add_library(memprof_options INTERFACE)
 target_compile_features(memprof_options INTERFACE cxx_std_20)
 target_compile_options(memprof_options INTERFACE
-  -Wall -Wextra -Wno-missing-field-initializers)
+  -Wall -Wextra -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
+# fmt is not linked: LibTorch ships the headers of another version, which hide the system's.
 target_compile_definitions(memprof_options INTERFACE MEMPROF_VERSION="${PROJECT_VERSION}"
-  MEMPROF_LIBTORCH_VERSION="${LibTorch_VERSION}" MEMPROF_CUDA_VERSION="13.0")
-target_include_directories(memprof_options INTERFACE
-  "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/libprofiler/include"
-  "${PROJECT_SOURCE_DIR}/libprofiler/src" "${PROJECT_BINARY_DIR}/generated")
-target_link_options(memprof_options INTERFACE -Wl,--as-needed)
+  MEMPROF_LIBTORCH_VERSION="${LibTorch_VERSION}" MEMPROF_CUDA_VERSION="13.0" FMT_HEADER_ONLY)
+target_include_directories(memprof_options INTERFACE "${PROJECT_SOURCE_DIR}/libprofiler/include")
+target_link_options(memprof_options INTERFACE -Wl,--as-needed,--gc-sections)
 
-# Sets `variable` to the .cpp files in the given folders of the source tree.
-function(memprof_sources variable)
-  list(TRANSFORM ARGN REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/\\1/*.cpp" OUTPUT_VARIABLE patterns)
-  file(GLOB sources CONFIGURE_DEPENDS ${patterns})
-  set(${variable} ${sources} PARENT_SCOPE)
+# Adds the .cpp files of each folder to `target`. A folder is compiled as one file, because parsing
+# headers is most of the work; so names in its anonymous namespaces must differ.
+function(memprof_sources target)
+  foreach(folder IN LISTS ARGN)
+    file(GLOB sources CONFIGURE_DEPENDS "${folder}/*.cpp")
+    list(FILTER sources EXCLUDE REGEX "_main\\.cpp$")
+    cmake_path(GET folder FILENAME group)
+    string(MAKE_C_IDENTIFIER "${group}" group)
+    target_sources(${target} PRIVATE ${sources})
+    set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${MEMPROF_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
 endfunction()
 
-# Makes a data file includable as a string literal: #include "embedded/NAME.inc".
-function(memprof_embed path)
-  cmake_path(GET path FILENAME name)
-  file(READ "${PROJECT_SOURCE_DIR}/${path}" text)
-  file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/generated/embedded/${name}.inc"
-    CONTENT "R\"embedded(@text@)embedded\"\n" @ONLY)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${path}")
+# Lets whatever links `target` include the headers in `folder`, and none beside that folder: its
+# include path is a directory that holds only a link to it.
+function(memprof_headers target folder)
+  cmake_path(ABSOLUTE_PATH folder NORMALIZE)
+  cmake_path(RELATIVE_PATH folder BASE_DIRECTORY "${PROJECT_SOURCE_DIR}" OUTPUT_VARIABLE prefix)
+  string(REGEX REPLACE "^libprofiler/src/|/$" "" prefix "${prefix}")
+  set(root "${PROJECT_BINARY_DIR}/headers/${target}")
+  cmake_path(GET prefix PARENT_PATH parent)
+  file(MAKE_DIRECTORY "${root}/${parent}")
+  file(CREATE_LINK "${folder}" "${root}/${prefix}" SYMBOLIC)
+  set_property(TARGET ${target} APPEND PROPERTY INCLUDE_DIRECTORIES "${root}")
+  set_property(TARGET ${target} APPEND PROPERTY INTERFACE_INCLUDE_DIRECTORIES "$<BUILD_INTERFACE:${root}>")
+endfunction()
+
+# Makes the archive memprof.NAME of a folder. It can include only what it links.
+#
+#   USES      other folders, by name
+#   LINKS     other libraries
+#   PARTS     subfolders, each compiled on its own
+#   EMBEDS    data files, each as a string literal: #include "embedded/NAME.inc"
+#   HOT       its speed matters; the rest is compiled at -O1, in far less time
+function(memprof_folder folder)
+  cmake_parse_arguments(PARSE_ARGV 1 arg HOT "" "USES;LINKS;PARTS;EMBEDS")
+  cmake_path(GET folder FILENAME name)
+  set(target memprof.${name})
+  add_library(${target} STATIC)
+  list(TRANSFORM arg_PARTS PREPEND "${folder}/")
+  list(TRANSFORM arg_USES PREPEND memprof.)
+  memprof_sources(${target} ${folder} ${arg_PARTS})
+  memprof_headers(${target} ${folder})
+  target_link_libraries(${target} PUBLIC memprof_options ${arg_USES} ${arg_LINKS})
+  if(NOT arg_HOT)
+    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+  endif()
+  foreach(file IN LISTS arg_EMBEDS)
+    file(READ "${folder}/${file}" text)
+    file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/headers/${target}/embedded/${file}.inc"
+      CONTENT "R\"embedded(@text@)embedded\"\n" @ONLY)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${folder}/${file}")
+  endforeach()
+endfunction()
+
+# A shared library that exports only what the version script `exports` names.
+function(memprof_export_only target exports)
+  cmake_path(ABSOLUTE_PATH exports)
+  target_link_options(${target} PRIVATE "-Wl,--version-script=${exports}")
+  set_target_properties(${target} PROPERTIES LINK_DEPENDS "${exports}")
+endfunction()
+
+# One of the two libraries that programs link. The SOVERSION goes up when a public struct grows.
+function(memprof_public_library name)
+  add_library(memprof::${name} ALIAS memprof_${name})
+  memprof_export_only(memprof_${name} "${PROJECT_SOURCE_DIR}/cmake/exports.map")
+  set_target_properties(memprof_${name} PROPERTIES EXPORT_NAME ${name} SOVERSION 1)
 endfunction()
 
 # Compiles a .cu file for every card from sm_75 to sm_120, and sets `variable` to the object.

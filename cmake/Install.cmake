@@ -31,8 +31,6 @@ endforeach()
 memprof_install_rpath(memprof-engine ../..)
 memprof_install_rpath(memprof_agent ../..)
 
-set_target_properties(memprof_core PROPERTIES EXPORT_NAME core)
-set_target_properties(memprof_profiler PROPERTIES EXPORT_NAME profiler)
 install(TARGETS memprof_core memprof_profiler EXPORT memprof LIBRARY DESTINATION lib INCLUDES DESTINATION include)
 install(TARGETS memprof memprof-worker RUNTIME_DEPENDENCY_SET bundled RUNTIME DESTINATION bin)
 install(TARGETS memprof-engine RUNTIME DESTINATION lib/memprof)
@@ -42,7 +40,8 @@ install(TARGETS memprof_agent LIBRARY DESTINATION lib/memprof)
 install(TARGETS memprof_exec LIBRARY DESTINATION lib/memprof/exec)
 install(DIRECTORY "${PROJECT_SOURCE_DIR}/libprofiler/src/exec/python/" DESTINATION lib/memprof/exec
   PATTERN __pycache__ EXCLUDE)
-install(DIRECTORY "${PROJECT_SOURCE_DIR}/libprofiler/include/memprof" DESTINATION include)
+install(DIRECTORY "${PROJECT_SOURCE_DIR}/libprofiler/include/memprof" "${PROJECT_SOURCE_DIR}/models/include/memprof"
+  DESTINATION include)
 
 configure_file("${PROJECT_SOURCE_DIR}/cmake/memprofConfig.cmake.in" memprofConfig.cmake @ONLY)
 write_basic_package_version_file(memprofConfigVersion.cmake COMPATIBILITY AnyNewerVersion)

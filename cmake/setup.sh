@@ -29,6 +29,7 @@ build_libraries=(
   'header:curl/curl.h libcurl4-openssl-dev libcurl'
   'header:httplib.h libcpp-httplib-dev cpp-httplib'
   'header:ncurses.h libncurses-dev ncurses'
+  'header:utf8proc.h libutf8proc-dev libutf8proc'
 )
 test_libraries=(
   'header:gmock/gmock.h libgmock-dev gmock'

@@ -1,4 +1,28 @@
-# models/spec is part of core.
-memprof_sources(decoder_sources models/decoder)
-add_library(memprof_decoder STATIC ${decoder_sources})
-target_link_libraries(memprof_decoder PUBLIC memprof_kernels memprof_profiler memprof_internal)
+# None of these needs LibTorch.
+memprof_folder(architecture USES profile EMBEDS families.json presets.json)
+memprof_folder(formats USES architecture)
+memprof_folder(runtimes USES architecture analysis kernel_format)
+memprof_folder(job USES formats runtimes)
+target_include_directories(memprof.job PUBLIC include)
+
+# The public API that needs no LibTorch: profiles, and profile_model. Our own programs link the
+# archives, which have the rest too.
+add_library(memprof_core SHARED $<TARGET_OBJECTS:memprof.profile> $<TARGET_OBJECTS:memprof.job>)
+memprof_public_library(core)
+target_link_libraries(memprof_core PRIVATE "$<BUILD_INTERFACE:memprof.job>")
+target_include_directories(memprof_core INTERFACE
+  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/libprofiler/include;${CMAKE_CURRENT_SOURCE_DIR}/include>")
+target_compile_features(memprof_core PUBLIC cxx_std_20)
+
+memprof_folder(decoder USES formats runtimes kernels LINKS memprof_profiler)
+memprof_folder(engine USES decoder job)
+
+add_executable(memprof-engine engine/engine_main.cpp)
+target_link_libraries(memprof-engine PRIVATE memprof.engine)
+set_target_properties(memprof-engine PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${MEMPROF_PRIVATE_DIR}")
+
+add_executable(memprof-worker engine/worker_main.cpp)
+target_link_libraries(memprof-worker PRIVATE memprof.job)
+# It checks the LibTorch that the engine would load, so it must look in the same place.
+cmake_path(GET LibTorch_c10 PARENT_PATH libtorch_lib)
+set_target_properties(memprof-worker PROPERTIES BUILD_RPATH "${libtorch_lib}")

@@ -7,39 +7,53 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 # Tests take longer to compile than to run.
 add_compile_options(-O0)
 
-memprof_sources(core_test_sources
-  tests/analysis tests/cli tests/job tests/ledger tests/models tests/profile tests/virtual_gpu)
-# These compile core again, under sanitizers.
-add_executable(core_tests ${core_test_sources} kernels/cpu_test.cpp kernels/cuda_on_host_test.cpp
-  capture/activity_log_test.cpp
-  ../libprofiler/src/capture/activity_log.cpp ../libprofiler/src/virtual_gpu/arena.cpp
-  $<TARGET_PROPERTY:memprof_internal,SOURCES> ../cli/render/text.cpp)
+add_library(test_headers INTERFACE)
+memprof_headers(test_headers support)
+add_library(test_support INTERFACE)
+target_include_directories(test_support SYSTEM INTERFACE "${RapidCheck_INCLUDE_DIR}")
+target_link_libraries(test_support INTERFACE test_headers GTest::gmock_main "${RapidCheck_LIBRARY}")
+target_compile_definitions(test_support INTERFACE TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
+
+add_library(nvml_fleet SHARED doubles/nvml_fleet.cpp)
+target_link_libraries(nvml_fleet PRIVATE memprof_options CudaParts::headers)
+target_compile_options(nvml_fleet PRIVATE -O1)
+set_target_properties(nvml_fleet PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1
+  CXX_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/nvml-fleet")
+
+# Everything that needs no LibTorch. ./dev runs it, and the fuzzers, from a build under sanitizers.
+add_executable(core_tests kernels/cpu_test.cpp kernels/cuda_on_host_test.cpp capture/activity_log_test.cpp
+  ../libprofiler/src/capture/activity_log.cpp ../libprofiler/src/virtual_gpu/arena.cpp)
+memprof_sources(core_tests
+  analysis architecture base formats job profile recording render top virtual_gpu)
 set_source_files_properties(kernels/cuda_on_host_test.cpp PROPERTIES
   COMPILE_OPTIONS "-O1;-fno-strict-aliasing;-Wno-unknown-pragmas")
-set_source_files_properties(${PROJECT_SOURCE_DIR}/tests/virtual_gpu/arena_test.cpp PROPERTIES
-  COMPILE_DEFINITIONS FIXTURES_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
-target_include_directories(core_tests SYSTEM PRIVATE "${RapidCheck_INCLUDE_DIR}")
 target_link_libraries(core_tests PRIVATE
-  memprof_internal memprof_cpu_kernels CudaParts::cupti GTest::gmock_main "${RapidCheck_LIBRARY}")
+  test_support memprof.top memprof.capture memprof.cpu_kernels CudaParts::cupti)
+target_compile_definitions(core_tests PRIVATE NVML_FLEET="$<TARGET_FILE:nvml_fleet>")
+add_dependencies(core_tests nvml_fleet)
+# Sanitizers of this age cannot start under the address randomisation of newer kernels.
+add_test(NAME core_tests COMMAND setarch -R $<TARGET_FILE:core_tests>)
 
-memprof_sources(ledger_sources libprofiler/src/ledger)
-add_executable(thread_tests capture/session_threads_test.cpp ${ledger_sources}
-  ../libprofiler/src/capture/phase_book.cpp ../libprofiler/src/capture/session.cpp
-  ../libprofiler/src/capture/slots.cpp)
-target_link_libraries(thread_tests PRIVATE memprof_internal GTest::gmock_main)
+add_custom_target(fuzzers)
+foreach(reader config gguf load_log safetensors snapshot telemetry)
+  add_executable(fuzz_${reader} fuzz/${reader}.cpp)
+  target_link_libraries(fuzz_${reader} PRIVATE memprof.top memprof.recording -fsanitize=fuzzer)
+  add_dependencies(fuzzers fuzz_${reader})
+endforeach()
 
-function(add_sanitized_test target sanitizers)
-  target_compile_options(${target} PRIVATE -fsanitize=${sanitizers} -fno-sanitize-recover=all)
-  target_link_options(${target} PRIVATE -fsanitize=${sanitizers})
-  # GCC 12's sanitizers cannot start under the address randomisation of newer kernels.
-  add_test(NAME ${target} COMMAND setarch -R $<TARGET_FILE:${target}>)
-endfunction()
-add_sanitized_test(core_tests address,undefined)
-add_sanitized_test(thread_tests thread)
+add_executable(thread_tests capture/session_threads_test.cpp ../libprofiler/src/capture/slots.cpp)
+memprof_sources(thread_tests ../libprofiler/src/recording)
+target_link_libraries(thread_tests PRIVATE test_support memprof.capture)
+target_compile_options(thread_tests PRIVATE -fsanitize=thread -fno-sanitize-recover=all)
+target_link_options(thread_tests PRIVATE -fsanitize=thread)
+add_test(NAME thread_tests COMMAND setarch -R $<TARGET_FILE:thread_tests>)
 
-add_executable(torch_tests capture/host_program_test.cpp capture/profiler_test.cpp
-  kernels/dispatch_test.cpp runner/runner_test.cpp)
-target_link_libraries(torch_tests PRIVATE memprof_runner GTest::gmock_main)
+set(torch_test_sources capture/host_program_test.cpp capture/profiler_test.cpp
+  kernels/dispatch_test.cpp engine/runner_test.cpp)
+add_executable(torch_tests ${torch_test_sources})
+set_source_files_properties(${torch_test_sources} PROPERTIES UNITY_GROUP torch)
+set_target_properties(torch_tests PROPERTIES UNITY_BUILD ${MEMPROF_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
+target_link_libraries(torch_tests PRIVATE test_support memprof.engine)
 add_test(NAME torch_on_virtual_gpu COMMAND torch_tests --gtest_filter=-RealGpu.*)
 set_tests_properties(torch_on_virtual_gpu PROPERTIES ENVIRONMENT
   "LD_LIBRARY_PATH=${MEMPROF_VIRTUAL_GPU_DIR};LD_PRELOAD=libmemprof_virtual_gpu.so;MEMPROF_VIRTUAL_GPU=7.5,40,15637086208,139460608,Tesla T4;MEMPROF_VIRTUAL_GPU_COUNT=2")
@@ -48,7 +62,7 @@ set_tests_properties(kernels_on_real_gpu PROPERTIES SKIP_REGULAR_EXPRESSION "SKI
 
 # What the tests in e2e/ run.
 add_executable(dump_logits support/dump_logits.cpp)
-target_link_libraries(dump_logits PRIVATE memprof_decoder)
+target_link_libraries(dump_logits PRIVATE memprof.decoder)
 add_executable(job_from_core support/job_from_core.cpp)
 target_link_libraries(job_from_core PRIVATE memprof::core)
 add_executable(toy_server support/toy_server.cpp)
@@ -66,20 +80,16 @@ cmake_path(REPLACE_FILENAME CudaParts_CUDART libcudart_static.a OUTPUT_VARIABLE 
 target_link_libraries(static_cuda PRIVATE own_kernel "${static_runtime}" Threads::Threads ${CMAKE_DL_LIBS})
 foreach(double cupti nvml nvtx)
   add_library(${double}_double SHARED doubles/${double}.cpp)
-  target_link_libraries(${double}_double PRIVATE memprof_options CudaParts::headers)
+  target_link_libraries(${double}_double PRIVATE memprof_options memprof.capture test_headers CudaParts::headers)
   set_target_properties(${double}_double PROPERTIES CXX_VISIBILITY_PRESET default)
 endforeach()
 # The virtual GPU's own stand-in supplies the calls that LibTorch makes.
-target_sources(nvml_double PRIVATE ../libprofiler/src/virtual_gpu/nvml.cpp)
+target_sources(nvml_double PRIVATE ../libprofiler/src/virtual_gpu/nvml/nvml.cpp)
 set_target_properties(nvml_double PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1
   LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/nvml")
 
-# Compiled here for the linter's sake; fuzz/ has the build that runs them.
-add_library(fuzz_targets OBJECT fuzz/config.cpp fuzz/safetensors.cpp fuzz/snapshot.cpp)
-target_link_libraries(fuzz_targets PRIVATE memprof_internal)
-
 add_custom_target(gpu_check DEPENDS torch_tests kernel_bench)
-add_custom_target(tests DEPENDS core_tests thread_tests dump_logits job_from_core toy_server
-  plain_cuda plain_libtorch static_cuda decode_loop torchscript cupti_double nvml_double nvtx_double)
+add_custom_target(tests DEPENDS thread_tests dump_logits job_from_core toy_server
+  plain_cuda plain_libtorch static_cuda decode_loop torchscript cupti_double nvml_double nvtx_double
+  nvml_fleet)
 add_dependencies(tests gpu_check)
-add_subdirectory(top)

@@ -17,15 +17,11 @@ double in_units(std::int64_t bytes, const Scale& scale) {
   return static_cast<double>(bytes) / scale.unit_bytes;
 }
 
-std::int64_t needed_bytes(const Memory& memory) {
-  return memory.peak_allocated_bytes.value_or(0) + memory.outside_allocator_bytes.value_or(0);
-}
-
 }  // namespace
 
 Section context_chart(const View& view) {
   const auto capacity = view.first.device.capacity_bytes;
-  const Scale scale(capacity.value_or(needed_bytes(view.first.memory)), view.units);
+  const Scale scale(capacity.value_or(needed_bytes(view.first.memory).value_or(0)), view.units);
   Chart chart{.title = "Memory needed against context",
               .x_label = "context, tokens",
               .y_label = scale.unit,
@@ -42,7 +38,7 @@ Section context_chart(const View& view) {
                      (view.several_batches ? fmt::format(", batch {}", workload.batch) : "")});
       }
       const auto x = static_cast<double>(workload.context);
-      const std::int64_t needed = needed_bytes(run->memory);
+      const std::int64_t needed = needed_bytes(run->memory).value_or(0);
       contexts[x] = format_count(workload.context);
       chart.curves.back().points.push_back(
           {.x = x,

@@ -6,8 +6,8 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "base/json.hpp"
 #include "cli/render/view.hpp"
-#include "profile/json.hpp"
 #include "profile/names.hpp"
 
 namespace memprof {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "analysis/compare.hpp"
+#include "base/units.hpp"
 #include "cli/render/document.hpp"
-#include "profile/units.hpp"
 
 namespace memprof::render {
 

@@ -17,7 +17,7 @@ std::string words_for(Category category) {
   return category == Category::kv_cache ? "KV cache" : name_of(category);
 }
 
-std::string cause_text(const View& view, const OutOfMemory& failure) {
+std::string shortage_text(const View& view, const OutOfMemory& failure) {
   const bool fragmented = failure.cause == Shortage::fragmentation;
   std::string text = fragmented ? "Cause: fragmentation." : "Cause: demand.";
   if (failure.cached_free_bytes && failure.device_free_bytes) {
@@ -78,7 +78,7 @@ Section post_mortem_section(const View& view) {
         {{.text = "  " + words_for(tensor.category) + place}, {.text = view.size(tensor.bytes)}});
   }
   Section section;
-  if (failure->cause) section.emplace_back(Paragraph{.text = cause_text(view, *failure)});
+  if (failure->cause) section.emplace_back(Paragraph{.text = shortage_text(view, *failure)});
   if (!table.rows.empty()) section.emplace_back(table);
   return section;
 }

@@ -6,9 +6,10 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "base/json.hpp"
 #include "cli/render/markup.hpp"
 #include "cli/render/sections.hpp"
-#include "profile/json.hpp"
+#include "models/runtimes/traits.hpp"
 #include "profile/names.hpp"
 
 namespace memprof::render {
@@ -18,8 +19,8 @@ std::optional<Workload> answer_of(const FitResult& result) {
   return result.found.run ? result.found.run->workload : std::nullopt;
 }
 
-bool is_server(const FitResult& result) {
-  return result.workload.options.runtime == Runtime::server;
+bool serves_users(const FitResult& result) {
+  return traits_of(result.workload.options).serves_users;
 }
 
 std::string cards_of(const FitResult& result) {
@@ -27,7 +28,7 @@ std::string cards_of(const FitResult& result) {
   return (count > 1 ? fmt::format("{} x ", count) : "") + result.gpu;
 }
 
-OrderedJson entry_of(const Fit& fit, const FitResult& result) {
+OrderedJson fit_entry(const Fit& fit, const FitResult& result) {
   const auto value = [](const auto& optional) {
     return optional ? OrderedJson(*optional) : OrderedJson();
   };
@@ -52,7 +53,7 @@ OrderedJson entry_of(const Fit& fit, const FitResult& result) {
   return entry;
 }
 
-std::vector<Cell> row_of(const Fit& fit, const FitResult& result, Units units) {
+std::vector<Cell> fit_row(const Fit& fit, const FitResult& result, Units units) {
   const bool batch = fit.axis == Axis::batch;
   const Workload& given = result.workload;
   std::vector<Cell> row = {
@@ -68,7 +69,8 @@ std::vector<Cell> row_of(const Fit& fit, const FitResult& result, Units units) {
   row.push_back({.text = std::to_string(batch ? answer->batch : answer->context) +
                          (found.confirmed ? "" : "+"),
                  .tone = Tone::good});
-  if (is_server(result)) row.push_back({.text = std::to_string(answer->batch * answer->context)});
+  if (serves_users(result))
+    row.push_back({.text = std::to_string(answer->batch * answer->context)});
   row.push_back({.text = format_size(found.run->memory.headroom_bytes.value_or(0), units)});
   row.push_back({.text = found.too_large    ? fmt::format("{} does not fit", *found.too_large)
                          : !found.confirmed ? "not tried"
@@ -108,10 +110,10 @@ Section warnings_of(const Fit& fit) {
 
 Document fit_report(const Fit& fit, Units units) {
   const bool batch = fit.axis == Axis::batch;
-  const bool server = !fit.results.empty() && is_server(fit.results[0]);
-  const char* question = !batch   ? "The longest context"
-                         : server ? "The most concurrent users"
-                                  : "The largest batch";
+  const bool users = !fit.results.empty() && serves_users(fit.results[0]);
+  const char* question = !batch  ? "The longest context"
+                         : users ? "The most concurrent users"
+                                 : "The largest batch";
   Section heading = {
       Paragraph{.text = fmt::format("{} for {}, on VIRTUAL GPUs", question, fit.model),
                 .tone = Tone::strong}};
@@ -120,19 +122,19 @@ Document fit_report(const Fit& fit, Units units) {
   heading.emplace_back(
       Paragraph{.text = "Assumes " + joined(assumptions_of(fit.results[0].workload.options)) +
                         fmt::format(", {} new tokens.", fit.results[0].workload.new_tokens)});
-  const char* sequences = server ? "users" : "batch";
+  const char* sequences = users ? "users" : "batch";
   Table table{.columns = {{.title = "GPU", .align = Align::left},
                           {.title = "dtype", .align = Align::left},
                           {.title = batch ? "context" : sequences},
                           {.title = batch ? sequences : "context"}}};
-  if (server) table.columns.push_back({.title = "cache tokens"});
+  if (users) table.columns.push_back({.title = "cache tokens"});
   table.columns.push_back({.title = "spare"});
   table.columns.push_back({.title = "next step", .align = Align::left});
-  for (const FitResult& result : fit.results) table.rows.push_back(row_of(fit, result, units));
+  for (const FitResult& result : fit.results) table.rows.push_back(fit_row(fit, result, units));
   std::string method =
       fmt::format("Each answer ran on a card made {:g}% smaller; spare is of the whole card.",
                   100 * fit.margin);
-  if (server) method += " Every user holds the full context; cache tokens is their sum.";
+  if (users) method += " Every user holds the full context; cache tokens is their sum.";
   if (std::ranges::any_of(fit.results,
                           [](const FitResult& r) { return r.workload.options.tp > 1; })) {
     method +=
@@ -143,19 +145,19 @@ Document fit_report(const Fit& fit, Units units) {
 
 std::string fit_as_json(const Fit& fit) {
   OrderedJson results = OrderedJson::array();
-  for (const FitResult& result : fit.results) results.push_back(entry_of(fit, result));
+  for (const FitResult& result : fit.results) results.push_back(fit_entry(fit, result));
   return readable_json(
       {{"model", fit.model}, {"margin", fit.margin}, {"notes", fit.notes}, {"results", results}});
 }
 
 std::string fit_as_csv(const Fit& fit) {
   std::vector<std::string> names = {"model"};
-  const OrderedJson blank = entry_of(fit, {});
+  const OrderedJson blank = fit_entry(fit, {});
   for (const auto& item : blank.items()) names.push_back(item.key());
   std::string text = csv_row(names);
   for (const FitResult& result : fit.results) {
     std::vector<std::string> cells = {fit.model};
-    for (const OrderedJson& value : entry_of(fit, result)) {
+    for (const OrderedJson& value : fit_entry(fit, result)) {
       cells.push_back(value.is_string()  ? value.get<std::string>()
                       : value.is_array() ? joined(value.get<std::vector<std::string>>(), " ")
                       : value.is_null()  ? ""

@@ -1,9 +1,9 @@
 // The answers of `memprof fit`.
 #pragma once
 
+#include "base/units.hpp"
 #include "cli/render/document.hpp"
-#include "job/fit.hpp"
-#include "profile/units.hpp"
+#include "models/job/fit.hpp"
 
 namespace memprof::render {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/text.hpp"
 #include "cli/render/markup.hpp"
-#include "profile/text.hpp"
 
 namespace memprof::render {
 namespace {

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cctype>
 
+#include "base/text.hpp"
 #include "cli/render/markup.hpp"
-#include "profile/text.hpp"
 
 namespace memprof::render {
 namespace {
@@ -38,7 +38,7 @@ std::string toned(const std::string& raw, Tone tone) {
   return tone == Tone::plain || text.empty() ? text : "**" + text + "**";
 }
 
-std::string table_of(const Table& table) {
+std::string markdown_table(const Table& table) {
   std::string text = "|";
   std::string rule = "|";
   for (const Column& column : table.columns) {
@@ -74,7 +74,7 @@ std::string to_markdown(const Document& document) {
             (title ? "### " + escaped(paragraph->text) : toned(paragraph->text, paragraph->tone)) +
             "\n");
       } else if (const auto* table = std::get_if<Table>(&block)) {
-        blocks.push_back(table_of(*table));
+        blocks.push_back(markdown_table(*table));
       }
       in_list = item;
     }

@@ -7,9 +7,9 @@
 #include <map>
 
 #include "analysis/sweep.hpp"
+#include "base/text.hpp"
 #include "cli/render/sections.hpp"
 #include "profile/runs.hpp"
-#include "profile/text.hpp"
 
 namespace memprof::render {
 namespace {
@@ -32,11 +32,6 @@ Bytes value_of(const Line& line, const Series& series) {
 }
 
 /// What the device must hold. Reserved memory is not it: that can swell to fill any card.
-Bytes needed_bytes(const Memory& m) {
-  if (!m.peak_allocated_bytes) return std::nullopt;
-  return *m.peak_allocated_bytes + m.outside_allocator_bytes.value_or(0);
-}
-
 Line category_line(std::string name, const std::vector<Category>& categories) {
   return {.name = std::move(name), .bytes = [categories](const Memory& m) -> Bytes {
             if (!m.at_peak) return std::nullopt;

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "cli/render/sections.hpp"
+#include "models/runtimes/traits.hpp"
 #include "profile/names.hpp"
 
 namespace memprof::render {
@@ -119,8 +120,8 @@ void add_failure(const View& view, const Series& series, const std::string& wher
 
 std::vector<std::string> assumptions_of(const RunnerOptions& options) {
   const RunnerOptions usual = RunnerOptions{.runtime = options.runtime}.resolved();
-  const bool server = options.runtime == Runtime::server;
-  std::vector<std::string> parts = {server ? "a server runtime" : "Transformers-style generate"};
+  const bool server = traits_of(options).serves_users;
+  std::vector<std::string> parts = {traits_of(options).description};
   if (server || options.kv_cache != usual.kv_cache) {
     parts.push_back(name_of(options.kv_cache.value_or(KvCache::dynamic)) + " cache");
   }

@@ -3,9 +3,9 @@
 
 #include <span>
 
+#include "base/units.hpp"
 #include "cli/render/document.hpp"
 #include "memprof/profile.hpp"
-#include "profile/units.hpp"
 
 namespace memprof::render {
 

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "profile/text.hpp"
+#include "base/text.hpp"
 
 namespace memprof::render {
 namespace {

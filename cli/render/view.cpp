@@ -107,6 +107,11 @@ double share_of(std::int64_t part, std::int64_t whole) {
   return whole == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
 }
 
+std::optional<std::int64_t> needed_bytes(const Memory& m) {
+  if (!m.peak_allocated_bytes) return std::nullopt;
+  return *m.peak_allocated_bytes + m.outside_allocator_bytes.value_or(0);
+}
+
 std::string why_missing(const Run& run, const std::string& field) {
   const auto found = run.unavailable.find(field);
   return found == run.unavailable.end() ? "unknown" : found->second;

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "base/units.hpp"
 #include "memprof/profile.hpp"
-#include "profile/units.hpp"
 
 namespace memprof::render {
 
@@ -53,6 +53,9 @@ struct Scale {
 std::string percent(double share);
 /// Zero when `whole` is.
 double share_of(std::int64_t part, std::int64_t whole);
+/// Peak allocated and the CUDA context: the least that a card must have.
+std::optional<std::int64_t> needed_bytes(const Memory& m);
+
 /// The reason under `field`, or "unknown".
 std::string why_missing(const Run& run, const std::string& field);
 

@@ -3,11 +3,11 @@
 #include <utility>
 
 #include "analysis/advice.hpp"
+#include "base/files.hpp"
 #include "cli/render/markup.hpp"
 #include "cli/render/report.hpp"
-#include "models/spec/source.hpp"
-#include "profile/catalogue.hpp"
-#include "profile/files.hpp"
+#include "hardware/catalogue.hpp"
+#include "models/formats/source.hpp"
 #include "profile/names.hpp"
 
 namespace memprof::serve {

@@ -4,8 +4,8 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "job/plan.hpp"
-#include "profile/files.hpp"
+#include "base/files.hpp"
+#include "models/job/plan.hpp"
 
 namespace memprof::serve {
 namespace {

@@ -7,9 +7,9 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "base/files.hpp"
+#include "base/text.hpp"
 #include "memprof/error.hpp"
-#include "profile/files.hpp"
-#include "profile/text.hpp"
 
 namespace memprof::serve {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <filesystem>
 
+#include "base/json.hpp"
 #include "memprof/profile.hpp"
-#include "profile/json.hpp"
 
 namespace memprof::serve {
 

@@ -1,8 +1,8 @@
 #include "cli/serve/submission.hpp"
 #include <algorithm>
 
-#include "models/spec/source.hpp"
-#include "profile/json_fields.hpp"
+#include "base/json_fields.hpp"
+#include "models/formats/source.hpp"
 
 namespace memprof::serve {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "profile/catalogue.hpp"
+#include "hardware/catalogue.hpp"
 
 namespace memprof::top {
 namespace {

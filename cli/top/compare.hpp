@@ -3,9 +3,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/units.hpp"
 #include "cli/render/document.hpp"
 #include "cli/top/snapshot_json.hpp"
-#include "profile/units.hpp"
 
 namespace memprof::top {
 

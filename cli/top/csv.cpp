@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "profile/text.hpp"
+#include "base/text.hpp"
 
 namespace memprof::top {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "profile/text.hpp"
+#include "base/text.hpp"
 
 namespace memprof::top {
 namespace {
@@ -15,7 +15,9 @@ using render::Tone;
 
 std::string or_na(const Text& text) { return text.value_or(not_available); }
 
-std::string percent(std::optional<double> value) { return format_value(value, Unit::percent, {}); }
+std::string percent_text(std::optional<double> value) {
+  return format_value(value, Unit::percent, {});
+}
 
 std::string gpu_list(const Process& process) {
   std::vector<std::string> indices;
@@ -90,7 +92,7 @@ std::string describe_load(const Inspection& llm) {
   if (llm.requests_running)
     parts.push_back(std::to_string(*llm.requests_running) + " requests running");
   if (llm.requests_waiting) parts.push_back(std::to_string(*llm.requests_waiting) + " waiting");
-  if (llm.kv_used_pct) parts.push_back("KV pool " + percent(llm.kv_used_pct) + " used");
+  if (llm.kv_used_pct) parts.push_back("KV pool " + percent_text(llm.kv_used_pct) + " used");
   return parts.empty() ? "" : "Server API: " + joined(parts);
 }
 
@@ -137,7 +139,7 @@ std::string describe_memory(const Gpu& gpu, Units units) {
   const std::optional<double> total = gpu.readings[Metric::memory_total];
   std::string text = format_value(used, Unit::bytes, units);
   if (total) text += " of " + format_value(total, Unit::bytes, units);
-  if (used && total && *total > 0) text += " (" + percent(100 * *used / *total) + ')';
+  if (used && total && *total > 0) text += " (" + percent_text(100 * *used / *total) + ')';
   return text;
 }
 
@@ -156,7 +158,7 @@ std::string describe_bottleneck(const Gpu& gpu, Units units) {
 
 std::string describe_system(const System& system, Units units) {
   return "System: RAM " + format_bytes(system.ram_used_bytes, units) + " of " +
-         format_bytes(system.ram_total_bytes, units) + ", CPU " + percent(system.cpu_pct);
+         format_bytes(system.ram_total_bytes, units) + ", CPU " + percent_text(system.cpu_pct);
 }
 
 std::string describe_no_processes(const Snapshot& snapshot) {
@@ -268,7 +270,7 @@ render::Document describe_process(const Process& process, Units units) {
       Paragraph{"Process " + std::to_string(process.pid) + ' ' + process.name.value_or(""),
                 Tone::strong},
       Paragraph{"User " + or_na(process.user) + ", runtime " + or_na(process.runtime) + ", RAM " +
-                format_bytes(process.ram_bytes, units) + ", CPU " + percent(process.cpu_pct) +
+                format_bytes(process.ram_bytes, units) + ", CPU " + percent_text(process.cpu_pct) +
                 (process.gpus.empty() ? "" : ", on GPU " + gpu_list(process)) +
                 (process.slurm_job ? ", Slurm job " + *process.slurm_job : "")}};
   if (process.match == Match::guessed) {

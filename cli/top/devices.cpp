@@ -6,9 +6,9 @@
 #include <cstdlib>
 #include <set>
 
+#include "base/text.hpp"
 #include "cli/top/formats/scan.hpp"
 #include "memprof/error.hpp"
-#include "profile/text.hpp"
 
 namespace memprof::top {
 namespace {

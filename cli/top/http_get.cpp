@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "profile/text.hpp"
+#include "base/text.hpp"
 
 namespace memprof::top {
 namespace {

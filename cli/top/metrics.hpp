@@ -7,7 +7,7 @@
 #include <span>
 #include <string>
 
-#include "profile/units.hpp"
+#include "base/units.hpp"
 
 namespace memprof::top {
 

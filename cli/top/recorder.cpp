@@ -5,9 +5,9 @@
 #include <cerrno>
 #include <cstring>
 
+#include "base/text.hpp"
 #include "cli/top/snapshot_json.hpp"
 #include "memprof/error.hpp"
-#include "profile/text.hpp"
 
 namespace memprof::top {
 

@@ -1,8 +1,8 @@
 // Appends snapshots to a file as JSON lines.
 #pragma once
 
+#include "base/files.hpp"
 #include "cli/top/snapshot.hpp"
-#include "profile/files.hpp"
 
 namespace memprof::top {
 

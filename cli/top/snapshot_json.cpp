@@ -1,6 +1,6 @@
 #include "cli/top/snapshot_json.hpp"
 
-#include "profile/json_fields.hpp"
+#include "base/json_fields.hpp"
 
 namespace memprof::top {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/json.hpp"
 #include "cli/top/snapshot.hpp"
-#include "profile/json.hpp"
 
 namespace memprof::top {
 

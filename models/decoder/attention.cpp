@@ -83,7 +83,7 @@ at::SDPBackend choose_kernel(const Heads& h, const AttentionInputs& in, double s
 at::Tensor fused_attention(const Heads& h, const AttentionInputs& in, const FusedKernel& kernel) {
   const bool repeats_always = in.options.attention == Attention::repeat_kv;
   const bool causal = h.q.size(2) > 1 && !in.mask.defined();
-  if (in.options.runtime == Runtime::server && !repeats_always && h.groups() > 1) {
+  if (traits_of(in.options).shares_kv_heads && !repeats_always && h.groups() > 1) {
     return by_token(shared_kv_attention(h, kernel, causal));
   }
   // No fused kernel takes grouped heads together with a mask.

@@ -115,9 +115,9 @@ Decoder::Decoder(const ModelSpec& spec, Loader loader) : spec_(spec) {
 
 Sequences Decoder::start(const Workload& workload) const {
   const Region layers(layer_region);
-  Sequences sequences{.workload = workload,
-                      .copies_experts = embedding_.weight.is_cuda() &&
-                                        workload.options.runtime == Runtime::transformers};
+  Sequences sequences{
+      .workload = workload,
+      .copies_experts = embedding_.weight.is_cuda() && traits_of(workload.options).copies_experts};
   const at::TensorOptions options = embedding_.weight.options();
   sequences.workload.options.attention = attention_used(spec_, workload.options);
   for (const Layer& layer : layers_) {
@@ -160,7 +160,7 @@ at::Tensor Decoder::hidden_states(const at::Tensor& tokens, Sequences& sequences
     for (std::size_t i = 0; i < ropes_.size(); ++i) {
       Rotation& rotation =
           rotations.emplace_back(ropes_[i].rotation(positions, length, x.scalar_type()));
-      if (!spec_.ropes[i].per_sequence || workload.options.runtime == Runtime::server) continue;
+      if (!spec_.ropes[i].per_sequence || !traits_of(workload.options).spreads_over_batch) continue;
       rotation = {.cos = rotation.cos.repeat({workload.batch, 1, 1, 1}),
                   .sin = rotation.sin.repeat({workload.batch, 1, 1, 1})};
     }

@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "memprof/workload.hpp"
+#include "models/runtimes/traits.hpp"
 
 namespace memprof::decoder {
 
@@ -19,9 +19,8 @@ constexpr std::int64_t static_capacity(const Workload& workload, std::int64_t wi
   return window > 0 && window < workload.context ? window : workload.context;
 }
 
-/// Transformers' StaticCache hands attention its whole buffer, and masks the part not yet written.
 inline bool attends_to_whole_buffer(const RunnerOptions& options) {
-  return options.runtime == Runtime::transformers && options.kv_cache == KvCache::preallocated;
+  return traits_of(options).attends_to_unwritten_cache && options.kv_cache == KvCache::preallocated;
 }
 
 /// One tensor that grows along its tokens.

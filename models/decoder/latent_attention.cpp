@@ -18,7 +18,7 @@ LatentAttention::LatentAttention(const LatentAttentionSpec& spec, const Loader& 
 }
 
 LayerCache LatentAttention::start(const Workload& workload, at::TensorOptions options) const {
-  if (workload.options.runtime == Runtime::server) {
+  if (traits_of(workload.options).caches_latent) {
     return {
         .keys = {{.heads = 1, .width = spec_.latent_dim + spec_.rotated_dim}, workload, options}};
   }
@@ -79,8 +79,8 @@ AttentionOutput LatentAttention::operator()(const at::Tensor& x, const Attention
   at::Tensor q = query_compression_ ? query_norm_((*query_compression_)(x)) : x;
   q = heads_of(query_(q), in.batch, 0, spec_.heads, spec_.key_dim());
   const at::Tensor compressed = compression_(x);
-  return in.options.runtime == Runtime::server ? absorbed(q, compressed, in, cache)
-                                               : expanded(q, compressed, in, cache);
+  return traits_of(in.options).caches_latent ? absorbed(q, compressed, in, cache)
+                                             : expanded(q, compressed, in, cache);
 }
 
 }  // namespace memprof::decoder

@@ -39,19 +39,19 @@ struct DeltaRule {
   /// FP32 [batch, heads, key width, value width].
   at::Tensor state;
   at::ScalarType output_type;
-  /// A server updates the state in place and pads nothing. Transformers does neither.
-  bool server;
+  /// Then nothing is padded either.
+  bool in_place;
   /// Where there are no values, a loop may skip the turns that only allocate again what earlier
   /// turns have: most chunks, and after the first step most rows of a chunk.
   bool skips_chunks;
   bool skips_rows;
 
   at::Tensor decayed(const at::Tensor& log_decay) const {
-    return server ? state.mul_(log_decay.exp()) : state.mul(log_decay.exp());
+    return in_place ? state.mul_(log_decay.exp()) : state.mul(log_decay.exp());
   }
 
   at::Tensor written(const at::Tensor& old, const at::Tensor& k, const at::Tensor& v) const {
-    if (!server) return old.add(k.mT().matmul(v));
+    if (!in_place) return old.add(k.mT().matmul(v));
     old.flatten(0, 1).baddbmm_(k.flatten(0, 1).mT(), v.flatten(0, 1));
     return old;
   }
@@ -80,7 +80,7 @@ struct DeltaRule {
   /// the state from one chunk to the next.
   at::Tensor in_chunks(Tokens t) {
     const std::int64_t length = t.q.size(2);
-    const std::int64_t size = server ? std::min(length, chunk_tokens) : chunk_tokens;
+    const std::int64_t size = in_place ? std::min(length, chunk_tokens) : chunk_tokens;
     for (at::Tensor* x : {&t.q, &t.k, &t.v, &t.strength, &t.log_decay}) {
       *x = at::constant_pad_nd(*x, {0, 0, 0, (size - length % size) % size})
                .unflatten(2, {-1, size});
@@ -131,14 +131,15 @@ LinearAttention::LinearAttention(const LinearAttentionSpec& spec, const Loader& 
 
 LayerCache LinearAttention::start(const Workload& workload, at::TensorOptions options) const {
   const Scope scope(Category::kv_cache);
-  const bool server = workload.options.runtime == Runtime::server;
+  const RuntimeTraits& runtime = traits_of(workload.options);
   // Transformers keeps one input more than the convolution needs.
-  const std::int64_t inputs = spec_.taps() - (server ? 1 : 0);
-  return {
-      .recent_inputs = at::empty({workload.batch, inputs, spec_.channels()}, options).zero_(),
-      .state = at::empty({workload.batch, spec_.value_heads, spec_.key_dim, spec_.value_dim},
-                         server && spec_.fp32_server_state ? options.dtype(at::kFloat) : options)
-                   .zero_()};
+  const std::int64_t inputs = spec_.taps() - (runtime.updates_state_in_place ? 1 : 0);
+  return {.recent_inputs = at::empty({workload.batch, inputs, spec_.channels()}, options).zero_(),
+          .state = at::empty({workload.batch, spec_.value_heads, spec_.key_dim, spec_.value_dim},
+                             runtime.honours_state_dtype && spec_.fp32_server_state
+                                 ? options.dtype(at::kFloat)
+                                 : options)
+                       .zero_()};
 }
 
 LinearAttention::Projected LinearAttention::project(const at::Tensor& x) const {
@@ -206,7 +207,7 @@ AttentionOutput LinearAttention::operator()(const at::Tensor& x, const Attention
   t.log_decay = by_head(log_decay);
   DeltaRule rule{.state = cache.state.to(at::kFloat),
                  .output_type = x.scalar_type(),
-                 .server = in.options.runtime == Runtime::server,
+                 .in_place = traits_of(in.options).updates_state_in_place,
                  .skips_chunks = !has_values_,
                  .skips_rows = !has_values_ && in.past > 0};
   at::Tensor y = tokens == 1 ? rule.step(t) : rule.in_chunks(std::move(t));

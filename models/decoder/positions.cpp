@@ -34,8 +34,7 @@ bool needs_mask(std::int64_t tokens, std::int64_t keys, std::int64_t window,
   // The causal flag aligns the first token with the first key, so it is wrong after any past.
   if (tokens > 1 && keys > tokens) return true;
   if (window == 0) return false;
-  // Transformers builds a mask for a full window even when that hides nothing.
-  return options.runtime == Runtime::transformers ? keys >= window : keys > window;
+  return traits_of(options).masks_full_window ? keys >= window : keys > window;
 }
 
 }  // namespace
@@ -80,8 +79,8 @@ at::Tensor attention_mask(const at::Tensor& positions, std::int64_t past, std::i
   const at::Tensor key_positions = at::arange(first_key, first_key + keys, positions.options());
   at::Tensor mask = key_positions.le(queries);
   if (window > 0) mask = mask.bitwise_and(key_positions.gt(queries.sub(window)));
-  // Transformers spreads the mask over the batch, and attention then converts every copy.
-  if (workload.options.runtime == Runtime::transformers) {
+  // Attention then converts every copy.
+  if (traits_of(workload.options).spreads_over_batch) {
     mask = mask.expand({workload.batch, 1, tokens, keys});
   }
   if (workload.options.attention != Attention::eager) return mask;

@@ -4,7 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include "memprof/workload.hpp"
-#include "models/spec/model_spec.hpp"
+#include "models/runtimes/traits.hpp"
 
 namespace memprof::decoder {
 

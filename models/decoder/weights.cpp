@@ -12,7 +12,7 @@
 
 #include "memprof/scope.hpp"
 #include "models/decoder/shortcuts.hpp"
-#include "models/spec/cost.hpp"
+#include "models/runtimes/cost.hpp"
 
 namespace memprof::decoder {
 namespace {

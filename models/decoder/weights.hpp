@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "kernels/kernels.hpp"
-#include "models/spec/checkpoint.hpp"
-#include "models/spec/model_spec.hpp"
+#include "models/architecture/model_spec.hpp"
+#include "models/formats/checkpoint.hpp"
 
 namespace memprof::decoder {
 

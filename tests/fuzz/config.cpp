@@ -1,9 +1,9 @@
 // Any bytes give a sound model or an InputError.
-#include "models/spec/config.hpp"
+#include "models/formats/config.hpp"
 
 #include <cstdlib>
 
-#include "profile/files.hpp"
+#include "base/files.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   using namespace memprof;

@@ -1,5 +1,5 @@
 // Any bytes give tensors that lie inside the file, or an InputError.
-#include "models/spec/safetensors.hpp"
+#include "models/formats/safetensors.hpp"
 
 #include <cstdlib>
 

@@ -2,7 +2,7 @@
 #include <cstdlib>
 
 #include "memprof/error.hpp"
-#include "snapshot/import.hpp"
+#include "recording/snapshot/import.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   using namespace memprof;

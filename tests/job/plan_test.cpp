@@ -1,4 +1,4 @@
-#include "job/plan.hpp"
+#include "models/job/plan.hpp"
 
 #include "tests/support/helpers.hpp"
 

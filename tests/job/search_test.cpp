@@ -1,4 +1,4 @@
-#include "job/search.hpp"
+#include "models/job/search.hpp"
 
 #include <gtest/gtest.h>
 

@@ -1,6 +1,6 @@
 #include "memprof/profile.hpp"
 
-#include "profile/catalogue.hpp"
+#include "hardware/catalogue.hpp"
 #include "tests/support/helpers.hpp"
 
 namespace memprof {

@@ -11,10 +11,10 @@
 
 #include <iostream>
 
-#include "job/protocol.hpp"
+#include "base/files.hpp"
 #include "models/decoder/decoder.hpp"
-#include "models/spec/source.hpp"
-#include "profile/files.hpp"
+#include "models/formats/source.hpp"
+#include "models/job/protocol.hpp"
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   using namespace memprof;

@@ -1,7 +1,7 @@
+#include "base/text.hpp"
 #include "cli/top/host/process_table.hpp"
 #include "cli/top/host/recognise.hpp"
 #include "cli/top/host/secrets.hpp"
-#include "profile/text.hpp"
 #include "tests/support/helpers.hpp"
 
 namespace memprof::top {

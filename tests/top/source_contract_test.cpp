@@ -6,9 +6,9 @@
 #include <atomic>
 #include <thread>
 
+#include "base/files.hpp"
 #include "cli/top/feed.hpp"
 #include "cli/top/snapshot_json.hpp"
-#include "profile/files.hpp"
 #include "tests/support/helpers.hpp"
 
 namespace memprof::top {
@@ -54,7 +54,11 @@ class SourceContract : public ::testing::TestWithParam<std::string> {
   std::unique_ptr<Source> make() {
     // Once it is loaded, its own name finds it.
     EXPECT_NE(dlopen(NVML_FLEET, RTLD_NOW), nullptr);
-    setenv("PATH", DOUBLES_FOLDER ":/usr/bin:/bin", 1);
+    setenv("PATH",
+           TESTS_FOLDER
+           "/top/bin"
+           ":/usr/bin:/bin",
+           1);
     const std::string& name = GetParam();
     if (name == "demo") return choose_source({}, {}, true, 0.1s);
     Text origin;

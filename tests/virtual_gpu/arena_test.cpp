@@ -28,7 +28,9 @@ TEST(Arena, FillsAChunkUpwardsOpensTheNextBelowAndForgetsItsPast) {
 }
 
 TEST(Arena, PlacesRangesAsARealDriverDid) {
-  std::ifstream log(FIXTURES_FOLDER "/h100-addresses.txt");
+  std::ifstream log(TESTS_FOLDER
+                    "/fixtures"
+                    "/h100-addresses.txt");
   log.ignore(200, '\n');
   Arena arena;
   std::map<std::int64_t, std::uintptr_t> ours;

@@ -2,10 +2,10 @@
 
 #include <utility>
 
+#include "base/text.hpp"
 #include "cli/top/formats/dcgm_fields.hpp"
 #include "cli/top/formats/scan.hpp"
 #include "memprof/error.hpp"
-#include "profile/text.hpp"
 
 namespace memprof::top {
 namespace {

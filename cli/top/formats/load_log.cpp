@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/text.hpp"
 #include "cli/top/formats/scan.hpp"
-#include "profile/text.hpp"
 
 namespace memprof::top {
 namespace {

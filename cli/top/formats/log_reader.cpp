@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/files.hpp"
+#include "base/text.hpp"
 #include "cli/top/formats/dmon.hpp"
 #include "cli/top/formats/exposition.hpp"
 #include "cli/top/formats/scan.hpp"
 #include "cli/top/formats/smi_csv.hpp"
 #include "cli/top/snapshot_json.hpp"
 #include "memprof/error.hpp"
-#include "profile/files.hpp"
-#include "profile/text.hpp"
 
 namespace memprof::top {
 namespace {

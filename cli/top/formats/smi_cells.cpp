@@ -4,8 +4,8 @@
 #include <cmath>
 #include <ctime>
 
+#include "base/text.hpp"
 #include "cli/top/formats/scan.hpp"
-#include "profile/text.hpp"
 
 namespace memprof::top {
 namespace {

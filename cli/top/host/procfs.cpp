@@ -7,9 +7,9 @@
 #include <map>
 #include <set>
 
+#include "base/files.hpp"
+#include "base/text.hpp"
 #include "cli/top/formats/scan.hpp"
-#include "profile/files.hpp"
-#include "profile/text.hpp"
 
 namespace memprof::top {
 namespace {

@@ -4,8 +4,8 @@
 #include <array>
 #include <cctype>
 
+#include "base/text.hpp"
 #include "cli/top/formats/scan.hpp"
-#include "profile/text.hpp"
 
 namespace memprof::top {
 namespace {

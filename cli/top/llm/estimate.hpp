@@ -1,9 +1,9 @@
 // The size of a KV cache, worked out from a model's shapes and a server's settings.
 #pragma once
 
-#include "cli/top/formats/gguf.hpp"
 #include "cli/top/snapshot.hpp"
-#include "models/spec/model_spec.hpp"
+#include "models/architecture/model_spec.hpp"
+#include "models/formats/gguf.hpp"
 
 namespace memprof::top {
 

@@ -1,22 +1,17 @@
 // From a Hugging Face config.json and vLLM's flags.
 #include <algorithm>
 
+#include "base/files.hpp"
+#include "base/text.hpp"
 #include "cli/top/formats/scan.hpp"
 #include "cli/top/llm/estimate.hpp"
 #include "cli/top/llm/model_files.hpp"
-#include "models/spec/config.hpp"
-#include "profile/files.hpp"
-#include "profile/text.hpp"
+#include "models/formats/config.hpp"
 
 namespace memprof::top {
 namespace {
 
 namespace fs = std::filesystem;
-
-bool is_file(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_regular_file(path, ignored);
-}
 
 fs::path find_folder(const Subject& subject, const std::string& model) {
   fs::path given = subject.proc.reach(subject.server_pid, model);

@@ -3,11 +3,11 @@
 #include <filesystem>
 #include <fstream>
 
+#include "base/text.hpp"
 #include "cli/top/formats/scan.hpp"
 #include "cli/top/llm/estimate.hpp"
 #include "cli/top/llm/model_files.hpp"
 #include "memprof/error.hpp"
-#include "profile/text.hpp"
 
 namespace memprof::top {
 namespace {

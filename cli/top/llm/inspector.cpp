@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/files.hpp"
 #include "cli/top/formats/scan.hpp"
 #include "cli/top/host/secrets.hpp"
-#include "profile/files.hpp"
 
 namespace memprof::top {
 namespace {
@@ -16,11 +16,6 @@ namespace {
 constexpr std::chrono::milliseconds server_timeout(1500);
 constexpr std::int64_t log_piece_bytes = mib;
 constexpr int log_pieces_a_round = 64;
-
-bool is_file(const std::string& path) {
-  std::error_code ignored;
-  return std::filesystem::is_regular_file(path, ignored);
-}
 
 /// Whether it is the process that answers a server's API, and not one that works for it.
 bool is_front(const Words& arguments) {

@@ -1,10 +1,10 @@
 // Estimates from the model files that a process names. Each file is read once.
 #pragma once
 
-#include "cli/top/formats/gguf.hpp"
 #include "cli/top/llm/server_api.hpp"
 #include "cli/top/llm/subject.hpp"
-#include "models/spec/model_spec.hpp"
+#include "models/architecture/model_spec.hpp"
+#include "models/formats/gguf.hpp"
 
 namespace memprof::top {
 

@@ -3,11 +3,11 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "base/json.hpp"
+#include "base/text.hpp"
 #include "cli/top/formats/exposition.hpp"
 #include "cli/top/formats/scan.hpp"
 #include "memprof/error.hpp"
-#include "profile/json.hpp"
-#include "profile/text.hpp"
 
 namespace memprof::top {
 namespace {

@@ -5,7 +5,7 @@
 #include <bit>
 #include <cwchar>
 
-#include "profile/text.hpp"
+#include "base/text.hpp"
 
 namespace memprof::top {
 namespace {

@@ -10,8 +10,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "base/text.hpp"
 #include "memprof/error.hpp"
-#include "profile/text.hpp"
 
 #define NCURSES_NOMACROS
 #define NCURSES_WIDECHAR 1

@@ -4,8 +4,8 @@
 #include <numeric>
 #include <utility>
 
+#include "base/text.hpp"
 #include "cli/top/metrics.hpp"
-#include "profile/text.hpp"
 
 namespace memprof::top {
 namespace {

@@ -1,7 +1,7 @@
+#include "base/text.hpp"
 #include "cli/top/http_get.hpp"
 #include "cli/top/sources/source.hpp"
 #include "memprof/error.hpp"
-#include "profile/text.hpp"
 
 namespace memprof::top {
 

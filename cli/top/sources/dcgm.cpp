@@ -4,13 +4,13 @@
 #include <map>
 #include <set>
 
+#include "base/process.hpp"
+#include "base/text.hpp"
 #include "cli/top/formats/dmon.hpp"
 #include "cli/top/formats/scan.hpp"
 #include "cli/top/sources/nvml_card.hpp"
 #include "cli/top/sources/source.hpp"
-#include "job/process.hpp"
 #include "memprof/error.hpp"
-#include "profile/text.hpp"
 
 namespace memprof::top {
 namespace {

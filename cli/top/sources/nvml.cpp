@@ -3,8 +3,8 @@
 
 #include "cli/top/sources/nvml_card.hpp"
 #include "cli/top/sources/source.hpp"
+#include "hardware/nvml_library.hpp"
 #include "memprof/error.hpp"
-#include "nvml/library.hpp"
 
 namespace memprof::top {
 namespace {

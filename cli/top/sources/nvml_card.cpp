@@ -4,7 +4,7 @@
 
 // Older drivers lack the replacement for nvmlDeviceGetTemperature.
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
-#include "nvml/library.hpp"
+#include "hardware/nvml_library.hpp"
 
 namespace memprof::top {
 namespace {

@@ -2,11 +2,11 @@
 #include <cerrno>
 #include <cstring>
 
+#include "base/files.hpp"
+#include "base/text.hpp"
 #include "cli/top/formats/log_reader.hpp"
 #include "cli/top/sources/source.hpp"
 #include "memprof/error.hpp"
-#include "profile/files.hpp"
-#include "profile/text.hpp"
 
 namespace memprof::top {
 namespace {

@@ -1,6 +1,7 @@
 // What one run does with a model.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 
@@ -38,10 +39,16 @@ struct RunnerOptions {
 
   /// These options with the runtime's defaults filled in.
   RunnerOptions resolved() const {
+    struct Defaults {
+      KvCache kv_cache;
+      std::optional<std::int64_t> prefill_chunk;
+    };
+    constexpr std::array<Defaults, 2> by_runtime = {
+        {{KvCache::dynamic, std::nullopt}, {KvCache::preallocated, 2048}}};
+    const Defaults& usual = by_runtime.at(static_cast<std::size_t>(runtime));
     RunnerOptions result = *this;
-    const bool server = runtime == Runtime::server;
-    if (!kv_cache) result.kv_cache = server ? KvCache::preallocated : KvCache::dynamic;
-    if (!prefill_chunk && server) result.prefill_chunk = 2048;
+    if (!kv_cache) result.kv_cache = usual.kv_cache;
+    if (!prefill_chunk) result.prefill_chunk = usual.prefill_chunk;
     return result;
   }
   bool operator==(const RunnerOptions&) const = default;

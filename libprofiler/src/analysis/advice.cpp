@@ -6,95 +6,19 @@
 #include <map>
 #include <set>
 
-#include "analysis/roofline.hpp"
-#include "profile/catalogue.hpp"
+#include "hardware/catalogue.hpp"
 #include "profile/runs.hpp"
 
 namespace memprof {
 namespace {
 
-using Bytes = std::optional<std::int64_t>;
-
 constexpr double least_saving = 0.01;
 /// The share of a card that is left for fragmentation when naming the smallest that would do.
 constexpr double card_margin = 0.05;
-constexpr std::int64_t first_flash_capability = 80;
-
-Bytes minus(Bytes a, Bytes b) { return a && b ? Bytes(*a - *b) : std::nullopt; }
 
 std::pair<double, std::int64_t> tokens_of(const Run& run) {
   const Workload w = run.workload.value_or(Workload{});
   return {static_cast<double>(w.batch) * static_cast<double>(w.context), w.context};
-}
-
-std::optional<std::string> smallest_gpu(Bytes allocated, std::int64_t least_capability) {
-  if (!allocated) return std::nullopt;
-  for (const Gpu& gpu : gpu_catalogue()) {
-    const auto needed = static_cast<double>(*allocated + gpu.outside_allocator_bytes);
-    if (gpu.compute_capability >= least_capability &&
-        needed <= (1 - card_margin) * static_cast<double>(gpu.capacity_bytes)) {
-      return gpu.key;
-    }
-  }
-  return std::nullopt;
-}
-
-bool has_grouped_heads(const ModelSpec& model) {
-  return std::ranges::any_of(model.layers, [](const auto& layer) {
-    const auto* attention = std::get_if<AttentionSpec>(&layer.mixer);
-    return attention != nullptr && attention->kv_heads < attention->heads;
-  });
-}
-
-/// A run's bytes say nothing about a card that would fall to the math attention kernel.
-std::int64_t least_capability(const Run& run, const Workload& workload, const ModelSpec& model) {
-  if (run.device.compute_capability.value_or(first_flash_capability) < first_flash_capability)
-    return 0;
-  const bool passes_groups = has_grouped_heads(model) &&
-                             workload.options.attention == Attention::fused &&
-                             workload.options.runtime == Runtime::transformers;
-  return passes_groups || float_dtype(model, workload.dtype) == Dtype::bf16 ? first_flash_capability
-                                                                            : 0;
-}
-
-/// On a full card the allocator gives back what it can, but a run that reserves far more than it
-/// allocates strands some of that.
-Bytes room_needed(const Run& run) {
-  const Bytes allocated = run.memory.peak_allocated_bytes;
-  if (!allocated) return std::nullopt;
-  return std::min(run.memory.peak_reserved_bytes.value_or(*allocated), *allocated + *allocated / 4);
-}
-
-double measured_ms(const Run& run, const char* name) {
-  const PhaseResult* phase = find_phase(run, name);
-  const bool measured =
-      phase != nullptr && phase->time && phase->time->source == TimeSource::measured;
-  return measured ? phase->time->median_ms : 0;
-}
-
-std::optional<TimeRatio> time_ratio(const Run& baseline, const Run& trial, const ModelSpec& model) {
-  if (!baseline.workload || !trial.workload) return std::nullopt;
-  const auto ratio = [&](const char* name) {
-    return measured_ms(trial, name) / measured_ms(baseline, name);
-  };
-  if (measured_ms(baseline, decode_phase) > 0 && measured_ms(trial, decode_phase) > 0 &&
-      measured_ms(baseline, prefill_phase) > 0) {
-    return TimeRatio{.source = TimeSource::measured,
-                     .prefill = ratio(prefill_phase),
-                     .decode = ratio(decode_phase)};
-  }
-  const auto floor_of = [&](const Workload& workload, auto work) -> double {
-    if (baseline.device.gpu) {
-      return floor_ms(work(model, workload),
-                      catalogue_ceilings(find_gpu(*baseline.device.gpu), workload.dtype));
-    }
-    return baseline.ceilings ? floor_ms(work(model, workload), *baseline.ceilings) : 0;
-  };
-  const double prefill = floor_of(*baseline.workload, prefill_work);
-  const double decode = floor_of(*baseline.workload, decode_work);
-  if (prefill <= 0 || decode <= 0) return std::nullopt;
-  return TimeRatio{.prefill = floor_of(*trial.workload, prefill_work) / prefill,
-                   .decode = floor_of(*trial.workload, decode_work) / decode};
 }
 
 std::int64_t larger_saving(const Recommendation& advice) {
@@ -158,6 +82,20 @@ std::string speed_action(const Run& run, const PhaseResult& phase, Bound bound) 
 
 }  // namespace
 
+Bytes minus(Bytes a, Bytes b) { return a && b ? Bytes(*a - *b) : std::nullopt; }
+
+std::optional<std::string> smallest_gpu(Bytes allocated, std::int64_t least_capability) {
+  if (!allocated) return std::nullopt;
+  for (const Gpu& gpu : gpu_catalogue()) {
+    const auto needed = static_cast<double>(*allocated + gpu.outside_allocator_bytes);
+    if (gpu.compute_capability >= least_capability &&
+        needed <= (1 - card_margin) * static_cast<double>(gpu.capacity_bytes)) {
+      return gpu.key;
+    }
+  }
+  return std::nullopt;
+}
+
 const Run* choose_baseline(std::span<const Run> runs) {
   const Run* hardest = nullptr;
   for (const Run& run : runs) {
@@ -166,31 +104,6 @@ const Run* choose_baseline(std::span<const Run> runs) {
     if (hardest == nullptr || tokens_of(run) > tokens_of(*hardest)) hardest = &run;
   }
   return hardest == nullptr || hardest->status == Status::failed ? nullptr : hardest;
-}
-
-Recommendation weigh(const Change& change, const Run& baseline, const Run& trial,
-                     const ModelSpec& model) {
-  Recommendation advice = recommend(change, baseline);
-  advice.rerun = true;
-  advice.fits = trial.status == Status::ok;
-  advice.saves.allocated_bytes =
-      minus(baseline.memory.peak_allocated_bytes, trial.memory.peak_allocated_bytes);
-  // On a card with no limit, nothing makes the allocator reuse what it has reserved.
-  if (baseline.status == Status::ok && trial.status == Status::ok) {
-    advice.saves.reserved_bytes =
-        minus(baseline.memory.peak_reserved_bytes, trial.memory.peak_reserved_bytes);
-  }
-  advice.time = time_ratio(baseline, trial, model);
-  if (const auto& workload = trial.workload) {
-    // Quality is measured for the weights alone.
-    if (advice.lossy && workload->options.kv_dtype == KvDtype::model)
-      advice.quality = trial.quality;
-    // The math kernel's bytes say nothing about a card that has a fused one.
-    if (!fell_to_math(trial))
-      advice.smallest_gpu =
-          smallest_gpu(room_needed(trial), least_capability(trial, *workload, model));
-  }
-  return advice;
 }
 
 void rank(std::vector<Recommendation>& advice, const Run& baseline) {

@@ -1,17 +1,20 @@
-// Weighs and ranks changes, and gives the advice that needs no rerun.
+// Ranks changes, and gives the advice that needs no rerun.
 #pragma once
 
 #include "analysis/changes.hpp"
-#include "models/spec/model_spec.hpp"
 
 namespace memprof {
 
+using Bytes = std::optional<std::int64_t>;
+
+/// Unset unless both are known.
+Bytes minus(Bytes a, Bytes b);
+
+/// The key of the catalogue's smallest card that holds so much, with a margin.
+std::optional<std::string> smallest_gpu(Bytes allocated, std::int64_t least_capability);
+
 /// Of the first run's dtype, the one with the most tokens. Null if that has no figures.
 const Run* choose_baseline(std::span<const Run> runs);
-
-/// What `trial`, which is `baseline` with `change`, showed.
-Recommendation weigh(const Change& change, const Run& baseline, const Run& trial,
-                     const ModelSpec& model);
 
 /// Drops what saves under 1%, and puts the largest saving first. INT4 is the step after INT8.
 void rank(std::vector<Recommendation>& advice, const Run& baseline);

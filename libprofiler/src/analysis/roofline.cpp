@@ -1,15 +1,9 @@
 #include "analysis/roofline.hpp"
 
 #include <algorithm>
-#include <ranges>
-
-#include "models/spec/shard.hpp"
-#include "profile/runs.hpp"
 
 namespace memprof {
 namespace {
-
-constexpr std::int64_t largest_batch = 65536;
 
 /// A GPU that always has work queued is busy for over 90% of the time, the rest being the gaps
 /// between kernels. Well under that, it is waiting for the host.
@@ -38,38 +32,6 @@ void judge_phase(PhaseResult& phase, const Work& work, const Ceilings& ceilings)
   phase.bound = roofline.bandwidth_share >= roofline.compute_share ? Bound::memory : Bound::compute;
   if (starved) phase.bound = Bound::launch;
   phase.roofline = roofline;
-}
-
-std::optional<std::int64_t> compute_bound_batch(const ModelSpec& model, Workload workload,
-                                                const Ceilings& ceilings) {
-  const auto memory_bound = [&](int batch) {
-    workload.batch = batch;
-    const Work work = decode_work(model, workload);
-    return work.bytes / ceilings.bytes_per_s >= work.flops / ceilings.flops_per_s;
-  };
-  const auto batches = std::views::iota(1, static_cast<int>(largest_batch) + 1);
-  const auto turn = std::ranges::partition_point(batches, memory_bound);
-  if (turn == batches.end()) return std::nullopt;
-  return *turn;
-}
-
-void apply_roofline(Run& run, const ModelSpec& model) {
-  if (!run.workload || !run.ceilings) return;
-  const ModelSpec share = shard(model, run.workload->dtype, run.workload->options.tp);
-  for (PhaseResult& phase : run.phases) {
-    const bool decode = phase.name == decode_phase;
-    const Work work = (decode ? decode_work : prefill_work)(share, *run.workload);
-    if (run.ceilings->source == TimeSource::estimated) {
-      phase.time = {.source = TimeSource::estimated, .median_ms = floor_ms(work, *run.ceilings)};
-      run.unavailable.erase("time");
-    }
-    judge_phase(phase, work, *run.ceilings);
-    if (decode && phase.roofline) {
-      phase.roofline->compute_bound_batch =
-          compute_bound_batch(share, *run.workload, *run.ceilings);
-    }
-    if (phase.bound) run.unavailable.erase("bound");
-  }
 }
 
 }  // namespace memprof

@@ -1,11 +1,11 @@
 // Watches the CPU by wrapping LibTorch's allocator.
 #include <c10/core/CPUAllocator.h>
 
+#include "base/host.hpp"
 #include "capture/backend.hpp"
 #include "capture/slots.hpp"
 #include "capture/thread_context.hpp"
 #include "memprof/error.hpp"
-#include "profile/host.hpp"
 
 namespace memprof::capture {
 namespace {

@@ -7,12 +7,12 @@
 
 #include <bit>
 
+#include "base/units.hpp"
 #include "capture/backend.hpp"
 #include "capture/slots.hpp"
 #include "capture/thread_context.hpp"
+#include "hardware/nvml.hpp"
 #include "memprof/error.hpp"
-#include "nvml/nvml.hpp"
-#include "profile/units.hpp"
 #include "virtual_gpu/control.hpp"
 
 namespace memprof::capture {

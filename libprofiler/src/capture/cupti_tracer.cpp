@@ -9,8 +9,8 @@
 #include <mutex>
 #include <utility>
 
+#include "base/text.hpp"
 #include "capture/cupti_records.hpp"
-#include "profile/text.hpp"
 
 namespace memprof::capture {
 namespace {

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "capture/phase_timer.hpp"
-#include "ledger/ledger.hpp"
-#include "ledger/sample_set.hpp"
 #include "memprof/run.hpp"
+#include "recording/ledger.hpp"
+#include "recording/sample_set.hpp"
 
 namespace memprof::capture {
 

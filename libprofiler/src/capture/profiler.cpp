@@ -8,14 +8,14 @@
 #include <unistd.h>
 
 #include "analysis/advice.hpp"
+#include "base/files.hpp"
+#include "base/libtorch_check.hpp"
 #include "capture/backend.hpp"
 #include "capture/cupti_tracer.hpp"
+#include "capture/handover.hpp"
 #include "capture/periodic.hpp"
 #include "capture/slots.hpp"
 #include "capture/torch_history.hpp"
-#include "exec/handover.hpp"
-#include "profile/files.hpp"
-#include "profile/libtorch_check.hpp"
 #include "profile/runs.hpp"
 #include "virtual_gpu/control.hpp"
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/units.hpp"
 #include "capture/thread_context.hpp"
-#include "profile/units.hpp"
 
 namespace memprof::capture {
 namespace {

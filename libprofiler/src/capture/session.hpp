@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "capture/phase_book.hpp"
-#include "ledger/ledger.hpp"
-#include "ledger/timeline.hpp"
 #include "memprof/run.hpp"
+#include "recording/ledger.hpp"
+#include "recording/timeline.hpp"
 
 namespace memprof::capture {
 

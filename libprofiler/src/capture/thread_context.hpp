@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "ledger/ledger.hpp"
-#include "ledger/name_table.hpp"
+#include "recording/ledger.hpp"
+#include "recording/name_table.hpp"
 
 namespace memprof::capture {
 

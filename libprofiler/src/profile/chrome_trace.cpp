@@ -2,8 +2,8 @@
 // phases in which its peaks fell.
 #include <nlohmann/json.hpp>
 
+#include "base/json.hpp"
 #include "memprof/profile.hpp"
-#include "profile/json.hpp"
 #include "profile/names.hpp"
 
 namespace memprof {

@@ -1,15 +1,8 @@
 // How each enumeration is spelled in profiles and on the command line.
 #pragma once
 
-#include <algorithm>
-#include <array>
-#include <string>
-#include <string_view>
-#include <vector>
-
-#include "memprof/error.hpp"
+#include "base/names.hpp"
 #include "memprof/profile.hpp"
-#include "profile/text.hpp"
 
 namespace memprof {
 
@@ -34,22 +27,5 @@ constexpr auto spellings(Status) { return std::array{"ok", "out_of_memory", "fai
 constexpr auto spellings(Producer) { return std::array{"run", "library", "exec", "import"}; }
 constexpr auto spellings(Goal) { return std::array{"fit", "memory"}; }
 constexpr auto spellings(Weights) { return std::array{"synthetic", "real"}; }
-
-template <class Enum>
-std::string name_of(Enum value) {
-  return spellings(value).at(static_cast<std::size_t>(value));
-}
-
-/// Ignores case. Throws InputError with the nearest names; `what` is the kind of thing, as "dtype".
-template <class Enum>
-Enum parse_name(std::string_view text, std::string_view what) {
-  constexpr auto names = spellings(Enum{});
-  const auto found = std::ranges::find(names, lower_case(trimmed(text)));
-  if (found == names.end()) {
-    throw InputError(
-        unknown_name(what, text, std::vector<std::string>(names.begin(), names.end())));
-  }
-  return static_cast<Enum>(found - names.begin());
-}
 
 }  // namespace memprof

@@ -1,6 +1,6 @@
 #include "memprof/profile.hpp"
 
-#include "profile/files.hpp"
+#include "base/files.hpp"
 #include "profile/reading.hpp"
 #include "profile/run_fields.hpp"
 

@@ -1,9 +1,9 @@
 // For a reader that must look at a file's JSON before it knows that it is a profile.
 #pragma once
 
+#include "base/json.hpp"
+#include "base/units.hpp"
 #include "memprof/profile.hpp"
-#include "profile/json.hpp"
-#include "profile/units.hpp"
 
 namespace memprof {
 

@@ -1,8 +1,9 @@
 // The JSON fields of a Run. docs/profile.schema.json describes the same ones.
 #pragma once
 
+#include "base/json_fields.hpp"
 #include "memprof/run.hpp"
-#include "profile/json_fields.hpp"
+#include "profile/names.hpp"
 
 namespace memprof {
 

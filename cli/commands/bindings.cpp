@@ -1,0 +1,180 @@
+#include "cli/commands/bindings.hpp"
+
+#include <memory>
+
+namespace memprof::cli {
+namespace {
+
+constexpr const char* report_formats = "text|markdown|html|csv|json|trace";
+
+void add_flag(CLI::App& app, const char* name, Flag& flag, const char* value, const char* help) {
+  app.add_option_function<std::string>(
+         name, [&flag](const std::string& text) { flag = text; }, help)
+      ->type_name(value);
+}
+
+/// `formats` is for the help, as "text|json".
+void add_output_flags(CLI::App& app, OutputFlags& flags, const char* formats) {
+  CLI::Option* format = app.add_option("--format", flags.format_name, "The output's format [text]")
+                            ->type_name(formats);
+  app.add_flag("--json", flags.json, "Short for --format json")->excludes(format);
+  app.add_flag("--si", flags.si, "Show GB and MB, not GiB and MiB");
+}
+
+/// `bind` adds the flags, which `run` then gets.
+template <class Flags, class Bind>
+Command add_command(CLI::App& parent, const char* name, const char* help, int (*run)(const Flags&),
+                    Bind bind) {
+  const auto flags = std::make_shared<Flags>();
+  CLI::App* app = parent.add_subcommand(name, help);
+  bind(*app, *flags);
+  return {.app = app, .run = [flags, run] { return run(*flags); }};
+}
+
+void add_model_flags(CLI::App& app, RequestFlags& f) {
+  app.add_option("--model", f.model, "A preset, a config.json, a folder or ORG/REPO")
+      ->type_name("MODEL")
+      ->required();
+  add_flag(app, "--revision", f.revision, "REF", "A hub model's branch, tag or commit [main]");
+  add_flag(app, "--dtype", f.dtype, "LIST", "auto, fp32, fp16, bf16, fp8, int8, int4 [auto]");
+  add_flag(app, "--gpu", f.gpu, "LIST", "Virtual GPUs (memprof list gpus)");
+  add_flag(app, "--gpu-memory", f.gpu_memory, "SIZE", "A virtual GPU's capacity, as 12GiB");
+  add_flag(app, "--new-tokens", f.new_tokens, "N", "Decode steps [32]");
+}
+
+void add_runner_flags(CLI::App& app, RequestFlags& f) {
+  add_flag(app, "--runtime", f.runtime, "NAME", "transformers or server [transformers]");
+  add_flag(app, "--kv-cache", f.kv_cache, "dynamic|static", "[the runtime's]");
+  add_flag(app, "--kv-dtype", f.kv_dtype, "auto|int8|fp8", "auto is the activations' dtype [auto]");
+  add_flag(app, "--attention", f.attention, "NAME", "fused, repeat-kv or eager [fused]");
+  add_flag(app, "--logits", f.logits, "last|all", "The prompt positions that get logits [last]");
+  add_flag(app, "--prefill-chunk", f.prefill_chunk, "TOKENS",
+           "Over the whole batch [the runtime's]");
+  add_flag(app, "--allocator", f.allocator, "NAME", "default or expandable [default]");
+}
+
+void bind_run(CLI::App& app, RunFlags& flags) {
+  RequestFlags& f = flags.request;
+  add_model_flags(app, f);
+  add_flag(app, "--context", f.context, "LIST", "Prompt + new tokens, as 512,4k [up to six]");
+  add_flag(app, "--batch", f.batch, "LIST", "Sequences at once [1]");
+  add_flag(app, "--device", f.device, "cpu|cuda[:N]", "Real hardware [cuda, or else a virtual T4]");
+  add_flag(app, "--weights", f.weights, "synthetic|real", "real loads safetensors [synthetic]");
+  add_flag(app, "--repeats", f.repeats, "N", "Timed passes on real hardware; 0 is none [10]");
+  add_flag(app, "--tokens", f.tokens, "FILE", "Token ids to measure quality over");
+  add_runner_flags(app, f);
+  add_flag(app, "--tp", f.tp, "N", "Split the model over N virtual GPUs; figures are per GPU [1]");
+  app.add_option("--input-shape", f.input_shapes,
+                 "For a TorchScript file: each input, as 8x512:int64")
+      ->type_name("SHAPE");
+  app.add_flag("--no-advice", flags.no_advice, "Try no changes");
+  add_flag(app, "--launcher", flags.launcher, "COMMAND",
+           "Starts each worker, as \"srun --gres=gpu:1\"");
+  add_flag(app, "--jobs", flags.jobs, "N", "Workers at once [1]");
+  app.add_flag("--resume", flags.resume, "Make only the runs that the profile lacks");
+  add_flag(app, "-o,--output", flags.profile_path, "FILE", "Where the profile goes [profile.json]");
+  add_output_flags(app, flags.output, report_formats);
+}
+
+void bind_fit(CLI::App& app, FitFlags& flags) {
+  RequestFlags& f = flags.request;
+  add_model_flags(app, f);
+  add_flag(app, "--batch", f.batch, "LIST", "Find the longest context for this batch [1]");
+  add_flag(app, "--context", f.context, "LIST", "Find the largest batch for this context");
+  add_runner_flags(app, f);
+  add_flag(app, "--tp", f.tp, "LIST", "Numbers of GPUs that share the model [1]");
+  add_flag(app, "--margin", flags.margin, "PERCENT", "The share of the card that stays free [5%]");
+  add_output_flags(app, flags.output, "text|markdown|html|csv|json");
+}
+
+void bind_report(CLI::App& app, ReportFlags& flags) {
+  app.add_option("files", flags.files, "Profiles, or PyTorch memory snapshots")
+      ->type_name("FILE")
+      ->required();
+  add_flag(app, "--llm-url", flags.llm_url, "URL",
+           "Send the figures to this OpenAI-compatible API, and add its reading");
+  add_flag(app, "--llm-model", flags.llm_model, "NAME",
+           "The model there; the key is MEMPROF_LLM_API_KEY");
+  add_flag(app, "--llm-timeout", flags.llm_timeout, "SECONDS", "How long to wait for it [120]");
+  add_output_flags(app, flags.output, report_formats);
+}
+
+void bind_compare(CLI::App& app, CompareFlags& flags) {
+  app.add_option("base", flags.base, "The baseline")->type_name("FILE")->required();
+  app.add_option("new", flags.next, "What to hold against it")->type_name("FILE")->required();
+  add_flag(app, "--max-growth", flags.max_growth, "2%|SIZE", "Of peak or reserved memory [2%]");
+  add_flag(app, "--budget", flags.budget, "SIZE", "The largest footprint that a run may have");
+  add_flag(app, "--max-slowdown", flags.max_slowdown, "PERCENT",
+           "Of a measured phase [time is not gated]");
+  app.add_flag("--across-devices", flags.across_devices, "Pair runs from different devices");
+  add_output_flags(app, flags.output, "text|markdown|html|json");
+}
+
+void bind_exec(CLI::App& app, ExecFlags& flags) {
+  add_flag(app, "--gpu", flags.gpu, "NAME", "A virtual GPU (memprof list gpus)");
+  add_flag(app, "--gpu-memory", flags.gpu_memory, "SIZE", "The virtual GPU's capacity, as 12GiB");
+  add_flag(app, "--device", flags.device, "cuda[:N]", "A real GPU [cuda, or else a virtual T4]");
+  app.add_flag("--no-split", flags.no_split, "For Python: totals alone, which is quicker");
+  add_flag(app, "--label", flags.label, "NAME", "Pairs the run in `compare` [the program's name]");
+  add_flag(app, "-o,--output", flags.profile_path, "FILE", "Where the profile goes [profile.json]");
+  add_output_flags(app, flags.output, report_formats);
+  app.footer(
+      "The program and its arguments follow --, as in: memprof exec --gpu t4 -- python infer.py\n"
+      "The report goes to stderr.");
+}
+
+void bind_top(CLI::App& app, TopFlags& f) {
+  add_flag(app, "--backend", f.backend, "NAME", "nvml, dcgm, prometheus or replay [nvml]");
+  add_flag(app, "--source", f.source, "FILE|URL", "A log, or a dcgm-exporter's URL");
+  app.add_flag("--demo", f.demo, "Show three simulated GPUs");
+  add_flag(app, "--devices", f.devices, "LIST", "As 0,2-3, or all [CUDA_VISIBLE_DEVICES]");
+  app.add_flag("--list-devices", f.list_devices, "Print the source's GPUs and exit");
+  add_flag(app, "--interval", f.interval, "TIME", "Between samples, as 2 or 500ms [1s]");
+  add_flag(app, "--pid", f.pid, "N", "Inspect one process, with or without a GPU");
+  add_flag(app, "--load-log", f.load_log, "FILE", "That process's log, if it is not found");
+  app.add_flag("--no-system", f.no_system, "Leave out the machine's RAM and CPU");
+  app.add_flag("--once", f.once, "Print one snapshot; of a log, its last");
+  add_flag(app, "--record", f.record, "FILE", "Append each snapshot as a line of JSON");
+  add_flag(app, "--duration", f.duration, "TIME", "Stop after this long, as 90s or 2h");
+  add_output_flags(app, f.output, "text|json|csv");
+}
+
+void bind_serve(CLI::App& app, ServeFlags& flags) {
+  add_flag(app, "--port", flags.port, "N", "On 127.0.0.1; 0 takes a free one [8470]");
+  add_flag(app, "--folder", flags.folder, "DIR", "Where profiles are kept [memprof-profiles]");
+  add_flag(app, "--max-queue", flags.max_queue, "N", "Runs that may wait [8]");
+  add_flag(app, "--max-run-seconds", flags.max_run_seconds, "N",
+           "After which a run is stopped [600]");
+  add_flag(app, "--max-body", flags.max_body, "SIZE", "Of a request [8MiB]");
+}
+
+void bind_list(CLI::App& app, ListFlags& flags) {
+  app.add_option("what", flags.what)->type_name("models|gpus")->required();
+  add_output_flags(app, flags.output, "text|markdown|html|json");
+}
+
+}  // namespace
+
+std::vector<Command> add_commands(CLI::App& app, const std::vector<std::string>& program) {
+  return {
+      add_command(app, "run", "Profile a model, save it and print the report", run_command,
+                  bind_run),
+      add_command(app, "fit", "Find the longest context or the largest batch that fits",
+                  fit_command, bind_fit),
+      add_command(app, "exec", "Profile your own PyTorch program, with or without the GPU",
+                  exec_command,
+                  [&](CLI::App& exec, ExecFlags& flags) {
+                    bind_exec(exec, flags);
+                    flags.program = program;
+                  }),
+      add_command(app, "report", "Print the report on saved profiles", report_command, bind_report),
+      add_command(app, "compare", "Show what changed, and fail if memory grew", compare_command,
+                  bind_compare),
+      add_command(app, "top", "Watch what is inside the GPUs now", top_command, bind_top),
+      add_command(app, "serve", "Run and read profiles in a browser", serve_command, bind_serve),
+      add_command(app, "list", "Show the preset models or the virtual GPUs", list_command,
+                  bind_list),
+  };
+}
+
+}  // namespace memprof::cli

@@ -1,0 +1,129 @@
+// Each command's flags, as typed, and the function that runs it and returns the exit status.
+// bindings.cpp binds the flags.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/console/output.hpp"
+
+namespace memprof::cli {
+
+inline constexpr int exit_gate_failed = 1;
+inline constexpr int exit_bad_input = 2;
+inline constexpr int exit_run_failed = 3;
+/// `exec` leaves the others to its program.
+inline constexpr int exit_exec_failed = 125;
+
+using Flag = std::optional<std::string>;
+
+/// The flags that make a Request.
+struct RequestFlags {
+  std::string model;
+  Flag revision;
+  Flag dtype;
+  Flag context;
+  Flag batch;
+  Flag new_tokens;
+  Flag gpu;
+  Flag gpu_memory;
+  Flag device;
+  Flag weights;
+  Flag repeats;
+  Flag tokens;
+  Flag runtime;
+  Flag kv_cache;
+  Flag kv_dtype;
+  Flag attention;
+  Flag logits;
+  Flag prefill_chunk;
+  Flag allocator;
+  Flag tp;
+  std::vector<std::string> input_shapes;
+};
+
+struct RunFlags {
+  RequestFlags request;
+  Flag profile_path;
+  bool no_advice = false;
+  Flag launcher;
+  Flag jobs;
+  bool resume = false;
+  OutputFlags output;
+};
+int run_command(const RunFlags& flags);
+
+struct ReportFlags {
+  std::vector<std::string> files;
+  Flag llm_url;
+  Flag llm_model;
+  Flag llm_timeout;
+  OutputFlags output;
+};
+int report_command(const ReportFlags& flags);
+
+struct CompareFlags {
+  std::string base;
+  std::string next;
+  Flag max_growth;
+  Flag budget;
+  Flag max_slowdown;
+  bool across_devices = false;
+  OutputFlags output;
+};
+int compare_command(const CompareFlags& flags);
+
+struct FitFlags {
+  RequestFlags request;
+  Flag margin;
+  OutputFlags output;
+};
+int fit_command(const FitFlags& flags);
+
+struct ExecFlags {
+  Flag gpu;
+  Flag gpu_memory;
+  Flag device;
+  Flag label;
+  bool no_split = false;
+  Flag profile_path;
+  std::vector<std::string> program;
+  OutputFlags output;
+};
+int exec_command(const ExecFlags& flags);
+
+struct TopFlags {
+  Flag backend;
+  Flag source;
+  Flag devices;
+  Flag interval;
+  Flag duration;
+  Flag record;
+  Flag pid;
+  Flag load_log;
+  bool demo = false;
+  bool once = false;
+  bool list_devices = false;
+  bool no_system = false;
+  OutputFlags output;
+};
+
+int top_command(const TopFlags& flags);
+
+struct ServeFlags {
+  Flag port;
+  Flag folder;
+  Flag max_queue;
+  Flag max_run_seconds;
+  Flag max_body;
+};
+int serve_command(const ServeFlags& flags);
+
+struct ListFlags {
+  std::string what;
+  OutputFlags output;
+};
+int list_command(const ListFlags& flags);
+
+}  // namespace memprof::cli

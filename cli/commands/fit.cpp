@@ -1,0 +1,69 @@
+// memprof fit
+#include "models/job/fit.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/text.hpp"
+#include "cli/commands/commands.hpp"
+#include "cli/commands/request.hpp"
+#include "cli/console/interrupt.hpp"
+#include "cli/console/progress.hpp"
+#include "cli/render/fit.hpp"
+#include "memprof/error.hpp"
+#include "profile/runs.hpp"
+
+namespace memprof::cli {
+namespace {
+
+FitRequest read_fit_request(const FitFlags& flags) {
+  RequestFlags f = flags.request;
+  if (f.batch && f.context) {
+    throw InputError(
+        "give --batch to find the context, or --context to find the batch; `memprof run` tries "
+        "both");
+  }
+  // Not in an initialiser, where GCC 12 frees the other members twice after a throw.
+  FitRequest fit;
+  fit.margin = parse_percent(flags.margin.value_or("5%"), "--margin");
+  if (const Flag degrees = std::exchange(f.tp, std::nullopt)) {
+    fit.degrees.clear();
+    for (const std::string& item : split_at(*degrees, ',')) {
+      const std::int64_t degree = parse_count(item, "--tp");
+      if (std::ranges::count(fit.degrees, degree) == 0) fit.degrees.push_back(degree);
+    }
+  }
+  if (!f.dtype && !f.gpu && !f.gpu_memory) f.dtype = "auto,int8,int4";
+  fit.request = make_request(f);
+  return fit;
+}
+
+}  // namespace
+
+int fit_command(const FitFlags& flags) {
+  const Format format = flags.output.format(
+      {Format::text, Format::markdown, Format::html, Format::csv, Format::json});
+  const FitRequest request = read_fit_request(flags);
+  catch_interrupts();
+  ProgressLine line;
+  const auto show = [&](const Progress& p) {
+    line.show(static_cast<double>(p.finished_runs) / static_cast<double>(p.total_runs),
+              fmt::format("[{}/{}] {}", p.finished_runs + 1, p.total_runs, p.run), p.step);
+  };
+  const Fit fit = find_fit(request, {.on_progress = show, .should_stop = interrupted});
+  line.clear();
+  if (format == Format::json) {
+    print(render::fit_as_json(fit));
+  } else if (format == Format::csv) {
+    print(render::fit_as_csv(fit));
+  } else {
+    print(render::fit_report(fit, flags.output.units()), format);
+  }
+  const bool failed =
+      std::ranges::any_of(fit.results, [](const FitResult& r) { return r.error.has_value(); });
+  return failed ? exit_run_failed : 0;
+}
+
+}  // namespace memprof::cli

@@ -1,0 +1,125 @@
+#include "cli/commands/request.hpp"
+
+#include <fmt/format.h>
+
+#include <charconv>
+
+#include "base/files.hpp"
+#include "cli/net/hub/repository.hpp"
+#include "models/job/plan.hpp"
+#include "profile/names.hpp"
+
+namespace memprof::cli {
+namespace {
+
+std::vector<std::int64_t> read_counts(const std::string& list, const char* flag) {
+  std::vector<std::int64_t> counts;
+  for (const std::string& item : split_at(list, ',')) {
+    if (!counts.empty() && item.size() == 3 && item[0] == '0') {
+      throw InputError(
+          fmt::format("{} {} is a list; write thousands without a comma", flag, in_quotes(list)));
+    }
+    counts.push_back(parse_count(item, flag));
+  }
+  return counts;
+}
+
+/// Whole numbers, apart by white space or commas, and perhaps in brackets as Python prints them.
+std::vector<std::int64_t> read_token_ids(const std::string& path) {
+  constexpr const char* separators = " \t\r\n,[]";
+  const std::string text = read_text(path, mib);
+  std::vector<std::int64_t> ids;
+  for (std::size_t at = text.find_first_not_of(separators); at != std::string::npos;) {
+    const std::size_t end = std::min(text.find_first_of(separators, at), text.size());
+    const auto parsed = std::from_chars(text.data() + at, text.data() + end, ids.emplace_back());
+    if (parsed.ec != std::errc() || parsed.ptr != text.data() + end) {
+      throw InputError(fmt::format(
+          "{} holds {}, which is not a token id; --tokens takes the numbers that the model's "
+          "tokenizer gives, not text",
+          in_quotes(path), in_quotes(text.substr(at, std::min<std::size_t>(end - at, 40)))));
+    }
+    at = text.find_first_not_of(separators, end);
+  }
+  if (ids.empty()) throw InputError(in_quotes(path) + " holds no token ids");
+  return ids;
+}
+
+RunnerOptions read_options(const RequestFlags& f) {
+  RunnerOptions options;
+  if (f.runtime) options.runtime = parse_name<Runtime>(*f.runtime, "runtime");
+  if (f.kv_cache) options.kv_cache = parse_name<KvCache>(*f.kv_cache, "--kv-cache");
+  if (f.kv_dtype) options.kv_dtype = parse_name<KvDtype>(*f.kv_dtype, "--kv-dtype");
+  if (f.attention) options.attention = parse_name<Attention>(*f.attention, "--attention");
+  if (f.logits) options.logits = parse_name<Logits>(*f.logits, "--logits");
+  if (f.prefill_chunk) options.prefill_chunk = parse_count(*f.prefill_chunk, "--prefill-chunk");
+  if (f.allocator) options.allocator = parse_name<Allocator>(*f.allocator, "allocator");
+  if (f.tp) options.tp = parse_count(*f.tp, "--tp");
+  return options;
+}
+
+Request read_flags(const RequestFlags& f) {
+  Request request{.model = f.model,
+                  .device = f.device.value_or(""),
+                  .options = read_options(f),
+                  .input_shapes = f.input_shapes};
+  if (f.device && trimmed(*f.device).empty()) throw InputError("--device is empty");
+  if (f.context) request.contexts = read_counts(*f.context, "--context");
+  if (f.batch) request.batches = read_counts(*f.batch, "--batch");
+  if (f.new_tokens) request.new_tokens = parse_count(*f.new_tokens, "--new-tokens");
+  if (f.gpu) request.gpus = split_at(*f.gpu, ',');
+  if (f.gpu_memory) request.gpu_memory_bytes = parse_size(*f.gpu_memory, "--gpu-memory");
+  if (f.weights) request.weights = parse_name<Weights>(*f.weights, "--weights");
+  if (f.repeats) request.repeats = parse_count(*f.repeats, "--repeats");
+  if (f.tokens) request.quality_tokens = read_token_ids(*f.tokens);
+  return request;
+}
+
+/// Unset for `auto`.
+std::vector<std::optional<Dtype>> read_dtypes(const std::string& list) {
+  std::vector<std::optional<Dtype>> dtypes;
+  for (const std::string& item : split_at(list, ',')) {
+    dtypes.emplace_back();
+    if (lower_case(trimmed(item)) != "auto") dtypes.back() = parse_name<Dtype>(item, "dtype");
+  }
+  return dtypes;
+}
+
+void fetch_from_hub(Request& request, const std::string& revision) {
+  hub::Repository repository(request.model, revision);
+  request.model_name = request.model;
+  request.model = repository.fetch_config();
+  if (request.weights != Weights::real) return;
+  Request without_weights = request;
+  without_weights.weights = Weights::synthetic;
+  without_weights.quality_tokens.clear();
+  refuse_stored_weights(load_model_source(request.model, Weights::synthetic).spec);
+  make_plan(without_weights);
+  repository.fetch_weights();
+}
+
+}  // namespace
+
+Request make_request(const RequestFlags& flags) {
+  Request request = read_flags(flags);
+  const auto dtypes = read_dtypes(flags.dtype.value_or("auto"));
+  for (const auto& dtype : dtypes) {
+    if (dtype) request.dtypes.push_back(*dtype);
+  }
+  check_request(request);
+
+  if (std::error_code error; flags.input_shapes.empty() && hub::is_repository_id(flags.model) &&
+                             !std::filesystem::exists(flags.model, error)) {
+    fetch_from_hub(request, flags.revision.value_or("main"));
+  } else if (flags.revision) {
+    throw InputError("--revision is for a hub model, given as --model ORG/REPO");
+  }
+
+  if (!request.dtypes.empty() && request.dtypes.size() < dtypes.size()) {
+    const Dtype own = own_dtype(load_model_source(request.model, request.weights).spec);
+    request.dtypes.clear();
+    for (const auto& dtype : dtypes) request.dtypes.push_back(dtype.value_or(own));
+  }
+  return request;
+}
+
+}  // namespace memprof::cli

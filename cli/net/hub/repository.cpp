@@ -1,0 +1,192 @@
+#include "cli/net/hub/repository.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/text.hpp"
+#include "cli/console/output.hpp"
+#include "cli/net/hub/download.hpp"
+#include "memprof/error.hpp"
+#include "models/formats/checkpoint.hpp"
+
+namespace memprof::hub {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* config_file = "config.json";
+
+/// The hub is out of reach for now, which a cached copy makes up for.
+class HubUnavailable : public RunError {
+ public:
+  using RunError::RunError;
+};
+
+bool is_plain_name(const std::string& text) {
+  return !text.empty() && text.size() <= 128 && text[0] != '.' &&
+         std::ranges::all_of(text, [](unsigned char c) {
+           return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
+         });
+}
+
+std::string first_header(const Response& response, const char* preferred, const char* otherwise) {
+  return response.header(response.headers.contains(preferred) ? preferred : otherwise);
+}
+
+}  // namespace
+
+bool is_repository_id(const std::string& text) {
+  const std::vector<std::string> parts = split_at(text, '/');
+  return parts.size() == 2 && std::ranges::all_of(parts, is_plain_name) && !text.ends_with(".json");
+}
+
+Repository::Repository(std::string id, std::string revision)
+    : id_(std::move(id)),
+      revision_(std::move(revision)),
+      environment_(read_environment()),
+      cache_(environment_.cache, id_),
+      http_(environment_.endpoint, environment_.token) {
+  if (!std::ranges::all_of(split_at(revision_, '/'), is_plain_name)) {
+    throw InputError(
+        fmt::format("--revision {} is not a branch, a tag or a commit", in_quotes(revision_)));
+  }
+  if (is_commit(revision_)) commit_ = revision_;
+}
+
+std::string Repository::url_of(const std::string& name) const {
+  return fmt::format("{}/{}/resolve/{}/{}", environment_.endpoint, id_,
+                     escape_for_url(commit_.empty() ? revision_ : commit_), escape_for_url(name));
+}
+
+bool Repository::is_cached(const std::string& name) const {
+  std::error_code error;
+  return !commit_.empty() && fs::is_regular_file(cache_.snapshot(commit_) / name, error);
+}
+
+void Repository::refuse(const Response& response) const {
+  const std::string code = response.header("x-error-code");
+  const std::string hub = origin_of(environment_.endpoint);
+  const char* token_advice = environment_.token.empty()
+                                 ? "set HF_TOKEN or run `hf auth login`"
+                                 : "check that your token is valid and may read it";
+  if (code == "GatedRepo") {
+    throw InputError(
+        fmt::format("{0} is gated: ask for access at {1}/{0}, and {2}", id_, hub, token_advice));
+  }
+  if (code == "RevisionNotFound") {
+    throw InputError(fmt::format("{} has no revision {}", id_, in_quotes(revision_)));
+  }
+  if (response.status == 403) {
+    throw InputError(
+        fmt::format("{} refused access to {} (HTTP 403); if it is gated or private, {}", hub, id_,
+                    token_advice));
+  }
+  if (response.status == 401 || response.status == 404) {
+    throw InputError(
+        fmt::format("{} was not found, as a folder here or as a model on {}; if it is private, {}",
+                    id_, hub, token_advice));
+  }
+  if (response.status == 429) {
+    const std::string wait = response.header("retry-after");
+    const bool seconds =
+        !wait.empty() && wait.size() < 7 && wait.find_first_not_of("0123456789") == wait.npos;
+    throw HubUnavailable(fmt::format("{} is rate-limiting requests (HTTP 429); try again {}", hub,
+                                     seconds ? "in " + wait + " seconds" : "later"));
+  }
+  throw HubUnavailable(
+      fmt::format("{} answered with HTTP {}; try again later", hub, response.status));
+}
+
+std::optional<Repository::RemoteFile> Repository::look_up(const std::string& name) const {
+  if (environment_.offline) {
+    throw InputError(
+        fmt::format("offline mode is on (HF_HUB_OFFLINE), and the cache in {} lacks {} of {}",
+                    in_quotes(environment_.cache.string()), printable(name), id_));
+  }
+  Response response;
+  try {
+    response = http_.head(url_of(name));
+  } catch (const NetworkError& error) {
+    throw HubUnavailable(fmt::format("cannot reach {} for {} ({}); are you offline?",
+                                     origin_of(environment_.endpoint), id_, error.what()));
+  }
+  const std::string code = response.header("x-error-code");
+  if (response.status == 404 &&
+      (code == "EntryNotFound" || (code.empty() && name != config_file))) {
+    return std::nullopt;
+  }
+  if (response.status >= 400) refuse(response);
+
+  RemoteFile file{.commit = commit_.empty() ? response.header("x-repo-commit") : commit_,
+                  .etag = first_header(response, "x-linked-etag", "etag"),
+                  .bytes = -1};
+  if (file.etag.starts_with("W/")) file.etag.erase(0, 2);
+  std::erase(file.etag, '"');
+  const std::string size = first_header(response, "x-linked-size", "content-length");
+  std::from_chars(size.data(), size.data() + size.size(), file.bytes);
+  if (!is_commit(file.commit) || !is_plain_name(file.etag) || file.bytes < 0) {
+    throw HubUnavailable(
+        fmt::format("{} did not answer as a Hugging Face hub does: it gave no valid commit, ETag "
+                    "or size for {}",
+                    origin_of(environment_.endpoint), printable(name)));
+  }
+  return file;
+}
+
+bool Repository::fetch(const std::string& name) {
+  if (is_cached(name)) return true;
+  const std::optional<RemoteFile> file = look_up(name);
+  if (!file) return false;
+  commit_ = file->commit;
+  if (is_cached(name)) return true;
+  if (name.ends_with(".json") && file->bytes > largest_header_bytes) {
+    throw InputError(fmt::format("{} of {} is too large, at {} bytes", name, id_, file->bytes));
+  }
+
+  const Descriptor lock = cache_.lock(file->etag);
+  const fs::path blob = cache_.blob(file->etag);
+  if (std::error_code error; std::cmp_not_equal(fs::file_size(blob, error), file->bytes)) {
+    const Response response = download(
+        http_,
+        {.url = url_of(name), .name = printable(name), .bytes = file->bytes, .target = blob});
+    if (response.status / 100 != 2) refuse(response);
+  }
+  cache_.link(commit_, name, file->etag);
+  return true;
+}
+
+fs::path Repository::fetch_config() {
+  const std::string cached_commit = cache_.commit_of(revision_).value_or("");
+  if (environment_.offline) commit_ = cached_commit;
+  try {
+    if (!fetch(config_file)) {
+      throw InputError(
+          fmt::format("{} has no config.json, so it is not a Transformers model", id_));
+    }
+    cache_.set_commit(revision_, commit_);
+  } catch (const HubUnavailable& error) {
+    commit_ = cached_commit;
+    if (!is_cached(config_file)) throw;
+    cli::notice(fmt::format("Using the cached copy: {}", error.what()));
+  }
+  return cache_.snapshot(commit_);
+}
+
+void Repository::fetch_weights() {
+  if (!is_cached(index_file) && fetch(weights_file)) return;
+  if (!fetch(index_file)) {
+    const bool pickled = look_up("pytorch_model.bin") || look_up("pytorch_model.bin.index.json");
+    throw InputError(fmt::format("{} has no safetensors; {}", id_,
+                                 pickled ? pickle_advice : "leave out --weights real"));
+  }
+  for (const std::string& shard : read_shard_names(cache_.snapshot(commit_) / index_file)) {
+    if (!fetch(shard)) {
+      throw InputError(
+          fmt::format("the shard {} of {} is missing from the hub", in_quotes(shard), id_));
+    }
+  }
+}
+
+}  // namespace memprof::hub

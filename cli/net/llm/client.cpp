@@ -1,0 +1,116 @@
+#include "cli/net/llm/client.hpp"
+
+#include <fmt/format.h>
+
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "base/json.hpp"
+#include "base/text.hpp"
+#include "cli/net/http.hpp"
+#include "memprof/error.hpp"
+
+namespace memprof::llm {
+namespace {
+
+constexpr int most_attempts = 3;
+/// Room for a model that reasons before it answers.
+constexpr int most_tokens = 2048;
+
+std::string key_for(const std::string& origin) {
+  const auto variable = [](const char* name) {
+    const char* value = std::getenv(name);
+    return std::string(trimmed(value != nullptr ? value : ""));
+  };
+  const std::string authority = origin.substr(origin.find("//") + 2);
+  const std::string host =
+      authority.substr(0, authority.find(authority.starts_with('[') ? ']' : ':'));
+  const bool local = host == "localhost" || host == "127.0.0.1" || host == "[::1";
+  std::string key = variable("MEMPROF_LLM_API_KEY");
+  if (key.empty() && (local || host == "api.openai.com")) key = variable("OPENAI_API_KEY");
+  if (key.empty() && (local || host.ends_with(".nvidia.com"))) key = variable("NVIDIA_API_KEY");
+  if (printable(key) != key) throw InputError("the API key holds a control character");
+  return key;
+}
+
+/// Null when `json` has nothing there.
+Json part(const Json& json, const char* path) {
+  const Json::json_pointer pointer(path);
+  return json.contains(pointer) ? json[pointer] : Json();
+}
+
+std::string content_of(const std::string& body) {
+  const Json json = Json::accept(body) ? parse_json(body) : Json();
+  const Json content = part(json, "/choices/0/message/content");
+  std::string text = content.is_string() ? content.get<std::string>() : "";
+  for (std::size_t i = 0; content.is_array() && i < content.size(); ++i) {
+    if (const Json piece = part(content[i], "/text"); piece.is_string())
+      text += piece.get<std::string>();
+  }
+  if (trimmed(text).empty()) throw RunError("its answer holds no message");
+  if (part(json, "/choices/0/finish_reason") == "length") {
+    // The last sentence may end in the middle of a figure.
+    text.erase(std::max(text.rfind(". ") + 1, text.rfind('\n') + 1));
+  }
+  return text;
+}
+
+std::string converse(const Endpoint& endpoint, const std::string& request) {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point deadline = Clock::now() + endpoint.timeout;
+  for (int attempt = 1;; ++attempt) {
+    std::string body;
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
+    const hub::Response response = hub::post_json(endpoint.url, endpoint.key, request, left, body);
+    if (response.status == 200) return content_of(body);
+    const long asked = std::strtol(response.header("retry-after").c_str(), nullptr, 10);
+    const std::chrono::seconds pause(std::clamp<long>(asked, attempt, 86400));
+    if ((response.status != 429 && response.status != 503) || attempt == most_attempts ||
+        Clock::now() + pause >= deadline) {
+      const char* hint = response.status == 401 || response.status == 403
+                             ? " (set MEMPROF_LLM_API_KEY)"
+                         : response.status == 429 ? " (rate-limited)"
+                         : response.status == 404 ? " (check --llm-url and --llm-model)"
+                                                  : "";
+      throw RunError(fmt::format("it answered with status {}{}", response.status, hint));
+    }
+    std::this_thread::sleep_for(pause);
+  }
+}
+
+}  // namespace
+
+Endpoint make_endpoint(std::string url, const std::string& model, std::chrono::seconds timeout) {
+  const std::string origin = hub::origin_of(url);
+  if (origin.empty()) throw InputError("--llm-url must start with http:// or https://");
+  const std::size_t query_at = std::min(url.find('?'), url.size());
+  const std::string query = url.substr(query_at);
+  url.erase(query_at);
+  while (url.ends_with('/')) url.pop_back();
+  if (url.find('/', url.find("//") + 2) == std::string::npos) url += "/v1";
+  if (!url.ends_with("/chat/completions")) url += "/chat/completions";
+  return {.url = url + query, .model = model, .key = key_for(origin), .timeout = timeout};
+}
+
+std::string ask(const Endpoint& endpoint, const std::string& instructions,
+                const std::string& question) {
+  const OrderedJson request = {{"model", endpoint.model},
+                               {"messages",
+                                {{{"role", "system"}, {"content", instructions}},
+                                 {{"role", "user"}, {"content", question}}}},
+                               {"temperature", 0},
+                               {"max_tokens", most_tokens}};
+  try {
+    std::string answer = converse(endpoint, compact_json(request));
+    if (!endpoint.key.empty() && endpoint.key.size() >= 8 &&
+        answer.find(endpoint.key) != std::string::npos) {
+      throw RunError("its answer repeats the API key");
+    }
+    return answer;
+  } catch (const std::exception& error) {
+    throw RunError(error.what());
+  }
+}
+
+}  // namespace memprof::llm

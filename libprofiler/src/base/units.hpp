@@ -1,0 +1,37 @@
+// Counts and sizes, as people type and read them.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace memprof {
+
+inline constexpr std::int64_t kib = 1024;
+inline constexpr std::int64_t mib = kib * kib;
+inline constexpr std::int64_t gib = mib * kib;
+
+enum class Units : std::uint8_t { binary, si };
+
+/// "512" or "4k" (4096). Errors name `what`.
+std::int64_t parse_count(std::string_view text, std::string_view what);
+
+/// "12GiB", "1.5 GB" or "4096B". The unit is required, since a bare 12 could mean several things.
+std::int64_t parse_size(std::string_view text, std::string_view what);
+
+/// "5%" as 0.05. The sign is required, except for 0.
+double parse_percent(std::string_view text, std::string_view what);
+
+/// Throws InputError, naming `what`.
+void check_range(std::string_view what, std::int64_t value, std::int64_t least, std::int64_t most);
+
+/// "4k" for 4096, "1000" for 1000.
+std::string format_count(std::int64_t count);
+
+/// "7.12 GiB", "384 KiB".
+std::string format_size(std::int64_t bytes, Units units = Units::binary);
+
+/// Three significant digits, and no exponent.
+std::string format_figure(double value);
+
+}  // namespace memprof

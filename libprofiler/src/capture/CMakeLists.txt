@@ -1,0 +1,15 @@
+add_library(memprof.capture INTERFACE)
+memprof_headers(memprof.capture .)
+target_link_libraries(memprof.capture INTERFACE memprof.recording memprof.analysis)
+
+add_library(memprof_profiler SHARED)
+memprof_public_library(profiler)
+# With its own copy of the ledger in the same unit, an event's whole path is inlined in the hook.
+memprof_sources(memprof_profiler . ../recording)
+get_target_property(sources memprof_profiler SOURCES)
+set_source_files_properties(${sources} PROPERTIES UNITY_GROUP capture)
+target_link_libraries(memprof_profiler
+  PUBLIC LibTorch::LibTorch
+  INTERFACE memprof_core
+  PRIVATE "$<BUILD_INTERFACE:memprof.capture;CudaParts::cudart;CudaParts::cupti>")
+target_link_options(memprof_profiler PRIVATE -Wl,--exclude-libs,ALL)

@@ -1,0 +1,22 @@
+// Makes one profile of what a program's processes left behind.
+#pragma once
+
+#include <filesystem>
+
+#include "exec/child.hpp"
+#include "hardware/catalogue.hpp"
+#include "memprof/profile.hpp"
+
+namespace memprof::exec {
+
+struct Subject {
+  std::string label;
+  /// Unset on a real card.
+  std::optional<Gpu> gpu;
+  Ending ending;
+};
+
+/// Throws RunError if the virtual GPU stopped a process: then no figure can be trusted.
+Profile gather(const std::filesystem::path& folder, const Subject& subject);
+
+}  // namespace memprof::exec

@@ -1,0 +1,14 @@
+# What `memprof exec` puts into a program. lib/memprof/exec goes on its library and Python paths.
+add_library(memprof_exec SHARED preload.cpp)
+target_link_libraries(memprof_exec PRIVATE memprof.exec)
+set_target_properties(memprof_exec PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${MEMPROF_PRIVATE_DIR}/exec" SKIP_BUILD_RPATH ON)
+
+add_library(memprof_agent SHARED agent.cpp)
+target_link_libraries(memprof_agent PRIVATE memprof_profiler memprof.exec memprof.capture CudaParts::cudart)
+set_target_properties(memprof_agent PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${MEMPROF_PRIVATE_DIR}")
+
+cmake_path(SET python NORMALIZE "${CMAKE_CURRENT_SOURCE_DIR}/../python")
+file(GLOB_RECURSE hook_files CONFIGURE_DEPENDS RELATIVE "${python}" "${python}/*.py")
+foreach(file ${hook_files})
+  configure_file("${python}/${file}" "${MEMPROF_PRIVATE_DIR}/exec/${file}" COPYONLY)
+endforeach()

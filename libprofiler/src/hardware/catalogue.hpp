@@ -1,0 +1,46 @@
+// The cards that the virtual GPU can present. gpus.json holds the figures and their sources.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.hpp"
+#include "memprof/run.hpp"
+
+namespace memprof {
+
+struct Gpu {
+  std::string key;
+  std::string name;
+  /// Major * 10 + minor.
+  std::int64_t compute_capability = 0;
+  std::int64_t multiprocessors = 0;
+  /// What CUDA reports, which is less than nvidia-smi's total.
+  std::int64_t capacity_bytes = 0;
+  std::int64_t outside_allocator_bytes = 0;
+  double bandwidth_gb_per_s = 0;
+  /// Dense, on tensor cores.
+  double fp16_tflops = 0;
+  double fp32_tflops = 0;
+  /// Field name to source. A figure that nobody measured has a source that starts with "derived".
+  std::map<std::string, std::string> sources;
+
+  bool context_is_derived() const {
+    return sources.at("outside_allocator_bytes").starts_with("derived");
+  }
+};
+
+/// Smallest first.
+const std::vector<Gpu>& gpu_catalogue();
+
+/// Ignores case. Throws InputError with the nearest keys.
+const Gpu& find_gpu(std::string_view key);
+
+OrderedJson catalogue_entry(const Gpu& gpu);
+
+Ceilings catalogue_ceilings(const Gpu& gpu, Dtype dtype);
+
+}  // namespace memprof

@@ -1,0 +1,37 @@
+// The devices that --gpu, --gpu-memory and --device name.
+#pragma once
+
+#include <variant>
+
+#include "hardware/catalogue.hpp"
+
+namespace memprof {
+
+struct CpuDevice {};
+struct CudaDevice {
+  std::int64_t index = 0;
+};
+/// A Gpu is a virtual one.
+using DeviceChoice = std::variant<Gpu, CudaDevice, CpuDevice>;
+
+/// Virtual GPUs, or one real device, or nothing if none is named. Throws InputError.
+std::vector<DeviceChoice> choose_devices(const std::vector<std::string>& gpus,
+                                         std::optional<std::int64_t> gpu_memory_bytes,
+                                         const std::string& device);
+
+/// What stands in where no device is named and no real GPU can be used.
+inline const Gpu& fallback_gpu() { return find_gpu("t4"); }
+
+/// The catalogue's key, "cuda:N" or "cpu".
+std::string key_of(const DeviceChoice& device);
+
+/// Names the virtual GPUs whose CUDA context nobody measured, if there are any.
+std::optional<std::string> derived_context_note(const std::vector<DeviceChoice>& devices);
+
+/// As the virtual GPU's library reads it.
+std::string describe_card(const Gpu& gpu);
+
+/// Makes the programs that this process starts run above that card. Throws InputError.
+void preload_virtual_gpu(const std::string& card);
+
+}  // namespace memprof

@@ -1,0 +1,95 @@
+#include "hardware/nvml.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include "hardware/nvml_library.hpp"
+
+namespace memprof::nvml {
+
+std::string format_uuid(const std::array<unsigned char, 16>& bytes) {
+  std::string text = "GPU";
+  for (std::size_t i = 0; i < bytes.size(); ++i) {
+    if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) text += '-';
+    text += fmt::format("{:02x}", bytes[i]);
+  }
+  return text;
+}
+
+Card::Card(const std::string& uuid) {
+  if (library() == nullptr) throw Unavailable("NVML (libnvidia-ml.so.1) is not installed");
+  static const nvmlReturn_t started = NVML_CALL(nvmlInit_v2);
+  if (started != NVML_SUCCESS) {
+    throw Unavailable(fmt::format("NVML did not start (error {})", static_cast<int>(started)));
+  }
+  const nvmlReturn_t found = NVML_CALL(nvmlDeviceGetHandleByUUID, uuid.c_str(), &handle_);
+  if (found != NVML_SUCCESS) {
+    throw Unavailable(
+        fmt::format("NVML does not know the card {} (error {})", uuid, static_cast<int>(found)));
+  }
+}
+
+std::optional<Utilization> Card::utilization() const {
+  nvmlUtilization_t rates{};
+  if (NVML_CALL(nvmlDeviceGetUtilizationRates, handle_, &rates) != NVML_SUCCESS) return {};
+  return Utilization{.gpu = rates.gpu / 100.0, .memory = rates.memory / 100.0};
+}
+
+std::optional<double> Card::power_watts() const {
+  unsigned milliwatts = 0;
+  if (NVML_CALL(nvmlDeviceGetPowerUsage, handle_, &milliwatts) != NVML_SUCCESS) return {};
+  return milliwatts / 1e3;
+}
+
+std::optional<double> Card::energy_joules() const {
+  unsigned long long millijoules = 0;
+  if (NVML_CALL(nvmlDeviceGetTotalEnergyConsumption, handle_, &millijoules) != NVML_SUCCESS) {
+    return {};
+  }
+  return static_cast<double>(millijoules) / 1e3;
+}
+
+std::vector<std::string> Card::throttle_reasons() const {
+  unsigned long long mask = 0;
+  if (NVML_CALL(nvmlDeviceGetCurrentClocksEventReasons, handle_, &mask) != NVML_SUCCESS) return {};
+  std::vector<std::string> reasons;
+  if ((mask & nvmlClocksEventReasonSwPowerCap) != 0) reasons.emplace_back("its power limit");
+  if ((mask &
+       (nvmlClocksEventReasonSwThermalSlowdown | nvmlClocksThrottleReasonHwThermalSlowdown)) != 0) {
+    reasons.emplace_back("heat");
+  }
+  if ((mask &
+       (nvmlClocksThrottleReasonHwSlowdown | nvmlClocksThrottleReasonHwPowerBrakeSlowdown)) != 0) {
+    reasons.emplace_back("a hardware slowdown");
+  }
+  return reasons;
+}
+
+std::vector<ProcessMemory> Card::processes() const {
+  std::vector<nvmlProcessInfo_t> found(1024);
+  auto count = static_cast<unsigned>(found.size());
+  if (NVML_CALL(nvmlDeviceGetComputeRunningProcesses_v3, handle_, &count, found.data()) !=
+      NVML_SUCCESS) {
+    return {};
+  }
+  found.resize(count);
+  std::vector<ProcessMemory> result;
+  for (const nvmlProcessInfo_t& process : found) {
+    result.push_back({.pid = process.pid});
+    // All bits set means "not available"; some drivers say 0 inside containers.
+    const auto bytes = static_cast<std::int64_t>(process.usedGpuMemory);
+    if (bytes > 0) result.back().bytes = bytes;
+  }
+  return result;
+}
+
+std::optional<std::int64_t> Card::own_bytes() const {
+  const std::vector<ProcessMemory> all = processes();
+  for (const ProcessMemory& process : all) {
+    if (process.pid == getpid()) return process.bytes;
+  }
+  // In a container NVML may give the host's pids. A lone process can then only be this one.
+  return all.size() == 1 ? all[0].bytes : std::nullopt;
+}
+
+}  // namespace memprof::nvml

@@ -1,0 +1,166 @@
+#include "recording/snapshot/history.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <optional>
+#include <unordered_map>
+
+#include "memprof/error.hpp"
+#include "recording/snapshot/pickle.hpp"
+
+namespace memprof {
+namespace {
+
+using Value = Pickle::Value;
+using Kind = Pickle::Kind;
+using Action = HistoryEvent::Action;
+
+constexpr std::int64_t largest_block = std::int64_t{1} << 46;
+constexpr std::int64_t largest_sum = std::int64_t{1} << 60;
+constexpr std::size_t most_lines = 65536;
+constexpr std::size_t most_devices = 1024;
+constexpr std::size_t longest_name = 300;
+
+std::optional<Action> action_of(std::string_view name) {
+  if (name == "alloc") return Action::allocate;
+  if (name == "free_completed" || name == "free") return Action::free;
+  if (name == "segment_alloc" || name == "segment_map") return Action::reserve;
+  if (name == "segment_free" || name == "segment_unmap") return Action::release;
+  if (name == "oom") return Action::out_of_memory;
+  return std::nullopt;
+}
+
+class HistoryReader {
+ public:
+  explicit HistoryReader(std::string_view bytes) : pickle_(bytes) {}
+
+  History read() {
+    const Value root = pickle_.root();
+    // Before PyTorch 2.0, a snapshot was the bare list of segments.
+    const Value segments = root.kind == Kind::list ? root : pickle_.get(root, "segments");
+    if (segments.kind != Kind::list)
+      throw InputError("it is a pickle, but not a PyTorch memory snapshot: it has no segments");
+    for (const Value segment : pickle_.items(segments)) read_segment(segment);
+    std::int64_t device = 0;
+    for (const Value trace : pickle_.items(pickle_.get(root, "device_traces"))) {
+      for (const Value entry : pickle_.items(trace)) read_entry(device, entry);
+      ++device;
+    }
+    return std::move(history_);
+  }
+
+ private:
+  DeviceHistory& device(std::int64_t index) {
+    if (history_.devices.size() > most_devices)
+      throw InputError("the snapshot has too many devices");
+    return history_.devices[index];
+  }
+
+  std::int64_t number(Value dict, const char* key, std::int64_t absent = 0) {
+    const Value value = pickle_.get(dict, key);
+    return value.kind == Kind::integer ? value.number : absent;
+  }
+
+  std::int64_t size(Value dict, const char* key, std::int64_t absent = -1) {
+    const std::int64_t bytes = number(dict, key, absent);
+    sum_ += std::clamp<std::int64_t>(bytes, 0, largest_block);
+    if (bytes < 0 || bytes > largest_block || sum_ > largest_sum) {
+      throw InputError(fmt::format(
+          "it is not a sound PyTorch memory snapshot: a record's {} is missing or is no size",
+          key));
+    }
+    return bytes;
+  }
+
+  /// The innermost Python frame outside PyTorch itself, or else the innermost Python frame.
+  NameId line_of(Value frames) {
+    if (frames.kind != Kind::list) return 0;
+    const auto [known, is_new] = line_by_stack_.try_emplace(frames.number, 0);
+    if (!is_new) return known->second;
+    std::string line;
+    for (const Value frame : pickle_.items(frames)) {
+      std::string_view file = pickle_.text(pickle_.get(frame, "filename"));
+      file.remove_prefix(file.size() - std::min(file.size(), longest_name));
+      if (!file.ends_with(".py") && !file.starts_with('<') &&
+          file.find("ipykernel") == std::string_view::npos)
+        continue;
+      if (file.find("/memprof_hook/") != std::string_view::npos) continue;
+      const bool inside_torch = file.find("/torch/") != std::string_view::npos ||
+                                file.find("\\torch\\") != std::string_view::npos;
+      if (line.empty() || !inside_torch) {
+        line = fmt::format("{}:{} {}", file.substr(file.find_last_of("/\\") + 1),
+                           number(frame, "line"),
+                           pickle_.text(pickle_.get(frame, "name")).substr(0, longest_name));
+      }
+      if (!inside_torch) break;
+    }
+    if (line.empty() || (history_.lines.size() >= most_lines && !line_ids_.contains(line)))
+      return 0;
+    const auto [id, added] = line_ids_.try_emplace(line, history_.lines.size());
+    if (added) history_.lines.push_back(line);
+    return known->second = id->second;
+  }
+
+  void read_segment(Value segment) {
+    DeviceHistory& state = device(number(segment, "device"));
+    state.reserved_bytes += size(segment, "total_size");
+    auto address = static_cast<std::uintptr_t>(number(segment, "address"));
+    const std::size_t live_before = state.live.size();
+    std::int64_t free_bytes = 0;
+    for (const Value block : pickle_.items(pickle_.get(segment, "blocks"))) {
+      const std::int64_t bytes = size(block, "size");
+      const std::string_view use = pickle_.text(pickle_.get(block, "state"));
+      if (use.starts_with("active")) {
+        // PyTorch 2.0 kept the request and its frames in a list of the block's uses.
+        const auto uses = pickle_.items(pickle_.get(block, "history"));
+        const Value origin = uses.empty() ? block : uses[0];
+        state.live.push_back(
+            {.address = address,
+             .bytes = size(block, "requested_size", size(origin, "real_size", bytes)),
+             .line = line_of(pickle_.get(origin, "frames"))});
+        if (use == "active_allocated") state.allocated_bytes += bytes;
+      } else if (use == "inactive") {
+        free_bytes += bytes;
+        state.largest_free_block_bytes = std::max(state.largest_free_block_bytes, bytes);
+      } else {
+        throw InputError(
+            "it is not a sound PyTorch memory snapshot: a block's state is missing or unknown");
+      }
+      address += bytes;
+    }
+    if (state.live.size() > live_before) state.stranded_bytes += free_bytes;
+  }
+
+  void read_entry(std::int64_t index, Value entry) {
+    const std::string_view name = pickle_.text(pickle_.get(entry, "action"));
+    if (name.empty())
+      throw InputError("it is not a sound PyTorch memory snapshot: a trace entry has no action");
+    const std::optional<Action> action = action_of(name);
+    if (!action) return;
+    const bool failure = action == Action::out_of_memory;
+    if (!failure && pickle_.get(entry, "addr").kind != Kind::integer) {
+      throw InputError("it is not a sound PyTorch memory snapshot: a trace entry has no address");
+    }
+    const bool placed = action == Action::allocate || action == Action::free;
+    device(index).trace.push_back(
+        {.action = *action,
+         .address = static_cast<std::uintptr_t>(number(entry, "addr")),
+         .bytes = size(entry, "size"),
+         .line = placed ? line_of(pickle_.get(entry, "frames")) : 0,
+         .time_us = std::max<std::int64_t>(0, number(entry, "time_us")),
+         .device_free_bytes = failure ? size(entry, "device_free", 0) : 0});
+  }
+
+  Pickle pickle_;
+  History history_;
+  std::unordered_map<std::int64_t, NameId> line_by_stack_;
+  std::unordered_map<std::string, NameId> line_ids_;
+  std::int64_t sum_ = 0;
+};
+
+}  // namespace
+
+History read_history(std::string_view pickle) { return HistoryReader(pickle).read(); }
+
+}  // namespace memprof

@@ -1,0 +1,46 @@
+// A run's memory over time, in a bounded number of points that keep their extremes.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <vector>
+
+#include "recording/ledger.hpp"
+
+namespace memprof {
+
+/// Each point covers the same number of allocations. When there are too many, pairs are merged.
+class Timeline {
+ public:
+  static constexpr std::size_t most_points = 128;
+
+  struct Point {
+    double time_ms = 0;
+    Split peak;
+    NameId phase = 0;
+    std::optional<Split> idle;
+    std::int64_t reserved_bytes = 0;
+    std::optional<std::int64_t> largest_free_block_bytes;
+  };
+
+  /// After each allocation.
+  void record(const Ledger& ledger, NameId phase, std::int64_t reserved_bytes);
+  /// After an outermost phase. True the first time in each point, when costlier samples are due.
+  bool record_idle(const Split& live);
+  void record_largest_free_block(std::int64_t bytes);
+  /// Adds a block that was live all along.
+  void raise(Category category, std::int64_t bytes);
+
+  const std::vector<Point>& points() const { return points_; }
+
+ private:
+  void begin_point();
+
+  std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
+  std::vector<Point> points_;
+  std::int64_t point_length_ = 1;
+  std::int64_t left_in_point_ = 0;
+  std::int64_t point_peak_bytes_ = 0;
+};
+
+}  // namespace memprof

@@ -1,0 +1,196 @@
+#include "models/architecture/model_spec.hpp"
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+#include <utility>
+
+#include "profile/runs.hpp"
+
+namespace memprof {
+namespace {
+
+void append(std::vector<const LinearSpec*>& to, const std::vector<const LinearSpec*>& from) {
+  to.insert(to.end(), from.begin(), from.end());
+}
+
+/// The weights of a part of a model, by kind.
+struct Contents {
+  std::vector<const LinearSpec*> linears;
+  std::vector<const NormSpec*> norms;
+  std::vector<const TensorSpec*> others;
+};
+
+Contents contents_of(const AttentionSpec& a) {
+  Contents all{.linears = {&a.output}};
+  for (const LinearSpec& projection : a.projections) all.linears.push_back(&projection);
+  for (const NormSpec& norm : a.head_norms) all.norms.push_back(&norm);
+  if (a.sinks) all.others.push_back(&*a.sinks);
+  return all;
+}
+
+Contents contents_of(const LatentAttentionSpec& a) {
+  Contents all{.linears = {&a.output, &a.query, &a.compression, &a.expansion},
+               .norms = {&a.latent_norm}};
+  if (a.query_compression) all.linears.push_back(&*a.query_compression);
+  if (a.query_norm) all.norms.push_back(&*a.query_norm);
+  return all;
+}
+
+Contents contents_of(const LinearAttentionSpec& a) {
+  Contents all{.linears = {&a.output},
+               .norms = {&a.norm},
+               .others = {&a.convolution, &a.decay_rates, &a.step_biases}};
+  for (const LinearSpec& projection : a.projections) all.linears.push_back(&projection);
+  return all;
+}
+
+Contents mixer_contents(const LayerSpec& layer) {
+  return std::visit([](const auto& kind) { return contents_of(kind); }, layer.mixer);
+}
+
+std::vector<const TensorSpec*> other_tensors_of(const ModelSpec& model) {
+  std::vector<const TensorSpec*> all;
+  for (const LayerSpec& layer : model.layers) {
+    for (const TensorSpec* tensor : mixer_contents(layer).others) all.push_back(tensor);
+    const auto& experts = layer.experts;
+    if (!experts) continue;
+    if (const auto& bias = experts->choice_bias) all.push_back(&*bias);
+  }
+  return all;
+}
+
+std::vector<LinearSpec*> writable(const std::vector<const LinearSpec*>& linears) {
+  std::vector<LinearSpec*> all;
+  all.reserve(linears.size());
+  for (const LinearSpec* linear : linears) all.push_back(const_cast<LinearSpec*>(linear));
+  return all;
+}
+
+}  // namespace
+
+std::vector<std::int64_t> AttentionSpec::projection_rows() const {
+  const std::int64_t q_rows = heads * head_dim * (gated ? 2 : 1);
+  const std::int64_t kv_rows = kv_heads * head_dim;
+  if (projections.size() == 1) return {q_rows + 2 * kv_rows};
+  return {q_rows, kv_rows, kv_rows};
+}
+
+const Scoring* scoring_of(const MixerSpec& mixer) {
+  if (const auto* attention = std::get_if<AttentionSpec>(&mixer)) return attention;
+  return std::get_if<LatentAttentionSpec>(&mixer);
+}
+
+std::vector<LinearSpec*> linears_of(MlpSpec& mlp) {
+  return writable(linears_of(std::as_const(mlp)));
+}
+
+std::vector<LinearSpec*> dense_linears_of(LayerSpec& layer) {
+  return writable(dense_linears_of(std::as_const(layer)));
+}
+
+std::vector<const LinearSpec*> linears_of(const MlpSpec& mlp) {
+  std::vector<const LinearSpec*> all = {&mlp.output};
+  for (const LinearSpec& input : mlp.inputs) all.push_back(&input);
+  return all;
+}
+
+std::vector<const LinearSpec*> dense_linears_of(const LayerSpec& layer) {
+  std::vector<const LinearSpec*> all = mixer_contents(layer).linears;
+  if (layer.mlp) append(all, linears_of(*layer.mlp));
+  if (layer.experts) {
+    all.push_back(&layer.experts->router);
+    if (layer.experts->shared_gate) all.push_back(&*layer.experts->shared_gate);
+  }
+  return all;
+}
+
+std::vector<const LinearSpec*> linears_of(const ModelSpec& model) {
+  std::vector<const LinearSpec*> all = {&model.embedding};
+  if (model.positions) all.push_back(&*model.positions);
+  for (const LayerSpec& layer : model.layers) {
+    append(all, dense_linears_of(layer));
+    if (layer.experts) append(all, linears_of(layer.experts->stacked));
+  }
+  if (model.head) all.push_back(&*model.head);
+  return all;
+}
+
+std::vector<const NormSpec*> norms_of(const ModelSpec& model) {
+  std::vector<const NormSpec*> all = {&model.final_norm};
+  for (const LayerSpec& layer : model.layers) {
+    all.insert(all.end(), {&layer.attention_norm, &layer.mlp_norm});
+    for (const NormSpec* norm : mixer_contents(layer).norms) all.push_back(norm);
+    for (const NormSpec& norm : layer.output_norms) all.push_back(&norm);
+  }
+  return all;
+}
+
+std::vector<TensorSpec> tensors_of(const ModelSpec& model) {
+  std::vector<TensorSpec> tensors;
+  for (const LinearSpec* linear : linears_of(model)) {
+    std::vector<std::int64_t> shape = {linear->part_rows(), linear->columns};
+    if (linear->transposed) std::ranges::reverse(shape);
+    for (const std::string& part : linear->parts) {
+      tensors.push_back({.name = part + ".weight", .shape = shape});
+      if (linear->bias) tensors.push_back({.name = part + ".bias", .shape = {linear->part_rows()}});
+    }
+  }
+  for (const NormSpec* norm : norms_of(model)) {
+    tensors.push_back({.name = norm->name + ".weight", .shape = {norm->size}});
+    if (norm->kind == NormKind::layer) {
+      tensors.push_back({.name = norm->name + ".bias", .shape = {norm->size}});
+    }
+  }
+  for (const TensorSpec* tensor : other_tensors_of(model)) tensors.push_back(*tensor);
+  return tensors;
+}
+
+std::int64_t count_parameters(const ModelSpec& model) {
+  std::int64_t count = 0;
+  for (const LinearSpec* linear : linears_of(model)) {
+    count += linear->rows * (linear->columns + (linear->bias ? 1 : 0));
+  }
+  for (const NormSpec* norm : norms_of(model)) {
+    count += norm->size * (norm->kind == NormKind::layer ? 2 : 1);
+  }
+  for (const TensorSpec* tensor : other_tensors_of(model)) {
+    if (tensor->buffer) continue;
+    count += std::accumulate(tensor->shape.begin(), tensor->shape.end(), std::int64_t{1},
+                             std::multiplies{});
+  }
+  return count;
+}
+
+std::optional<std::int64_t> sliding_window(const ModelSpec& model) {
+  std::optional<std::int64_t> smallest;
+  for (const LayerSpec& layer : model.layers) {
+    const Scoring* scoring = scoring_of(layer.mixer);
+    const std::int64_t window = scoring != nullptr ? scoring->window : 0;
+    if (window > 0) smallest = std::min(window, smallest.value_or(window));
+  }
+  return smallest;
+}
+
+bool has_experts(const ModelSpec& model) {
+  return std::ranges::any_of(model.layers,
+                             [](const LayerSpec& layer) { return layer.experts.has_value(); });
+}
+
+bool has_sinks(const ModelSpec& model) {
+  return std::ranges::any_of(model.layers, [](const LayerSpec& layer) {
+    const auto* attention = std::get_if<AttentionSpec>(&layer.mixer);
+    return attention != nullptr && attention->sinks;
+  });
+}
+
+Dtype own_dtype(const ModelSpec& model) {
+  return model.stored ? Dtype::stored : model.checkpoint_dtype.value_or(Dtype::fp32);
+}
+
+Dtype float_dtype(const ModelSpec& model, Dtype dtype) {
+  return dtype == Dtype::stored && model.stored ? model.stored->activations
+                                                : activation_dtype(dtype);
+}
+
+}  // namespace memprof

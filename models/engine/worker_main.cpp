@@ -1,0 +1,76 @@
+// memprof-worker: reads the job's greeting, prepares the environment for its device, and becomes
+// the engine. It links no LibTorch, because the virtual GPU must be preloaded before that loads.
+#include <fmt/format.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <cstring>
+
+#include "base/files.hpp"
+#include "base/installation.hpp"
+#include "base/libtorch_check.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
+#include "hardware/devices.hpp"
+#include "memprof/error.hpp"
+#include "models/job/allocator_environment.hpp"
+#include "models/job/protocol.hpp"
+
+namespace memprof {
+namespace {
+
+/// LibTorch's CUDA build maps about 3 GiB of libraries, and each thread takes more.
+constexpr std::int64_t least_address_space = 4 * gib;
+
+/// Byte by byte: whatever follows the line is the engine's to read.
+std::string read_first_line() {
+  std::string line;
+  char c = 0;
+  while (read(STDIN_FILENO, &c, 1) == 1 && c != '\n') line += c;
+  return line;
+}
+
+void check_address_space() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur >= least_address_space) return;
+  throw InputError(fmt::format(
+      "ulimit -v allows {} of address space, and LibTorch needs {} to load, even above the virtual "
+      "GPU; raise it, for example with `ulimit -v unlimited`",
+      format_size(static_cast<std::int64_t>(limit.rlim_cur)), format_size(least_address_space)));
+}
+
+[[noreturn]] void become_engine() {
+  const auto greeting = decode<Greeting>(read_first_line());
+  if (greeting.version != MEMPROF_VERSION) {
+    throw InputError(fmt::format("the worker is memprof {}, and the job is memprof {}",
+                                 MEMPROF_VERSION, printable(greeting.version)));
+  }
+  check_address_space();
+  check_linked_libtorch();
+  for (const char* variable : allocator_variables) unsetenv(variable);
+  if (greeting.device == virtual_device) preload_virtual_gpu(greeting.card);
+  const std::string engine = private_folder() / "memprof-engine";
+  execl(engine.c_str(), engine.c_str(), greeting.device.c_str(), nullptr);
+  throw RunError(fmt::format("cannot run {}: {}", in_quotes(engine), std::strerror(errno)));
+}
+
+}  // namespace
+}  // namespace memprof
+
+int main() {
+  using namespace memprof;
+  if (isatty(STDIN_FILENO) != 0) {
+    std::fputs("memprof-worker is started by `memprof run`.\n", stderr);
+    return 2;
+  }
+  try {
+    become_engine();
+  } catch (const InputError& error) {
+    write_all(STDOUT_FILENO, encode(Reply{.refused = error.what(), .bad_input = true}));
+    return 2;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return 3;
+  }
+}

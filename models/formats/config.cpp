@@ -1,0 +1,169 @@
+#include "models/formats/config.hpp"
+
+#include <cmath>
+
+#include "base/json_fields.hpp"
+#include "models/formats/feed_forward.hpp"
+#include "models/formats/mixers.hpp"
+#include "models/formats/quantization.hpp"
+#include "models/formats/rope.hpp"
+
+namespace memprof {
+namespace {
+
+constexpr std::int64_t largest_vocabulary = 1 << 22;
+constexpr std::int64_t most_parameters = 4'000'000'000'000;
+
+void refuse_unsupported_settings(const Json& config, const Settings& settings) {
+  // Each of these changes the tensors of a family that we otherwise know.
+  for (const char* key :
+       {"quantization", "compression_config", "add_cross_attention", "is_encoder_decoder",
+        "reorder_and_upcast_attn", "use_bidirectional_attention", "attention_chunk_size",
+        "num_kv_shared_layers", "dual_chunk_attention_config", "pruned_heads", "kv_lora_rank",
+        "q_lora_rank", "n_routed_experts", "index_topk"}) {
+    const Json& value = member(config, key);
+    if (!value.empty() && value != false && value != 0 && !settings.has_default(key))
+      refuse_unsupported(key);
+  }
+  for (const char* key : {"num_experts", "num_local_experts"}) {
+    if (settings.name("experts").empty() && member(config, key).is_number() && config[key] > 1) {
+      refuse_unsupported(std::string(key) + " in this family");
+    }
+  }
+  if (member(config, "is_causal") == false) refuse_unsupported("is_causal: false");
+}
+
+std::optional<Dtype> read_dtype(const Json& config) {
+  const char* key = member(config, "dtype").is_null() ? "torch_dtype" : "dtype";
+  const Json& value = member(config, key);
+  if (value.is_null() || value == "auto") return std::nullopt;
+  auto name = from_json_value<std::string>(value, key);
+  if (name.starts_with("torch.")) name.erase(0, 6);
+  if (name == "float32" || name == "float") return Dtype::fp32;
+  if (name == "float16" || name == "half") return Dtype::fp16;
+  if (name != "bfloat16") refuse_unsupported(fmt::format("{} {}", key, in_quotes(name)));
+  return Dtype::bf16;
+}
+
+void note_assumptions(const Json& config, const Settings& settings, ModelSpec& model) {
+  std::vector<std::string> absent;
+  for (const char* key :
+       {"hidden_size", "num_hidden_layers", "num_attention_heads", "vocab_size"}) {
+    if (!settings.given(key)) absent.emplace_back(key);
+  }
+  if (!absent.empty()) {
+    model.notes.push_back(fmt::format("The config lacks {}; Transformers' defaults for {} apply.",
+                                      joined(absent), model.architecture));
+  }
+  const Json& classes = member(config, "architectures");
+  if (classes.is_array() && !classes.empty() && classes[0].is_string()) {
+    const std::string name = classes[0];
+    std::string family = model.architecture.substr(0, model.architecture.rfind("_text"));
+    std::string plain_name = lower_case(name);
+    std::erase(family, '_');
+    std::erase(plain_name, '_');
+    const auto is_class = [&](const char* suffix) { return plain_name == family + suffix; };
+    if (!is_class("forcausallm") && !is_class("lmheadmodel") &&
+        !is_class("forconditionalgeneration")) {
+      model.notes.push_back(
+          fmt::format("The config is for {}, and is profiled as Transformers' own {} that "
+                      "generates text; whatever that class adds is left out.",
+                      in_quotes(name), model.architecture));
+    }
+  }
+}
+
+/// A multimodal model's text model, with the settings that its outer config passes down.
+Json text_config(const Json& config) {
+  Json text = member(config, "text_config");
+  if (text.is_null()) text = Json::object();
+  if (!text.is_object()) throw InputError("text_config must be an object, not " + excerpt(text));
+  for (const char* key : {"dtype", "torch_dtype", "tie_word_embeddings", "quantization_config"}) {
+    if (!member(config, key).is_null()) text[key] = config[key];
+  }
+  return text;
+}
+
+std::vector<LayerSpec> read_layers(const Settings& settings, std::int64_t hidden) {
+  std::vector<LayerSpec> layers(settings.count("num_hidden_layers", most_layers));
+  for (std::int64_t index = 0; index < std::ssize(layers); ++index) {
+    const Modules in{.settings = settings,
+                     .prefix = fmt::format("{}.{}.", settings.name("layers"), index)};
+    LayerSpec& layer = layers[index];
+    layer.attention_norm = in.norm(settings.name("attention_norm"), hidden);
+    layer.mixer = read_mixer(in, hidden, index, std::ssize(layers));
+    layer.mlp_norm = in.norm(settings.name("mlp_norm"), hidden);
+    read_feed_forward(in, hidden, index, layer);
+    layer.output_norms = in.norms("output_norms", hidden);
+    layer.holds_attention_output = settings.trait("holds_attention_output");
+  }
+  return layers;
+}
+
+/// What stands before a module's name in Transformers, which has changed for multimodal models.
+std::vector<std::string> module_prefixes(const ModelSpec& model) {
+  if (is_multimodal(model.architecture))
+    return {"model.language_model.", "language_model.model.", "model."};
+  return {model.architecture == "gpt2" ? "transformer." : "model."};
+}
+
+}  // namespace
+
+ModelSpec parse_config(std::string_view text) {
+  Json config = parse_json(text);
+  if (!config.is_object()) throw InputError("it must be a JSON object, not " + excerpt(config));
+  if (member(config, "model_type").is_null()) {
+    throw InputError("model_type is missing; is this a Hugging Face config.json?");
+  }
+  ModelSpec model;
+  model.architecture = from_json_value<std::string>(config["model_type"], "model_type");
+  const bool multimodal = is_multimodal(model.architecture);
+  const Json decoder = multimodal ? text_config(config) : config;
+  const Settings settings(decoder, model.architecture + (multimodal ? "_text" : ""));
+  refuse_unsupported_settings(config, settings);
+  if (multimodal) {
+    refuse_unsupported_settings(decoder, settings);
+    model.notes.emplace_back("This is the text model only: the vision tower is left out.");
+  }
+  for (const char* key : {"num_nextn_predict_layers", "mtp_num_hidden_layers"}) {
+    if (!member(decoder, key).is_number() || decoder[key] <= 0) continue;
+    model.notes.emplace_back(
+        "The layers for multi-token prediction are left out, as in Transformers.");
+  }
+  model.checkpoint_dtype = read_dtype(decoder);
+  note_assumptions(config, settings, model);
+
+  const std::int64_t hidden = settings.count("hidden_size", largest_hidden);
+  const auto table = [hidden](const std::string& name, std::int64_t rows) {
+    return LinearSpec{.parts = {name}, .rows = rows, .columns = hidden, .quantizable = false};
+  };
+  model.max_context = settings.count("max_position_embeddings", largest_context);
+  model.embedding =
+      table(settings.name("embedding"), settings.count("vocab_size", largest_vocabulary));
+  if (settings.trait("scaled_embedding")) model.embedding_scale = std::sqrt(hidden);
+  model.layers = read_layers(settings, hidden);
+  model.final_norm = Modules{.settings = settings}.norm(settings.name("final_norm"), hidden);
+  if (!settings.flag("tie_word_embeddings")) model.head = table(head_module, model.vocabulary());
+  model.logit_softcap = read_softcap(settings, "logit_softcap", "final_logit_softcapping");
+
+  const Json& first = member(decoder, "bos_token_id");
+  if (first.is_number_unsigned() && first < model.vocabulary()) model.first_token = first;
+
+  if (const std::string name = settings.name("positions"); !name.empty()) {
+    model.positions = table(name, model.max_context);
+  } else {
+    Ropes ropes = read_ropes(settings, rope_head_dim(settings), model.max_context);
+    model.ropes = std::move(ropes.specs);
+    model.max_context = std::max(model.max_context, ropes.stretched_context);
+  }
+  if (const std::int64_t parameters = count_parameters(model); parameters > most_parameters) {
+    throw InputError(fmt::format("it describes {} parameters, and the limit is {}", parameters,
+                                 most_parameters));
+  }
+  if (const Json& quantization = member(decoder, "quantization_config"); !quantization.is_null()) {
+    apply_quantization(quantization, module_prefixes(model), model);
+  }
+  return model;
+}
+
+}  // namespace memprof

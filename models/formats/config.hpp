@@ -1,0 +1,24 @@
+// From a Hugging Face config.json to a ModelSpec.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "memprof/error.hpp"
+#include "models/architecture/model_spec.hpp"
+
+namespace memprof {
+
+/// The config is sound, but asks for something that the decoder does not implement.
+class UnsupportedModel : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+inline constexpr std::int64_t largest_config_bytes = 4 << 20;
+inline constexpr std::int64_t largest_context = 1 << 24;
+
+/// Throws InputError or UnsupportedModel, naming the key.
+ModelSpec parse_config(std::string_view text);
+
+}  // namespace memprof

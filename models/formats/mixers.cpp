@@ -1,0 +1,204 @@
+#include "models/formats/mixers.hpp"
+
+#include <cmath>
+
+#include "base/json_fields.hpp"
+#include "models/formats/rope.hpp"
+
+namespace memprof {
+namespace {
+
+constexpr std::int64_t most_heads = 1024;
+constexpr std::int64_t largest_head = 1024;
+constexpr std::int64_t largest_latent = 1 << 14;
+constexpr std::int64_t most_taps = 64;
+
+enum class LayerType : std::uint8_t { full, local, linear };
+
+bool is_local_by_rule(const Settings& s, std::int64_t layer) {
+  const std::string rule = s.choice("windows");
+  if (rule == "pattern") return (layer + 1) % s.count("sliding_window_pattern", most_layers) != 0;
+  if (rule == "all" || rule == "none") return rule == "all";
+  const bool lower =
+      layer < from_json_value<std::int64_t>(s.value("max_window_layers"), "max_window_layers");
+  return rule == "upper_layers" ? !lower : lower && layer % 2 == 0;
+}
+
+LayerType layer_type(const Settings& s, std::int64_t layer, std::int64_t layers) {
+  const Json& types = s.value("layer_types");
+  const bool hybrid = s.has_default("full_attention_interval");
+  if (types.is_null()) {
+    if (hybrid && (layer + 1) % s.count("full_attention_interval", most_layers) != 0)
+      return LayerType::linear;
+    return is_local_by_rule(s, layer) ? LayerType::local : LayerType::full;
+  }
+  if (!types.is_array() || std::ssize(types) != layers) {
+    throw InputError(fmt::format("layer_types must be a list of {}, one for each layer", layers));
+  }
+  const Json& type = types[layer];
+  if (type == "full_attention") return LayerType::full;
+  if (type != (hybrid ? "linear_attention" : "sliding_attention")) {
+    refuse_unsupported("the layer type " + excerpt(type) + " in this family");
+  }
+  return hybrid ? LayerType::linear : LayerType::local;
+}
+
+/// 0 is none.
+std::int64_t read_window(const Settings& s) {
+  const Json& window = s.nullable("sliding_window");
+  const bool off = s.has_default("use_sliding_window") && !s.flag("use_sliding_window");
+  if (off || window.is_null() || window == 0 || window == "Infinity") return 0;
+  // Transformers would trim such a model's cache and yet attend to everything in prefill.
+  if (s.choice("windows") == "none") refuse_unsupported("sliding_window in this family");
+  const std::int64_t size = read_count(window, "sliding_window", std::int64_t{1} << 40);
+  if (size < 2) throw InputError("sliding_window must be at least 2");
+  return size;
+}
+
+double attention_scale(const Settings& s, std::int64_t head_dim, std::int64_t layer) {
+  if (s.has_default("query_pre_attn_scalar"))
+    return 1 / std::sqrt(s.number("query_pre_attn_scalar"));
+  double scale = 1 / std::sqrt(static_cast<double>(head_dim));
+  if (s.has_default("scale_attn_weights")) {
+    if (!s.flag("scale_attn_weights")) scale = 1;
+    if (s.flag("scale_attn_by_inverse_layer_idx")) scale /= static_cast<double>(layer + 1);
+  }
+  return scale;
+}
+
+std::int64_t read_head_dim(const Settings& s) {
+  if (const auto given = s.optional_count("head_dim", largest_head)) return *given;
+  const std::int64_t hidden = s.count("hidden_size", largest_hidden);
+  const std::int64_t heads = s.count("num_attention_heads", most_heads);
+  if (hidden % heads != 0) {
+    throw InputError(
+        fmt::format("num_attention_heads ({}) must divide hidden_size ({})", heads, hidden));
+  }
+  return hidden / heads;
+}
+
+AttentionSpec read_attention(const Modules& in, std::int64_t hidden, std::int64_t layer,
+                             bool local) {
+  const Settings& s = in.settings;
+  AttentionSpec a;
+  a.heads = s.count("num_attention_heads", most_heads);
+  const bool ungrouped = s.nullable("num_key_value_heads").is_null();
+  a.kv_heads = ungrouped ? a.heads : s.count("num_key_value_heads", most_heads);
+  if (a.heads % a.kv_heads != 0) {
+    throw InputError(fmt::format("num_key_value_heads ({}) must divide num_attention_heads ({})",
+                                 a.kv_heads, a.heads));
+  }
+  a.head_dim = read_head_dim(s);
+  a.window = local ? read_window(s) : 0;
+  a.scale = attention_scale(s, a.head_dim, layer);
+  a.softcap = read_softcap(s, "attention_softcap", "attn_logit_softcapping");
+  if (s.name("positions").empty()) a.rope = local && s.has_default("rope_local_base_freq") ? 1 : 0;
+  a.partial_rope = s.trait("partial_rope");
+  a.fp32_softmax = !s.trait("plain_softmax");
+
+  a.gated = s.has_default("attn_output_gate");
+  if (a.gated && !s.flag("attn_output_gate")) refuse_unsupported("attn_output_gate: false");
+  const std::vector<std::string> names = s.names("qkv");
+  a.projections.resize(names.size());
+  const std::vector<std::int64_t> rows = a.projection_rows();
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    a.projections[i] = in.linear(names[i], rows[i], hidden, s.trait("qkv_bias"));
+  }
+  a.output =
+      in.linear(s.name("attention_output"), hidden, a.heads * a.head_dim, s.trait("output_bias"));
+  a.head_norms = in.norms("head_norms", a.head_dim);
+  if (const std::string name = s.name("sinks"); !name.empty()) {
+    a.sinks = TensorSpec{.name = in.prefix + name, .shape = {a.heads}};
+  }
+  return a;
+}
+
+LatentAttentionSpec read_latent_attention(const Modules& in, std::int64_t hidden) {
+  const Settings& s = in.settings;
+  LatentAttentionSpec a;
+  a.heads = s.count("num_attention_heads", most_heads);
+  if (s.optional_count("num_key_value_heads", most_heads).value_or(a.heads) != a.heads) {
+    refuse_unsupported("num_key_value_heads that differs from num_attention_heads in this family");
+  }
+  a.latent_dim = s.count("kv_lora_rank", largest_latent);
+  a.plain_dim = s.count("qk_nope_head_dim", largest_head);
+  a.rotated_dim = s.count("qk_rope_head_dim", largest_head);
+  a.value_dim = s.count("v_head_dim", largest_head);
+  a.interleaved_rope = s.trait("interleaved_rope");
+  a.rope = 0;
+  a.scale = (s.trait("yarn_scales_scores") ? yarn_score_gain(s) : 1) /
+            std::sqrt(static_cast<double>(a.key_dim()));
+
+  const bool bias = s.flag("attention_bias");
+  // Transformers does not pass rms_norm_eps on to these.
+  const auto norm = [&](const char* name, std::int64_t size) {
+    return NormSpec{.name = in.prefix + name, .size = size, .epsilon = 1e-6};
+  };
+  if (s.nullable("q_lora_rank").is_null()) {
+    a.query = in.linear("q_proj", a.heads * a.key_dim(), hidden, false);
+  } else {
+    const std::int64_t rank = s.count("q_lora_rank", largest_latent);
+    a.query_compression = in.linear("q_a_proj", rank, hidden, bias);
+    a.query_norm = norm("q_a_layernorm", rank);
+    a.query = in.linear("q_b_proj", a.heads * a.key_dim(), rank, false);
+  }
+  a.compression = in.linear("kv_a_proj_with_mqa", a.latent_dim + a.rotated_dim, hidden, bias);
+  a.latent_norm = norm("kv_a_layernorm", a.latent_dim);
+  a.expansion = in.linear("kv_b_proj", a.heads * (a.plain_dim + a.value_dim), a.latent_dim, false);
+  a.output = in.linear("o_proj", hidden, a.heads * a.value_dim, bias);
+  return a;
+}
+
+LinearAttentionSpec read_linear_attention(const Modules& in, std::int64_t hidden) {
+  const Settings& s = in.settings;
+  LinearAttentionSpec a{.key_heads = s.count("linear_num_key_heads", most_heads),
+                        .value_heads = s.count("linear_num_value_heads", most_heads),
+                        .key_dim = s.count("linear_key_head_dim", largest_head),
+                        .value_dim = s.count("linear_value_head_dim", largest_head),
+                        .fp32_server_state = s.value("mamba_ssm_dtype") == "float32"};
+  if (a.value_heads % a.key_heads != 0) {
+    throw InputError(
+        fmt::format("linear_num_key_heads ({}) must divide linear_num_value_heads ({})",
+                    a.key_heads, a.value_heads));
+  }
+  const std::int64_t values = a.value_heads * a.value_dim;
+  const std::vector<std::string> names = s.names("linear_inputs");
+  const auto rows = names.size() == 2
+                        ? std::vector{a.channels() + values, 2 * a.value_heads}
+                        : std::vector{a.channels(), values, a.value_heads, a.value_heads};
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    a.projections.push_back(in.linear(names[i], rows[i], hidden, false));
+  }
+  a.convolution = {.name = in.prefix + "conv1d.weight",
+                   .shape = {a.channels(), 1, s.count("linear_conv_kernel_dim", most_taps)}};
+  a.decay_rates = {.name = in.prefix + "A_log", .shape = {a.value_heads}};
+  a.step_biases = {.name = in.prefix + "dt_bias", .shape = {a.value_heads}};
+  a.norm = in.norm("norm", a.value_dim);
+  a.norm.kind = NormKind::rms;
+  a.output = in.linear("out_proj", hidden, values, false);
+  return a;
+}
+
+}  // namespace
+
+MixerSpec read_mixer(const Modules& in, std::int64_t hidden, std::int64_t index,
+                     std::int64_t layers) {
+  const Settings& s = in.settings;
+  if (s.choice("windows") == "none") read_window(s);
+  const LayerType type = layer_type(s, index, layers);
+  if (type == LayerType::linear) return read_linear_attention(in.under("linear_attn"), hidden);
+  if (s.has_default("kv_lora_rank")) return read_latent_attention(in.under("self_attn"), hidden);
+  return read_attention(in, hidden, index, type == LayerType::local);
+}
+
+std::int64_t rope_head_dim(const Settings& settings) {
+  return settings.has_default("kv_lora_rank") ? settings.count("qk_rope_head_dim", largest_head)
+                                              : read_head_dim(settings);
+}
+
+double read_softcap(const Settings& settings, const char* trait, const char* key) {
+  const Json& cap = settings.nullable(key);
+  return !settings.trait(trait) || cap.is_null() || cap == "Infinity" ? 0 : read_positive(cap, key);
+}
+
+}  // namespace memprof

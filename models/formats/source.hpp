@@ -1,0 +1,43 @@
+// Finds the model that a request names: a preset, a config.json or a folder.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "memprof/profile.hpp"
+#include "models/architecture/model_spec.hpp"
+
+namespace memprof {
+
+struct Preset {
+  std::string key;
+  std::string name;
+  /// The repository whose shapes it has.
+  std::string hub_id;
+  std::string config;
+};
+
+const std::vector<Preset>& presets();
+/// By key or name, ignoring case. Null when there is none.
+const Preset* find_preset(std::string_view name);
+
+struct ModelSource {
+  std::string name;
+  /// The text of config.json.
+  std::string config;
+  ModelSpec spec;
+  /// Where its checked safetensors are; empty for synthetic weights.
+  std::filesystem::path folder;
+  /// A TorchScript file. Then there is no config, and the spec is empty.
+  std::filesystem::path script;
+};
+
+/// Throws InputError for a quantised checkpoint, whose real weights the decoder cannot read.
+void refuse_stored_weights(const ModelSpec& spec);
+
+/// Throws InputError for a model that is unknown, broken or not implemented.
+ModelSource load_model_source(const std::string& model, Weights weights);
+
+}  // namespace memprof

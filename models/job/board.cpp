@@ -1,0 +1,268 @@
+#include "models/job/board.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <utility>
+
+#include "analysis/advice.hpp"
+#include "base/text.hpp"
+#include "models/job/allocator_environment.hpp"
+#include "models/job/target.hpp"
+
+namespace memprof {
+namespace {
+
+Profile empty_profile(const Request& request, const Plan& plan) {
+  const ModelSpec& spec = plan.model.spec;
+  Profile profile{.producer = Producer::run,
+                  .environment = {.memprof = MEMPROF_VERSION},
+                  .model = ModelInfo{.name = plan.model.name,
+                                     .architecture = spec.architecture,
+                                     .parameters = count_parameters(spec),
+                                     .weights = request.weights,
+                                     .max_context = spec.max_context,
+                                     .sliding_window = sliding_window(spec)},
+                  .notes = plan.notes};
+  if (!plan.model.script.empty()) {
+    profile.model = {
+        .name = plan.model.name, .architecture = "torchscript", .weights = Weights::real};
+  }
+  for (const char* variable : allocator_variables) {
+    if (std::getenv(variable) == nullptr) continue;
+    profile.notes.push_back(fmt::format(
+        "{} is set, and is ignored: the flags alone, such as --allocator, decide a run.",
+        variable));
+  }
+  std::vector<std::string> derived;
+  for (const Gpu& gpu : plan.gpus) {
+    if (gpu.context_is_derived()) derived.push_back(gpu.key);
+  }
+  if (!derived.empty()) {
+    profile.notes.push_back(
+        fmt::format("The CUDA context's size on {} is derived from other cards.", joined(derived)));
+  }
+  return profile;
+}
+
+[[noreturn]] void refuse_resuming(const std::string& reason) {
+  throw InputError("cannot resume: " + reason + "; leave out --resume, or choose another -o");
+}
+
+void check_same_job(const Profile& earlier, const Profile& now) {
+  if (earlier.producer != Producer::run || !earlier.model || !now.model) {
+    refuse_resuming("the profile is not from `memprof run`");
+  }
+  const ModelInfo& a = *earlier.model;
+  const ModelInfo& b = *now.model;
+  // A TorchScript model's parameters are known only once it has loaded.
+  if (a.name != b.name || a.architecture != b.architecture || a.weights != b.weights ||
+      a.max_context != b.max_context || a.sliding_window != b.sliding_window ||
+      (b.parameters != 0 && a.parameters != b.parameters)) {
+    refuse_resuming("the profile is of another model or other weights, " + in_quotes(a.name));
+  }
+  if (earlier.environment.memprof != now.environment.memprof) {
+    refuse_resuming("the profile was made by memprof " + in_quotes(earlier.environment.memprof));
+  }
+}
+
+}  // namespace
+
+Board::Board(const Request& request, const Plan& plan)
+    : request_(request), plan_(plan), base_(empty_profile(request, plan)) {}
+
+void Board::open(std::vector<Site> sites, const std::string& note) {
+  const std::scoped_lock lock(mutex_);
+  if (!note.empty()) base_.notes.insert(base_.notes.begin(), note);
+  for (Site& site : sites) {
+    sites_.push_back({.site = std::move(site),
+                      .runs = std::vector<std::optional<Run>>(plan_.workloads.size()),
+                      .advice_due = request_.advice && plan_.model.script.empty()});
+  }
+  if (request_.resume) resume(*request_.resume);
+  for (Place& place : sites_) {
+    for (std::size_t i = 0; i < place.runs.size(); ++i) {
+      if (!place.runs[i]) place.pending.push_back(i);
+    }
+    if (!place.pending.empty() && place.advice_due) place.advice.clear();
+    if (!place.advice.empty()) place.advice_due = false;
+  }
+}
+
+void Board::resume(const Profile& earlier) {
+  check_same_job(earlier, base_);
+  base_.environment = earlier.environment;
+  base_.model = earlier.model;
+  std::map<std::string, std::pair<Place*, std::size_t>> slots;
+  for (Place& place : sites_) {
+    for (std::size_t i = 0; i < plan_.workloads.size(); ++i) {
+      slots[run_id(place.site.key, plan_.workloads[i], request_)] = {&place, i};
+    }
+  }
+  for (const Run& run : earlier.runs) {
+    const auto slot = slots.find(run.id);
+    if (slot == slots.end()) {
+      base_.runs.push_back(run);
+      continue;
+    }
+    const auto [place, index] = slot->second;
+    const auto& gpu = place->site.gpu;
+    if ((run.workload && run.workload != plan_.workloads[index]) ||
+        (gpu && run.device.capacity_bytes != gpu->capacity_bytes)) {
+      refuse_resuming("its run " + in_quotes(run.id) + " was made with other flags");
+    }
+    if (run.status != Status::failed) place->runs[index] = run;
+  }
+  for (const Recommendation& advice : earlier.recommendations) {
+    const auto slot = slots.find(advice.baseline_run);
+    (slot == slots.end() ? base_.recommendations : slot->second.first->advice).push_back(advice);
+  }
+}
+
+std::optional<std::size_t> Board::join() {
+  const std::scoped_lock lock(mutex_);
+  std::optional<std::size_t> best;
+  for (std::size_t i = 0; i < sites_.size(); ++i) {
+    const Place& place = sites_[i];
+    const bool one_device = place.full || (!place.site.gpu && request_.launcher.empty());
+    const std::size_t work = place.pending.size() + place.taken + (place.advice_ready() ? 1 : 0);
+    if (place.workers >= work || (one_device && place.workers > 0)) continue;
+    if (place.pending.empty() && !place.advice_ready()) continue;
+    if (!best || place.workers < sites_[*best].workers) best = i;
+  }
+  if (best) ++sites_[*best].workers;
+  return best;
+}
+
+bool Board::admit(std::size_t site, const Ready& ready) {
+  const std::scoped_lock lock(mutex_);
+  if (!sites_[site].site.gpu && !devices_in_use_.insert(ready.identity).second) {
+    sites_[site].full = true;
+    return false;
+  }
+  base_.environment.libtorch = ready.libtorch;
+  base_.environment.cuda = ready.cuda;
+  return true;
+}
+
+void Board::leave(std::size_t site, const std::string& identity) {
+  const std::scoped_lock lock(mutex_);
+  --sites_[site].workers;
+  devices_in_use_.erase(identity);
+}
+
+bool Board::has_work(std::size_t site) const {
+  const std::scoped_lock lock(mutex_);
+  return !sites_[site].pending.empty() || sites_[site].advice_ready();
+}
+
+std::optional<std::size_t> Board::take(std::size_t site) {
+  const std::scoped_lock lock(mutex_);
+  Place& place = sites_[site];
+  if (place.pending.empty()) return std::nullopt;
+  const std::size_t workload = place.pending.front();
+  place.pending.pop_front();
+  ++place.taken;
+  return workload;
+}
+
+void Board::finish(std::size_t site, std::size_t workload, Run run,
+                   std::optional<std::int64_t> parameters) {
+  const std::scoped_lock lock(mutex_);
+  sites_[site].runs[workload] = std::move(run);
+  --sites_[site].taken;
+  if (parameters && base_.model) base_.model->parameters = *parameters;
+  grown_ = has_new_runs_ = true;
+  changed_.notify_all();
+}
+
+void Board::give_back(std::size_t site, std::size_t workload) {
+  const std::scoped_lock lock(mutex_);
+  sites_[site].pending.push_front(workload);
+  --sites_[site].taken;
+}
+
+std::optional<std::vector<Run>> Board::take_advice(std::size_t site) {
+  const std::scoped_lock lock(mutex_);
+  Place& place = sites_[site];
+  if (!place.advice_ready()) return std::nullopt;
+  place.advice_due = false;
+  std::vector<Run> runs;
+  for (const auto& run : place.runs) {
+    if (run) runs.push_back(*run);
+  }
+  return runs;
+}
+
+void Board::finish_advice(std::size_t site, std::vector<Recommendation> advice) {
+  const std::scoped_lock lock(mutex_);
+  sites_[site].advice = std::move(advice);
+  grown_ = true;
+  changed_.notify_all();
+}
+
+std::int64_t Board::finished_runs() const {
+  std::int64_t count = 0;
+  for (const Place& place : sites_) {
+    count += std::ranges::count_if(place.runs, [](const auto& run) { return run.has_value(); });
+  }
+  return count;
+}
+
+std::int64_t Board::total_runs() const {
+  return std::ssize(plan_.workloads) * std::max<std::int64_t>(1, std::ssize(plan_.gpus));
+}
+
+void Board::report(const std::string& run, const std::string& step) {
+  const std::scoped_lock lock(mutex_);
+  news_.progress.push_back(
+      {.finished_runs = finished_runs(), .total_runs = total_runs(), .run = run, .step = step});
+  changed_.notify_all();
+}
+
+void Board::notice(const std::string& text) {
+  const std::scoped_lock lock(mutex_);
+  news_.notices.push_back(text);
+}
+
+void Board::close() {
+  const std::scoped_lock lock(mutex_);
+  news_.closed = true;
+  changed_.notify_all();
+}
+
+Board::News Board::wait_for_news(std::chrono::milliseconds timeout) {
+  std::unique_lock lock(mutex_);
+  changed_.wait_for(lock, timeout,
+                    [&] { return grown_ || news_.closed || !news_.progress.empty(); });
+  if (std::exchange(grown_, false)) news_.draft = assemble();
+  return std::exchange(news_, {});
+}
+
+Profile Board::assemble() const {
+  Profile profile = base_;
+  for (const Place& place : sites_) {
+    for (const auto& run : place.runs) {
+      if (run) profile.runs.push_back(*run);
+    }
+    profile.recommendations.insert(profile.recommendations.end(), place.advice.begin(),
+                                   place.advice.end());
+  }
+  profile.missing_runs = total_runs() - finished_runs();
+  if (request_.advice) add_advice_without_reruns(profile);
+  return profile;
+}
+
+Profile Board::profile() const {
+  const std::scoped_lock lock(mutex_);
+  return assemble();
+}
+
+bool Board::has_new_runs() const {
+  const std::scoped_lock lock(mutex_);
+  return has_new_runs_;
+}
+
+}  // namespace memprof

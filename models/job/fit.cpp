@@ -1,0 +1,88 @@
+#include "models/job/fit.hpp"
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "models/job/plan.hpp"
+#include "models/job/target.hpp"
+#include "profile/names.hpp"
+
+namespace memprof {
+namespace {
+
+constexpr double largest_margin = 0.5;
+
+/// One plan, with the workloads of every degree.
+Plan plan_fit(const FitRequest& fit, Request request) {
+  if (fit.margin > largest_margin) throw InputError("--margin must be from 0% to 50%");
+  if (request.gpus.empty() && !request.gpu_memory_bytes) {
+    for (const Gpu& gpu : gpu_catalogue()) request.gpus.push_back(gpu.key);
+  }
+  if (request.contexts.empty()) {
+    request.contexts = {load_model_source(request.model, request.weights).spec.max_context};
+  }
+  Plan all;
+  for (const std::int64_t degree : fit.degrees) {
+    request.options.tp = degree;
+    Plan plan = make_plan(request);
+    plan.workloads.insert(plan.workloads.begin(), all.workloads.begin(), all.workloads.end());
+    for (const std::string& note : all.notes) {
+      if (std::ranges::count(plan.notes, note) == 0) plan.notes.push_back(note);
+    }
+    all = std::move(plan);
+  }
+  return all;
+}
+
+}  // namespace
+
+Fit find_fit(const FitRequest& request, const JobCallbacks& callbacks) {
+  const Plan plan = plan_fit(request, request.request);
+  Fit fit{.model = plan.model.name,
+          .axis = request.request.contexts.empty() ? Axis::context : Axis::batch,
+          .margin = request.margin,
+          .notes = plan.notes};
+  const Target::Context context{
+      .request = request.request, .model = plan.model, .should_stop = callbacks.should_stop};
+  const auto answer = [&](Target& target, const Gpu& gpu, const Workload& start) {
+    const auto margin_bytes =
+        static_cast<std::int64_t>(request.margin * static_cast<double>(gpu.capacity_bytes));
+    FitResult result{
+        .gpu = gpu.key, .capacity_bytes = gpu.capacity_bytes - margin_bytes, .workload = start};
+    const auto run = [&](const Workload& workload) {
+      if (callbacks.on_progress) {
+        callbacks.on_progress(
+            {.finished_runs = std::ssize(fit.results),
+             .total_runs = std::ssize(plan.gpus) * std::ssize(plan.workloads),
+             .run = fmt::format("{}, {}", gpu.key, name_of(workload.dtype)),
+             .step = fmt::format("batch {}, context {}", workload.batch, workload.context)});
+      }
+      return target.run(
+          workload, {},
+          {.repeats = 0, .capacity_bytes = result.capacity_bytes, .verdict_only = true});
+    };
+    try {
+      result.found =
+          find_largest({.axis = fit.axis,
+                        .workload = start,
+                        .limit = fit.axis == Axis::batch ? most_batch : plan.model.spec.max_context,
+                        .margin_bytes = margin_bytes,
+                        .run = run});
+    } catch (const RunError& error) {
+      result.error = error.what();
+    }
+    return result;
+  };
+  try {
+    for (const Gpu& gpu : plan.gpus) {
+      Target target(context, gpu);
+      for (const Workload& workload : plan.workloads)
+        fit.results.push_back(answer(target, gpu, workload));
+    }
+  } catch (const Stopped&) {
+    fit.notes.emplace_back("INCOMPLETE: the search was stopped.");
+  }
+  return fit;
+}
+
+}  // namespace memprof

@@ -1,0 +1,235 @@
+#include "models/job/plan.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "base/text.hpp"
+#include "base/units.hpp"
+#include "memprof/error.hpp"
+#include "models/architecture/shard.hpp"
+#include "models/formats/config.hpp"
+#include "models/job/input_shape.hpp"
+#include "profile/names.hpp"
+#include "profile/runs.hpp"
+#include "virtual_gpu/control.hpp"
+
+namespace memprof {
+namespace {
+
+template <class T>
+std::vector<T> without_repeats(const std::vector<T>& values) {
+  std::vector<T> result;
+  for (const T& value : values) {
+    if (std::ranges::find(result, value) == result.end()) result.push_back(value);
+  }
+  return result;
+}
+
+std::string read_device(const std::string& text) {
+  std::string device = lower_case(trimmed(text));
+  if (device.empty() || device == "cpu") return device;
+  if (device == "cuda") return "cuda:0";
+  if (!device.starts_with("cuda:")) {
+    throw InputError(
+        unknown_name("device", text, std::vector<std::string>{"cpu", "cuda", "cuda:N"}) +
+        " (for a virtual card, use --gpu)");
+  }
+  const std::int64_t index = parse_count(device.substr(5), "the CUDA device's number");
+  check_range("the CUDA device's number", index, 0, 63);
+  return fmt::format("cuda:{}", index);
+}
+
+std::vector<Gpu> read_gpus(const Request& request) {
+  std::vector<Gpu> gpus;
+  for (const std::string& key : request.gpus) {
+    const Gpu& gpu = find_gpu(key);
+    if (std::ranges::find(gpus, gpu.key, &Gpu::key) == gpus.end()) gpus.push_back(gpu);
+  }
+  if (!request.gpu_memory_bytes) return gpus;
+  if (gpus.empty()) gpus.push_back(find_gpu("t4"));
+  for (Gpu& gpu : gpus) {
+    gpu.capacity_bytes = *request.gpu_memory_bytes;
+    if (gpu.capacity_bytes > gpu.outside_allocator_bytes &&
+        gpu.capacity_bytes <= virtual_gpu::uncapped_bytes) {
+      continue;
+    }
+    throw InputError(fmt::format(
+        "--gpu-memory is {}, and must be above the {} of the {}'s CUDA context and at most {}",
+        format_size(gpu.capacity_bytes), format_size(gpu.outside_allocator_bytes), gpu.key,
+        format_size(virtual_gpu::uncapped_bytes)));
+  }
+  return gpus;
+}
+
+std::vector<std::int64_t> read_contexts(const Request& request, const ModelSource& model) {
+  const std::int64_t limit = model.spec.max_context;
+  std::vector<std::int64_t> contexts = without_repeats(request.contexts);
+  if (contexts.empty()) contexts = default_contexts(limit, request.new_tokens);
+  std::ranges::sort(contexts);
+  if (contexts.back() > limit) {
+    throw InputError(fmt::format("--context {} is past the limit of {}, which is {} tokens",
+                                 contexts.back(), printable(model.name), limit));
+  }
+  if (contexts.front() <= request.new_tokens) {
+    throw InputError(fmt::format(
+        "a context of {} leaves no prompt beside {} new tokens; the context counts both, so raise "
+        "--context (the model's limit is {}) or lower --new-tokens",
+        contexts.front(), request.new_tokens, limit));
+  }
+  return contexts;
+}
+
+void check_quality_tokens(const Request& request, const ModelSpec& model) {
+  if (request.quality_tokens.empty()) return;
+  check_range("the number of ids in --tokens", std::ssize(request.quality_tokens), 2,
+              std::min(most_quality_tokens, model.max_context));
+  for (const std::int64_t id : request.quality_tokens) {
+    check_range("an id in --tokens", id, 0, model.vocabulary() - 1);
+  }
+}
+
+std::vector<Dtype> read_dtypes(const Request& request, Plan& plan) {
+  const ModelSpec& spec = plan.model.spec;
+  std::vector<Dtype> dtypes = without_repeats(request.dtypes);
+  if (dtypes.empty()) {
+    dtypes = {own_dtype(spec)};
+    if (!spec.checkpoint_dtype && !spec.stored)
+      plan.notes.emplace_back("The config names no dtype, so auto is fp32.");
+  }
+  // Of a hub model we have only config.json, and some keep their quantisation in another file.
+  const std::string name = lower_case(request.model_name);
+  const auto is_named = [&](const char* format) { return name.find(format) != std::string::npos; };
+  if (!spec.stored && std::ranges::any_of(std::array{"fp8", "fp4", "awq", "gptq"}, is_named)) {
+    plan.notes.emplace_back(
+        "WARNING: the name suggests a quantised checkpoint, but its config has no "
+        "quantization_config. With "
+        "--dtype auto, these figures are for the unquantised model.");
+  }
+  std::vector<std::string> others;
+  for (const Dtype dtype : dtypes) {
+    check_workload(spec, {.dtype = dtype, .options = request.options}, plan.device.empty());
+    if (dtype != Dtype::stored) others.push_back(name_of(dtype));
+  }
+  if (spec.stored && !others.empty()) {
+    plan.notes.push_back(fmt::format(
+        "The checkpoint is stored as {}. The runs in {} set that aside; --dtype auto keeps it.",
+        spec.stored->name, joined(others)));
+  }
+  return dtypes;
+}
+
+Plan plan_script(const Request& request) {
+  const Request plain;
+  const RunnerOptions options{.allocator = request.options.allocator};
+  if (!request.dtypes.empty() || !request.contexts.empty() || request.batches != plain.batches ||
+      request.new_tokens != plain.new_tokens || request.options != options) {
+    throw InputError(
+        "a TorchScript model runs as it was saved, on --input-shape; of the flags that describe a "
+        "generation, only --allocator applies");
+  }
+  for (const std::string& shape : request.input_shapes) parse_input_shape(shape);
+  const std::filesystem::path file = request.model;
+  if (std::error_code error; !std::filesystem::is_regular_file(file, error)) {
+    throw InputError(fmt::format("--input-shape is for a TorchScript file, and {} is not a file",
+                                 in_quotes(request.model)));
+  }
+  return {
+      .model = {.name = request.model_name.empty() ? file.filename().string() : request.model_name,
+                .script = std::filesystem::absolute(file)},
+      .gpus = read_gpus(request),
+      .device = read_device(request.device),
+      .workloads = {{.options = options}}};
+}
+
+}  // namespace
+
+std::vector<std::int64_t> default_contexts(std::int64_t max_context, std::int64_t new_tokens) {
+  const std::int64_t longest =
+      std::min(max_context, std::max(32 * kib, std::min(max_context, 2 * new_tokens)));
+  std::vector<std::int64_t> contexts = {longest};
+  auto context = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(longest - 1));
+  for (; contexts.size() < 6 && context > new_tokens; context /= 2) {
+    contexts.insert(contexts.begin(), context);
+  }
+  return contexts;
+}
+
+void check_request(const Request& request) {
+  if (request.model.empty()) throw InputError("--model is empty (memprof list models)");
+  if (!read_device(request.device).empty() && !read_gpus(request).empty()) {
+    throw InputError("--gpu and --gpu-memory describe a virtual card; leave out --device, or them");
+  }
+  read_gpus(request);
+  check_range("--new-tokens", request.new_tokens, 1, largest_context);
+  check_range("--repeats", request.repeats, 0, most_repeats);
+  if (request.batches.empty()) throw InputError("--batch is empty");
+  for (const std::int64_t batch : request.batches) check_range("--batch", batch, 1, most_batch);
+  for (const std::int64_t context : request.contexts) {
+    check_range("--context", context, 2, largest_context);
+  }
+  if (const auto chunk = request.options.prefill_chunk) {
+    check_range("--prefill-chunk", *chunk, 1, std::int64_t{1} << 32);
+  }
+  const bool quantized = std::ranges::any_of(request.dtypes, is_quantized);
+  if (!request.quality_tokens.empty() && (request.weights != Weights::real || !quantized)) {
+    throw InputError(
+        "--tokens measures quality, which needs --weights real and --dtype int8, int4 or fp8");
+  }
+}
+
+void check_workload(const ModelSpec& model, const Workload& workload, bool on_virtual_gpu) {
+  const std::int64_t tp = workload.options.tp;
+  if (workload.dtype == Dtype::stored) {
+    if (!model.stored) {
+      throw InputError(
+          "--dtype stored needs a config with a quantization_config, and this has none");
+    }
+    if (!on_virtual_gpu) {
+      throw InputError(fmt::format(
+          "this checkpoint is stored as {}, which only a virtual GPU can hold; use --gpu, or "
+          "another --dtype",
+          model.stored->name));
+    }
+  }
+  check_tp(model, workload.dtype, tp);
+  if (tp > 1 && !on_virtual_gpu) {
+    throw InputError(fmt::format(
+        "--tp {} runs one GPU's share of the model, which only a virtual GPU can do; use --gpu",
+        tp));
+  }
+}
+
+Plan make_plan(const Request& request) {
+  check_request(request);
+  if (!request.input_shapes.empty()) return plan_script(request);
+  Plan plan{.model = load_model_source(request.model, request.weights),
+            .gpus = read_gpus(request),
+            .device = read_device(request.device)};
+  if (!request.model_name.empty()) plan.model.name = request.model_name;
+  const ModelSpec& spec = plan.model.spec;
+  plan.notes = spec.notes;
+  check_quality_tokens(request, spec);
+
+  const std::vector<Dtype> dtypes = read_dtypes(request, plan);
+  const std::vector<std::int64_t> contexts = read_contexts(request, plan.model);
+  const std::vector<std::int64_t> batches = without_repeats(request.batches);
+  const std::int64_t runs = std::ssize(dtypes) * std::ssize(batches) * std::ssize(contexts) *
+                            std::max<std::int64_t>(1, std::ssize(plan.gpus));
+  check_range("the number of runs in the sweep", runs, 1, most_runs);
+  for (const Dtype dtype : dtypes) {
+    for (const std::int64_t batch : batches) {
+      for (const std::int64_t context : contexts) {
+        plan.workloads.push_back({.dtype = dtype,
+                                  .batch = batch,
+                                  .context = context,
+                                  .new_tokens = request.new_tokens,
+                                  .options = request.options.resolved()});
+      }
+    }
+  }
+  return plan;
+}
+
+}  // namespace memprof

@@ -1,0 +1,62 @@
+#include "models/job/protocol.hpp"
+
+#include "profile/run_fields.hpp"
+
+namespace memprof {
+
+template <class Fields>
+void describe(Fields& f, Greeting& greeting) {
+  f.required("version", greeting.version);
+  f.required("device", greeting.device);
+  f.if_set("card", greeting.card);
+}
+
+template <class Fields>
+void describe(Fields& f, Task& task) {
+  f.required("config", task.config);
+  f.if_set("folder", task.folder);
+  f.required("workload", task.workload);
+  f.always("repeats", task.repeats);
+  f.if_set("capacity_bytes", task.capacity_bytes);
+  f.if_set("quality_tokens", task.quality_tokens);
+  f.if_set("script", task.script);
+  f.if_set("input_shapes", task.input_shapes);
+}
+
+template <class Fields>
+void describe(Fields& f, Ready& ready) {
+  f.required("device", ready.device);
+  f.required("libtorch", ready.libtorch);
+  f.required("cuda", ready.cuda);
+  f.always("identity", ready.identity);
+}
+
+template <class Fields>
+void describe(Fields& f, Reply& reply) {
+  f.always("memprof", reply.version);
+  f.if_set("ready", reply.ready);
+  f.if_set("refused", reply.refused);
+  f.always("bad_input", reply.bad_input);
+  f.if_set("step", reply.step);
+  f.if_set("run", reply.run);
+  f.if_set("parameters", reply.parameters);
+}
+
+template <class Message>
+std::string encode(const Message& message) {
+  return compact_json(to_json_value(message)) + '\n';
+}
+
+template <class Message>
+Message decode(std::string_view line) {
+  return from_json_value<Message>(parse_json(line));
+}
+
+template std::string encode(const Greeting&);
+template std::string encode(const Task&);
+template std::string encode(const Reply&);
+template Greeting decode(std::string_view);
+template Task decode(std::string_view);
+template Reply decode(std::string_view);
+
+}  // namespace memprof

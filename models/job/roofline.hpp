@@ -1,0 +1,16 @@
+// Holds a run of the built-in decoder against its device's ceilings.
+#pragma once
+
+#include "models/runtimes/cost.hpp"
+
+namespace memprof {
+
+/// The smallest batch at which decode needs longer for its arithmetic than for its traffic.
+std::optional<std::int64_t> compute_bound_batch(const ModelSpec& model, Workload workload,
+                                                const Ceilings& ceilings);
+
+/// Judges prefill and decode against the run's ceilings. Against a catalogue's ceilings, the floor
+/// becomes the phase's estimated time.
+void apply_roofline(Run& run, const ModelSpec& model);
+
+}  // namespace memprof

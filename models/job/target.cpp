@@ -1,0 +1,144 @@
+#include "models/job/target.hpp"
+
+#include <fmt/format.h>
+
+#include "base/installation.hpp"
+#include "base/units.hpp"
+#include "models/job/roofline.hpp"
+#include "models/runtimes/caveats.hpp"
+#include "profile/names.hpp"
+#include "profile/runs.hpp"
+#include "virtual_gpu/control.hpp"
+
+namespace memprof {
+namespace {
+
+Launch launch_of(const Target::Context& context) {
+  return {.launcher = context.request.launcher,
+          .should_stop = context.should_stop,
+          .on_notice = context.on_notice};
+}
+
+}  // namespace
+
+std::string run_id(const std::string& device_key, const Workload& workload,
+                   const Request& request) {
+  if (!request.input_shapes.empty()) return device_key + "/" + joined(request.input_shapes, "/");
+  return fmt::format("{}/{}/b{}/c{}", device_key, name_of(workload.dtype), workload.batch,
+                     workload.context);
+}
+
+Target::Target(const Context& context, const Gpu& gpu)
+    : context_(context), gpu_(gpu), key_(gpu.key), worker_(greeting_for(gpu), launch_of(context)) {}
+
+Target::Target(const Context& context, const std::string& device)
+    : context_(context), key_(device), worker_(greeting_for(device), launch_of(context)) {}
+
+std::optional<std::string> Target::host_shortage(Dtype dtype) const {
+  const Device& device = ready().device;
+  const auto needed = static_cast<std::int64_t>(weight_bytes(context_.model.spec, dtype));
+  if (device.kind != DeviceKind::cpu || !context_.model.script.empty() ||
+      needed <= device.capacity_bytes.value_or(needed)) {
+    return std::nullopt;
+  }
+  return fmt::format(
+      "the weights of {} need {} in {}, and this machine has {} of RAM available; use a smaller "
+      "--dtype, or a virtual GPU (--gpu), which needs no RAM for them",
+      printable(context_.model.name), format_size(needed), name_of(dtype),
+      format_size(device.capacity_bytes.value_or(0)));
+}
+
+Run Target::run_once(const Task& task, const Worker::StepCallback& on_step) {
+  const auto shortage = host_shortage(task.workload.dtype);
+  if (!shortage) return worker_.run(task, on_step);
+  Run run{.device = ready().device,
+          .workload = task.workload,
+          .status = Status::out_of_memory,
+          .error = shortage};
+  explain_missing_memory(run, "the weights were not loaded");
+  return run;
+}
+
+void Target::rerun_uncapped(Run& run, Task task) {
+  const auto outside = run.memory.outside_allocator_bytes;
+  explain_missing_memory(run, "the run did not finish");
+  run.phases.clear();
+  if (run.device.kind == DeviceKind::cpu || !run.out_of_memory) return;
+
+  task.repeats = 0;
+  task.capacity_bytes = virtual_gpu::uncapped_bytes;
+  Run rerun;
+  try {
+    if (!gpu_ && !twin_) {
+      const Gpu twin{.name = run.device.name,
+                     .compute_capability = run.device.compute_capability.value_or(0),
+                     .multiprocessors = run.device.multiprocessors.value_or(0),
+                     .capacity_bytes = virtual_gpu::uncapped_bytes};
+      // Always here: through a scheduler it might wait for the GPU that this target holds.
+      Launch launch{.should_stop = context_.should_stop};
+      if (!context_.request.launcher.empty()) launch.program = own_worker_path();
+      twin_ = std::make_unique<Worker>(greeting_for(twin), launch);
+    }
+    rerun = (gpu_ ? worker_ : *twin_).run(task);
+  } catch (const std::runtime_error& error) {
+    rerun = {.status = Status::failed, .error = error.what()};
+  }
+  if (rerun.status != Status::ok) {
+    const std::string reason =
+        rerun.status == Status::out_of_memory
+            ? fmt::format("it does not fit a virtual card of {} either",
+                          format_size(virtual_gpu::uncapped_bytes))
+            : "the rerun on an uncapped virtual card failed: " + rerun.error.value_or("");
+    explain_missing_memory(run, reason);
+    return;
+  }
+
+  run.memory = std::move(rerun.memory);
+  run.memory.outside_allocator_bytes = outside;
+  run.phases = std::move(rerun.phases);
+  run.timeline = std::move(rerun.timeline);
+  run.unavailable = std::move(rerun.unavailable);
+  run.unavailable["time"] = run.unavailable["bound"] = "the run does not fit";
+  derive_totals(run);
+  run.out_of_memory->rerun_uncapped = true;
+  run.out_of_memory->cause =
+      run.memory.headroom_bytes.value_or(0) < 0 ? Shortage::demand : Shortage::fragmentation;
+}
+
+Run Target::run(const Workload& workload, const Worker::StepCallback& on_step, const Trial& trial) {
+  Task task{.config = context_.model.config,
+            .folder = context_.model.folder,
+            .workload = workload,
+            .repeats = trial.repeats.value_or(context_.request.repeats),
+            .quality_tokens = context_.request.quality_tokens,
+            .script = context_.model.script,
+            .input_shapes = context_.request.input_shapes};
+  if (gpu_) task.capacity_bytes = trial.capacity_bytes.value_or(gpu_->capacity_bytes);
+  Run run = run_once(task, on_step);
+  run.id = run_id(key_, workload, context_.request);
+  if (gpu_ && trial.capacity_bytes) {
+    run.device.capacity_bytes = gpu_->capacity_bytes;
+    derive_totals(run);
+  }
+  if (run.out_of_memory && trial.verdict_only) {
+    explain_missing_memory(run, "the run did not finish");
+  } else if (run.out_of_memory) {
+    if (on_step) on_step("out of memory; measuring by how much");
+    rerun_uncapped(run, task);
+  }
+  if (gpu_) run.device.gpu = gpu_->key;
+  if (!task.script.empty()) {
+    run.workload.reset();
+    run.label = joined(task.input_shapes, " ");
+    return run;
+  }
+  if (gpu_ && run.status == Status::ok) run.ceilings = catalogue_ceilings(*gpu_, workload.dtype);
+  apply_roofline(run, context_.model.spec);
+  add_warnings(run, context_.model.spec);
+
+  run.label = fmt::format("{}, batch {}, context {}", name_of(workload.dtype), workload.batch,
+                          workload.context);
+  return run;
+}
+
+}  // namespace memprof

@@ -1,0 +1,128 @@
+#include "models/runtimes/caveats.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "analysis/card_caveats.hpp"
+#include "analysis/changes.hpp"
+#include "models/runtimes/traits.hpp"
+#include "profile/runs.hpp"
+
+namespace memprof {
+namespace {
+
+/// Whether the middle half of a phase's samples spans more than a fifth of their median.
+bool is_noisy(const PhaseResult& phase) {
+  if (!phase.time || phase.time->samples_ms.size() < 2) return false;
+  std::vector<double> samples = phase.time->samples_ms;
+  std::ranges::sort(samples);
+  const std::size_t quarter = samples.size() / 4;
+  return samples[samples.size() - 1 - quarter] - samples[quarter] > 0.2 * phase.time->median_ms;
+}
+
+std::string math_attention_warning(const Run& run, const Workload& workload,
+                                   const ModelSpec& model) {
+  const std::string text =
+      "Attention fell back to PyTorch's math kernel, whose memory grows with the square of the "
+      "context. ";
+  const AttentionSpec* attention = nullptr;
+  for (const LayerSpec& layer : model.layers) {
+    if (attention == nullptr) attention = std::get_if<AttentionSpec>(&layer.mixer);
+  }
+  const bool passes_groups = passes_grouped_heads(model, workload.options);
+  if (float_dtype(model, workload.dtype) == Dtype::bf16 &&
+      run.device.compute_capability.value_or(80) < 80) {
+    return text + "This card has no fused kernel for bf16; " +
+           (workload.dtype == Dtype::stored ? "a config whose dtype is float16" : "--dtype fp16") +
+           (passes_groups ? " with --attention repeat-kv" : "") + " avoids it.";
+  }
+  if (passes_groups) {
+    return text +
+           "No fused kernel takes grouped KV heads in this dtype on this card; --attention "
+           "repeat-kv or --runtime server avoids it.";
+  }
+  if (attention == nullptr) return text + "No fused kernel takes these latent heads here.";
+  return text + fmt::format("No fused kernel takes heads of size {} here.", attention->head_dim);
+}
+
+std::string stored_warning(const Run& run, const Workload& workload, const StoredFormat& stored) {
+  std::string text = fmt::format(
+      "The weights have the shapes in which they are stored: {}. The scratch memory of their "
+      "products is that of memprof's kernel, not of that format's library.",
+      stored.name);
+  if (!traits_of(workload.options).expands_stored_weights) return text;
+  if (stored.method == "fp8" && run.device.compute_capability.value_or(89) < 89) {
+    text += " Transformers itself expands FP8 to bf16 on this card: see --dtype bf16.";
+  } else if (stored.method == "mxfp4") {
+    text += " Without Triton and its kernels, Transformers expands MXFP4: see --dtype bf16.";
+  } else if (stored.method == "compressed-tensors") {
+    text += " Transformers may decompress these weights to run them: see --dtype bf16.";
+  }
+  return text;
+}
+
+/// Where a kind of layer runs differently from one program to the next.
+void add_layer_warnings(Run& run, const Workload& workload, const ModelSpec& model) {
+  const RuntimeTraits& runtime = traits_of(workload.options);
+  if (attention_used(model, workload.options) != workload.options.attention) {
+    run.warnings.emplace_back(
+        "Transformers has no SDPA for attention sinks, so attention is eager and its memory grows "
+        "with the square of the context. --runtime server avoids it.");
+  }
+  if (has_mixer<LinearAttentionSpec>(model)) {
+    run.warnings.emplace_back(
+        runtime.updates_state_in_place
+            ? "Linear attention runs in PyTorch operators. A serving engine's own kernels have "
+              "other activations."
+            : "Linear attention runs as Transformers does without flash-linear-attention, whose "
+              "kernels have other activations.");
+  }
+  if (has_mixer<LatentAttentionSpec>(model) && !runtime.caches_latent) {
+    run.warnings.emplace_back(
+        "The cache holds every head's keys and values, as in Transformers. --runtime server holds "
+        "the far smaller latent, as serving engines do.");
+  }
+}
+
+}  // namespace
+
+void add_warnings(Run& run, const ModelSpec& model) {
+  if (!run.workload) return;
+  const Workload workload = *run.workload;
+  if (workload.options.tp > 1) {
+    run.warnings.push_back(fmt::format(
+        "Every figure is for one of {} GPUs. The buffers and the time that they need to "
+        "communicate are left out.",
+        workload.options.tp));
+  }
+  if (!run.memory.peak_bytes) return;
+  if (workload.dtype == Dtype::stored && model.stored)
+    run.warnings.push_back(stored_warning(run, workload, *model.stored));
+  add_layer_warnings(run, workload, model);
+  if (fell_to_math(run)) run.warnings.push_back(math_attention_warning(run, workload, model));
+
+  if (std::ranges::any_of(run.phases, is_noisy)) {
+    run.warnings.emplace_back(
+        "The timed passes differ by more than 20%, so the times and the verdict are rough. Stop "
+        "other work on this machine, or raise --repeats.");
+  }
+
+  const bool is_virtual = run.device.kind == DeviceKind::virtual_gpu;
+  if (has_experts(model)) {
+    std::string text =
+        is_virtual
+            ? "The virtual GPU cannot see routing, so tokens are spread evenly over the experts."
+            : "The roofline assumes that tokens are spread evenly over the experts.";
+    if (traits_of(workload.options).copies_experts && run.device.kind != DeviceKind::cpu &&
+        !is_quantized(workload.dtype)) {
+      text +=
+          " Decode copies each token's experts, as Transformers' generate does: that is in the "
+          "memory, and not in the roofline. --runtime server avoids it.";
+    }
+    run.warnings.push_back(text);
+  }
+  add_virtual_card_warnings(run);
+}
+
+}  // namespace memprof

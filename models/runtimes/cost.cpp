@@ -1,0 +1,162 @@
+#include "models/runtimes/cost.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "models/architecture/shard.hpp"
+#include "models/runtimes/traits.hpp"
+#include "profile/runs.hpp"
+
+namespace memprof {
+namespace {
+
+double real(std::int64_t value) { return static_cast<double>(value); }
+double element_bytes(Dtype dtype) { return dtype == Dtype::fp32 ? 4 : 2; }
+
+double matrix_bytes(const ModelSpec& model, const LinearSpec& linear, Dtype dtype) {
+  const double float_bytes = element_bytes(float_dtype(model, dtype));
+  if (dtype == Dtype::stored && linear.storage) {
+    double bytes = 0;
+    for (const StoredArray& array : stored_arrays(*linear.storage, linear.part_rows(),
+                                                  linear.columns, std::llround(float_bytes))) {
+      bytes += real(array.bytes()) * real(std::ssize(linear.parts));
+    }
+    return bytes;
+  }
+  const auto format = kernel_format(dtype);
+  if (!format || !linear.quantizable) return real(linear.rows * linear.columns) * float_bytes;
+  return real(linear.rows * (kernels::row_bytes(*format, linear.columns) +
+                             4 * kernels::scales_per_row(*format, linear.columns)));
+}
+
+/// The sum of min(n, window) for n from 1 to `count`: how many keys the first tokens attend to.
+double attended(double count, double window) {
+  const double growing = window > 0 ? std::min(count, window) : count;
+  return growing * (growing + 1) / 2 + (count - growing) * window;
+}
+
+/// `steps` passes over the model, which take each sequence from `first` tokens to `last`.
+struct Span {
+  double first;
+  double last;
+  double steps;
+  /// Positions of each sequence that get logits.
+  double logits;
+};
+
+/// The work of a layer's mixer beyond its matrices.
+struct MixerWork {
+  const Workload& w;
+  const Span& span;
+  double float_bytes;
+
+  /// For `count` cached vectors of `width` in all.
+  double cached_bytes(std::int64_t count, std::int64_t width) const {
+    if (w.options.kv_dtype == KvDtype::model) return real(width) * float_bytes;
+    return real(width) + (w.options.kv_dtype == KvDtype::int8 ? real(count) * float_bytes : 0);
+  }
+
+  /// `token_bytes` is what the cache holds of a token, and `width` is what a head multiplies by it.
+  Work softmax(const Scoring& a, double token_bytes, std::int64_t width) const {
+    const double window = real(a.window);
+    const double tokens = span.last - span.first;
+    const double pairs = attended(span.last, window) - attended(span.first, window);
+    // Each step reads the keys that its tokens attend to. A dynamic cache also copies them.
+    const double read = std::max(tokens, pairs / tokens * span.steps);
+    const bool copies = w.options.resolved().kv_cache == KvCache::dynamic;
+    const double moved = copies ? 3 * read : read + tokens;
+    return {.bytes = real(w.batch) * token_bytes * moved,
+            .flops = real(w.batch) * 2 * real(a.heads * width) * pairs};
+  }
+
+  Work operator()(const AttentionSpec& a) const {
+    return softmax(a, real(a.kv_heads) * cached_bytes(2, 2 * a.head_dim), 2 * a.head_dim);
+  }
+
+  Work operator()(const LatentAttentionSpec& a) const {
+    const std::int64_t expanded = a.key_dim() + a.value_dim;
+    if (!traits_of(w.options).caches_latent) {
+      return softmax(a, real(a.heads) * cached_bytes(2, expanded), expanded);
+    }
+    // Prefill can expand the latent once for many queries. Decode must work on it as it is.
+    const std::int64_t cached = a.latent_dim + a.rotated_dim;
+    return softmax(a, cached_bytes(1, cached), span.first == 0 ? expanded : cached + a.latent_dim);
+  }
+
+  /// Each step reads and writes the state. Each token recalls from it, adds to it and reads it out.
+  Work operator()(const LinearAttentionSpec& a) const {
+    const double state = real(w.batch) * real(a.value_heads * a.key_dim * a.value_dim);
+    const bool fp32 = a.fp32_server_state && traits_of(w.options).honours_state_dtype;
+    return {.bytes = 2 * state * (fp32 ? 4 : float_bytes) * span.steps,
+            .flops = 6 * state * (span.last - span.first)};
+  }
+};
+
+Work span_work(const ModelSpec& model, const Workload& w, const Span& span) {
+  if (model.ranks != w.options.tp) return span_work(shard(model, w.dtype, w.options.tp), w, span);
+  const double float_bytes = element_bytes(float_dtype(model, w.dtype));
+  Work work;
+  // `count` matrices are stacked in `linear`, and each of `rows` inputs meets one of them.
+  const auto multiply = [&](const LinearSpec& linear, double rows, double count, double passes) {
+    const double outputs = real(linear.rows) / count;
+    const double touched = std::min(count, rows / passes);
+    work.bytes += passes * matrix_bytes(model, linear, w.dtype) * touched / count +
+                  rows * (outputs + real(linear.columns)) * float_bytes;
+    work.flops += 2 * rows * outputs * real(linear.columns);
+  };
+  const double tokens = real(w.batch) * (span.last - span.first);
+  for (const LayerSpec& layer : model.layers) {
+    for (const LinearSpec* linear : dense_linears_of(layer)) {
+      multiply(*linear, tokens, 1, span.steps);
+    }
+    if (const auto& found = layer.experts) {
+      const ExpertsSpec& experts = *found;
+      for (const LinearSpec* linear : linears_of(experts.stacked)) {
+        multiply(*linear, tokens * real(experts.per_token), real(experts.count), span.steps);
+      }
+    }
+    const Work attention =
+        std::visit(MixerWork{.w = w, .span = span, .float_bytes = float_bytes}, layer.mixer);
+    work.bytes += attention.bytes;
+    work.flops += attention.flops;
+  }
+  multiply(model.head ? *model.head : model.embedding, real(w.batch) * span.logits, 1,
+           std::min(span.steps, span.logits));
+  return work;
+}
+
+}  // namespace
+
+std::optional<kernels::Format> kernel_format(Dtype dtype) {
+  if (dtype == Dtype::int8) return kernels::Format::int8;
+  if (dtype == Dtype::int4) return kernels::Format::int4;
+  if (dtype == Dtype::fp8) return kernels::Format::fp8;
+  return std::nullopt;
+}
+
+Work prefill_work(const ModelSpec& model, const Workload& workload) {
+  const std::int64_t prompt = workload.prompt_tokens();
+  const std::int64_t step = prefill_step_tokens(workload);
+  const std::int64_t steps = (prompt + step - 1) / step;
+  return span_work(model, workload,
+                   {.first = 0,
+                    .last = real(prompt),
+                    .steps = real(steps),
+                    .logits = workload.options.logits == Logits::all ? real(prompt) : 1});
+}
+
+Work decode_work(const ModelSpec& model, const Workload& workload) {
+  return span_work(model, workload,
+                   {.first = real(workload.prompt_tokens()),
+                    .last = real(workload.context),
+                    .steps = real(workload.new_tokens),
+                    .logits = real(workload.new_tokens)});
+}
+
+double weight_bytes(const ModelSpec& model, Dtype dtype) {
+  double total = 0;
+  for (const LinearSpec* linear : linears_of(model)) total += matrix_bytes(model, *linear, dtype);
+  return total;
+}
+
+}  // namespace memprof

@@ -1,0 +1,136 @@
+#include "recording/ledger.hpp"
+
+#include <gtest/gtest.h>
+#include <rapidcheck.h>
+
+#include <algorithm>
+#include <map>
+
+namespace memprof {
+namespace {
+
+/// The obvious ledger: it recounts everything after each event, and copies it all at each peak.
+struct Replay {
+  struct Block {
+    std::int64_t bytes;
+    Origin origin;
+  };
+
+  static Split split_of(const std::map<int, Block>& blocks) {
+    Split split;
+    for (const auto& [serial, block] : blocks) split[block.origin.category] += block.bytes;
+    return split;
+  }
+
+  void recount(NameId phase) {
+    const Split now = split_of(live);
+    for (const Category c : all_categories) high_water[c] = std::max(high_water[c], now[c]);
+    for (auto& [watch, peak] : watches) peak = std::max(peak, now.total());
+    if (now.total() > split_of(at_peak).total()) {
+      at_peak = live;
+      peak_phase = phase;
+    }
+  }
+
+  void free(std::uintptr_t address) {
+    if (const auto serial = serials.extract(address)) live.erase(serial.mapped());
+  }
+
+  void allocate(std::uintptr_t address, std::int64_t bytes, const Origin& origin) {
+    free(address);
+    live[serials[address] = ++last_serial] = {bytes, origin};
+    recount(origin.phase);
+  }
+
+  void tag(std::uintptr_t address, Category category) {
+    if (!serials.contains(address)) return;
+    for (auto* blocks : {&live, &at_peak}) {
+      const auto found = blocks->find(serials[address]);
+      if (found != blocks->end()) found->second.origin.category = category;
+    }
+    recount(0);
+  }
+
+  int last_serial = 0;
+  std::map<std::uintptr_t, int> serials;
+  std::map<int, Block> live;
+  std::map<int, Block> at_peak;
+  std::map<Ledger::Watch, std::int64_t> watches;
+  Split high_water;
+  NameId peak_phase = 0;
+};
+
+int draw(int count) { return *rc::gen::resize(100, rc::gen::inRange(0, count)); }
+
+void apply_random_event(Ledger& ledger, Replay& replay) {
+  const std::uintptr_t address = draw(12);
+  const Category category = all_categories[draw(all_categories.size())];
+  const int kind = draw(10);
+  if (kind < 4) {
+    const std::int64_t bytes = 1 + draw(20);
+    const Origin origin{category, static_cast<NameId>(draw(4)), static_cast<NameId>(draw(3))};
+    ledger.allocate(address, bytes, origin);
+    replay.allocate(address, bytes, origin);
+  } else if (kind < 6) {
+    RC_ASSERT(ledger.free(address) == replay.serials.contains(address));
+    replay.free(address);
+  } else if (kind < 8) {
+    RC_ASSERT(ledger.tag(address, category) == replay.serials.contains(address));
+    replay.tag(address, category);
+  } else if (kind == 8) {
+    replay.watches[ledger.begin_watch()] = Replay::split_of(replay.live).total();
+  } else if (!replay.watches.empty()) {
+    const auto watch =
+        std::next(replay.watches.begin(), draw(static_cast<int>(replay.watches.size())));
+    ledger.end_watch(watch->first);
+    replay.watches.erase(watch);
+  }
+}
+
+void compare(const Ledger& ledger, const Replay& replay) {
+  RC_ASSERT(ledger.current().bytes == Replay::split_of(replay.live).bytes);
+  RC_ASSERT(ledger.at_peak().bytes == Replay::split_of(replay.at_peak).bytes);
+  RC_ASSERT(ledger.at_peak().total() == ledger.peak_bytes());
+  RC_ASSERT(ledger.high_water().bytes == replay.high_water.bytes);
+  RC_ASSERT(ledger.peak_phase() == replay.peak_phase);
+  for (const auto& [watch, peak] : replay.watches) RC_ASSERT(ledger.watched_peak(watch) == peak);
+
+  std::map<std::pair<NameId, Category>, Ledger::Amount> expected;
+  for (const auto& [serial, block] : replay.at_peak) {
+    Ledger::Amount& amount = expected[{block.origin.region, block.origin.category}];
+    amount.bytes += block.bytes;
+    ++amount.blocks;
+  }
+  decltype(expected) actual;
+  for (const auto& group : ledger.groups_at_peak())
+    actual[{group.region, group.category}] = group.amount;
+  RC_ASSERT_FALSE(!(actual == expected));
+}
+
+TEST(Ledger, AgreesWithANaiveReplay) {
+  setenv("RC_PARAMS", "seed=1 max_success=200", 0);
+  EXPECT_TRUE(rc::check([] {
+    Ledger ledger;
+    Replay replay;
+    for (int events = draw(120); events > 0; --events) {
+      apply_random_event(ledger, replay);
+      compare(ledger, replay);
+    }
+  }));
+}
+
+TEST(Ledger, ALateTagMovesOnlyWhatWasLiveAtThePeak) {
+  Ledger ledger;
+  ledger.allocate(1, 100, {});
+  ledger.allocate(2, 900, {.category = Category::activations});
+  ledger.free(2);
+  ledger.allocate(2, 50, {});
+  ledger.tag(1, Category::weights);
+  ledger.tag(2, Category::kv_cache);
+  EXPECT_EQ(ledger.at_peak(), (Split{{100, 0, 900, 0, 0}}));
+  EXPECT_EQ(ledger.current(), (Split{{100, 50, 0, 0, 0}}));
+  EXPECT_EQ(ledger.groups_at_peak().front().amount.bytes, 900);
+}
+
+}  // namespace
+}  // namespace memprof

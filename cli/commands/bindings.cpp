@@ -1,5 +1,7 @@
 #include "cli/commands/bindings.hpp"
 
+#include "profile/options.hpp"
+
 #include <memory>
 
 namespace memprof::cli {
@@ -43,14 +45,10 @@ void add_model_flags(CLI::App& app, RequestFlags& f) {
 }
 
 void add_runner_flags(CLI::App& app, RequestFlags& f) {
-  add_flag(app, "--runtime", f.runtime, "NAME", "transformers or server [transformers]");
-  add_flag(app, "--kv-cache", f.kv_cache, "dynamic|static", "[the runtime's]");
-  add_flag(app, "--kv-dtype", f.kv_dtype, "auto|int8|fp8", "auto is the activations' dtype [auto]");
-  add_flag(app, "--attention", f.attention, "NAME", "fused, repeat-kv or eager [fused]");
-  add_flag(app, "--logits", f.logits, "last|all", "The prompt positions that get logits [last]");
-  add_flag(app, "--prefill-chunk", f.prefill_chunk, "TOKENS",
-           "Over the whole batch [the runtime's]");
-  add_flag(app, "--allocator", f.allocator, "NAME", "default or expandable [default]");
+  for (const auto& [text, value] : values_of({})) {
+    if (text.help != nullptr)
+      add_flag(app, text.flag().c_str(), f.options[text.key], text.value, text.help);
+  }
 }
 
 void bind_run(CLI::App& app, RunFlags& flags) {
@@ -63,7 +61,7 @@ void bind_run(CLI::App& app, RunFlags& flags) {
   add_flag(app, "--repeats", f.repeats, "N", "Timed passes on real hardware; 0 is none [10]");
   add_flag(app, "--tokens", f.tokens, "FILE", "Token ids to measure quality over");
   add_runner_flags(app, f);
-  add_flag(app, "--tp", f.tp, "N", "Split the model over N virtual GPUs; figures are per GPU [1]");
+  add_flag(app, "--tp", f.options["tp"], "N", "Split the model over N virtual GPUs; figures are per GPU [1]");
   app.add_option("--input-shape", f.input_shapes,
                  "For a TorchScript file: each input, as 8x512:int64")
       ->type_name("SHAPE");
@@ -82,7 +80,7 @@ void bind_fit(CLI::App& app, FitFlags& flags) {
   add_flag(app, "--batch", f.batch, "LIST", "Find the longest context for this batch [1]");
   add_flag(app, "--context", f.context, "LIST", "Find the largest batch for this context");
   add_runner_flags(app, f);
-  add_flag(app, "--tp", f.tp, "LIST", "Numbers of GPUs that share the model [1]");
+  add_flag(app, "--tp", f.options["tp"], "LIST", "Numbers of GPUs that share the model [1]");
   add_flag(app, "--margin", flags.margin, "PERCENT", "The share of the card that stays free [5%]");
   add_output_flags(app, flags.output, "text|markdown|html|csv|json");
 }

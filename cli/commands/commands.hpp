@@ -2,6 +2,7 @@
 // bindings.cpp binds the flags.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -32,14 +33,8 @@ struct RequestFlags {
   Flag weights;
   Flag repeats;
   Flag tokens;
-  Flag runtime;
-  Flag kv_cache;
-  Flag kv_dtype;
-  Flag attention;
-  Flag logits;
-  Flag prefill_chunk;
-  Flag allocator;
-  Flag tp;
+  /// By the keys of option_rows.
+  std::map<std::string, Flag> options;
   std::vector<std::string> input_shapes;
 };
 

@@ -28,7 +28,7 @@ FitRequest read_fit_request(const FitFlags& flags) {
   // Not in an initialiser, where GCC 12 frees the other members twice after a throw.
   FitRequest fit;
   fit.margin = parse_percent(flags.margin.value_or("5%"), "--margin");
-  if (const Flag degrees = std::exchange(f.tp, std::nullopt)) {
+  if (const Flag degrees = std::exchange(f.options["tp"], std::nullopt)) {
     fit.degrees.clear();
     for (const std::string& item : split_at(*degrees, ',')) {
       const std::int64_t degree = parse_count(item, "--tp");

@@ -46,14 +46,9 @@ std::vector<std::int64_t> read_token_ids(const std::string& path) {
 
 RunnerOptions read_options(const RequestFlags& f) {
   RunnerOptions options;
-  if (f.runtime) options.runtime = parse_name<Runtime>(*f.runtime, "runtime");
-  if (f.kv_cache) options.kv_cache = parse_name<KvCache>(*f.kv_cache, "--kv-cache");
-  if (f.kv_dtype) options.kv_dtype = parse_name<KvDtype>(*f.kv_dtype, "--kv-dtype");
-  if (f.attention) options.attention = parse_name<Attention>(*f.attention, "--attention");
-  if (f.logits) options.logits = parse_name<Logits>(*f.logits, "--logits");
-  if (f.prefill_chunk) options.prefill_chunk = parse_count(*f.prefill_chunk, "--prefill-chunk");
-  if (f.allocator) options.allocator = parse_name<Allocator>(*f.allocator, "allocator");
-  if (f.tp) options.tp = parse_count(*f.tp, "--tp");
+  for (const auto& [key, value] : f.options) {
+    if (value) set_option(options, key, *value);
+  }
   return options;
 }
 

@@ -10,10 +10,11 @@
 
 #include "base/text.hpp"
 
-namespace memprof::hub {
+namespace memprof::net {
 namespace {
 
 constexpr int most_redirects = 10;
+constexpr std::size_t largest_body = 16 << 20;
 constexpr long connect_seconds = 20;
 constexpr long default_stall_seconds = 60;
 
@@ -22,7 +23,7 @@ using Headers = std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)>;
 
 struct Transfer {
   CURL* curl;
-  const Http::Sink& sink;
+  const Sink& sink;
   Response response;
   std::exception_ptr error;
 };
@@ -42,7 +43,11 @@ std::size_t on_body(char* data, std::size_t, std::size_t size, void* context) {
   auto& transfer = *static_cast<Transfer*>(context);
   curl_easy_getinfo(transfer.curl, CURLINFO_RESPONSE_CODE, &transfer.response.status);
   try {
-    if (transfer.response.status / 100 == 2) transfer.sink(transfer.response, {data, size});
+    if (transfer.sink && transfer.response.status / 100 == 2) {
+      transfer.sink(transfer.response, {data, size});
+    } else if (transfer.response.body.append(data, size).size() > largest_body) {
+      throw NetworkError("its answer is over 16 MiB");
+    }
     return size;
   } catch (...) {
     transfer.error = std::current_exception();
@@ -67,19 +72,33 @@ void set_environment_options(CURL* curl) {
   }
 }
 
-/// One request. An empty `sink` makes it a HEAD. Sets `next` to where a redirect leads.
-Response perform(const std::string& url, const std::string& token, std::int64_t offset,
-                 const Http::Sink& sink, std::string& next,
-                 const std::function<void(CURL*, curl_slist*)>& adjust = {}) {
-  const Easy easy(curl_easy_init(), &curl_easy_cleanup);
+/// In lower case. Empty when it has none, or is no URL.
+std::string part_of(const std::string& url, CURLUPart which) {
+  const std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> parsed(curl_url(), &curl_url_cleanup);
+  char* text = nullptr;
+  if (curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) == CURLUE_OK)
+    curl_url_get(parsed.get(), which, &text, CURLU_NO_DEFAULT_PORT);
+  std::string result = text != nullptr ? lower_case(text) : "";
+  curl_free(text);
+  return result;
+}
+
+}  // namespace
+
+Response send(const Request& request) {
+  static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
+  const Easy easy(started == CURLE_OK ? curl_easy_init() : nullptr, &curl_easy_cleanup);
+  if (!easy) throw NetworkError("libcurl did not start");
   CURL* curl = easy.get();
-  Transfer transfer{.curl = curl, .sink = sink};
+  Transfer transfer{.curl = curl, .sink = request.sink};
   const Headers headers(curl_slist_append(nullptr, "Accept-Encoding: identity"),
                         &curl_slist_free_all);
-  if (!token.empty()) curl_slist_append(headers.get(), ("Authorization: Bearer " + token).c_str());
-  if (offset > 0) curl_slist_append(headers.get(), fmt::format("Range: bytes={}-", offset).c_str());
-  curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
-  curl_easy_setopt(curl, CURLOPT_NOBODY, sink ? 0L : 1L);
+  const auto add = [&](const std::string& line) { curl_slist_append(headers.get(), line.c_str()); };
+  if (!request.token.empty()) add("Authorization: Bearer " + request.token);
+  if (request.offset > 0) add(fmt::format("Range: bytes={}-", request.offset));
+  curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
+  curl_easy_setopt(curl, CURLOPT_NOBODY, request.head ? 1L : 0L);
+  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "memprof/" MEMPROF_VERSION);
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
   curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, &on_header);
@@ -87,7 +106,16 @@ Response perform(const std::string& url, const std::string& token, std::int64_t 
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, &on_body);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
   set_environment_options(curl);
-  if (adjust) adjust(curl, headers.get());
+  if (is_loopback(request.url)) curl_easy_setopt(curl, CURLOPT_PROXY, "");
+  if (request.json) {
+    add("Content-Type: application/json");
+    add("Expect:");
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request.json->c_str());
+  }
+  if (request.timeout) {
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, 0L);
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, std::max<long>(1, request.timeout->count()));
+  }
 
   const CURLcode result = curl_easy_perform(curl);
   if (transfer.error) std::rethrow_exception(transfer.error);
@@ -95,11 +123,9 @@ Response perform(const std::string& url, const std::string& token, std::int64_t 
   curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &transfer.response.status);
   char* location = nullptr;
   curl_easy_getinfo(curl, CURLINFO_REDIRECT_URL, &location);
-  next = location != nullptr ? location : "";
-  return transfer.response;
+  if (location != nullptr) transfer.response.location = location;
+  return std::move(transfer.response);
 }
-
-}  // namespace
 
 std::string Response::header(const std::string& name) const {
   const auto found = headers.find(name);
@@ -107,19 +133,27 @@ std::string Response::header(const std::string& name) const {
 }
 
 std::string origin_of(const std::string& url) {
-  const std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> parsed(curl_url(), &curl_url_cleanup);
-  if (curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) != CURLUE_OK) return "";
-  const auto part = [&](CURLUPart which) {
-    char* text = nullptr;
-    curl_url_get(parsed.get(), which, &text, CURLU_NO_DEFAULT_PORT);
-    std::string result = text != nullptr ? lower_case(text) : "";
-    curl_free(text);
-    return result;
-  };
-  const std::string scheme = part(CURLUPART_SCHEME);
-  const std::string port = part(CURLUPART_PORT);
+  const std::string scheme = part_of(url, CURLUPART_SCHEME);
+  const std::string port = part_of(url, CURLUPART_PORT);
   if (scheme != "http" && scheme != "https") return "";
-  return scheme + "://" + part(CURLUPART_HOST) + (port.empty() ? "" : ":" + port);
+  return scheme + "://" + host_of(url) + (port.empty() ? "" : ":" + port);
+}
+
+std::string host_of(const std::string& url) { return part_of(url, CURLUPART_HOST); }
+
+bool is_url(const std::string& text) {
+  const std::string lower = lower_case(text);
+  return lower.starts_with("http://") || lower.starts_with("https://");
+}
+
+bool is_loopback(const std::string& url) {
+  // libcurl gives an address in its usual spelling, however it was typed.
+  std::string host = host_of(url);
+  if (host.ends_with('.')) host.pop_back();
+  const bool numeric = host.find_first_not_of("0123456789.") == std::string::npos;
+  return host == "localhost" || host.ends_with(".localhost") || host == "[::1]" || host == "[::]" ||
+         host.starts_with("[::ffff:127.") || host == "0.0.0.0" ||
+         (numeric && host.starts_with("127."));
 }
 
 std::string escape_for_url(const std::string& text) {
@@ -129,46 +163,29 @@ std::string escape_for_url(const std::string& text) {
   return result;
 }
 
-Response post_json(const std::string& url, const std::string& token, const std::string& body,
-                   std::chrono::milliseconds timeout, std::string& answer) {
-  const Http::Sink keep = [&](const Response&, std::string_view piece) {
-    answer += piece;
-    if (answer.size() > (1U << 20U)) throw NetworkError("its answer is larger than 1 MiB");
-  };
-  std::string redirect;
-  return perform(url, token, 0, keep, redirect, [&](CURL* curl, curl_slist* headers) {
-    curl_slist_append(headers, "Content-Type: application/json");
-    curl_slist_append(headers, "Expect:");
-    curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body.c_str());
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, 0L);
-    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, std::max<long>(1, timeout.count()));
-  });
-}
-
 Http::Http(const std::string& trusted_url, std::string token)
     : origin_(origin_of(trusted_url)), token_(std::move(token)) {}
 
-Response Http::follow(std::string url, std::int64_t offset, const Sink& sink) const {
+Response Http::follow(Request request) const {
   for (int hop = 0; hop <= most_redirects; ++hop) {
-    const std::string origin = origin_of(url);
+    const std::string origin = origin_of(request.url);
     if (origin.empty() || (origin_.starts_with("https:") && !origin.starts_with("https:"))) {
       throw NetworkError("it redirected to an address that is not HTTPS");
     }
-    std::string next;
-    Response response = perform(url, origin == origin_ ? token_ : "", offset, sink, next);
-    if (next.empty() ||
-        (!sink && origin_of(next) != origin_ && response.headers.contains("x-linked-size"))) {
-      return response;
-    }
-    url = next;
+    request.token = origin == origin_ ? token_ : "";
+    Response response = send(request);
+    const bool to_storage =
+        origin_of(response.location) != origin_ && response.headers.contains("x-linked-size");
+    if (response.location.empty() || (request.head && to_storage)) return response;
+    request.url = response.location;
   }
   throw NetworkError("it redirected too many times");
 }
 
-Response Http::head(const std::string& url) const { return follow(url, 0, {}); }
+Response Http::head(const std::string& url) const { return follow({.url = url, .head = true}); }
 
 Response Http::get(const std::string& url, std::int64_t offset, const Sink& sink) const {
-  return follow(url, offset, sink);
+  return follow({.url = url, .offset = offset, .sink = sink});
 }
 
-}  // namespace memprof::hub
+}  // namespace memprof::net

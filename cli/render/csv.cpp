@@ -25,19 +25,11 @@ std::string text_of(std::optional<std::int64_t> value) {
 
 Row workload_cells(const Run& run) {
   const Workload w = run.workload.value_or(Workload{});
-  const RunnerOptions o = w.options.resolved();
   Row row = {{"dtype", name_of(w.dtype)},
              {"batch", text_of(w.batch)},
              {"context", text_of(w.context)},
-             {"new_tokens", text_of(w.new_tokens)},
-             {"runtime", name_of(o.runtime)},
-             {"kv_cache", name_of(o.kv_cache.value_or(KvCache::dynamic))},
-             {"kv_dtype", name_of(o.kv_dtype)},
-             {"attention", name_of(o.attention)},
-             {"logits", name_of(o.logits)},
-             {"prefill_chunk", text_of(o.prefill_chunk)},
-             {"allocator", name_of(o.allocator)},
-             {"tp", text_of(o.tp)}};
+             {"new_tokens", text_of(w.new_tokens)}};
+  for (const auto& [text, value] : values_of(w.options.resolved())) row.emplace_back(text.key, value);
   for (auto& [name, value] : row) {
     if (!run.workload) value.clear();
   }

@@ -119,20 +119,8 @@ void add_failure(const View& view, const Series& series, const std::string& wher
 }  // namespace
 
 std::vector<std::string> assumptions_of(const RunnerOptions& options) {
-  const RunnerOptions usual = RunnerOptions{.runtime = options.runtime}.resolved();
-  const bool server = traits_of(options).serves_users;
-  std::vector<std::string> parts = {traits_of(options).description};
-  if (server || options.kv_cache != usual.kv_cache) {
-    parts.push_back(name_of(options.kv_cache.value_or(KvCache::dynamic)) + " cache");
-  }
-  if (options.kv_dtype != usual.kv_dtype) parts.push_back(name_of(options.kv_dtype) + " KV cache");
-  if (options.prefill_chunk) {
-    parts.push_back(fmt::format("prefill in steps of {}", *options.prefill_chunk));
-  }
-  if (options.attention != usual.attention)
-    parts.push_back(name_of(options.attention) + " attention");
-  if (options.logits != usual.logits) parts.emplace_back("logits for all positions");
-  if (options.allocator != usual.allocator) parts.emplace_back("expandable segments");
+  std::vector<std::string> parts = unusual_options(options);
+  parts.insert(parts.begin(), traits_of(options).description);
   return parts;
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "base/text.hpp"
 
@@ -15,18 +16,6 @@ constexpr int gap = 2;
 constexpr int widest_cell = 48;
 constexpr int widest_bar = 20;
 constexpr int narrowest_bar = 5;
-
-bool starts_character(char byte) { return (byte & 0xC0) != 0x80; }
-
-int width_of(std::string_view text) {
-  return static_cast<int>(std::ranges::count_if(text, starts_character));
-}
-
-std::string_view first_characters(std::string_view text, int count) {
-  std::size_t end = 0;
-  while (end < text.size() && (!starts_character(text[end]) || count-- > 0)) ++end;
-  return text.substr(0, end);
-}
 
 std::string cell_text(const std::string& raw) {
   std::string text = printable(raw);
@@ -48,27 +37,8 @@ class Writer {
   explicit Writer(bool colour) : colour_(colour) {}
 
   void operator()(const Paragraph& paragraph) {
-    std::string line(paragraph.remark ? gap : 0, ' ');
-    bool empty = true;
-    const auto flush = [&] {
+    for (const std::string& line : wrapped(paragraph, page_width, gap))
       end_line(painted(line, paragraph.tone));
-      line.assign(gap, ' ');
-      empty = true;
-    };
-    for (const std::string& whole : split_at(printable(paragraph.text), ' ')) {
-      std::string_view word = whole;
-      if (!empty && width_of(line) + 1 + width_of(word) > page_width) flush();
-      if (!empty) line += ' ';
-      while (width_of(line) + width_of(word) > page_width) {
-        const std::string_view start = first_characters(word, page_width - width_of(line));
-        line += start;
-        word.remove_prefix(start.size());
-        flush();
-      }
-      line += word;
-      empty = false;
-    }
-    flush();
   }
 
   void operator()(const Table& table) {
@@ -106,14 +76,11 @@ class Writer {
   };
 
   static Layout measure(const Table& table, std::size_t column) {
-    Layout layout{.column = column,
-                  .title_width = width_of(cell_text(table.columns[column].title))};
-    for (const std::vector<Cell>& row : table.rows) {
-      if (column >= row.size()) continue;
-      layout.text_width = std::max(layout.text_width, width_of(cell_text(row[column].text)));
-      layout.has_bars = layout.has_bars || row[column].bar;
-    }
-    return layout;
+    const auto has_bar = [&](const auto& row) { return column < row.size() && row[column].bar; };
+    return {.column = column,
+            .title_width = width_of(cell_text(table.columns[column].title)),
+            .text_width = std::min(widest_text(table, column), widest_cell),
+            .has_bars = std::ranges::any_of(table.rows, has_bar)};
   }
 
   static int total_width(const std::vector<Layout>& part, int bar_width) {
@@ -169,6 +136,39 @@ class Writer {
 };
 
 }  // namespace
+
+std::vector<std::string> wrapped(const Paragraph& paragraph, int width, int indent) {
+  constexpr int least_room = 8;
+  width = std::max(width, indent + least_room);
+  std::vector<std::string> lines = {std::string(paragraph.remark ? indent : 0, ' ')};
+  bool first = true;
+  for (const std::string& whole : split_at(printable(paragraph.text), ' ')) {
+    std::string_view word = whole;
+    const auto room = [&] { return width - width_of(lines.back()); };
+    if (!std::exchange(first, false)) {
+      if (width_of(word) < room()) {
+        lines.back() += ' ';
+      } else {
+        lines.emplace_back(indent, ' ');
+      }
+    }
+    for (std::string_view start; (start = first_characters(word, room())) != word;) {
+      lines.back() += start;
+      word.remove_prefix(start.size());
+      lines.emplace_back(indent, ' ');
+    }
+    lines.back() += word;
+  }
+  return lines;
+}
+
+int widest_text(const Table& table, std::size_t column) {
+  int width = 0;
+  for (const std::vector<Cell>& row : table.rows) {
+    if (column < row.size()) width = std::max(width, width_of(row[column].text));
+  }
+  return width;
+}
 
 std::string to_text(const Document& document, bool colour) {
   Writer writer(colour);

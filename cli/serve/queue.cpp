@@ -62,10 +62,8 @@ std::optional<OrderedJson> Queue::submit(Submission submission) {
       entries_.size() >= remembered_runs && oldest != entries_.end()) {
     entries_.erase(oldest);
   }
-  const std::int64_t runs =
-      std::ssize(plan.workloads) * std::max<std::int64_t>(1, std::ssize(plan.gpus));
   entries_.push_back(
-      {.id = id, .submission = std::move(submission), .progress = {.total_runs = runs}});
+      {.id = id, .submission = std::move(submission), .progress = {.total_runs = plan.runs()}});
   wake_.notify_one();
   return state_of(entries_.back());
 }

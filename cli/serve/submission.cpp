@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/json_fields.hpp"
+#include "profile/names.hpp"
 #include "models/formats/source.hpp"
 
 namespace memprof::serve {
@@ -45,14 +46,8 @@ Submission read_submission(std::string_view body) {
   read("new_tokens", request.new_tokens);
   read("repeats", request.repeats);
   read("advice", request.advice);
-  read("runtime", request.options.runtime);
-  read("kv_cache", request.options.kv_cache);
-  read("kv_dtype", request.options.kv_dtype);
-  read("attention", request.options.attention);
-  read("logits", request.options.logits);
-  read("prefill_chunk", request.options.prefill_chunk);
-  read("allocator", request.options.allocator);
-  read("tp", request.options.tp);
+  for_each_option(request.options,
+                  [&](const OptionText& text, auto& field) { read(text.key, field); });
   read.refuse_others();
   if (dtypes != std::vector<std::string>{"auto"}) {
     for (const std::string& name : dtypes)

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "base/text.hpp"
+#include "cli/render/markup.hpp"
 
 namespace memprof::top {
 namespace {
@@ -21,15 +21,7 @@ struct Row {
   void number(std::string name, std::optional<T> value) {
     raw(std::move(name), value ? fmt::format("{}", *value) : "");
   }
-  void text(const char* name, const Text& value) {
-    std::string cell = printable(value.value_or(""));
-    // A spreadsheet would run it as a formula.
-    if (trimmed(cell).find_first_of("=+-@") == 0) cell.insert(0, "'");
-    if (cell.find_first_of(",;\"") != std::string::npos) {
-      cell = '"' + joined(split_at(cell, '"'), "\"\"") + '"';
-    }
-    raw(name, std::move(cell));
-  }
+  void text(const char* name, const Text& value) { raw(name, value.value_or("")); }
 };
 
 Row start_row(const Snapshot& snapshot) {
@@ -85,17 +77,17 @@ Row process_row(const Snapshot& snapshot, const Process& process) {
 }  // namespace
 
 std::string csv_header(CsvRows kind) {
-  return joined((kind == CsvRows::gpus ? gpu_row({}, {}) : process_row({}, {})).names, ",") + '\n';
+  return render::csv_row((kind == CsvRows::gpus ? gpu_row({}, {}) : process_row({}, {})).names);
 }
 
 std::string csv_rows(const Snapshot& snapshot, CsvRows kind) {
   std::string text;
   if (kind == CsvRows::gpus) {
-    for (const Gpu& gpu : snapshot.gpus) text += joined(gpu_row(snapshot, gpu).cells, ",") + '\n';
+    for (const Gpu& gpu : snapshot.gpus) text += render::csv_row(gpu_row(snapshot, gpu).cells);
     return text;
   }
   for (const Process& process : snapshot.processes) {
-    text += joined(process_row(snapshot, process).cells, ",") + '\n';
+    text += render::csv_row(process_row(snapshot, process).cells);
   }
   return text;
 }

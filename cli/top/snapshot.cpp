@@ -47,17 +47,6 @@ Gpu stale_copy(const Gpu& gpu, const std::string& reason) {
   return {.index = gpu.index, .name = gpu.name, .uuid = gpu.uuid, .stale_reason = reason};
 }
 
-std::vector<std::string> throttle_causes(std::uint64_t mask) {
-  constexpr std::uint64_t power_cap = 0x4;
-  constexpr std::uint64_t thermal = 0x20 | 0x40;
-  constexpr std::uint64_t slowdown_or_brake = 0x8 | 0x80;
-  std::vector<std::string> causes;
-  if ((mask & power_cap) != 0) causes.emplace_back("power");
-  if ((mask & thermal) != 0) causes.emplace_back("heat");
-  if ((mask & slowdown_or_brake) != 0) causes.emplace_back("hardware");
-  return causes;
-}
-
 double unix_time_now() {
   const auto since = std::chrono::system_clock::now().time_since_epoch();
   return static_cast<double>(since / std::chrono::milliseconds(1)) / 1e3;

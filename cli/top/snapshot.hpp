@@ -154,8 +154,6 @@ inline constexpr std::int64_t largest_gpu_index = 1023;
 /// `gpu` with its identity alone: an old reading is never passed off as a new one.
 Gpu stale_copy(const Gpu& gpu, const std::string& reason);
 
-/// From the driver's mask of clock event reasons.
-std::vector<std::string> throttle_causes(std::uint64_t mask);
 
 double unix_time_now();
 /// "2025-06-13T00:27:52.195Z".

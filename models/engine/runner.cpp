@@ -52,7 +52,8 @@ class Runner::Impl {
     reset_allocator(device_, task.workload.options.allocator);
     if (task.capacity_bytes && !timed_) virtual_gpu::control()->set_capacity(*task.capacity_bytes);
     at::manual_seed(0);
-    Reply reply = task.script.empty() ? Reply{.run = generate(task)}
+    const auto* model = std::get_if<DecoderModel>(&task.model);
+    Reply reply = model != nullptr ? Reply{.run = generate(*model, task)}
                                       : run_script(task, device_, timed_, on_step_);
     if (reply.run && timed_ && task.repeats > 0 && ready_.device.kind == DeviceKind::virtual_gpu) {
       reply.run->warnings.emplace_back(
@@ -63,12 +64,12 @@ class Runner::Impl {
   }
 
  private:
-  Run generate(const Task& task) {
+  Run generate(const DecoderModel& model, const Task& task) {
     const bool is_virtual = ready_.device.kind == DeviceKind::virtual_gpu;
-    ModelSpec spec = parse_config(task.config);
+    ModelSpec spec = parse_config(model.config);
     check_workload(spec, task.workload, is_virtual);
     std::optional<Checkpoint> checkpoint;
-    if (!task.folder.empty()) checkpoint.emplace(task.folder).check(spec);
+    if (model.folder) checkpoint.emplace(*model.folder).check(spec);
     spec = shard(std::move(spec), task.workload.dtype, task.workload.options.tp);
 
     Subject subject{.spec = spec,
@@ -89,7 +90,7 @@ class Runner::Impl {
       measure_speed(subject, task.repeats, run);
     }
     subject.model.reset();
-    measure_quality(subject, task, run);
+    measure_quality(subject, model, run);
     return run;
   }
 
@@ -108,7 +109,7 @@ class Runner::Impl {
   }
 
   /// A worker serves one job, and so one model: each dtype is judged once.
-  void measure_quality(const Subject& subject, const Task& task, Run& run) {
+  void measure_quality(const Subject& subject, const DecoderModel& model, Run& run) {
     const Dtype dtype = subject.workload.dtype;
     std::string& reason = run.unavailable["quality"];
     if (!is_quantized(dtype)) {
@@ -120,7 +121,7 @@ class Runner::Impl {
     } else {
       attempt(run, "quality", "measuring quality", [&] {
         on_step_("measuring quality");
-        if (!judge_) judge_.emplace(subject.spec, subject.loader, task.quality_tokens);
+        if (!judge_) judge_.emplace(subject.spec, subject.loader, model.quality_tokens);
         if (!qualities_.contains(dtype)) {
           qualities_.emplace(dtype, judge_->judge(subject.spec, subject.loader));
         }

@@ -20,11 +20,11 @@ namespace {
 constexpr const char* forward_phase = "forward";
 
 /// Whole numbers are 1, which is both a valid token and an open mask.
-std::vector<c10::IValue> make_inputs(const Task& task, c10::Device device) {
+std::vector<c10::IValue> make_inputs(const Script& script, c10::Device device) {
   constexpr std::array types = {at::kFloat, at::kHalf, at::kBFloat16, at::kLong,
                                 at::kInt,   at::kByte, at::kBool};
   std::vector<c10::IValue> inputs;
-  for (const std::string& text : task.input_shapes) {
+  for (const std::string& text : script.input_shapes) {
     const InputShape shape = parse_input_shape(text);
     const at::Tensor tensor = at::empty(
         shape.sizes, at::device(device).dtype(types[static_cast<std::size_t>(shape.type)]));
@@ -82,6 +82,7 @@ bool would_use_cudnn(const torch::jit::Module& module) {
 
 Reply run_script(const Task& task, c10::Device device, bool timed,
                  const std::function<void(const std::string&)>& on_step) {
+  const auto& script = std::get<Script>(task.model);
   // Operator by operator: the optimiser would make later passes differ from the first.
   const torch::jit::GraphOptimizerEnabledGuard unoptimized(false);
   const bool is_virtual = device.is_cuda() && virtual_gpu::control() != nullptr;
@@ -95,10 +96,10 @@ Reply run_script(const Task& task, c10::Device device, bool timed,
     {
       // On the CPU the loader also keeps the model's source text in the allocator.
       const Scope scope(device.is_cpu() ? Category::other : Category::weights);
-      module.emplace(torch::jit::load(task.script, device)).eval();
+      module.emplace(torch::jit::load(script.file, device)).eval();
     }
     profiler.tag(tensors_of(*module), Category::weights);
-    inputs = make_inputs(task, device);
+    inputs = make_inputs(script, device);
     on_step("measuring memory");
     const Phase phase(forward_phase);
     module->forward(inputs);
@@ -106,9 +107,9 @@ Reply run_script(const Task& task, c10::Device device, bool timed,
     if (!profiler.finish().runs[0].out_of_memory) {
       throw InputError(
           module ? fmt::format("the model failed on --input-shape {}: {}",
-                               joined(task.input_shapes, " "), cause_of(error))
+                               joined(script.input_shapes, " "), cause_of(error))
                  : fmt::format("{} is not a TorchScript model, as torch.jit.save writes: {}",
-                               in_quotes(task.script), cause_of(error)));
+                               in_quotes(script.file), cause_of(error)));
     }
   }
 

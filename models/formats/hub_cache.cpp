@@ -30,6 +30,23 @@ fs::path with_folder_made(const fs::path& file) {
 
 }  // namespace
 
+fs::path path_in(const Variables& variables, const char* name, const fs::path& otherwise) {
+  const std::string value = variables(name);
+  if (value.starts_with("~/")) return fs::path(variables("HOME")) / value.substr(2);
+  return value.empty() ? otherwise : fs::path(value);
+}
+
+fs::path home_folder(const Variables& variables) {
+  const fs::path caches =
+      path_in(variables, "XDG_CACHE_HOME", fs::path(variables("HOME")) / ".cache");
+  return path_in(variables, "HF_HOME", caches / "huggingface");
+}
+
+fs::path cache_folder(const Variables& variables) {
+  return path_in(variables, "HF_HUB_CACHE",
+                 path_in(variables, "HUGGINGFACE_HUB_CACHE", home_folder(variables) / "hub"));
+}
+
 bool is_commit(const std::string& text) {
   return text.size() == 40 && text.find_first_not_of("0123456789abcdef") == std::string::npos;
 }
@@ -37,9 +54,15 @@ bool is_commit(const std::string& text) {
 Cache::Cache(const fs::path& root, const std::string& repository_id)
     : folder_(root / ("models--" + joined(split_at(repository_id, '/'), "--"))) {}
 
-std::optional<std::string> Cache::commit_of(const std::string& revision) const {
+std::string Cache::resolved(const std::string& revision) const {
   std::string commit = revision;
-  if (!is_commit(commit)) std::ifstream(folder_ / "refs" / revision) >> commit;
+  const fs::path ref = folder_ / "refs" / revision;
+  if (!is_commit(commit) && is_file(ref)) std::ifstream(ref) >> commit;
+  return commit;
+}
+
+std::optional<std::string> Cache::commit_of(const std::string& revision) const {
+  const std::string commit = resolved(revision);
   return is_commit(commit) ? std::optional(commit) : std::nullopt;
 }
 

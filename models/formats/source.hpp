@@ -28,10 +28,8 @@ struct ModelSource {
   /// The text of config.json.
   std::string config;
   ModelSpec spec;
-  /// Where its checked safetensors are; empty for synthetic weights.
-  std::filesystem::path folder;
-  /// A TorchScript file. Then there is no config, and the spec is empty.
-  std::filesystem::path script;
+  /// Where its checked safetensors are. Unset for synthetic weights.
+  std::optional<std::filesystem::path> folder;
 };
 
 /// Throws InputError for a quantised checkpoint, whose real weights the decoder cannot read.

@@ -16,19 +16,19 @@ namespace memprof {
 namespace {
 
 Profile empty_profile(const Request& request, const Plan& plan) {
-  const ModelSpec& spec = plan.model.spec;
   Profile profile{.producer = Producer::run,
                   .environment = {.memprof = MEMPROF_VERSION},
-                  .model = ModelInfo{.name = plan.model.name,
-                                     .architecture = spec.architecture,
-                                     .parameters = count_parameters(spec),
-                                     .weights = request.weights,
-                                     .max_context = spec.max_context,
-                                     .sliding_window = sliding_window(spec)},
+                  .model = ModelInfo{.name = plan.model_name,
+                                     .architecture = "torchscript",
+                                     .weights = Weights::real},
                   .notes = plan.notes};
-  if (!plan.model.script.empty()) {
-    profile.model = {
-        .name = plan.model.name, .architecture = "torchscript", .weights = Weights::real};
+  if (const ModelSpec* spec = plan.spec()) {
+    profile.model = {.name = plan.model_name,
+                     .architecture = spec->architecture,
+                     .parameters = count_parameters(*spec),
+                     .weights = request.weights,
+                     .max_context = spec->max_context,
+                     .sliding_window = sliding_window(*spec)};
   }
   for (const char* variable : allocator_variables) {
     if (std::getenv(variable) == nullptr) continue;
@@ -36,14 +36,7 @@ Profile empty_profile(const Request& request, const Plan& plan) {
         "{} is set, and is ignored: the flags alone, such as --allocator, decide a run.",
         variable));
   }
-  std::vector<std::string> derived;
-  for (const Gpu& gpu : plan.gpus) {
-    if (gpu.context_is_derived()) derived.push_back(gpu.key);
-  }
-  if (!derived.empty()) {
-    profile.notes.push_back(
-        fmt::format("The CUDA context's size on {} is derived from other cards.", joined(derived)));
-  }
+  if (const auto note = derived_context_note(plan.devices)) profile.notes.push_back(*note);
   return profile;
 }
 
@@ -73,16 +66,16 @@ void check_same_job(const Profile& earlier, const Profile& now) {
 Board::Board(const Request& request, const Plan& plan)
     : request_(request), plan_(plan), base_(empty_profile(request, plan)) {}
 
-void Board::open(std::vector<Site> sites, const std::string& note) {
+void Board::open(std::vector<DeviceChoice> devices, const std::string& note) {
   const std::scoped_lock lock(mutex_);
   if (!note.empty()) base_.notes.insert(base_.notes.begin(), note);
-  for (Site& site : sites) {
-    sites_.push_back({.site = std::move(site),
+  for (DeviceChoice& device : devices) {
+    sites_.push_back({.device = std::move(device),
                       .runs = std::vector<std::optional<Run>>(plan_.workloads.size()),
-                      .advice_due = request_.advice && plan_.model.script.empty()});
+                      .advice_due = request_.advice && plan_.spec() != nullptr});
   }
   if (request_.resume) resume(*request_.resume);
-  for (Place& place : sites_) {
+  for (Site& place : sites_) {
     for (std::size_t i = 0; i < place.runs.size(); ++i) {
       if (!place.runs[i]) place.pending.push_back(i);
     }
@@ -95,10 +88,10 @@ void Board::resume(const Profile& earlier) {
   check_same_job(earlier, base_);
   base_.environment = earlier.environment;
   base_.model = earlier.model;
-  std::map<std::string, std::pair<Place*, std::size_t>> slots;
-  for (Place& place : sites_) {
+  std::map<std::string, std::pair<Site*, std::size_t>> slots;
+  for (Site& place : sites_) {
     for (std::size_t i = 0; i < plan_.workloads.size(); ++i) {
-      slots[run_id(place.site.key, plan_.workloads[i], request_)] = {&place, i};
+      slots[run_id(key_of(place.device), plan_.workloads[i], request_)] = {&place, i};
     }
   }
   for (const Run& run : earlier.runs) {
@@ -108,9 +101,9 @@ void Board::resume(const Profile& earlier) {
       continue;
     }
     const auto [place, index] = slot->second;
-    const auto& gpu = place->site.gpu;
+    const auto* gpu = std::get_if<Gpu>(&place->device);
     if ((run.workload && run.workload != plan_.workloads[index]) ||
-        (gpu && run.device.capacity_bytes != gpu->capacity_bytes)) {
+        (gpu != nullptr && run.device.capacity_bytes != gpu->capacity_bytes)) {
       refuse_resuming("its run " + in_quotes(run.id) + " was made with other flags");
     }
     if (run.status != Status::failed) place->runs[index] = run;
@@ -125,8 +118,8 @@ std::optional<std::size_t> Board::join() {
   const std::scoped_lock lock(mutex_);
   std::optional<std::size_t> best;
   for (std::size_t i = 0; i < sites_.size(); ++i) {
-    const Place& place = sites_[i];
-    const bool one_device = place.full || (!place.site.gpu && request_.launcher.empty());
+    const Site& place = sites_[i];
+    const bool one_device = place.full || (!place.is_virtual() && request_.launcher.empty());
     const std::size_t work = place.pending.size() + place.taken + (place.advice_ready() ? 1 : 0);
     if (place.workers >= work || (one_device && place.workers > 0)) continue;
     if (place.pending.empty() && !place.advice_ready()) continue;
@@ -138,7 +131,7 @@ std::optional<std::size_t> Board::join() {
 
 bool Board::admit(std::size_t site, const Ready& ready) {
   const std::scoped_lock lock(mutex_);
-  if (!sites_[site].site.gpu && !devices_in_use_.insert(ready.identity).second) {
+  if (!sites_[site].is_virtual() && !devices_in_use_.insert(ready.identity).second) {
     sites_[site].full = true;
     return false;
   }
@@ -160,7 +153,7 @@ bool Board::has_work(std::size_t site) const {
 
 std::optional<std::size_t> Board::take(std::size_t site) {
   const std::scoped_lock lock(mutex_);
-  Place& place = sites_[site];
+  Site& place = sites_[site];
   if (place.pending.empty()) return std::nullopt;
   const std::size_t workload = place.pending.front();
   place.pending.pop_front();
@@ -186,7 +179,7 @@ void Board::give_back(std::size_t site, std::size_t workload) {
 
 std::optional<std::vector<Run>> Board::take_advice(std::size_t site) {
   const std::scoped_lock lock(mutex_);
-  Place& place = sites_[site];
+  Site& place = sites_[site];
   if (!place.advice_ready()) return std::nullopt;
   place.advice_due = false;
   std::vector<Run> runs;
@@ -205,20 +198,16 @@ void Board::finish_advice(std::size_t site, std::vector<Recommendation> advice) 
 
 std::int64_t Board::finished_runs() const {
   std::int64_t count = 0;
-  for (const Place& place : sites_) {
+  for (const Site& place : sites_) {
     count += std::ranges::count_if(place.runs, [](const auto& run) { return run.has_value(); });
   }
   return count;
 }
 
-std::int64_t Board::total_runs() const {
-  return std::ssize(plan_.workloads) * std::max<std::int64_t>(1, std::ssize(plan_.gpus));
-}
-
 void Board::report(const std::string& run, const std::string& step) {
   const std::scoped_lock lock(mutex_);
   news_.progress.push_back(
-      {.finished_runs = finished_runs(), .total_runs = total_runs(), .run = run, .step = step});
+      {.finished_runs = finished_runs(), .total_runs = plan_.runs(), .run = run, .step = step});
   changed_.notify_all();
 }
 
@@ -243,14 +232,14 @@ Board::News Board::wait_for_news(std::chrono::milliseconds timeout) {
 
 Profile Board::assemble() const {
   Profile profile = base_;
-  for (const Place& place : sites_) {
+  for (const Site& place : sites_) {
     for (const auto& run : place.runs) {
       if (run) profile.runs.push_back(*run);
     }
     profile.recommendations.insert(profile.recommendations.end(), place.advice.begin(),
                                    place.advice.end());
   }
-  profile.missing_runs = total_runs() - finished_runs();
+  profile.missing_runs = plan_.runs() - finished_runs();
   if (request_.advice) add_advice_without_reruns(profile);
   return profile;
 }

@@ -12,13 +12,6 @@
 
 namespace memprof {
 
-/// A device of the sweep.
-struct Site {
-  /// The catalogue's key, "cpu" or "cuda:N".
-  std::string key;
-  std::optional<Gpu> gpu;
-};
-
 class Board {
  public:
   /// What has happened since the last look.
@@ -34,8 +27,8 @@ class Board {
 
   /// Lays out the runs, less those that the request resumes. Throws InputError for a profile that
   /// is not of this request.
-  void open(std::vector<Site> sites, const std::string& note);
-  const Site& site(std::size_t index) const { return sites_[index].site; }
+  void open(std::vector<DeviceChoice> devices, const std::string& note);
+  const DeviceChoice& device(std::size_t site) const { return sites_[site].device; }
 
   /// Counts the caller in at the site that most needs another worker, if any does.
   std::optional<std::size_t> join();
@@ -63,8 +56,9 @@ class Board {
   bool has_new_runs() const;
 
  private:
-  struct Place {
-    Site site;
+  /// A device of the sweep, and its share of the work.
+  struct Site {
+    DeviceChoice device;
     std::vector<std::optional<Run>> runs;
     std::deque<std::size_t> pending;
     std::size_t taken = 0;
@@ -73,12 +67,12 @@ class Board {
     bool advice_due = false;
     std::vector<Recommendation> advice;
 
+    bool is_virtual() const { return std::holds_alternative<Gpu>(device); }
     bool advice_ready() const { return advice_due && pending.empty() && taken == 0; }
   };
 
   void resume(const Profile& earlier);
   std::int64_t finished_runs() const;
-  std::int64_t total_runs() const;
   Profile assemble() const;
 
   const Request& request_;
@@ -87,7 +81,7 @@ class Board {
   std::condition_variable changed_;
   /// The heading, and resumed runs that this request does not ask for.
   Profile base_;
-  std::vector<Place> sites_;
+  std::vector<Site> sites_;
   std::set<std::string> devices_in_use_;
   News news_;
   bool grown_ = false;

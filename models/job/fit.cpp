@@ -38,12 +38,12 @@ Plan plan_fit(const FitRequest& fit, Request request) {
 
 Fit find_fit(const FitRequest& request, const JobCallbacks& callbacks) {
   const Plan plan = plan_fit(request, request.request);
-  Fit fit{.model = plan.model.name,
+  Fit fit{.model = plan.model_name,
           .axis = request.request.contexts.empty() ? Axis::context : Axis::batch,
           .margin = request.margin,
           .notes = plan.notes};
   const Target::Context context{
-      .request = request.request, .model = plan.model, .should_stop = callbacks.should_stop};
+      .request = request.request, .plan = plan, .should_stop = callbacks.should_stop};
   const auto answer = [&](Target& target, const Gpu& gpu, const Workload& start) {
     const auto margin_bytes =
         static_cast<std::int64_t>(request.margin * static_cast<double>(gpu.capacity_bytes));
@@ -53,7 +53,7 @@ Fit find_fit(const FitRequest& request, const JobCallbacks& callbacks) {
       if (callbacks.on_progress) {
         callbacks.on_progress(
             {.finished_runs = std::ssize(fit.results),
-             .total_runs = std::ssize(plan.gpus) * std::ssize(plan.workloads),
+             .total_runs = plan.runs(),
              .run = fmt::format("{}, {}", gpu.key, name_of(workload.dtype)),
              .step = fmt::format("batch {}, context {}", workload.batch, workload.context)});
       }
@@ -65,7 +65,7 @@ Fit find_fit(const FitRequest& request, const JobCallbacks& callbacks) {
       result.found =
           find_largest({.axis = fit.axis,
                         .workload = start,
-                        .limit = fit.axis == Axis::batch ? most_batch : plan.model.spec.max_context,
+                        .limit = fit.axis == Axis::batch ? most_batch : plan.spec()->max_context,
                         .margin_bytes = margin_bytes,
                         .run = run});
     } catch (const RunError& error) {
@@ -74,10 +74,10 @@ Fit find_fit(const FitRequest& request, const JobCallbacks& callbacks) {
     return result;
   };
   try {
-    for (const Gpu& gpu : plan.gpus) {
-      Target target(context, gpu);
+    for (const DeviceChoice& device : plan.devices) {
+      Target target(context, device);
       for (const Workload& workload : plan.workloads)
-        fit.results.push_back(answer(target, gpu, workload));
+        fit.results.push_back(answer(target, std::get<Gpu>(device), workload));
     }
   } catch (const Stopped&) {
     fit.notes.emplace_back("INCOMPLETE: the search was stopped.");

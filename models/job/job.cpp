@@ -10,6 +10,7 @@
 #include "models/job/advisor.hpp"
 #include "models/job/board.hpp"
 #include "models/job/target.hpp"
+#include "base/units.hpp"
 #include "profile/names.hpp"
 
 namespace memprof {
@@ -75,7 +76,7 @@ class Job {
 
   Target::Context context(std::function<bool()> should_stop) {
     return {.request = request_,
-            .model = plan_.model,
+            .plan = plan_,
             .should_stop = std::move(should_stop),
             .on_notice = [this](const std::string& text) { board_.notice(text); }};
   }
@@ -93,20 +94,17 @@ class Job {
 
   /// Returns the worker that it had to start to learn whether there is a GPU.
   std::unique_ptr<Target> choose_sites() {
-    std::vector<Site> sites;
-    sites.reserve(plan_.gpus.size());
-    for (const Gpu& gpu : plan_.gpus) sites.push_back({.key = gpu.key, .gpu = gpu});
-    if (!plan_.device.empty()) sites = {{.key = plan_.device}};
+    std::vector<DeviceChoice> sites = plan_.devices;
     std::unique_ptr<Target> target;
     std::string note;
     if (sites.empty()) {
       board_.report("starting a worker", "loading LibTorch");
       try {
-        target = std::make_unique<Target>(context([this] { return stop_.load(); }), "cuda:0");
-        sites = {{.key = "cuda:0"}};
+        target = std::make_unique<Target>(context([this] { return stop_.load(); }), CudaDevice{});
+        sites = {CudaDevice{}};
       } catch (const DeviceUnusable& error) {
         note = fmt::format("No usable GPU ({}), so this is a virtual T4.", error.what());
-        sites = {{.key = "t4", .gpu = find_gpu("t4")}};
+        sites = {fallback_gpu()};
       }
     }
     board_.open(std::move(sites), note);
@@ -122,7 +120,7 @@ class Job {
       const bool sound = guarded([&] {
         // One that waits in a scheduler's queue gives up once the others have done its work.
         const auto should_stop = [&] { return stop_ || (starting && !board_.has_work(site)); };
-        if (!target) target = start(board_.site(site), context(should_stop));
+        if (!target) target = start(board_.device(site), context(should_stop));
         starting = false;
         if (!board_.admit(site, target->ready())) return;
         identity = target->ready().identity;
@@ -134,14 +132,14 @@ class Job {
     }
   }
 
-  std::unique_ptr<Target> start(const Site& site, const Target::Context& context) {
-    board_.report("starting a worker", site.key);
-    if (site.gpu) return std::make_unique<Target>(context, *site.gpu);
+  std::unique_ptr<Target> start(const DeviceChoice& device, const Target::Context& context) {
+    board_.report("starting a worker", key_of(device));
     try {
-      return std::make_unique<Target>(context, site.key);
+      return std::make_unique<Target>(context, device);
     } catch (const DeviceUnusable& error) {
+      if (std::holds_alternative<Gpu>(device)) throw;
       throw InputError(fmt::format("cannot use {}: {}; --gpu profiles on a virtual card instead",
-                                   site.key, error.what()));
+                                   key_of(device), error.what()));
     }
   }
 
@@ -154,7 +152,7 @@ class Job {
     while (const auto index = board_.take(site)) {
       const Workload& workload = plan_.workloads[*index];
       std::string name = device;
-      if (plan_.model.script.empty()) {
+      if (plan_.spec() != nullptr) {
         name += fmt::format(", {}, batch {}, context {}", name_of(workload.dtype), workload.batch,
                             workload.context);
       }
@@ -171,7 +169,7 @@ class Job {
       const auto report = [&](const std::string& step) {
         board_.report(device + ", trying changes", step);
       };
-      board_.finish_advice(site, try_changes(target, request_, plan_.model.spec, *runs, report));
+      board_.finish_advice(site, try_changes(target, request_, *plan_.spec(), *runs, report));
     }
   }
 
@@ -188,10 +186,7 @@ class Job {
 }  // namespace
 
 Profile profile_model(const Request& request, const JobCallbacks& callbacks) {
-  if (request.jobs < 1 || request.jobs > most_jobs) {
-    throw InputError(
-        fmt::format("--jobs is {}, and must be from 1 to {}", request.jobs, most_jobs));
-  }
+  check_range("--jobs", request.jobs, 1, most_jobs);
   return Job(request).run(callbacks);
 }
 

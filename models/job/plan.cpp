@@ -13,7 +13,6 @@
 #include "models/job/input_shape.hpp"
 #include "profile/names.hpp"
 #include "profile/runs.hpp"
-#include "virtual_gpu/control.hpp"
 
 namespace memprof {
 namespace {
@@ -27,40 +26,8 @@ std::vector<T> without_repeats(const std::vector<T>& values) {
   return result;
 }
 
-std::string read_device(const std::string& text) {
-  std::string device = lower_case(trimmed(text));
-  if (device.empty() || device == "cpu") return device;
-  if (device == "cuda") return "cuda:0";
-  if (!device.starts_with("cuda:")) {
-    throw InputError(
-        unknown_name("device", text, std::vector<std::string>{"cpu", "cuda", "cuda:N"}) +
-        " (for a virtual card, use --gpu)");
-  }
-  const std::int64_t index = parse_count(device.substr(5), "the CUDA device's number");
-  check_range("the CUDA device's number", index, 0, 63);
-  return fmt::format("cuda:{}", index);
-}
-
-std::vector<Gpu> read_gpus(const Request& request) {
-  std::vector<Gpu> gpus;
-  for (const std::string& key : request.gpus) {
-    const Gpu& gpu = find_gpu(key);
-    if (std::ranges::find(gpus, gpu.key, &Gpu::key) == gpus.end()) gpus.push_back(gpu);
-  }
-  if (!request.gpu_memory_bytes) return gpus;
-  if (gpus.empty()) gpus.push_back(find_gpu("t4"));
-  for (Gpu& gpu : gpus) {
-    gpu.capacity_bytes = *request.gpu_memory_bytes;
-    if (gpu.capacity_bytes > gpu.outside_allocator_bytes &&
-        gpu.capacity_bytes <= virtual_gpu::uncapped_bytes) {
-      continue;
-    }
-    throw InputError(fmt::format(
-        "--gpu-memory is {}, and must be above the {} of the {}'s CUDA context and at most {}",
-        format_size(gpu.capacity_bytes), format_size(gpu.outside_allocator_bytes), gpu.key,
-        format_size(virtual_gpu::uncapped_bytes)));
-  }
-  return gpus;
+std::vector<DeviceChoice> devices_of(const Request& request) {
+  return choose_devices(request.gpus, request.gpu_memory_bytes, request.device);
 }
 
 std::vector<std::int64_t> read_contexts(const Request& request, const ModelSource& model) {
@@ -90,8 +57,8 @@ void check_quality_tokens(const Request& request, const ModelSpec& model) {
   }
 }
 
-std::vector<Dtype> read_dtypes(const Request& request, Plan& plan) {
-  const ModelSpec& spec = plan.model.spec;
+std::vector<Dtype> read_dtypes(const Request& request, const ModelSpec& spec, Plan& plan) {
+  const bool may_be_virtual = plan.devices.empty() || std::holds_alternative<Gpu>(plan.devices[0]);
   std::vector<Dtype> dtypes = without_repeats(request.dtypes);
   if (dtypes.empty()) {
     dtypes = {own_dtype(spec)};
@@ -109,7 +76,7 @@ std::vector<Dtype> read_dtypes(const Request& request, Plan& plan) {
   }
   std::vector<std::string> others;
   for (const Dtype dtype : dtypes) {
-    check_workload(spec, {.dtype = dtype, .options = request.options}, plan.device.empty());
+    check_workload(spec, {.dtype = dtype, .options = request.options}, may_be_virtual);
     if (dtype != Dtype::stored) others.push_back(name_of(dtype));
   }
   if (spec.stored && !others.empty()) {
@@ -135,12 +102,11 @@ Plan plan_script(const Request& request) {
     throw InputError(fmt::format("--input-shape is for a TorchScript file, and {} is not a file",
                                  in_quotes(request.model)));
   }
-  return {
-      .model = {.name = request.model_name.empty() ? file.filename().string() : request.model_name,
-                .script = std::filesystem::absolute(file)},
-      .gpus = read_gpus(request),
-      .device = read_device(request.device),
-      .workloads = {{.options = options}}};
+  return {.model_name = request.model_name.empty() ? file.filename().string() : request.model_name,
+          .model = Script{.file = std::filesystem::absolute(file),
+                          .input_shapes = request.input_shapes},
+          .devices = devices_of(request),
+          .workloads = {{.options = options}}};
 }
 
 }  // namespace
@@ -158,10 +124,7 @@ std::vector<std::int64_t> default_contexts(std::int64_t max_context, std::int64_
 
 void check_request(const Request& request) {
   if (request.model.empty()) throw InputError("--model is empty (memprof list models)");
-  if (!read_device(request.device).empty() && !read_gpus(request).empty()) {
-    throw InputError("--gpu and --gpu-memory describe a virtual card; leave out --device, or them");
-  }
-  read_gpus(request);
+  devices_of(request);
   check_range("--new-tokens", request.new_tokens, 1, largest_context);
   check_range("--repeats", request.repeats, 0, most_repeats);
   if (request.batches.empty()) throw InputError("--batch is empty");
@@ -204,19 +167,18 @@ void check_workload(const ModelSpec& model, const Workload& workload, bool on_vi
 Plan make_plan(const Request& request) {
   check_request(request);
   if (!request.input_shapes.empty()) return plan_script(request);
-  Plan plan{.model = load_model_source(request.model, request.weights),
-            .gpus = read_gpus(request),
-            .device = read_device(request.device)};
-  if (!request.model_name.empty()) plan.model.name = request.model_name;
-  const ModelSpec& spec = plan.model.spec;
+  ModelSource model = load_model_source(request.model, request.weights);
+  if (!request.model_name.empty()) model.name = request.model_name;
+  const ModelSpec& spec = model.spec;
+  Plan plan{.model_name = model.name, .model = model, .devices = devices_of(request)};
   plan.notes = spec.notes;
   check_quality_tokens(request, spec);
 
-  const std::vector<Dtype> dtypes = read_dtypes(request, plan);
-  const std::vector<std::int64_t> contexts = read_contexts(request, plan.model);
+  const std::vector<Dtype> dtypes = read_dtypes(request, spec, plan);
+  const std::vector<std::int64_t> contexts = read_contexts(request, model);
   const std::vector<std::int64_t> batches = without_repeats(request.batches);
   const std::int64_t runs = std::ssize(dtypes) * std::ssize(batches) * std::ssize(contexts) *
-                            std::max<std::int64_t>(1, std::ssize(plan.gpus));
+                            std::max<std::int64_t>(1, std::ssize(plan.devices));
   check_range("the number of runs in the sweep", runs, 1, most_runs);
   for (const Dtype dtype : dtypes) {
     for (const std::int64_t batch : batches) {

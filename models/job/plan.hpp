@@ -4,7 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "hardware/catalogue.hpp"
+#include "hardware/devices.hpp"
+#include "models/job/protocol.hpp"
 #include "memprof/job.hpp"
 #include "models/formats/source.hpp"
 
@@ -16,13 +17,22 @@ inline constexpr std::int64_t most_repeats = 10000;
 inline constexpr std::int64_t most_quality_tokens = 2048;
 
 struct Plan {
-  ModelSource model;
-  /// Either virtual GPUs, or "cpu" or "cuda:N", or neither: then the job chooses.
-  std::vector<Gpu> gpus;
-  std::string device;
+  std::string model_name;
+  std::variant<ModelSource, Script> model;
+  /// With none, the job chooses.
+  std::vector<DeviceChoice> devices;
   /// For each device: by dtype, then batch, then rising context.
   std::vector<Workload> workloads;
   std::vector<std::string> notes;
+
+  /// Null for a TorchScript model.
+  const ModelSpec* spec() const {
+    const auto* source = std::get_if<ModelSource>(&model);
+    return source != nullptr ? &source->spec : nullptr;
+  }
+  std::int64_t runs() const {
+    return std::ssize(workloads) * std::max<std::int64_t>(1, std::ssize(devices));
+  }
 };
 
 /// Checks what does not depend on the model. Throws InputError.

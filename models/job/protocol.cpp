@@ -12,15 +12,25 @@ void describe(Fields& f, Greeting& greeting) {
 }
 
 template <class Fields>
+void describe(Fields& f, DecoderModel& model) {
+  f.required("config", model.config);
+  f.if_set("folder", model.folder);
+  f.if_set("quality_tokens", model.quality_tokens);
+}
+
+template <class Fields>
+void describe(Fields& f, Script& script) {
+  f.required("script", script.file);
+  f.required("input_shapes", script.input_shapes);
+}
+
+template <class Fields>
 void describe(Fields& f, Task& task) {
-  f.required("config", task.config);
-  f.if_set("folder", task.folder);
+  if (Fields::reading && f.object.contains("script")) task.model = Script{};
+  std::visit([&](auto& model) { describe(f, model); }, task.model);
   f.required("workload", task.workload);
   f.always("repeats", task.repeats);
   f.if_set("capacity_bytes", task.capacity_bytes);
-  f.if_set("quality_tokens", task.quality_tokens);
-  f.if_set("script", task.script);
-  f.if_set("input_shapes", task.input_shapes);
 }
 
 template <class Fields>

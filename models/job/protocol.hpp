@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "memprof/profile.hpp"
@@ -24,19 +25,27 @@ struct Greeting {
   std::string card;
 };
 
-struct Task {
+/// A model for the built-in decoder.
+struct DecoderModel {
   /// The text of config.json.
   std::string config;
-  /// Of the safetensors; empty for synthetic weights.
-  std::string folder;
+  /// Of the safetensors. Unset for synthetic weights.
+  std::optional<std::string> folder;
+  std::vector<std::int64_t> quality_tokens;
+};
+
+/// A TorchScript file and its inputs.
+struct Script {
+  std::string file;
+  std::vector<std::string> input_shapes;
+};
+
+struct Task {
+  std::variant<DecoderModel, Script> model;
   Workload workload;
   std::int64_t repeats = 0;
   /// For a virtual device: its capacity during this run.
   std::optional<std::int64_t> capacity_bytes;
-  std::vector<std::int64_t> quality_tokens;
-  /// A TorchScript file and its inputs, in place of a config.
-  std::string script;
-  std::vector<std::string> input_shapes;
 };
 
 struct Ready {

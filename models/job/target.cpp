@@ -19,6 +19,14 @@ Launch launch_of(const Target::Context& context) {
           .on_notice = context.on_notice};
 }
 
+std::variant<DecoderModel, Script> model_for_worker(const Target::Context& context) {
+  const auto* source = std::get_if<ModelSource>(&context.plan.model);
+  if (source == nullptr) return std::get<Script>(context.plan.model);
+  return DecoderModel{.config = source->config,
+                      .folder = source->folder,
+                      .quality_tokens = context.request.quality_tokens};
+}
+
 }  // namespace
 
 std::string run_id(const std::string& device_key, const Workload& workload,
@@ -28,23 +36,19 @@ std::string run_id(const std::string& device_key, const Workload& workload,
                      workload.context);
 }
 
-Target::Target(const Context& context, const Gpu& gpu)
-    : context_(context), gpu_(gpu), key_(gpu.key), worker_(greeting_for(gpu), launch_of(context)) {}
-
-Target::Target(const Context& context, const std::string& device)
-    : context_(context), key_(device), worker_(greeting_for(device), launch_of(context)) {}
+Target::Target(const Context& context, const DeviceChoice& device)
+    : context_(context), device_(device), worker_(device, launch_of(context)) {}
 
 std::optional<std::string> Target::host_shortage(Dtype dtype) const {
   const Device& device = ready().device;
-  const auto needed = static_cast<std::int64_t>(weight_bytes(context_.model.spec, dtype));
-  if (device.kind != DeviceKind::cpu || !context_.model.script.empty() ||
-      needed <= device.capacity_bytes.value_or(needed)) {
-    return std::nullopt;
-  }
+  const ModelSpec* spec = context_.plan.spec();
+  if (device.kind != DeviceKind::cpu || spec == nullptr) return std::nullopt;
+  const auto needed = static_cast<std::int64_t>(weight_bytes(*spec, dtype));
+  if (needed <= device.capacity_bytes.value_or(needed)) return std::nullopt;
   return fmt::format(
       "the weights of {} need {} in {}, and this machine has {} of RAM available; use a smaller "
       "--dtype, or a virtual GPU (--gpu), which needs no RAM for them",
-      printable(context_.model.name), format_size(needed), name_of(dtype),
+      printable(context_.plan.model_name), format_size(needed), name_of(dtype),
       format_size(device.capacity_bytes.value_or(0)));
 }
 
@@ -69,7 +73,8 @@ void Target::rerun_uncapped(Run& run, Task task) {
   task.capacity_bytes = virtual_gpu::uncapped_bytes;
   Run rerun;
   try {
-    if (!gpu_ && !twin_) {
+    const bool is_virtual = std::holds_alternative<Gpu>(device_);
+    if (!is_virtual && !twin_) {
       const Gpu twin{.name = run.device.name,
                      .compute_capability = run.device.compute_capability.value_or(0),
                      .multiprocessors = run.device.multiprocessors.value_or(0),
@@ -77,9 +82,9 @@ void Target::rerun_uncapped(Run& run, Task task) {
       // Always here: through a scheduler it might wait for the GPU that this target holds.
       Launch launch{.should_stop = context_.should_stop};
       if (!context_.request.launcher.empty()) launch.program = own_worker_path();
-      twin_ = std::make_unique<Worker>(greeting_for(twin), launch);
+      twin_ = std::make_unique<Worker>(twin, launch);
     }
-    rerun = (gpu_ ? worker_ : *twin_).run(task);
+    rerun = (is_virtual ? worker_ : *twin_).run(task);
   } catch (const std::runtime_error& error) {
     rerun = {.status = Status::failed, .error = error.what()};
   }
@@ -106,18 +111,15 @@ void Target::rerun_uncapped(Run& run, Task task) {
 }
 
 Run Target::run(const Workload& workload, const Worker::StepCallback& on_step, const Trial& trial) {
-  Task task{.config = context_.model.config,
-            .folder = context_.model.folder,
+  const auto* gpu = std::get_if<Gpu>(&device_);
+  Task task{.model = model_for_worker(context_),
             .workload = workload,
-            .repeats = trial.repeats.value_or(context_.request.repeats),
-            .quality_tokens = context_.request.quality_tokens,
-            .script = context_.model.script,
-            .input_shapes = context_.request.input_shapes};
-  if (gpu_) task.capacity_bytes = trial.capacity_bytes.value_or(gpu_->capacity_bytes);
+            .repeats = trial.repeats.value_or(context_.request.repeats)};
+  if (gpu != nullptr) task.capacity_bytes = trial.capacity_bytes.value_or(gpu->capacity_bytes);
   Run run = run_once(task, on_step);
-  run.id = run_id(key_, workload, context_.request);
-  if (gpu_ && trial.capacity_bytes) {
-    run.device.capacity_bytes = gpu_->capacity_bytes;
+  run.id = run_id(key_of(device_), workload, context_.request);
+  if (gpu != nullptr && trial.capacity_bytes) {
+    run.device.capacity_bytes = gpu->capacity_bytes;
     derive_totals(run);
   }
   if (run.out_of_memory && trial.verdict_only) {
@@ -126,15 +128,16 @@ Run Target::run(const Workload& workload, const Worker::StepCallback& on_step, c
     if (on_step) on_step("out of memory; measuring by how much");
     rerun_uncapped(run, task);
   }
-  if (gpu_) run.device.gpu = gpu_->key;
-  if (!task.script.empty()) {
+  if (gpu != nullptr) run.device.gpu = gpu->key;
+  const ModelSpec* spec = context_.plan.spec();
+  if (spec == nullptr) {
     run.workload.reset();
-    run.label = joined(task.input_shapes, " ");
+    run.label = joined(context_.request.input_shapes, " ");
     return run;
   }
-  if (gpu_ && run.status == Status::ok) run.ceilings = catalogue_ceilings(*gpu_, workload.dtype);
-  apply_roofline(run, context_.model.spec);
-  add_warnings(run, context_.model.spec);
+  if (gpu != nullptr && run.status == Status::ok) run.ceilings = catalogue_ceilings(*gpu, workload.dtype);
+  apply_roofline(run, *spec);
+  add_warnings(run, *spec);
 
   run.label = fmt::format("{}, batch {}, context {}", name_of(workload.dtype), workload.batch,
                           workload.context);

@@ -5,17 +5,17 @@
 #include <optional>
 
 #include "memprof/job.hpp"
-#include "models/formats/source.hpp"
+#include "models/job/plan.hpp"
 #include "models/job/worker.hpp"
 
 namespace memprof {
 
 class Target {
  public:
-  /// What every run on a target shares. The request and the model must outlive the target.
+  /// What every run on a target shares. The request and the plan must outlive the target.
   struct Context {
     const Request& request;
-    const ModelSource& model;
+    const Plan& plan;
     std::function<bool()> should_stop;
     std::function<void(const std::string&)> on_notice;
   };
@@ -30,9 +30,8 @@ class Target {
     bool verdict_only = false;
   };
 
-  /// Both throw as Worker's constructor does.
-  Target(const Context& context, const Gpu& gpu);
-  Target(const Context& context, const std::string& device);
+  /// Throws as Worker's constructor does.
+  Target(const Context& context, const DeviceChoice& device);
 
   const Ready& ready() const { return worker_.ready(); }
 
@@ -49,9 +48,7 @@ class Target {
   void rerun_uncapped(Run& run, Task task);
 
   Context context_;
-  std::optional<Gpu> gpu_;
-  /// The catalogue's key, "cpu" or "cuda:N".
-  std::string key_;
+  DeviceChoice device_;
   Worker worker_;
   /// A real card's virtual twin.
   std::unique_ptr<Worker> twin_;

@@ -8,20 +8,12 @@
 
 namespace memprof {
 
-Greeting greeting_for(const std::string& device) {
-  return {.version = MEMPROF_VERSION, .device = device};
-}
-
-Greeting greeting_for(const Gpu& gpu) {
-  Greeting greeting = greeting_for(virtual_device);
-  greeting.card =
-      fmt::format("{}.{},{},{},{},{}", gpu.compute_capability / 10, gpu.compute_capability % 10,
-                  gpu.multiprocessors, gpu.capacity_bytes, gpu.outside_allocator_bytes, gpu.name);
-  return greeting;
-}
-
-Worker::Worker(Greeting greeting, Launch launch)
-    : greeting_(std::move(greeting)), launch_(std::move(launch)) {
+Worker::Worker(const DeviceChoice& device, Launch launch)
+    : greeting_{.version = MEMPROF_VERSION, .device = key_of(device)}, launch_(std::move(launch)) {
+  if (const auto* gpu = std::get_if<Gpu>(&device)) {
+    greeting_.device = virtual_device;
+    greeting_.card = describe_card(*gpu);
+  }
   start();
 }
 

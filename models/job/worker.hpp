@@ -8,7 +8,7 @@
 #include <string>
 
 #include "base/process.hpp"
-#include "hardware/catalogue.hpp"
+#include "hardware/devices.hpp"
 #include "memprof/error.hpp"
 #include "models/job/protocol.hpp"
 
@@ -22,9 +22,6 @@ class DeviceUnusable : public RunError {
 
 /// Thrown out of a wait when the caller asks to stop.
 class Stopped : public std::exception {};
-
-Greeting greeting_for(const std::string& device);
-Greeting greeting_for(const Gpu& gpu);
 
 /// How a worker is started and watched.
 struct Launch {
@@ -41,7 +38,7 @@ class Worker {
   using StepCallback = std::function<void(const std::string&)>;
 
   /// Throws DeviceUnusable, InputError, RunError or Stopped.
-  Worker(Greeting greeting, Launch launch);
+  Worker(const DeviceChoice& device, Launch launch);
 
   const Ready& ready() const { return ready_; }
 

@@ -123,9 +123,16 @@ def test_revisions(hub, memprof):
 
 def test_a_proxy_is_used(hub, memprof, tiny_llama):
     proxy = FakeHub(tiny_llama)
-    memprof.profile(FLAGS, env={"http_proxy": proxy.url})
+    memprof.profile(FLAGS, env={"http_proxy": proxy.url, "HF_ENDPOINT": "http://hub.invalid"})
     proxy.stop()
-    assert (proxy.downloads(), hub.requests) == ({"config.json"}, [])
+    assert proxy.downloads() == {"config.json"}
+
+
+def test_a_hub_on_this_machine_is_not_asked_through_a_proxy(hub, memprof, tiny_llama):
+    proxy = FakeHub(tiny_llama)
+    memprof.profile(FLAGS, env={"http_proxy": proxy.url, "all_proxy": proxy.url})
+    proxy.stop()
+    assert (hub.downloads(), proxy.requests) == ({"config.json"}, [])
 
 
 def test_weights_are_not_fetched_for_a_bad_request(hub, memprof):

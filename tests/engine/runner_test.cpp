@@ -25,7 +25,7 @@ TEST(Runner, EveryRunEqualsLibTorchsStatisticsToTheByte) {
          {Dtype::fp32, Dtype::fp16, Dtype::bf16, Dtype::int8, Dtype::int4, Dtype::fp8}) {
       for (const RunnerOptions& options : option_sets) {
         const memprof::Run run = runner
-                                     .answer({.config = find_preset(model)->config,
+                                     .answer({.model = DecoderModel{.config = find_preset(model)->config},
                                               .workload = {.dtype = dtype,
                                                            .batch = 2,
                                                            .context = 600,

@@ -22,7 +22,7 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   const c10::InferenceMode inference;
   at::globalContext().setSDPUseCuDNN(false);  // As in the runner.
   const ModelSource source = load_model_source(argv[1], Weights::real);
-  const Checkpoint checkpoint(source.folder);
+  const Checkpoint checkpoint(source.folder.value());
   const c10::Device device(argv[4]);
   int number = 0;
   for (std::string line; std::getline(std::cin, line); ++number) {

@@ -39,12 +39,12 @@ class PartialFile {
   std::int64_t bytes() const { return bytes_; }
 
   /// Before the first piece of a response's body.
-  void begin(const Response& response) {
+  void begin(const net::Response& response) {
     if (response.status != 206) {
       restart();
     } else if (!response.header("content-range").starts_with(fmt::format("bytes {}-", bytes_))) {
       restart();
-      throw NetworkError("the server resumed at the wrong place");
+      throw net::NetworkError("the server resumed at the wrong place");
     }
   }
 
@@ -80,19 +80,19 @@ class PartialFile {
 
 }  // namespace
 
-Response download(const Http& http, const Download& file) {
+net::Response download(const net::Http& http, const Download& file) {
   PartialFile partial(file);
   cli::ProgressLine progress;
   const std::string task = fmt::format("Downloading {} ({})", file.name, format_size(file.bytes));
   std::int64_t shown_step = -1;
   std::int64_t furthest = partial.bytes();
-  Response response{.status = 200};
+  net::Response response{.status = 200};
   for (int failures = 0; partial.bytes() < file.bytes;) {
     std::string problem = "the server sent less than it announced";
     bool begun = false;
     try {
       response =
-          http.get(file.url, partial.bytes(), [&](const Response& r, std::string_view piece) {
+          http.get(file.url, partial.bytes(), [&](const net::Response& r, std::string_view piece) {
             if (!std::exchange(begun, true)) partial.begin(r);
             partial.append(piece);
             const std::int64_t step = partial.bytes() / (4 * mib);
@@ -101,7 +101,7 @@ Response download(const Http& http, const Download& file) {
                           task, format_size(partial.bytes()));
           });
       if (response.status / 100 != 2) return response;
-    } catch (const NetworkError& error) {
+    } catch (const net::NetworkError& error) {
       problem = error.what();
     }
     failures = partial.bytes() > furthest ? 0 : failures + 1;

@@ -18,6 +18,6 @@ struct Download {
 
 /// Returns the last response, whose status is not 2xx if the server refused. Throws RunError when
 /// the size is wrong, the disk is full or the connection keeps breaking.
-Response download(const Http& http, const Download& file);
+net::Response download(const net::Http& http, const Download& file);
 
 }  // namespace memprof::hub

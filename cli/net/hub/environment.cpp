@@ -8,6 +8,7 @@
 #include "base/units.hpp"
 #include "cli/net/http.hpp"
 #include "memprof/error.hpp"
+#include "models/formats/hub_cache.hpp"
 
 namespace memprof::hub {
 namespace {
@@ -23,22 +24,18 @@ std::string variable(std::initializer_list<const char*> names) {
   return "";
 }
 
-fs::path path_variable(std::initializer_list<const char*> names, const fs::path& otherwise) {
-  const std::string value = variable(names);
-  if (value.starts_with("~/")) return fs::path(variable({"HOME"})) / value.substr(2);
-  return value.empty() ? otherwise : fs::path(value);
-}
+std::string own_variable(const char* name) { return variable({name}); }
 
 bool is_on(std::initializer_list<const char*> names) {
   const std::string value = lower_case(variable(names));
   return value == "1" || value == "true" || value == "yes" || value == "on";
 }
 
-std::string read_token(const fs::path& home) {
+std::string read_token() {
   if (is_on({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) return "";
   std::string token = variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
-  const fs::path saved = path_variable({"HF_TOKEN_PATH"}, home / "token");
-  if (std::error_code error; token.empty() && fs::is_regular_file(saved, error)) {
+  const fs::path saved = path_in(own_variable, "HF_TOKEN_PATH", home_folder(own_variable) / "token");
+  if (token.empty() && is_file(saved)) {
     token = read_text(saved, 64 * kib);
   }
   token = std::string(trimmed(token));
@@ -51,17 +48,14 @@ std::string read_token(const fs::path& home) {
 }  // namespace
 
 HubEnvironment read_environment() {
-  const fs::path caches =
-      path_variable({"XDG_CACHE_HOME"}, fs::path(variable({"HOME"})) / ".cache");
-  const fs::path home = path_variable({"HF_HOME"}, caches / "huggingface");
   HubEnvironment environment{
       .endpoint = variable({"HF_ENDPOINT"}),
-      .cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub"),
-      .token = read_token(home),
+      .cache = cache_folder(own_variable),
+      .token = read_token(),
       .offline = is_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"})};
   if (environment.endpoint.empty()) environment.endpoint = "https://huggingface.co";
   while (environment.endpoint.ends_with('/')) environment.endpoint.pop_back();
-  if (origin_of(environment.endpoint).empty()) {
+  if (net::origin_of(environment.endpoint).empty()) {
     throw InputError("HF_ENDPOINT must be a URL that starts with http:// or https://");
   }
   return environment;

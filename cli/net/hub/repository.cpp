@@ -31,7 +31,7 @@ bool is_plain_name(const std::string& text) {
          });
 }
 
-std::string first_header(const Response& response, const char* preferred, const char* otherwise) {
+std::string first_header(const net::Response& response, const char* preferred, const char* otherwise) {
   return response.header(response.headers.contains(preferred) ? preferred : otherwise);
 }
 
@@ -57,7 +57,7 @@ Repository::Repository(std::string id, std::string revision)
 
 std::string Repository::url_of(const std::string& name) const {
   return fmt::format("{}/{}/resolve/{}/{}", environment_.endpoint, id_,
-                     escape_for_url(commit_.empty() ? revision_ : commit_), escape_for_url(name));
+                     net::escape_for_url(commit_.empty() ? revision_ : commit_), net::escape_for_url(name));
 }
 
 bool Repository::is_cached(const std::string& name) const {
@@ -65,9 +65,9 @@ bool Repository::is_cached(const std::string& name) const {
   return !commit_.empty() && fs::is_regular_file(cache_.snapshot(commit_) / name, error);
 }
 
-void Repository::refuse(const Response& response) const {
+void Repository::refuse(const net::Response& response) const {
   const std::string code = response.header("x-error-code");
-  const std::string hub = origin_of(environment_.endpoint);
+  const std::string hub = net::origin_of(environment_.endpoint);
   const char* token_advice = environment_.token.empty()
                                  ? "set HF_TOKEN or run `hf auth login`"
                                  : "check that your token is valid and may read it";
@@ -105,12 +105,12 @@ std::optional<Repository::RemoteFile> Repository::look_up(const std::string& nam
         fmt::format("offline mode is on (HF_HUB_OFFLINE), and the cache in {} lacks {} of {}",
                     in_quotes(environment_.cache.string()), printable(name), id_));
   }
-  Response response;
+  net::Response response;
   try {
     response = http_.head(url_of(name));
-  } catch (const NetworkError& error) {
+  } catch (const net::NetworkError& error) {
     throw HubUnavailable(fmt::format("cannot reach {} for {} ({}); are you offline?",
-                                     origin_of(environment_.endpoint), id_, error.what()));
+                                     net::origin_of(environment_.endpoint), id_, error.what()));
   }
   const std::string code = response.header("x-error-code");
   if (response.status == 404 &&
@@ -130,7 +130,7 @@ std::optional<Repository::RemoteFile> Repository::look_up(const std::string& nam
     throw HubUnavailable(
         fmt::format("{} did not answer as a Hugging Face hub does: it gave no valid commit, ETag "
                     "or size for {}",
-                    origin_of(environment_.endpoint), printable(name)));
+                    net::origin_of(environment_.endpoint), printable(name)));
   }
   return file;
 }
@@ -148,7 +148,7 @@ bool Repository::fetch(const std::string& name) {
   const Descriptor lock = cache_.lock(file->etag);
   const fs::path blob = cache_.blob(file->etag);
   if (std::error_code error; std::cmp_not_equal(fs::file_size(blob, error), file->bytes)) {
-    const Response response = download(
+    const net::Response response = download(
         http_,
         {.url = url_of(name), .name = printable(name), .bytes = file->bytes, .target = blob});
     if (response.status / 100 != 2) refuse(response);

@@ -38,13 +38,13 @@ class Repository {
   std::optional<RemoteFile> look_up(const std::string& name) const;
   /// False when the repository has no such file.
   bool fetch(const std::string& name);
-  [[noreturn]] void refuse(const Response& response) const;
+  [[noreturn]] void refuse(const net::Response& response) const;
 
   std::string id_;
   std::string revision_;
   HubEnvironment environment_;
   Cache cache_;
-  Http http_;
+  net::Http http_;
   /// Empty until it is known.
   std::string commit_;
 };

@@ -23,10 +23,8 @@ std::string key_for(const std::string& origin) {
     const char* value = std::getenv(name);
     return std::string(trimmed(value != nullptr ? value : ""));
   };
-  const std::string authority = origin.substr(origin.find("//") + 2);
-  const std::string host =
-      authority.substr(0, authority.find(authority.starts_with('[') ? ']' : ':'));
-  const bool local = host == "localhost" || host == "127.0.0.1" || host == "[::1";
+  const std::string host = net::host_of(origin);
+  const bool local = net::is_loopback(origin);
   std::string key = variable("MEMPROF_LLM_API_KEY");
   if (key.empty() && (local || host == "api.openai.com")) key = variable("OPENAI_API_KEY");
   if (key.empty() && (local || host.ends_with(".nvidia.com"))) key = variable("NVIDIA_API_KEY");
@@ -60,10 +58,9 @@ std::string converse(const Endpoint& endpoint, const std::string& request) {
   using Clock = std::chrono::steady_clock;
   const Clock::time_point deadline = Clock::now() + endpoint.timeout;
   for (int attempt = 1;; ++attempt) {
-    std::string body;
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
-    const hub::Response response = hub::post_json(endpoint.url, endpoint.key, request, left, body);
-    if (response.status == 200) return content_of(body);
+    const net::Response response = net::send({.url = endpoint.url, .token = endpoint.key, .json = request, .timeout = left});
+    if (response.status == 200) return content_of(response.body);
     const long asked = std::strtol(response.header("retry-after").c_str(), nullptr, 10);
     const std::chrono::seconds pause(std::clamp<long>(asked, attempt, 86400));
     if ((response.status != 429 && response.status != 503) || attempt == most_attempts ||
@@ -82,7 +79,7 @@ std::string converse(const Endpoint& endpoint, const std::string& request) {
 }  // namespace
 
 Endpoint make_endpoint(std::string url, const std::string& model, std::chrono::seconds timeout) {
-  const std::string origin = hub::origin_of(url);
+  const std::string origin = net::origin_of(url);
   if (origin.empty()) throw InputError("--llm-url must start with http:// or https://");
   const std::size_t query_at = std::min(url.find('?'), url.size());
   const std::string query = url.substr(query_at);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "cli/top/formats/scan.hpp"
+#include "hardware/nvml.hpp"
 
 namespace memprof::top {
 namespace {
@@ -87,7 +88,7 @@ bool set_dcgm_value(Gpu& gpu, const DcgmField& field, double value) {
   if (is_blank(field, value)) return true;
   if (field.metric) return gpu.readings.set(*field.metric, value * field.scale);
   if (value < 0) return false;
-  gpu.throttled_by = throttle_causes(std::llround(value));
+  gpu.throttled_by = nvml::throttle_causes(std::llround(value));
   return true;
 }
 

@@ -7,6 +7,7 @@
 #include "cli/top/llm/estimate.hpp"
 #include "cli/top/llm/model_files.hpp"
 #include "models/formats/config.hpp"
+#include "models/formats/hub_cache.hpp"
 
 namespace memprof::top {
 namespace {
@@ -16,17 +17,11 @@ namespace fs = std::filesystem;
 fs::path find_folder(const Subject& subject, const std::string& model) {
   fs::path given = subject.proc.reach(subject.server_pid, model);
   if (is_file(given / "config.json")) return given;
-  const std::string home = subject.option({}, "HOME").value_or("");
-  const std::string caches = subject.option({}, "XDG_CACHE_HOME").value_or(home + "/.cache");
-  const std::string hub = subject.option({}, "HF_HOME").value_or(caches + "/huggingface") + "/hub";
-  const std::string cache = subject.option({"--download-dir"}, "HF_HUB_CACHE").value_or(hub);
-  const fs::path repository = subject.proc.reach(
-      subject.server_pid, cache + "/models--" + joined(split_at(model, '/'), "--"));
-  std::string revision = subject.option({"--revision"}).value_or("main");
-  if (is_file(repository / "refs" / revision)) {
-    revision = std::string(trimmed(read_text(repository / "refs" / revision, kib)));
-  }
-  fs::path snapshot = repository / "snapshots" / revision;
+  const auto variable = [&](const char* name) { return subject.option({}, name).value_or(""); };
+  const std::string root = subject.option({"--download-dir"}).value_or(hub::cache_folder(variable));
+  const hub::Cache cache(subject.proc.reach(subject.server_pid, root), model);
+  fs::path snapshot =
+      cache.snapshot(cache.resolved(subject.option({"--revision"}).value_or("main")));
   if (is_file(snapshot / "config.json")) return snapshot;
   throw InputError("it is in no folder or hub cache that can be read");
 }

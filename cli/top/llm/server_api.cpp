@@ -39,14 +39,21 @@ class Interview {
 
   std::string text(const std::string& path) {
     if (over_) return {};
-    Reply reply = ask_(path);
+    net::Response reply;
+    std::string problem;
+    try {
+      reply = ask_(path);
+      problem = "HTTP status " + std::to_string(reply.status);
+    } catch (const net::NetworkError& error) {
+      problem = error.what();
+    }
     if (reply.status == 200) return std::move(reply.body);
     // Servers may have an endpoint switched off.
     if (reply.status == 404 || reply.status == 501) return {};
     const bool wants_key = reply.status == 401 || reply.status == 403;
     llm_.notes.push_back(wants_key ? "The server wants an API key for " + path +
                                          ", and memprof sends none."
-                                   : "The server gave no " + path + ": " + reply.problem + '.');
+                                   : "The server gave no " + path + ": " + problem + '.');
     over_ = true;
     return {};
   }

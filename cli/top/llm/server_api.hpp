@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "cli/top/host/recognise.hpp"
-#include "cli/top/http_get.hpp"
+#include "cli/net/http.hpp"
 
 namespace memprof::top {
 
@@ -20,8 +20,8 @@ struct ServerFacts {
   bool asleep = false;
 };
 
-/// Gets a path such as "/props" from one server.
-using Ask = std::function<Reply(const std::string& path)>;
+/// Gets a path such as "/props" from one server. Throws net::NetworkError.
+using Ask = std::function<net::Response(const std::string& path)>;
 
 /// With `may_sleep`, only what does not wake the server is asked for.
 ServerFacts ask_llama_server(const Ask& ask, bool may_sleep, Inspection& llm);

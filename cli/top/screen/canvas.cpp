@@ -8,24 +8,6 @@
 #include "base/text.hpp"
 
 namespace memprof::top {
-namespace {
-
-std::u32string characters_of(std::string_view text) {
-  std::u32string characters;
-  // printable() leaves only valid UTF-8.
-  for (const char c : printable(text)) {
-    const auto byte = static_cast<unsigned char>(c);
-    const int marks = std::countl_one(byte);
-    if (marks == 1) {
-      characters.back() = characters.back() << 6 | (byte & 0x3FU);
-    } else {
-      characters.push_back(byte & (0x7FU >> marks));
-    }
-  }
-  return characters;
-}
-
-}  // namespace
 
 Style style_of(render::Tone tone) {
   constexpr std::array styles = {Style::plain, Style::strong, Style::green, Style::red,
@@ -74,7 +56,5 @@ Box Canvas::write_right(Box box, std::string_view text, Style style) {
   box.width -= width;
   return box;
 }
-
-int Canvas::width_of(std::string_view text) { return static_cast<int>(characters_of(text).size()); }
 
 }  // namespace memprof::top

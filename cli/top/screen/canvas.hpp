@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/text.hpp"
 #include "cli/render/document.hpp"
 
 namespace memprof::top {
@@ -59,8 +60,6 @@ class Canvas {
   /// The same from the right.
   Box write_right(Box box, std::string_view text, Style style = Style::plain);
 
-  /// The columns that `text` takes.
-  static int width_of(std::string_view text);
 
  private:
   int width_;

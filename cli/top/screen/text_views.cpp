@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <numeric>
-#include <utility>
 
 #include "base/text.hpp"
+#include "cli/render/text.hpp"
 #include "cli/top/metrics.hpp"
 
 namespace memprof::top {
@@ -19,10 +19,7 @@ constexpr int narrowest_text = 7;
 std::vector<int> column_widths(const render::Table& table, int gap, int room) {
   std::vector<int> widths;
   for (std::size_t i = 0; i < table.columns.size(); ++i) {
-    int width = Canvas::width_of(table.columns[i].title);
-    for (const std::vector<render::Cell>& row : table.rows) {
-      if (i < row.size()) width = std::max(width, Canvas::width_of(row[i].text));
-    }
+    const int width = std::max(width_of(table.columns[i].title), widest_text(table, i));
     widths.push_back(std::min(width, widest_cell));
   }
   for (int over = std::accumulate(widths.begin(), widths.end(), -gap) +
@@ -77,27 +74,6 @@ struct TableLayout {
   std::vector<int> widths;
 };
 
-std::vector<std::string> wrapped(const Paragraph& paragraph, int width) {
-  std::vector<std::string> lines = {paragraph.remark ? " " : ""};
-  bool first = !paragraph.remark;
-  for (std::string word : split_at(printable(paragraph.text), ' ')) {
-    const int joined_width = Canvas::width_of(lines.back()) + 1 + Canvas::width_of(word);
-    if (joined_width > width && lines.back().size() > 1) lines.emplace_back(" ");
-    lines.back() += std::exchange(first, false) ? "" : " ";
-    // A long path is broken, between characters.
-    for (std::size_t room = std::max(width - 2, 8);
-         Canvas::width_of(word) > std::max(width - 2, 8);) {
-      std::size_t cut = room;
-      while ((word[cut] & 0xC0) == 0x80) --cut;
-      lines.back() += word.substr(0, cut);
-      word.erase(0, cut);
-      lines.emplace_back("  ");
-    }
-    lines.back() += word;
-  }
-  return lines;
-}
-
 /// Draws the rows from `scroll` on, and returns how many there are in all.
 int lay_out(Canvas& canvas, Box box, const render::Document& document, int scroll) {
   int rows = 0;
@@ -106,7 +82,7 @@ int lay_out(Canvas& canvas, Box box, const render::Document& document, int scrol
     if (rows > 0) next_row();
     for (const render::Block& block : section) {
       if (const auto* paragraph = std::get_if<Paragraph>(&block)) {
-        for (const std::string& line : wrapped(*paragraph, box.width)) {
+        for (const std::string& line : wrapped(*paragraph, box.width, 1)) {
           canvas.write(next_row(), line, style_of(paragraph->tone));
         }
       } else if (const auto* table = std::get_if<render::Table>(&block)) {

@@ -1,5 +1,5 @@
 #include "base/text.hpp"
-#include "cli/top/http_get.hpp"
+#include "cli/net/http.hpp"
 #include "cli/top/sources/source.hpp"
 #include "memprof/error.hpp"
 
@@ -11,7 +11,7 @@ std::unique_ptr<Source> choose_source(const Text& backend, const Text& origin, b
     if (backend || origin) throw InputError("--demo takes neither --backend nor --source");
     return make_demo_source();
   }
-  const bool url = origin && is_url(*origin);
+  const bool url = origin && net::is_url(*origin);
   const char* const implied = url ? "prometheus" : origin ? "replay" : "nvml";
   const std::string name = lower_case(backend.value_or(implied));
   if (name == "nvml") {

@@ -29,7 +29,7 @@ class NvmlSource : public Source {
     for (Slot& slot : slots_) {
       Gpu& gpu = snapshot.gpus.emplace_back(slot.identity);
       if (slot.card && slot.card->read(gpu)) {
-        add_card_processes(slot.handle, gpu, snapshot);
+        add_card_processes(nvml::Card(slot.handle), gpu, snapshot);
         continue;
       }
       gpu = stale_copy(gpu, slot.problem);

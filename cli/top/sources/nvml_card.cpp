@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-// Older drivers lack the replacement for nvmlDeviceGetTemperature.
-#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 #include "hardware/nvml_library.hpp"
 
 namespace memprof::top {
@@ -65,10 +63,10 @@ bool read_memory(nvmlDevice_t card, Readings& r) {
 }
 
 void read_activity(nvmlDevice_t card, Readings& r) {
-  nvmlUtilization_t rates{};
-  const nvmlReturn_t status = NVML_CALL(nvmlDeviceGetUtilizationRates, card, &rates);
-  keep(r, gpu_util, status, rates.gpu);
-  keep(r, memory_activity, status, rates.memory);
+  if (const auto shares = nvml::Card(card).utilization()) {
+    r.set(gpu_util, shares->gpu);
+    r.set(memory_activity, shares->memory);
+  }
   unsigned n = 0;
   unsigned period = 0;
   keep(r, encoder, NVML_CALL(nvmlDeviceGetEncoderUtilization, card, &n, &period), n);
@@ -83,17 +81,13 @@ void read_activity(nvmlDevice_t card, Readings& r) {
   }
 }
 
-void read_power(nvmlDevice_t card, Gpu& gpu) {
+void read_power(const nvml::Card& card, Gpu& gpu) {
   Readings& r = gpu.readings;
   unsigned n = 0;
-  unsigned long long wide = 0;
-  keep(r, power, NVML_CALL(nvmlDeviceGetPowerUsage, card, &n), n, 1e-3);
-  keep(r, power_limit, NVML_CALL(nvmlDeviceGetEnforcedPowerLimit, card, &n), n, 1e-3);
-  keep(r, energy, NVML_CALL(nvmlDeviceGetTotalEnergyConsumption, card, &wide), wide, 1e-3);
-  if (ok(NVML_CALL(nvmlDeviceGetCurrentClocksEventReasons, card, &wide)) ||
-      ok(NVML_CALL(nvmlDeviceGetCurrentClocksThrottleReasons, card, &wide))) {
-    gpu.throttled_by = throttle_causes(wide);
-  }
+  if (const auto watts = card.power_watts()) r.set(power, *watts);
+  keep(r, power_limit, NVML_CALL(nvmlDeviceGetEnforcedPowerLimit, card.handle(), &n), n, 1e-3);
+  if (const auto joules = card.energy_joules()) r.set(energy, *joules);
+  if (const auto causes = card.throttled_by()) gpu.throttled_by = *causes;
 }
 
 void read_health(nvmlDevice_t card, Readings& r) {
@@ -125,23 +119,10 @@ void read_health(nvmlDevice_t card, Readings& r) {
   keep(r, remap_failures, status, failed);
 }
 
-/// `ask` takes a count and an array, and says when the array is too short.
-template <class Item, class Ask>
-nvmlReturn_t list(std::vector<Item>& items, Ask ask) {
-  nvmlReturn_t status = NVML_ERROR_INSUFFICIENT_SIZE;
-  unsigned count = 64;
-  for (int tries = 0; tries < 4 && status == NVML_ERROR_INSUFFICIENT_SIZE; ++tries) {
-    items.resize(count *= 2);
-    status = ask(&count, items.data());
-  }
-  items.resize(ok(status) ? count : 0);
-  return status;
-}
-
 void set_shares(nvmlDevice_t card, const Gpu& gpu, Snapshot& snapshot) {
   const auto since_us = static_cast<unsigned long long>((unix_time_now() - 1.5) * 1e6);
   std::vector<nvmlProcessUtilizationSample_t> samples;
-  const nvmlReturn_t status = list(samples, [&](unsigned* count, auto* items) {
+  const nvmlReturn_t status = nvml::list(samples, [&](unsigned* count, auto* items) {
     return NVML_CALL(nvmlDeviceGetProcessUtilization, card, items, count, since_us);
   });
   // It lists only the processes that worked, and finds none on an idle card.
@@ -201,44 +182,34 @@ bool NvmlCard::read(Gpu& gpu) {
   gpu.readings = counters_;
   if (!read_memory(handle_, gpu.readings)) return false;
   read_activity(handle_, gpu.readings);
-  read_power(handle_, gpu);
+  read_power(nvml::Card(handle_), gpu);
   read_health(handle_, gpu.readings);
   return true;
 }
 
-void add_card_processes(nvmlDevice_st* handle, Gpu& gpu, Snapshot& snapshot) {
-  const auto add = [&](const char* function, Kind kind) {
-    std::vector<nvmlProcessInfo_t> found;
-    const nvmlReturn_t status = list(found, [&](unsigned* count, auto* items) {
-      return nvml::call<decltype(nvmlDeviceGetComputeRunningProcesses_v3)>(function, handle, count,
-                                                                           items);
-    });
-    for (const nvmlProcessInfo_t& info : found) {
-      Process& process = snapshot.process(info.pid);
+void add_card_processes(const nvml::Card& card, Gpu& gpu, Snapshot& snapshot) {
+  const auto add = [&](nvml::Clients clients, Kind kind) {
+    const auto found = card.processes(clients);
+    if (!found) return false;
+    for (const nvml::ProcessMemory& use : *found) {
+      Process& process = snapshot.process(use.pid);
       // A process that draws and computes is in two lists, with all its memory in each.
       if (process.use_of(gpu.index) != nullptr) continue;
       if (process.gpus.empty()) process.kind = kind;
-      // All bits set means "not available"; some drivers say 0 inside containers.
-      const auto bytes = static_cast<std::int64_t>(info.usedGpuMemory);
-      process.gpus.push_back(
-          {.index = gpu.index, .memory_bytes = bytes > 0 ? Count(bytes) : Count()});
+      process.gpus.push_back({.index = gpu.index, .memory_bytes = use.bytes});
     }
-    return ok(status);
+    return true;
   };
-  gpu.lists_processes = add("nvmlDeviceGetComputeRunningProcesses_v3", Kind::compute);
-  add("nvmlDeviceGetMPSComputeRunningProcesses_v3", Kind::compute);
-  add("nvmlDeviceGetGraphicsRunningProcesses_v3", Kind::graphics);
-  set_shares(handle, gpu, snapshot);
+  gpu.lists_processes = add(nvml::Clients::compute, Kind::compute);
+  add(nvml::Clients::mps, Kind::compute);
+  add(nvml::Clients::graphics, Kind::graphics);
+  set_shares(card.handle(), gpu, snapshot);
 }
 
 void add_local_processes(Snapshot& snapshot) {
-  static const bool started = nvml::library() != nullptr && ok(NVML_CALL(nvmlInit_v2));
   for (Gpu& gpu : snapshot.gpus) {
-    nvmlDevice_t handle = nullptr;
-    if (started && gpu.uuid &&
-        ok(NVML_CALL(nvmlDeviceGetHandleByUUID, gpu.uuid->c_str(), &handle))) {
-      add_card_processes(handle, gpu, snapshot);
-    }
+    if (const auto card = gpu.uuid ? nvml::find_card(*gpu.uuid) : std::nullopt)
+      add_card_processes(*card, gpu, snapshot);
   }
 }
 

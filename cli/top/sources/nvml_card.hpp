@@ -5,8 +5,8 @@
 #include <memory>
 
 #include "cli/top/snapshot.hpp"
+#include "hardware/nvml.hpp"
 
-struct nvmlDevice_st;
 struct nvmlGpmSample_st;
 
 namespace memprof::top {
@@ -40,7 +40,7 @@ class NvmlCard {
 };
 
 /// Adds the processes on that card, as users of `gpu`.
-void add_card_processes(nvmlDevice_st* handle, Gpu& gpu, Snapshot& snapshot);
+void add_card_processes(const nvml::Card& card, Gpu& gpu, Snapshot& snapshot);
 
 /// For a source that knows no processes: adds them wherever NVML has a card with the same UUID.
 void add_local_processes(Snapshot& snapshot);

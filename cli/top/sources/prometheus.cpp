@@ -2,7 +2,7 @@
 #include "cli/top/formats/log_reader.hpp"
 #include "cli/top/formats/scan.hpp"
 #include "cli/top/host/secrets.hpp"
-#include "cli/top/http_get.hpp"
+#include "cli/net/http.hpp"
 #include "cli/top/sources/source.hpp"
 #include "memprof/error.hpp"
 
@@ -19,9 +19,12 @@ class PrometheusSource : public Source {
   Traits traits() const override { return {.backend = "prometheus", .origin = shown()}; }
 
   std::optional<Snapshot> read() override {
-    Reply reply = http_get(url_, std::chrono::seconds(5));
-    if (!reply.problem.empty()) {
-      throw RunError("cannot scrape " + shown() + ": " + reply.problem +
+    net::Response reply;
+    try {
+      reply = net::send({.url = url_, .timeout = std::chrono::seconds(5)});
+      if (reply.status != 200) throw net::NetworkError("HTTP status " + std::to_string(reply.status));
+    } catch (const net::NetworkError& error) {
+      throw RunError("cannot scrape " + shown() + ": " + error.what() +
                      "; start dcgm-exporter, give its URL as --source, or use --backend nvml");
     }
     if (!contains('\n' + reply.body, "\nDCGM_FI_")) {

@@ -56,10 +56,11 @@ struct FieldWriter {
   template <class T>
   void if_set(const char* key, const T& value) {
     if constexpr (json_fields::is_a<T, std::optional>) {
-      if (value) always(key, value);
-    } else if (!value.empty()) {
-      always(key, value);
+      if (!value) return;
+    } else if constexpr (requires { value.empty(); }) {
+      if (value.empty()) return;
     }
+    always(key, value);
   }
 };
 

@@ -1,9 +1,7 @@
 #include "base/process.hpp"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <poll.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -12,6 +10,7 @@
 #include <cstring>
 #include <thread>
 
+#include "base/spawn.hpp"
 #include "base/text.hpp"
 #include "memprof/error.hpp"
 
@@ -47,39 +46,15 @@ bool receive(Descriptor& from, std::string& to) {
 }  // namespace
 
 Process::Process(const std::vector<std::string>& command, Ending ending) : ending_(ending) {
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
-  arguments.push_back(nullptr);
   Ends channel = make_ends();
   Ends errors = make_ends();
-  Ends launch = make_ends();
-  const pid_t parent = getpid();
-
-  pid_ = fork();
-  if (pid_ < 0) throw RunError(fmt::format("cannot start a worker: {}", std::strerror(errno)));
-  if (pid_ == 0) {
+  pid_ = spawn(command, ending == Ending::kill ? SIGKILL : SIGTERM, [&] {
     setsid();
     std::signal(SIGXFSZ, SIG_IGN);
-    prctl(PR_SET_PDEATHSIG, ending == Ending::kill ? SIGKILL : SIGTERM);
-    if (getppid() != parent) _exit(1);
     dup2(channel.child.get(), STDIN_FILENO);
     dup2(channel.child.get(), STDOUT_FILENO);
     dup2(errors.child.get(), STDERR_FILENO);
-    execvp(arguments[0], arguments.data());
-    const int error = errno;
-    ::send(launch.child.get(), &error, sizeof error, MSG_NOSIGNAL);
-    _exit(1);
-  }
-
-  launch.child = Descriptor();
-  int error = 0;
-  while (recv(launch.parent.get(), &error, sizeof error, 0) < 0 && errno == EINTR) {
-  }
-  if (error != 0) {
-    reap();
-    throw RunError(fmt::format("cannot run {}: {}", in_quotes(command[0]), std::strerror(error)));
-  }
+  });
   channel_ = std::move(channel.parent);
   errors_ = std::move(errors.parent);
 }
@@ -149,10 +124,7 @@ std::string Process::finish() {
   reap();
   while (read_errors()) {
   }
-  std::string how = WIFSIGNALED(status_)
-                        ? fmt::format("was killed by signal {} ({})", WTERMSIG(status_),
-                                      strsignal(WTERMSIG(status_)))
-                        : fmt::format("exited with status {}", WEXITSTATUS(status_));
+  std::string how = Exit::of(status_).describe();
   const std::vector<std::string> lines = split_at(trimmed(last_errors_), '\n');
   // A launcher's own last word follows the cause.
   const std::size_t kept = std::min<std::size_t>(lines.size(), ending_ == Ending::graceful ? 3 : 1);

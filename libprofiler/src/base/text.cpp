@@ -1,6 +1,7 @@
 #include "base/text.hpp"
 
 #include <fmt/format.h>
+#include <utf8proc.h>
 
 #include <algorithm>
 #include <cctype>
@@ -33,27 +34,19 @@ std::string letters_and_digits(std::string_view text) {
 }
 
 struct CodePoint {
-  char32_t value = 0;
-  /// 0 when the bytes are not UTF-8.
-  std::size_t length = 0;
+  utf8proc_int32_t value = 0;
+  /// Negative when the bytes are not UTF-8.
+  utf8proc_ssize_t length = 0;
 };
 
 CodePoint first_code_point(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return {.value = lead, .length = 1};
-  const std::size_t length = 2 + (lead >= 0xE0 ? 1 : 0) + (lead >= 0xF0 ? 1 : 0);
-  if (lead < 0xC2 || lead > 0xF4 || text.size() < length) return {};
-  char32_t value = lead & (0x7F >> length);
-  for (const char next : text.substr(1, length - 1)) {
-    if ((next & 0xC0) != 0x80) return {};
-    value = value << 6 | (next & 0x3F);
-  }
-  const bool overlong = (length == 3 && value < 0x800) || (length == 4 && value < 0x10000);
-  if (overlong || (value >= 0xD800 && value < 0xE000) || value > 0x10FFFF) return {};
-  return {.value = value, .length = length};
+  CodePoint point;
+  point.length = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
+                                  std::ssize(text), &point.value);
+  return point;
 }
 
-bool steers_the_terminal(char32_t c) {
+bool steers_the_terminal(utf8proc_int32_t c) {
   return c < 0x20 || (c >= 0x7F && c < 0xA0) || (c >= 0x2028 && c <= 0x202E) ||
          (c >= 0x2066 && c <= 0x2069);
 }
@@ -129,9 +122,29 @@ std::string printable(std::string_view text) {
     } else {
       result += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
     }
-    text.remove_prefix(std::max<std::size_t>(point.length, 1));
+    text.remove_prefix(std::max<utf8proc_ssize_t>(point.length, 1));
   }
   return result;
+}
+
+std::u32string characters_of(std::string_view text) {
+  const std::string valid = printable(text);
+  std::u32string characters;
+  for (std::string_view rest = valid; !rest.empty();) {
+    const CodePoint point = first_code_point(rest);
+    characters += static_cast<char32_t>(point.value);
+    rest.remove_prefix(point.length);
+  }
+  return characters;
+}
+
+int width_of(std::string_view text) { return static_cast<int>(characters_of(text).size()); }
+
+std::string_view first_characters(std::string_view text, int count) {
+  std::size_t end = 0;
+  for (; end < text.size() && count > 0; --count)
+    end += std::max<utf8proc_ssize_t>(first_code_point(text.substr(end)).length, 1);
+  return text.substr(0, end);
 }
 
 std::string in_quotes(std::string_view text) {

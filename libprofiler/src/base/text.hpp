@@ -20,6 +20,11 @@ std::vector<std::string> split_words(std::string_view text, std::string_view wha
 /// `text` with control characters, direction overrides and invalid UTF-8 written as escapes.
 std::string printable(std::string_view text);
 
+/// Of printable(text): its characters, and how many there are.
+std::u32string characters_of(std::string_view text);
+int width_of(std::string_view text);
+std::string_view first_characters(std::string_view text, int count);
+
 /// `text` in quotes for a message, cut short if it is long.
 std::string in_quotes(std::string_view text);
 

@@ -207,7 +207,7 @@ class CudaBackend final : public Backend {
       run.warnings.push_back(fmt::format(
           "Other processes hold {} of this card. The headroom is that of an empty card.",
           format_size(used_bytes - *own_bytes)));
-    } else if (!own_bytes && (!is_virtual || (sensors && sensors->processes().size() > 1))) {
+    } else if (!own_bytes && (!is_virtual || (sensors && sensors->process_count() > 1))) {
       run.warnings.emplace_back(
           "NVML has no figure for this process, so its CUDA context includes whatever other "
           "processes hold on this card.");

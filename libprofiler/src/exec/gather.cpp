@@ -141,7 +141,7 @@ void place_reads(Run& run, const Tally& tally, bool hooked) {
           doubt, reads[0].place));
 }
 
-void settle_status(Run& run, const Remains& remains, const Ending& ending) {
+void settle_status(Run& run, const Remains& remains, const Exit& ending) {
   // A program that catches the error only to report it has not done its work.
   const bool went_on = remains.tally ? remains.tally->launches > remains.tally->launches_at_failure
                                      : ending.succeeded();

@@ -11,9 +11,9 @@ namespace memprof::exec {
 
 struct Subject {
   std::string label;
-  /// Unset on a real card.
-  std::optional<Gpu> gpu;
-  Ending ending;
+  /// Null on a real card.
+  const Gpu* gpu = nullptr;
+  Exit ending;
 };
 
 /// Throws RunError if the virtual GPU stopped a process: then no figure can be trusted.

@@ -21,8 +21,11 @@ class Unavailable : public std::runtime_error {
 /// CUDA's 16 bytes as NVML spells them: "GPU-xxxxxxxx-xxxx-...".
 std::string format_uuid(const std::array<unsigned char, 16>& bytes);
 
+/// Why clocks are held down, from NVML's mask: "power", "heat" or "hardware". Idling is no cause.
+std::vector<std::string> throttle_causes(std::uint64_t mask);
+
+/// Percentages of time.
 struct Utilization {
-  /// Shares of time, from 0 to 1.
   double gpu = 0;
   double memory = 0;
 };
@@ -32,25 +35,31 @@ struct ProcessMemory {
   std::optional<std::int64_t> bytes;
 };
 
+enum class Clients : std::uint8_t { compute, mps, graphics };
+
 /// A reading that the card or the driver does not give is unset.
 class Card {
  public:
   /// NVML's order of cards is not CUDA's, so only a UUID is safe. Throws Unavailable.
   explicit Card(const std::string& uuid);
+  explicit Card(nvmlDevice_st* handle) : handle_(handle) {}
 
+  nvmlDevice_st* handle() const { return handle_; }
   std::optional<Utilization> utilization() const;
   std::optional<double> power_watts() const;
   /// Since the driver was loaded.
   std::optional<double> energy_joules() const;
-  /// Why the clocks are held down now, in words. Idling is not among the reasons.
-  std::vector<std::string> throttle_reasons() const;
-  std::vector<ProcessMemory> processes() const;
-
+  std::optional<std::vector<std::string>> throttled_by() const;
+  std::optional<std::vector<ProcessMemory>> processes(Clients clients = Clients::compute) const;
+  std::size_t process_count() const;
   /// This process's whole footprint. It must have a context on the card.
   std::optional<std::int64_t> own_bytes() const;
 
  private:
   nvmlDevice_st* handle_ = nullptr;
 };
+
+/// Unset where that constructor would throw.
+std::optional<Card> find_card(const std::string& uuid);
 
 }  // namespace memprof::nvml

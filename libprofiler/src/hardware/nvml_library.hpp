@@ -4,6 +4,11 @@
 #include <dlfcn.h>
 #include <nvml.h>
 
+#include <vector>
+
+// Older drivers lack the replacements for the functions that are deprecated.
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
 namespace memprof::nvml {
 
 /// Null when it is not installed.
@@ -16,6 +21,19 @@ template <class Function, class... Arguments>
 nvmlReturn_t call(const char* name, Arguments... arguments) {
   auto* function = reinterpret_cast<Function*>(dlsym(library(), name));
   return function != nullptr ? function(arguments...) : NVML_ERROR_FUNCTION_NOT_FOUND;
+}
+
+/// `ask` takes a count and an array, and says when the array is too short.
+template <class Item, class Ask>
+nvmlReturn_t list(std::vector<Item>& items, Ask ask) {
+  nvmlReturn_t status = NVML_ERROR_INSUFFICIENT_SIZE;
+  unsigned count = 64;
+  for (int tries = 0; tries < 4 && status == NVML_ERROR_INSUFFICIENT_SIZE; ++tries) {
+    items.resize(count *= 2);
+    status = ask(&count, items.data());
+  }
+  items.resize(status == NVML_SUCCESS ? count : 0);
+  return status;
 }
 
 }  // namespace memprof::nvml

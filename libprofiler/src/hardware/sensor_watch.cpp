@@ -27,12 +27,16 @@ SensorWatch::SensorWatch(const Card& card)
       }) {}
 
 void SensorWatch::sample() {
-  for (std::string& reason : card_.throttle_reasons()) throttle_reasons_.insert(std::move(reason));
-  most_processes_ = std::max(most_processes_, card_.processes().size());
+  for (const std::string& cause : card_.throttled_by().value_or(std::vector<std::string>())) {
+    throttle_reasons_.insert(cause == "power"      ? "its power limit"
+                             : cause == "hardware" ? "a hardware slowdown"
+                                                   : cause);
+  }
+  most_processes_ = std::max(most_processes_, card_.process_count());
   if (std::chrono::steady_clock::now() - started_ < settling_time) return;
   if (const auto utilization = card_.utilization()) {
-    gpu_utilization_.push_back(utilization->gpu);
-    memory_utilization_.push_back(utilization->memory);
+    gpu_utilization_.push_back(utilization->gpu / 100);
+    memory_utilization_.push_back(utilization->memory / 100);
   }
   if (const auto watts = card_.power_watts()) power_watts_.push_back(*watts);
 }

@@ -3,6 +3,7 @@
 
 #include "base/names.hpp"
 #include "memprof/profile.hpp"
+#include "profile/options.hpp"
 
 namespace memprof {
 
@@ -13,12 +14,6 @@ constexpr auto spellings(Category) {
 constexpr auto spellings(Dtype) {
   return std::array{"fp32", "fp16", "bf16", "int8", "int4", "fp8", "stored"};
 }
-constexpr auto spellings(Runtime) { return std::array{"transformers", "server"}; }
-constexpr auto spellings(KvCache) { return std::array{"dynamic", "static"}; }
-constexpr auto spellings(KvDtype) { return std::array{"auto", "int8", "fp8"}; }
-constexpr auto spellings(Attention) { return std::array{"fused", "repeat-kv", "eager"}; }
-constexpr auto spellings(Logits) { return std::array{"last", "all"}; }
-constexpr auto spellings(Allocator) { return std::array{"default", "expandable"}; }
 constexpr auto spellings(DeviceKind) { return std::array{"cuda", "virtual", "cpu"}; }
 constexpr auto spellings(TimeSource) { return std::array{"measured", "estimated"}; }
 constexpr auto spellings(Bound) { return std::array{"memory", "compute", "launch"}; }

@@ -20,16 +20,9 @@ void describe(Fields& f, Workload& workload) {
   f.required("batch", workload.batch);
   f.required("context", workload.context);
   f.required("new_tokens", workload.new_tokens);
-  RunnerOptions& options = workload.options;
-  f.always("runtime", options.runtime);
-  f.if_set("kv_cache", options.kv_cache);
-  f.always("kv_dtype", options.kv_dtype);
-  f.always("attention", options.attention);
-  f.always("logits", options.logits);
-  f.if_set("prefill_chunk", options.prefill_chunk);
-  f.always("allocator", options.allocator);
-  f.always("tp", options.tp);
-  if constexpr (Fields::reading) options = options.resolved();
+  for_each_option(workload.options,
+                  [&](const OptionText& text, auto& field) { f.if_set(text.key, field); });
+  if constexpr (Fields::reading) workload.options = workload.options.resolved();
 }
 
 template <class Fields>

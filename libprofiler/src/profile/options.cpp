@@ -1,0 +1,65 @@
+#include "profile/options.hpp"
+
+#include <fmt/format.h>
+
+namespace memprof {
+namespace {
+
+template <class T>
+std::string typed(const T& value) {
+  if constexpr (std::is_enum_v<T>) {
+    return name_of(value);
+  } else if constexpr (std::is_integral_v<T>) {
+    return std::to_string(value);
+  } else {
+    return value ? typed(*value) : "";
+  }
+}
+
+template <class T>
+void parse_into(T& value, const std::string& text, const std::string& what) {
+  if constexpr (std::is_enum_v<T>) {
+    value = parse_name<T>(text, what);
+  } else if constexpr (std::is_integral_v<T>) {
+    value = parse_count(text, what);
+  } else {
+    parse_into(value.emplace(), text, what);
+  }
+}
+
+}  // namespace
+
+std::string OptionText::flag() const { return "--" + joined(split_at(key, '_'), "-"); }
+
+std::vector<OptionValue> values_of(const RunnerOptions& options) {
+  std::vector<OptionValue> values;
+  for_each_option(options, [&](const OptionText& text, const auto& field) {
+    values.push_back({.text = text, .value = typed(field)});
+  });
+  return values;
+}
+
+void set_option(RunnerOptions& options, std::string_view key, const std::string& value) {
+  for_each_option(options, [&](const OptionText& text, auto& field) {
+    if (text.key == key) parse_into(field, value, text.noun != nullptr ? text.noun : text.flag());
+  });
+}
+
+std::vector<std::string> unusual_options(const RunnerOptions& options) {
+  const std::vector<OptionValue> chosen = values_of(options.resolved());
+  const std::vector<OptionValue> plain = values_of(RunnerOptions{}.resolved());
+  const std::vector<OptionValue> usual =
+      values_of(RunnerOptions{.runtime = options.runtime}.resolved());
+  std::vector<std::string> parts;
+  for (const bool leading : {true, false}) {
+    for (std::size_t i = 0; i < chosen.size(); ++i) {
+      const auto& [text, value] = chosen[i];
+      if (text.assumption != nullptr && text.leads == leading &&
+          (value != plain[i].value || value != usual[i].value))
+        parts.push_back(fmt::format(fmt::runtime(text.assumption), value));
+    }
+  }
+  return parts;
+}
+
+}  // namespace memprof

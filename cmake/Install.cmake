@@ -30,6 +30,7 @@ foreach(target memprof memprof-worker memprof_core memprof_profiler)
 endforeach()
 memprof_install_rpath(memprof-engine ../..)
 memprof_install_rpath(memprof_agent ../..)
+memprof_install_rpath(memprof_hook ../../..)
 
 install(TARGETS memprof_core memprof_profiler EXPORT memprof LIBRARY DESTINATION lib INCLUDES DESTINATION include)
 install(TARGETS memprof memprof-worker RUNTIME_DEPENDENCY_SET bundled RUNTIME DESTINATION bin)
@@ -37,7 +38,7 @@ install(TARGETS memprof-engine RUNTIME DESTINATION lib/memprof)
 install(TARGETS memprof_virtual_gpu memprof_virtual_driver memprof_virtual_nvml
   LIBRARY DESTINATION lib/memprof/virtual-gpu)
 install(TARGETS memprof_agent LIBRARY DESTINATION lib/memprof)
-install(TARGETS memprof_exec LIBRARY DESTINATION lib/memprof/exec)
+install(TARGETS memprof_exec memprof_hook LIBRARY DESTINATION lib/memprof/exec)
 install(DIRECTORY "${PROJECT_SOURCE_DIR}/libprofiler/src/exec/python/" DESTINATION lib/memprof/exec
   PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY "${PROJECT_SOURCE_DIR}/libprofiler/include/memprof" "${PROJECT_SOURCE_DIR}/models/include/memprof"

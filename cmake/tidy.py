@@ -1,4 +1,4 @@
-"""Runs clang-tidy on every C++ file of the build that has changed since it last passed.
+"""Runs clang-tidy on every unit of the build that has changed since it last passed.
 
 usage: tidy.py BUILD JOBS
 """
@@ -14,31 +14,33 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(sys.argv[1])
 PASSED = BUILD / "tidy-passed"
-INCLUDE_FOLDERS = [ROOT, ROOT / "libprofiler" / "src", ROOT / "libprofiler" / "include"]
-SETTINGS = [
-    ROOT / ".clang-tidy",
-    ROOT / "tests" / ".clang-tidy",
-    ROOT / "cmake" / "requirements" / "lint.txt",
+INCLUDE_FOLDERS = [
+    ROOT / f for f in (".", "libprofiler/src", "libprofiler/include", "models/include")
 ]
+SETTINGS = [ROOT / f for f in (".clang-tidy", "tests/.clang-tidy", "cmake/requirements/lint.txt")]
 
 
 def add_with_includes(path: Path, found: set[Path]) -> None:
     found.add(path)
     for name in re.findall(r'^#include ["<](.+?)[">]', path.read_text(), re.MULTILINE):
-        for header in (folder / name for folder in INCLUDE_FOLDERS):
+        for header in ((folder / name).resolve() for folder in INCLUDE_FOLDERS):
             if header.is_file() and header not in found:
                 add_with_includes(header, found)
 
 
-def passes(source: Path, command: str) -> bool:
+def passes(unit: Path, command: str) -> bool:
     inputs = set(SETTINGS)
-    add_with_includes(source, inputs)
+    add_with_includes(unit, inputs)
     content = command.encode() + b"".join(path.read_bytes() for path in sorted(inputs))
     mark = PASSED / hashlib.sha256(content).hexdigest()
     if mark.exists():
         return True
+    # A folder's unit lies in the build tree, where clang-tidy would find no settings.
+    settings = SETTINGS[1 if "tests" in unit.relative_to(ROOT).parts else 0]
     result = subprocess.run(
-        ["clang-tidy", "--quiet", "-p", str(PASSED), str(source)], capture_output=True, text=True
+        ["clang-tidy", "--quiet", f"--config-file={settings}", "-p", str(PASSED), str(unit)],
+        capture_output=True,
+        text=True,
     )
     if result.returncode == 0:
         mark.touch()
@@ -57,7 +59,7 @@ def main() -> int:
     (PASSED / "compile_commands.json").write_text(json.dumps(list(entries.values())))
     with ThreadPoolExecutor(int(sys.argv[2])) as pool:
         results = list(pool.map(lambda e: passes(Path(e["file"]), e["command"]), entries.values()))
-    print(f"clang-tidy: {sum(results)} of {len(results)} files are clean")
+    print(f"clang-tidy: {sum(results)} of {len(results)} units are clean")
     return 0 if all(results) else 1
 
 

@@ -41,7 +41,7 @@ foreach(reader config gguf load_log safetensors snapshot telemetry)
   add_dependencies(fuzzers fuzz_${reader})
 endforeach()
 
-add_executable(thread_tests capture/session_threads_test.cpp ../libprofiler/src/capture/slots.cpp)
+add_executable(thread_tests capture/slots_test.cpp ../libprofiler/src/capture/slots.cpp)
 memprof_sources(thread_tests ../libprofiler/src/recording)
 target_link_libraries(thread_tests PRIVATE test_support memprof.capture)
 target_compile_options(thread_tests PRIVATE -fsanitize=thread -fno-sanitize-recover=all)
@@ -67,6 +67,9 @@ add_executable(job_from_core support/job_from_core.cpp)
 target_link_libraries(job_from_core PRIVATE memprof::core)
 add_executable(toy_server support/toy_server.cpp)
 target_link_libraries(toy_server PRIVATE memprof::profiler)
+add_executable(released_api support/released_api.cpp)
+target_link_libraries(released_api PRIVATE memprof::profiler)
+add_test(NAME released_api COMMAND released_api)
 add_subdirectory(../docs/examples examples)
 memprof_compile_cuda(own_kernel tests/support/own_kernel.cu)
 add_library(own_kernel STATIC "${own_kernel}")
@@ -89,7 +92,7 @@ set_target_properties(nvml_double PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1
   LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/nvml")
 
 add_custom_target(gpu_check DEPENDS torch_tests kernel_bench)
-add_custom_target(tests DEPENDS thread_tests dump_logits job_from_core toy_server
+add_custom_target(tests DEPENDS thread_tests dump_logits job_from_core released_api toy_server
   plain_cuda plain_libtorch static_cuda decode_loop torchscript cupti_double nvml_double nvtx_double
   nvml_fleet)
 add_dependencies(tests gpu_check)

@@ -61,7 +61,8 @@ void bind_run(CLI::App& app, RunFlags& flags) {
   add_flag(app, "--repeats", f.repeats, "N", "Timed passes on real hardware; 0 is none [10]");
   add_flag(app, "--tokens", f.tokens, "FILE", "Token ids to measure quality over");
   add_runner_flags(app, f);
-  add_flag(app, "--tp", f.options["tp"], "N", "Split the model over N virtual GPUs; figures are per GPU [1]");
+  add_flag(app, "--tp", f.options["tp"], "N",
+           "Split the model over N virtual GPUs; figures are per GPU [1]");
   app.add_option("--input-shape", f.input_shapes,
                  "For a TorchScript file: each input, as 8x512:int64")
       ->type_name("SHAPE");

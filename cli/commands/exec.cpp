@@ -36,10 +36,11 @@ int exec_command(const ExecFlags& flags) {
                        ", which the command names; choose another -o");
     }
   }
-  const std::vector<DeviceChoice> devices = choose_devices(
-      flags.gpu ? split_at(*flags.gpu, ',') : std::vector<std::string>(),
-      flags.gpu_memory ? std::optional(parse_size(*flags.gpu_memory, "--gpu-memory")) : std::nullopt,
-      flags.device.value_or(""));
+  const std::vector<DeviceChoice> devices =
+      choose_devices(flags.gpu ? split_at(*flags.gpu, ',') : std::vector<std::string>(),
+                     flags.gpu_memory ? std::optional(parse_size(*flags.gpu_memory, "--gpu-memory"))
+                                      : std::nullopt,
+                     flags.device.value_or(""));
   const exec::Outcome outcome =
       exec::profile_program({.command = flags.program,
                              .label = flags.label.value_or(default_label(flags.program)),

@@ -29,7 +29,8 @@ Row workload_cells(const Run& run) {
              {"batch", text_of(w.batch)},
              {"context", text_of(w.context)},
              {"new_tokens", text_of(w.new_tokens)}};
-  for (const auto& [text, value] : values_of(w.options.resolved())) row.emplace_back(text.key, value);
+  for (const auto& [text, value] : values_of(w.options.resolved()))
+    row.emplace_back(text.key, value);
   for (auto& [name, value] : row) {
     if (!run.workload) value.clear();
   }

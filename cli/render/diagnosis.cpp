@@ -48,11 +48,17 @@ std::string suspect_text(const View& view, const Run& run) {
     return group.category != Category::kv_cache && group.category != Category::workspace;
   });
   if (suspect == run.survivors.end()) return "";
+  std::string place = "in " + suspect->module;
+  if (suspect->module.empty() && view.profile.producer != Producer::exec) {
+    place = "outside every Region";
+  } else if (suspect->module.empty()) {
+    place = suspect->category == Category::activations ? "inside the model's calls"
+                                                       : "between the model's calls";
+  }
   return fmt::format(
       " The likely source is {}, where {} tensors ({}) from the middle of the run were never "
       "freed.",
-      suspect->module.empty() ? "outside every Region" : "in " + suspect->module, suspect->tensors,
-      view.size(suspect->bytes));
+      place, suspect->tensors, view.size(suspect->bytes));
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include "cli/render/markup.hpp"
 #include "cli/render/sections.hpp"
 #include "models/runtimes/traits.hpp"
+#include "profile/findings.hpp"
 #include "profile/names.hpp"
 
 namespace memprof::render {
@@ -82,7 +83,11 @@ std::vector<Cell> fit_row(const Fit& fit, const FitResult& result, Units units) 
 Section warnings_of(const Fit& fit) {
   std::map<std::string, std::vector<std::string>> places;
   for (const FitResult& result : fit.results) {
-    std::vector<std::string> texts = result.found.run.value_or(Run{}).warnings;
+    std::vector<std::string> texts;
+    for (const Finding& finding : findings_of(result.found.run.value_or(Run{}))) {
+      // One remark under the table says that for every degree.
+      if (finding.code != codes::one_gpu_of_several) texts.push_back(finding.text);
+    }
     if (result.error) texts.push_back("A run failed: " + *result.error);
     if (!result.error && !result.found.confirmed) {
       texts.push_back(
@@ -90,9 +95,7 @@ Section warnings_of(const Fit& fit) {
                       most_search_runs));
     }
     for (const std::string& text : texts) {
-      // One remark under the table says that for every degree.
-      if (!text.starts_with("Every figure is for one of"))
-        places[text].push_back(cards_of(result) + " " + name_of(result.workload.dtype));
+      places[text].push_back(cards_of(result) + " " + name_of(result.workload.dtype));
     }
   }
   Section section;

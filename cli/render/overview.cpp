@@ -5,6 +5,7 @@
 
 #include "cli/render/sections.hpp"
 #include "models/runtimes/traits.hpp"
+#include "profile/findings.hpp"
 #include "profile/names.hpp"
 
 namespace memprof::render {
@@ -137,9 +138,12 @@ Section heading_section(const View& view) {
 
 Section warnings_section(const View& view) {
   const auto messages = [](const Run& run) {
-    std::vector<std::string> all = run.warnings;
-    // The report opens with that one.
-    if (!run.unanswered_reads.empty() && !all.empty()) all.erase(all.begin());
+    std::vector<std::string> all;
+    for (const Finding& finding : findings_of(run)) {
+      // The report opens with that one, where it has the places.
+      if (finding.code != codes::unanswered_reads || run.unanswered_reads.empty())
+        all.push_back(finding.text);
+    }
     if (run.status == Status::failed)
       all.push_back("The run failed: " + run.error.value_or("no reason given"));
     return all;

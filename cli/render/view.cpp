@@ -112,9 +112,4 @@ std::optional<std::int64_t> needed_bytes(const Memory& m) {
   return *m.peak_allocated_bytes + m.outside_allocator_bytes.value_or(0);
 }
 
-std::string why_missing(const Run& run, const std::string& field) {
-  const auto found = run.unavailable.find(field);
-  return found == run.unavailable.end() ? "unknown" : found->second;
-}
-
 }  // namespace memprof::render

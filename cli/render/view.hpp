@@ -6,6 +6,7 @@
 
 #include "base/units.hpp"
 #include "memprof/profile.hpp"
+#include "profile/finalise.hpp"
 
 namespace memprof::render {
 
@@ -55,8 +56,5 @@ std::string percent(double share);
 double share_of(std::int64_t part, std::int64_t whole);
 /// Peak allocated and the CUDA context: the least that a card must have.
 std::optional<std::int64_t> needed_bytes(const Memory& m);
-
-/// The reason under `field`, or "unknown".
-std::string why_missing(const Run& run, const std::string& field);
 
 }  // namespace memprof::render

@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "base/json_fields.hpp"
-#include "profile/names.hpp"
 #include "models/formats/source.hpp"
+#include "profile/names.hpp"
 
 namespace memprof::serve {
 namespace {

@@ -154,7 +154,6 @@ inline constexpr std::int64_t largest_gpu_index = 1023;
 /// `gpu` with its identity alone: an old reading is never passed off as a new one.
 Gpu stale_copy(const Gpu& gpu, const std::string& reason);
 
-
 double unix_time_now();
 /// "2025-06-13T00:27:52.195Z".
 std::string format_time(double unix_s);

@@ -8,6 +8,8 @@
 #include "models/engine/device.hpp"
 #include "models/engine/generation.hpp"
 #include "models/engine/stopwatch.hpp"
+#include "profile/finalise.hpp"
+#include "profile/findings.hpp"
 #include "profile/runs.hpp"
 
 namespace memprof::runner {
@@ -56,7 +58,8 @@ Run measure_memory(Subject& subject) {
   if (generation && has_mixer<LinearAttentionSpec>(subject.spec)) {
     run.memory.recurrent_state_bytes = generation->sequences().recurrent_state_bytes();
   }
-  forget_first_times(run, "the phases were not timed");
+  // This pass ran cold, and under the Profiler.
+  forget_times(run, "the phases were not timed");
   if (!run.memory.peak_phase) run.memory.peak_phase = load_phase;
   note_kernels(run, prefill_phase, prefill_kernels);
   note_kernels(run, decode_phase, decode_kernels);
@@ -78,7 +81,7 @@ void measure_time(const Subject& subject, std::int64_t repeats, Run& run) {
   try {
     if (device.is_cuda()) sensors.emplace(nvml::Card(uuid_of(device)));
   } catch (const nvml::Unavailable& error) {
-    run.unavailable["sensors"] = error.what();
+    explain(run, {"sensors"}, error.what());
   }
   std::vector<double> prefill_ms;
   std::vector<double> decode_ms;
@@ -91,7 +94,6 @@ void measure_time(const Subject& subject, std::int64_t repeats, Run& run) {
   if (sensors) sensors->finish(run, repeats * subject.workload.batch * subject.workload.new_tokens);
   note_time(run, prefill_phase, prefill_ms);
   note_time(run, decode_phase, decode_ms);
-  run.unavailable.erase("time");
 }
 
 void trace_kernels(const Subject& subject, Run& run) {
@@ -103,10 +105,9 @@ void trace_kernels(const Subject& subject, Run& run) {
   Run traced = profiler.finish().runs[0];
 
   run.trace = traced.trace;
-  run.unavailable.erase("trace");
-  run.unavailable.insert(traced.unavailable.extract("trace"));
-  for (const std::string& warning : traced.warnings) {
-    if (warning.starts_with("CUPTI")) run.warnings.push_back(warning);
+  explain(run, {"trace"}, why_missing(traced, "trace"));
+  for (const Finding& finding : traced.findings) {
+    if (finding.code == codes::lost_trace_records) add_finding(run, finding);
   }
   for (PhaseResult& phase : run.phases) {
     const PhaseResult* twin = find_phase(traced, phase.name);

@@ -12,6 +12,8 @@
 #include "models/engine/script_run.hpp"
 #include "models/formats/config.hpp"
 #include "models/job/plan.hpp"
+#include "profile/finalise.hpp"
+#include "profile/findings.hpp"
 #include "profile/runs.hpp"
 #include "virtual_gpu/control.hpp"
 
@@ -24,12 +26,13 @@ void attempt(Run& run, const char* field, const char* description, Step step) {
   try {
     step();
   } catch (const c10::OutOfMemoryError&) {
-    run.unavailable[field] = std::string(description) + " ran out of memory";
-    run.warnings.push_back("The first pass fitted, but " + run.unavailable[field] + ".");
+    const std::string reason = std::string(description) + " ran out of memory";
+    explain(run, {field}, reason);
+    warn(run, "later_pass_failed", "The first pass fitted, but " + reason + ".");
   } catch (const RunError& error) {
-    run.unavailable[field] = error.what();
-    run.warnings.push_back("There is no figure for " + std::string(field) + ": " + error.what() +
-                           ".");
+    explain(run, {field}, error.what());
+    warn(run, "later_pass_failed",
+         "There is no figure for " + std::string(field) + ": " + error.what() + ".");
   }
 }
 
@@ -54,11 +57,11 @@ class Runner::Impl {
     at::manual_seed(0);
     const auto* model = std::get_if<DecoderModel>(&task.model);
     Reply reply = model != nullptr ? Reply{.run = generate(*model, task)}
-                                      : run_script(task, device_, timed_, on_step_);
+                                   : run_script(task, device_, timed_, on_step_);
     if (reply.run && timed_ && task.repeats > 0 && ready_.device.kind == DeviceKind::virtual_gpu) {
-      reply.run->warnings.emplace_back(
-          "The CUDA device was the virtual GPU, whose kernels do nothing: times, ceilings and "
-          "sensors say nothing about any hardware.");
+      warn(*reply.run, "virtual_timing",
+           "The CUDA device was the virtual GPU, whose kernels do nothing: times, ceilings and "
+           "sensors say nothing about any hardware.");
     }
     return reply;
   }
@@ -83,9 +86,9 @@ class Runner::Impl {
     if (run.status != Status::ok) return run;
 
     if (!timed_) {
-      run.unavailable["trace"] = run.unavailable["sensors"] = "a virtual GPU runs no kernels";
+      explain(run, {"trace", "sensors"}, "a virtual GPU runs no kernels");
     } else if (task.repeats == 0) {
-      run.unavailable["time"] = run.unavailable["bound"] = "--repeats is 0";
+      explain(run, {"time", "bound"}, "--repeats is 0");
     } else {
       measure_speed(subject, task.repeats, run);
     }
@@ -111,13 +114,12 @@ class Runner::Impl {
   /// A worker serves one job, and so one model: each dtype is judged once.
   void measure_quality(const Subject& subject, const DecoderModel& model, Run& run) {
     const Dtype dtype = subject.workload.dtype;
-    std::string& reason = run.unavailable["quality"];
     if (!is_quantized(dtype)) {
-      reason = "the weights are not quantised";
+      explain(run, {"quality"}, "the weights are not quantised");
     } else if (subject.loader.checkpoint == nullptr) {
-      reason = "not measured: the weights are synthetic";
+      explain(run, {"quality"}, "not measured: the weights are synthetic");
     } else if (!subject.loader.has_values) {
-      reason = "not measured: a virtual GPU computes no values";
+      explain(run, {"quality"}, "not measured: a virtual GPU computes no values");
     } else {
       attempt(run, "quality", "measuring quality", [&] {
         on_step_("measuring quality");
@@ -126,7 +128,6 @@ class Runner::Impl {
           qualities_.emplace(dtype, judge_->judge(subject.spec, subject.loader));
         }
         run.quality = qualities_[dtype];
-        run.unavailable.erase("quality");
       });
     }
   }
@@ -157,7 +158,7 @@ Reply Runner::answer(const Task& task) {
             .workload = task.workload,
             .status = Status::failed,
             .error = first_line(error)};
-    explain_missing_memory(run, "the run failed");
+    forget_memory(run, "the run failed");
     return {.run = run};
   }
 }

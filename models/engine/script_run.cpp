@@ -11,6 +11,8 @@
 #include "models/engine/device.hpp"
 #include "models/engine/stopwatch.hpp"
 #include "models/job/input_shape.hpp"
+#include "profile/finalise.hpp"
+#include "profile/findings.hpp"
 #include "profile/runs.hpp"
 #include "virtual_gpu/control.hpp"
 
@@ -114,16 +116,16 @@ Reply run_script(const Task& task, c10::Device device, bool timed,
   }
 
   Run run = profiler.finish().runs[0];
-  forget_first_times(
+  forget_times(
       run, timed
                ? "--repeats is 0"
                : "a virtual GPU runs no kernels, and the work of a TorchScript model is not known");
   if (run.out_of_memory && run.out_of_memory->phase.empty()) run.out_of_memory->phase = "load";
   if (!module) return {.run = run};
   if (is_virtual && would_use_cudnn(*module)) {
-    run.warnings.emplace_back(
-        "cuDNN cannot run on the virtual GPU, so convolutions and recurrent layers used PyTorch's "
-        "own kernels. Their scratch memory differs on a real card.");
+    warn(run, "no_cudnn",
+         "cuDNN cannot run on the virtual GPU, so convolutions and recurrent layers used PyTorch's "
+         "own kernels. Their scratch memory differs on a real card.");
   }
   if (timed && task.repeats > 0 && run.status == Status::ok) {
     std::vector<double> samples_ms;
@@ -133,7 +135,6 @@ Reply run_script(const Task& task, c10::Device device, bool timed,
       samples_ms.push_back(time_ms(device, [&] { module->forward(inputs); }));
     }
     run.phases.at(0).time = {.median_ms = median(samples_ms), .samples_ms = samples_ms};
-    run.unavailable.erase("time");
   }
   return {.run = run, .parameters = count_parameters(*module)};
 }

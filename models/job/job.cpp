@@ -7,10 +7,10 @@
 #include <atomic>
 #include <thread>
 
+#include "base/units.hpp"
 #include "models/job/advisor.hpp"
 #include "models/job/board.hpp"
 #include "models/job/target.hpp"
-#include "base/units.hpp"
 #include "profile/names.hpp"
 
 namespace memprof {

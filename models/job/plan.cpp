@@ -103,8 +103,8 @@ Plan plan_script(const Request& request) {
                                  in_quotes(request.model)));
   }
   return {.model_name = request.model_name.empty() ? file.filename().string() : request.model_name,
-          .model = Script{.file = std::filesystem::absolute(file),
-                          .input_shapes = request.input_shapes},
+          .model =
+              Script{.file = std::filesystem::absolute(file), .input_shapes = request.input_shapes},
           .devices = devices_of(request),
           .workloads = {{.options = options}}};
 }

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "hardware/devices.hpp"
-#include "models/job/protocol.hpp"
 #include "memprof/job.hpp"
 #include "models/formats/source.hpp"
+#include "models/job/protocol.hpp"
 
 namespace memprof {
 

@@ -30,14 +30,12 @@ void apply_roofline(Run& run, const ModelSpec& model) {
     const Work work = (decode ? decode_work : prefill_work)(share, *run.workload);
     if (run.ceilings->source == TimeSource::estimated) {
       phase.time = {.source = TimeSource::estimated, .median_ms = floor_ms(work, *run.ceilings)};
-      run.unavailable.erase("time");
     }
     judge_phase(phase, work, *run.ceilings);
     if (decode && phase.roofline) {
       phase.roofline->compute_bound_batch =
           compute_bound_batch(share, *run.workload, *run.ceilings);
     }
-    if (phase.bound) run.unavailable.erase("bound");
   }
 }
 

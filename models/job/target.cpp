@@ -6,6 +6,7 @@
 #include "base/units.hpp"
 #include "models/job/roofline.hpp"
 #include "models/runtimes/caveats.hpp"
+#include "profile/finalise.hpp"
 #include "profile/names.hpp"
 #include "profile/runs.hpp"
 #include "virtual_gpu/control.hpp"
@@ -59,13 +60,13 @@ Run Target::run_once(const Task& task, const Worker::StepCallback& on_step) {
           .workload = task.workload,
           .status = Status::out_of_memory,
           .error = shortage};
-  explain_missing_memory(run, "the weights were not loaded");
+  forget_memory(run, "the weights were not loaded");
   return run;
 }
 
 void Target::rerun_uncapped(Run& run, Task task) {
   const auto outside = run.memory.outside_allocator_bytes;
-  explain_missing_memory(run, "the run did not finish");
+  forget_memory(run, "the run did not finish");
   run.phases.clear();
   if (run.device.kind == DeviceKind::cpu || !run.out_of_memory) return;
 
@@ -94,7 +95,7 @@ void Target::rerun_uncapped(Run& run, Task task) {
             ? fmt::format("it does not fit a virtual card of {} either",
                           format_size(virtual_gpu::uncapped_bytes))
             : "the rerun on an uncapped virtual card failed: " + rerun.error.value_or("");
-    explain_missing_memory(run, reason);
+    forget_memory(run, reason);
     return;
   }
 
@@ -103,11 +104,8 @@ void Target::rerun_uncapped(Run& run, Task task) {
   run.phases = std::move(rerun.phases);
   run.timeline = std::move(rerun.timeline);
   run.unavailable = std::move(rerun.unavailable);
-  run.unavailable["time"] = run.unavailable["bound"] = "the run does not fit";
-  derive_totals(run);
+  explain(run, {"time", "bound"}, "the run does not fit");
   run.out_of_memory->rerun_uncapped = true;
-  run.out_of_memory->cause =
-      run.memory.headroom_bytes.value_or(0) < 0 ? Shortage::demand : Shortage::fragmentation;
 }
 
 Run Target::run(const Workload& workload, const Worker::StepCallback& on_step, const Trial& trial) {
@@ -118,25 +116,26 @@ Run Target::run(const Workload& workload, const Worker::StepCallback& on_step, c
   if (gpu != nullptr) task.capacity_bytes = trial.capacity_bytes.value_or(gpu->capacity_bytes);
   Run run = run_once(task, on_step);
   run.id = run_id(key_of(device_), workload, context_.request);
-  if (gpu != nullptr && trial.capacity_bytes) {
-    run.device.capacity_bytes = gpu->capacity_bytes;
-    derive_totals(run);
-  }
+  if (gpu != nullptr) run.device.capacity_bytes = gpu->capacity_bytes;
   if (run.out_of_memory && trial.verdict_only) {
-    explain_missing_memory(run, "the run did not finish");
+    forget_memory(run, "the run did not finish");
   } else if (run.out_of_memory) {
     if (on_step) on_step("out of memory; measuring by how much");
     rerun_uncapped(run, task);
   }
   if (gpu != nullptr) run.device.gpu = gpu->key;
   const ModelSpec* spec = context_.plan.spec();
+  if (spec != nullptr) {
+    if (gpu != nullptr && run.status == Status::ok)
+      run.ceilings = catalogue_ceilings(*gpu, workload.dtype);
+    apply_roofline(run, *spec);
+  }
+  finalise(run);
   if (spec == nullptr) {
     run.workload.reset();
     run.label = joined(context_.request.input_shapes, " ");
     return run;
   }
-  if (gpu != nullptr && run.status == Status::ok) run.ceilings = catalogue_ceilings(*gpu, workload.dtype);
-  apply_roofline(run, *spec);
   add_warnings(run, *spec);
 
   run.label = fmt::format("{}, batch {}, context {}", name_of(workload.dtype), workload.batch,

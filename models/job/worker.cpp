@@ -4,6 +4,7 @@
 
 #include "base/installation.hpp"
 #include "base/text.hpp"
+#include "profile/finalise.hpp"
 #include "profile/runs.hpp"
 
 namespace memprof {
@@ -93,7 +94,7 @@ Run Worker::run(const Task& task, const StepCallback& on_step) {
             .workload = task.workload,
             .status = Status::failed,
             .error = lost + error.what()};
-    explain_missing_memory(run, "the run failed");
+    forget_memory(run, "the run failed");
     return run;
   }
 }

@@ -7,6 +7,7 @@
 #include "analysis/card_caveats.hpp"
 #include "analysis/changes.hpp"
 #include "models/runtimes/traits.hpp"
+#include "profile/findings.hpp"
 #include "profile/runs.hpp"
 
 namespace memprof {
@@ -66,22 +67,22 @@ std::string stored_warning(const Run& run, const Workload& workload, const Store
 void add_layer_warnings(Run& run, const Workload& workload, const ModelSpec& model) {
   const RuntimeTraits& runtime = traits_of(workload.options);
   if (attention_used(model, workload.options) != workload.options.attention) {
-    run.warnings.emplace_back(
-        "Transformers has no SDPA for attention sinks, so attention is eager and its memory grows "
-        "with the square of the context. --runtime server avoids it.");
+    warn(run, "eager_attention",
+         "Transformers has no SDPA for attention sinks, so attention is eager and its memory grows "
+         "with the square of the context. --runtime server avoids it.");
   }
   if (has_mixer<LinearAttentionSpec>(model)) {
-    run.warnings.emplace_back(
-        runtime.updates_state_in_place
-            ? "Linear attention runs in PyTorch operators. A serving engine's own kernels have "
-              "other activations."
-            : "Linear attention runs as Transformers does without flash-linear-attention, whose "
-              "kernels have other activations.");
+    warn(run, "linear_attention_kernels",
+         runtime.updates_state_in_place
+             ? "Linear attention runs in PyTorch operators. A serving engine's own kernels have "
+               "other activations."
+             : "Linear attention runs as Transformers does without flash-linear-attention, whose "
+               "kernels have other activations.");
   }
   if (has_mixer<LatentAttentionSpec>(model) && !runtime.caches_latent) {
-    run.warnings.emplace_back(
-        "The cache holds every head's keys and values, as in Transformers. --runtime server holds "
-        "the far smaller latent, as serving engines do.");
+    warn(run, "expanded_latent_cache",
+         "The cache holds every head's keys and values, as in Transformers. --runtime server holds "
+         "the far smaller latent, as serving engines do.");
   }
 }
 
@@ -91,21 +92,21 @@ void add_warnings(Run& run, const ModelSpec& model) {
   if (!run.workload) return;
   const Workload workload = *run.workload;
   if (workload.options.tp > 1) {
-    run.warnings.push_back(fmt::format(
-        "Every figure is for one of {} GPUs. The buffers and the time that they need to "
-        "communicate are left out.",
-        workload.options.tp));
+    warn(run, codes::one_gpu_of_several,
+         "Every figure is for one of {gpus} GPUs. The buffers and the time that they need to "
+         "communicate are left out.",
+         {{"gpus", workload.options.tp}});
   }
   if (!run.memory.peak_bytes) return;
   if (workload.dtype == Dtype::stored && model.stored)
-    run.warnings.push_back(stored_warning(run, workload, *model.stored));
+    warn(run, "stored_weights", stored_warning(run, workload, *model.stored));
   add_layer_warnings(run, workload, model);
-  if (fell_to_math(run)) run.warnings.push_back(math_attention_warning(run, workload, model));
+  if (fell_to_math(run)) warn(run, "math_attention", math_attention_warning(run, workload, model));
 
   if (std::ranges::any_of(run.phases, is_noisy)) {
-    run.warnings.emplace_back(
-        "The timed passes differ by more than 20%, so the times and the verdict are rough. Stop "
-        "other work on this machine, or raise --repeats.");
+    warn(run, "noisy_timing",
+         "The timed passes differ by more than 20%, so the times and the verdict are rough. Stop "
+         "other work on this machine, or raise --repeats.");
   }
 
   const bool is_virtual = run.device.kind == DeviceKind::virtual_gpu;
@@ -120,7 +121,7 @@ void add_warnings(Run& run, const ModelSpec& model) {
           " Decode copies each token's experts, as Transformers' generate does: that is in the "
           "memory, and not in the roofline. --runtime server avoids it.";
     }
-    run.warnings.push_back(text);
+    warn(run, "even_routing", text);
   }
   add_virtual_card_warnings(run);
 }

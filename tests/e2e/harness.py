@@ -50,6 +50,8 @@ def check_profile(profile):
         for phase in run["phases"]:
             for field in ("time", "bound", "trace"):
                 assert phase[field] is not None or field in run["unavailable"], field
+        if "findings" in run:
+            assert [finding["text"] for finding in run["findings"]] == run["warnings"]
         if not run.get("unanswered_reads"):
             assert not [
                 w for w in run["warnings"] if "may be wrong" in w or "differs from the" in w

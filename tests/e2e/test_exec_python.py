@@ -140,3 +140,36 @@ def test_it_warns_where_a_real_card_may_differ(sizes_mib, warning, memprof):
     program = f"for n in {sizes_mib}: torch.empty(n << 20, dtype=torch.uint8, device='cuda')"
     _, run = execute(memprof, *code(program))
     assert [warning in text for text in run["warnings"]] == ([True] if warning else [])
+
+
+def test_a_workspace_hides_no_earlier_activation(memprof):
+    program = (
+        "class Model(torch.nn.Linear):\n"
+        "  def forward(self, x):\n"
+        "    torch.empty(20 << 20, dtype=torch.uint8, device='cuda')\n"
+        "    return super().forward(x)\n"
+        "with torch.no_grad(): Model(64, 64).cuda()(torch.ones(8, 64).cuda())"
+    )
+    _, run = execute(memprof, *code(program), flags="--gpu h100")
+    assert run["memory"]["activations_bytes"] == 20 * MIB
+
+
+@pytest.mark.parametrize(
+    ("body", "finding"),
+    [
+        ("kept.append(model(ids))", "LEAK"),
+        ("kept = model(ids)", "STEADY"),
+        ("kept = model(ids); ids = torch.cat([ids, ids[:, :1]], 1)", None),
+    ],
+    ids=["leak", "steady", "generation without a cache"],
+)
+def test_leaks_are_looked_for_between_calls(body, finding, memprof):
+    program = (
+        "model = torch.nn.Embedding(99, 512).cuda()\n"
+        "ids, kept = torch.ones(1, 512, dtype=torch.long).cuda(), []\n"
+        f"for _ in range(100): {body}"
+    )
+    result, _ = execute(memprof, *code(program))
+    found = [word for word in ("LEAK", "STEADY") if word in result.stderr]
+    assert found == ([finding] if finding else [])
+    assert ("inside the model's calls" in memprof.report()) == (finding == "LEAK")

@@ -105,8 +105,19 @@ def test_every_other_config_gives_a_profile_or_a_named_refusal(data, memprof):
     for path in sorted((data / "configs").glob("*.json")):
         if path.name in listed:
             continue
-        result = memprof("run --gpu h200 --context 64 --new-tokens 1 --model", path, status=None)
+        result = memprof(
+            "run --gpu h200 --context 64 --new-tokens 1 --no-advice --model", path, status=None
+        )
         if result.returncode == 0:
+            profile = memprof.saved()
+            [run] = profile["runs"]
+            memory, parameters = run["memory"], profile["model"]["parameters"]
+            assert run["status"] in ("ok", "out_of_memory"), path.name
+            # From 4 bits a weight to 32.
+            assert parameters / 2 <= memory["weights_bytes"] <= 4.01 * parameters, path.name
+            assert 0 < memory["kv_cache_bytes"] < memory["weights_bytes"], path.name
+            assert memory["peak_bytes"] > memory["weights_bytes"], path.name
+            assert (run["status"] == "ok") == (memory["headroom_bytes"] > 0), path.name
             continue
         assert result.returncode == 2
         assert "memprof exec" in result.stderr

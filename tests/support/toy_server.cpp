@@ -5,6 +5,7 @@
 #include <ATen/ops/empty.h>
 
 #include <memprof/profiler.hpp>
+#include <sstream>
 
 namespace {
 
@@ -46,6 +47,15 @@ class Server {
     take(device_.is_cpu() ? std::int64_t{1} << 60 : 64 * mib);
   }
 
+  /// A size takes a tensor, and -N frees the Nth that was taken.
+  void follow(const std::string& plan) {
+    std::istringstream steps(plan);
+    for (std::int64_t step = 0; steps >> step;) {
+      if (step > 0) kept_.push_back(take(step));
+      if (step < 0) kept_.at(-step - 1).reset();
+    }
+  }
+
  private:
   at::Tensor take(std::int64_t bytes) const {
     return at::empty({bytes}, at::device(device_).dtype(at::kByte));
@@ -66,6 +76,10 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): dying o
   if (scenario == "snapshot") options.torch_snapshot_path = "snapshot.pickle";
   const Profiler profiler(options);
   Server server(options.device);
+  if (scenario.starts_with("plan ")) {
+    server.follow(scenario.substr(5));
+    return 0;
+  }
   if (scenario.starts_with("oom")) server.exhaust(scenario == "oom-holes", 100);
   for (int request = 0; request < requests || scenario == "forever";
        request += request < requests ? 1 : 0) {

@@ -34,7 +34,8 @@ bool is_on(std::initializer_list<const char*> names) {
 std::string read_token() {
   if (is_on({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) return "";
   std::string token = variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
-  const fs::path saved = path_in(own_variable, "HF_TOKEN_PATH", home_folder(own_variable) / "token");
+  const fs::path saved =
+      path_in(own_variable, "HF_TOKEN_PATH", home_folder(own_variable) / "token");
   if (token.empty() && is_file(saved)) {
     token = read_text(saved, 64 * kib);
   }
@@ -48,11 +49,10 @@ std::string read_token() {
 }  // namespace
 
 HubEnvironment read_environment() {
-  HubEnvironment environment{
-      .endpoint = variable({"HF_ENDPOINT"}),
-      .cache = cache_folder(own_variable),
-      .token = read_token(),
-      .offline = is_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"})};
+  HubEnvironment environment{.endpoint = variable({"HF_ENDPOINT"}),
+                             .cache = cache_folder(own_variable),
+                             .token = read_token(),
+                             .offline = is_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"})};
   if (environment.endpoint.empty()) environment.endpoint = "https://huggingface.co";
   while (environment.endpoint.ends_with('/')) environment.endpoint.pop_back();
   if (net::origin_of(environment.endpoint).empty()) {

@@ -31,7 +31,8 @@ bool is_plain_name(const std::string& text) {
          });
 }
 
-std::string first_header(const net::Response& response, const char* preferred, const char* otherwise) {
+std::string first_header(const net::Response& response, const char* preferred,
+                         const char* otherwise) {
   return response.header(response.headers.contains(preferred) ? preferred : otherwise);
 }
 
@@ -57,7 +58,8 @@ Repository::Repository(std::string id, std::string revision)
 
 std::string Repository::url_of(const std::string& name) const {
   return fmt::format("{}/{}/resolve/{}/{}", environment_.endpoint, id_,
-                     net::escape_for_url(commit_.empty() ? revision_ : commit_), net::escape_for_url(name));
+                     net::escape_for_url(commit_.empty() ? revision_ : commit_),
+                     net::escape_for_url(name));
 }
 
 bool Repository::is_cached(const std::string& name) const {

@@ -59,7 +59,8 @@ std::string converse(const Endpoint& endpoint, const std::string& request) {
   const Clock::time_point deadline = Clock::now() + endpoint.timeout;
   for (int attempt = 1;; ++attempt) {
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
-    const net::Response response = net::send({.url = endpoint.url, .token = endpoint.key, .json = request, .timeout = left});
+    const net::Response response =
+        net::send({.url = endpoint.url, .token = endpoint.key, .json = request, .timeout = left});
     if (response.status == 200) return content_of(response.body);
     const long asked = std::strtol(response.header("retry-after").c_str(), nullptr, 10);
     const std::chrono::seconds pause(std::clamp<long>(asked, attempt, 86400));

@@ -124,7 +124,8 @@ std::optional<Snapshot> SmiParser::add_gpu(const Line& line, const Cells& cells)
   gpu.uuid = cell_of(cells, {"uuid", "gpu_uuid"});
   const Text reasons =
       cell_of(cells, {"clocks_event_reasons.active", "clocks_throttle_reasons.active"});
-  if (const auto mask = hex_number(reasons.value_or(""))) gpu.throttled_by = nvml::throttle_causes(*mask);
+  if (const auto mask = hex_number(reasons.value_or("")))
+    gpu.throttled_by = nvml::throttle_causes(*mask);
   for (std::size_t i = 0; i < cells.size(); ++i) {
     const SmiColumn& column = header_.columns[i];
     if (!column.metric || is_blank_cell(cells[i])) continue;

@@ -108,7 +108,9 @@ ServerFacts Inspector::ask_server(const Subject& subject, Inspection& llm) {
     return {};
   }
   const std::string origin = "http://" + api_->address;
-  const Ask ask = [&](const std::string& path) { return net::send({.url = origin + path, .timeout = server_timeout}); };
+  const Ask ask = [&](const std::string& path) {
+    return net::send({.url = origin + path, .timeout = server_timeout});
+  };
   if (subject.server == Server::vllm) return ask_vllm(ask, llm);
   if (subject.server == Server::ollama) return ask_ollama(ask, subject.server_pid != pid_, llm);
   return ask_llama_server(ask, subject.option({"--sleep-idle-seconds"}).has_value(), llm);

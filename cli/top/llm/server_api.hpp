@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "cli/top/host/recognise.hpp"
 #include "cli/net/http.hpp"
+#include "cli/top/host/recognise.hpp"
 
 namespace memprof::top {
 

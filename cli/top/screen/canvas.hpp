@@ -60,7 +60,6 @@ class Canvas {
   /// The same from the right.
   Box write_right(Box box, std::string_view text, Style style = Style::plain);
 
-
  private:
   int width_;
   int height_;

@@ -181,8 +181,7 @@ void GpuPainter::draw_one(Box& box, int spare, const Gpu& gpu) const {
     canvas.write(box.take(1), rates);
   const std::string verdict = describe_bottleneck(gpu, units);
   // The counters that it rests on go on a row of their own sooner than be cut.
-  const std::size_t cut =
-      width_of(verdict) > box.width ? verdict.rfind(" (") : std::string::npos;
+  const std::size_t cut = width_of(verdict) > box.width ? verdict.rfind(" (") : std::string::npos;
   canvas.write(box.take(1), verdict.substr(0, cut), Style::strong);
   if (cut != std::string::npos) canvas.write(box.take(1), ' ' + verdict.substr(cut));
   if (gpu.bottleneck && !gpu.bottleneck->suggestions.empty()) {

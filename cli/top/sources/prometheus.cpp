@@ -1,8 +1,8 @@
 // A running dcgm-exporter.
+#include "cli/net/http.hpp"
 #include "cli/top/formats/log_reader.hpp"
 #include "cli/top/formats/scan.hpp"
 #include "cli/top/host/secrets.hpp"
-#include "cli/net/http.hpp"
 #include "cli/top/sources/source.hpp"
 #include "memprof/error.hpp"
 
@@ -22,7 +22,8 @@ class PrometheusSource : public Source {
     net::Response reply;
     try {
       reply = net::send({.url = url_, .timeout = std::chrono::seconds(5)});
-      if (reply.status != 200) throw net::NetworkError("HTTP status " + std::to_string(reply.status));
+      if (reply.status != 200)
+        throw net::NetworkError("HTTP status " + std::to_string(reply.status));
     } catch (const net::NetworkError& error) {
       throw RunError("cannot scrape " + shown() + ": " + error.what() +
                      "; start dcgm-exporter, give its URL as --source, or use --backend nvml");

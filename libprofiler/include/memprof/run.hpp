@@ -203,6 +203,20 @@ struct ReadBack {
   std::int64_t count = 0;
 };
 
+enum class Severity : std::uint8_t {
+  warning,  ///< A figure may be off, or may mislead.
+  doubt,    ///< The whole result may be wrong.
+};
+
+/// A warning, as data.
+struct Finding {
+  std::string code;
+  Severity severity = Severity::warning;
+  std::string text;
+  /// The numbers that the text gives, by name.
+  std::map<std::string, std::int64_t> figures;
+};
+
 enum class Status : std::uint8_t { ok, out_of_memory, failed };
 
 struct Run {
@@ -229,6 +243,8 @@ struct Run {
   std::vector<std::string> warnings;
   /// Field name to reason.
   std::map<std::string, std::string> unavailable;
+  /// One for each of `warnings`, unless the profile is from before there were findings.
+  std::vector<Finding> findings;
 };
 
 }  // namespace memprof

@@ -22,8 +22,8 @@ struct Exit {
   std::string describe() const;
 };
 
-/// Runs `command` with no shell. It gets `death_signal` when the calling thread ends. `prepare` runs
-/// in the child before that, so it may make only system calls. Throws RunError.
+/// Runs `command` with no shell. It gets `death_signal` when the calling thread ends. `prepare`
+/// runs in the child before that, so it may make only system calls. Throws RunError.
 pid_t spawn(const std::vector<std::string>& command, int death_signal,
             const std::function<void()>& prepare);
 

@@ -8,8 +8,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "capture/session.hpp"
 #include "capture/thread_context.hpp"
+#include "recording/recorder.hpp"
 
 namespace memprof::capture {
 

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "capture/session.hpp"
+#include "recording/recorder.hpp"
 
 namespace c10 {
 class DataPtr;
@@ -12,7 +12,7 @@ class DataPtr;
 
 namespace memprof::capture {
 
-/// Making one installs the device's allocator hooks, which feed whichever session is in its slot.
+/// Making one installs the device's allocator hooks, which feed whichever recorder is in its slot.
 class Backend {
  public:
   Backend() = default;
@@ -21,15 +21,17 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual int slot() const = 0;
+  virtual const Device& device() const = 0;
   virtual WorkspaceProbe workspace_probe() const = 0;
   /// Resets the allocator's peaks, and lists what it holds. Unset if it keeps no such list.
   virtual std::optional<AllocatorState> restart() = 0;
-  /// Takes on a block that the session has not seen, if it is one that the hooks could have missed.
+  /// Takes on a block that the recorder has not seen, if it is one that the hooks could have
+  /// missed.
   virtual bool adopt(c10::DataPtr& data) = 0;
   virtual std::vector<std::uintptr_t> workspaces() const = 0;
   /// Waits for the work that has been queued, so that every phase has its time.
   virtual void synchronize() const noexcept = 0;
-  /// Adds the device and the allocator's own figures to a run that the session has described.
+  /// Adds the allocator's own figures to a run that has been summarised.
   /// Returns the allocator's own peak of requested bytes, if it keeps one.
   virtual std::optional<std::int64_t> describe(Run& run) const = 0;
 };

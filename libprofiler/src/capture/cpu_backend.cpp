@@ -6,6 +6,7 @@
 #include "capture/slots.hpp"
 #include "capture/thread_context.hpp"
 #include "memprof/error.hpp"
+#include "profile/finalise.hpp"
 
 namespace memprof::capture {
 namespace {
@@ -37,13 +38,13 @@ class WatchedAllocator final : public c10::Allocator {
     try {
       data = inner->raw_allocate(size);
     } catch (const c10::Error&) {
-      record(cpu_slot, [&](Session& s) { s.out_of_memory(bytes, thread_context().phase); });
+      record(cpu_slot, [&](Recorder& r) { r.out_of_memory(bytes, thread_context().phase); });
       announce_out_of_memory(cpu_slot);
       throw;
     }
     if (data != nullptr) {
-      record(cpu_slot, [&](Session& s) {
-        s.allocate(reinterpret_cast<std::uintptr_t>(data), bytes, thread_context().origin());
+      record(cpu_slot, [&](Recorder& r) {
+        r.allocate(reinterpret_cast<std::uintptr_t>(data), bytes, thread_context().origin());
       });
     }
     return {data, data, &release, c10::Device(c10::kCPU)};
@@ -63,7 +64,7 @@ class WatchedAllocator final : public c10::Allocator {
 
  private:
   static void release(void* data) {
-    record(cpu_slot, [&](Session& s) { s.free(reinterpret_cast<std::uintptr_t>(data)); });
+    record(cpu_slot, [&](Recorder& r) { r.free(reinterpret_cast<std::uintptr_t>(data)); });
     inner_delete(data);
   }
 
@@ -76,6 +77,7 @@ class CpuBackend final : public Backend {
   CpuBackend() { WatchedAllocator::install(); }
 
   int slot() const override { return cpu_slot; }
+  const Device& device() const override { return device_; }
   WorkspaceProbe workspace_probe() const override { return {}; }
   std::optional<AllocatorState> restart() override { return std::nullopt; }
   bool adopt(c10::DataPtr& data) override {
@@ -87,11 +89,10 @@ class CpuBackend final : public Backend {
   void synchronize() const noexcept override {}
 
   std::optional<std::int64_t> describe(Run& run) const override {
-    run.device = device_;
     run.memory.peak_allocated_bytes = run.memory.peak_bytes;
-    run.unavailable["peak_reserved_bytes"] = "LibTorch keeps no cache of CPU memory";
-    run.unavailable["outside_allocator_bytes"] = "only tensors are measured on the CPU";
-    run.unavailable["footprint_bytes"] = "only tensors are measured on the CPU";
+    explain(run, {"peak_reserved_bytes"}, "LibTorch keeps no cache of CPU memory");
+    explain(run, {"outside_allocator_bytes", "footprint_bytes"},
+            "only tensors are measured on the CPU");
     return std::nullopt;
   }
 

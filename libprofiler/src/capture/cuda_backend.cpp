@@ -7,20 +7,20 @@
 
 #include <bit>
 
-#include "base/units.hpp"
 #include "capture/backend.hpp"
 #include "capture/slots.hpp"
 #include "capture/thread_context.hpp"
+#include "hardware/context.hpp"
 #include "hardware/nvml.hpp"
 #include "memprof/error.hpp"
+#include "profile/finalise.hpp"
+#include "profile/findings.hpp"
 #include "virtual_gpu/control.hpp"
 
 namespace memprof::capture {
 namespace {
 
 namespace allocator = c10::cuda::CUDACachingAllocator;
-
-constexpr std::int64_t noticeable_bytes = 256 * mib;
 
 constexpr auto all_pools = static_cast<std::size_t>(c10::CachingAllocator::StatType::AGGREGATE);
 
@@ -31,23 +31,23 @@ constexpr auto all_pools = static_cast<std::size_t>(c10::CachingAllocator::StatT
   switch (event.action_) {
     case allocator::TraceEntry::ALLOC:
       record(event.device_,
-             [&](Session& s) { s.allocate(event.addr_, bytes, thread_context().origin()); });
+             [&](Recorder& r) { r.allocate(event.addr_, bytes, thread_context().origin()); });
       break;
     // LibTorch's requested bytes fall here too, and not at FREE_REQUESTED.
     case allocator::TraceEntry::FREE_COMPLETED:
-      record(event.device_, [&](Session& s) { s.free(event.addr_); });
+      record(event.device_, [&](Recorder& r) { r.free(event.addr_); });
       break;
     case allocator::TraceEntry::SEGMENT_ALLOC:
     case allocator::TraceEntry::SEGMENT_MAP:
       record(event.device_,
-             [&](Session& s) { s.add_segment({.address = event.addr_, .bytes = bytes}); });
+             [&](Recorder& r) { r.add_segment({.address = event.addr_, .bytes = bytes}); });
       break;
     case allocator::TraceEntry::SEGMENT_FREE:
     case allocator::TraceEntry::SEGMENT_UNMAP:
-      record(event.device_, [&](Session& s) { s.remove_segment(bytes); });
+      record(event.device_, [&](Recorder& r) { r.remove_segment(bytes); });
       break;
     case allocator::TraceEntry::OOM:
-      record(event.device_, [&](Session& s) { s.out_of_memory(bytes, thread_context().phase); });
+      record(event.device_, [&](Recorder& r) { r.out_of_memory(bytes, thread_context().phase); });
       break;
     default:
       break;
@@ -63,14 +63,13 @@ void on_out_of_memory(std::int64_t device, std::size_t, std::size_t limit,
   try {
     const auto stats = allocator::getDeviceStats(index);
     const std::int64_t reserved = stats.reserved_bytes[all_pools].current;
-    const FreeMemory free{
-        .cached_bytes = reserved - stats.active_bytes[all_pools].current,
-        .largest_block_bytes = largest_free_block(index).value_or(0),
-        .device_bytes = std::clamp<std::int64_t>(static_cast<std::int64_t>(limit) - reserved, 0,
-                                                 static_cast<std::int64_t>(device_free))};
-    record(index, [&](Session& s) { s.explain_out_of_memory(free); });
+    const FreeMemory free{.cached_bytes = reserved - stats.active_bytes[all_pools].current,
+                          .largest_block_bytes = largest_free_block(index).value_or(0),
+                          .device_bytes = static_cast<std::int64_t>(device_free),
+                          .limit_bytes = static_cast<std::int64_t>(limit)};
+    record(index, [&](Recorder& r) { r.explain_out_of_memory(free); });
   } catch (...) {
-    record(index, [](Session& s) { s.lose_event(); });
+    record(index, [](Recorder& r) { r.lose_event(); });
   }
   announce_out_of_memory(index);
 }
@@ -126,6 +125,7 @@ class CudaBackend final : public Backend {
   }
 
   int slot() const override { return index_; }
+  const Device& device() const override { return device_; }
 
   WorkspaceProbe workspace_probe() const override {
     const c10::cuda::CUDAGuard guard(index_);
@@ -174,11 +174,9 @@ class CudaBackend final : public Backend {
       describe_device(run, stats.reserved_bytes[all_pools].current);
     } catch (const c10::Error&) {
       // After a fault in a kernel every CUDA call fails, and the profile matters more than ever.
-      run.device = device_;
-      run.unavailable["outside_allocator_bytes"] = run.unavailable["footprint_bytes"] =
-          "CUDA has failed";
-      run.warnings.emplace_back(
-          "CUDA has failed in this process, so the headroom leaves out its context.");
+      explain(run, {"outside_allocator_bytes", "footprint_bytes"}, "CUDA has failed");
+      warn(run, "cuda_failed",
+           "CUDA has failed in this process, so the headroom leaves out its context.");
     }
     return stats.requested_bytes[all_pools].peak;
   }
@@ -198,28 +196,8 @@ class CudaBackend final : public Backend {
                   .compute_capability = card.major * 10 + card.minor,
                   .multiprocessors = card.multiProcessorCount};
 
-    const auto used_bytes = static_cast<std::int64_t>(total_bytes - free_bytes);
-    const std::optional<nvml::Card> sensors = find_in_nvml(card);
-    const std::optional<std::int64_t> own_bytes = sensors ? sensors->own_bytes() : std::nullopt;
-    const std::int64_t outside_bytes = own_bytes.value_or(used_bytes) - reserved_bytes;
-    run.memory.outside_allocator_bytes = std::max<std::int64_t>(outside_bytes, 0);
-    if (own_bytes && used_bytes - *own_bytes > noticeable_bytes) {
-      run.warnings.push_back(fmt::format(
-          "Other processes hold {} of this card. The headroom is that of an empty card.",
-          format_size(used_bytes - *own_bytes)));
-    } else if (!own_bytes && (!is_virtual || (sensors && sensors->process_count() > 1))) {
-      run.warnings.emplace_back(
-          "NVML has no figure for this process, so its CUDA context includes whatever other "
-          "processes hold on this card.");
-    }
-  }
-
-  static std::optional<nvml::Card> find_in_nvml(const cudaDeviceProp& card) {
-    try {
-      return nvml::Card(nvml::format_uuid(std::bit_cast<std::array<unsigned char, 16>>(card.uuid)));
-    } catch (const nvml::Unavailable&) {
-      return std::nullopt;
-    }
+    measure_context(run, nvml::format_uuid(std::bit_cast<std::array<unsigned char, 16>>(card.uuid)),
+                    static_cast<std::int64_t>(total_bytes - free_bytes), reserved_bytes);
   }
 
   c10::DeviceIndex index_;

@@ -15,8 +15,11 @@
 #include "capture/handover.hpp"
 #include "capture/periodic.hpp"
 #include "capture/slots.hpp"
+#include "capture/thread_context.hpp"
 #include "capture/torch_history.hpp"
-#include "profile/runs.hpp"
+#include "profile/finalise.hpp"
+#include "profile/findings.hpp"
+#include "recording/summarise.hpp"
 #include "virtual_gpu/control.hpp"
 
 namespace memprof {
@@ -54,12 +57,13 @@ void explain_missing_times(Run& run) {
   for (PhaseResult& phase : run.phases) {
     if (is_virtual) phase.time.reset();
     if (phase.time) continue;
-    run.unavailable["time"] =
-        is_virtual ? "a virtual GPU runs no kernels" : "the phase has not finished yet";
+    explain(run, {"time"},
+            is_virtual ? "a virtual GPU runs no kernels" : "the phase has not finished yet");
   }
 }
 
 Profile profile_of(Run run) {
+  finalise(run);
   Profile profile{
       .producer = Producer::library,
       .environment = {
@@ -80,10 +84,10 @@ class [[gnu::visibility("hidden")]] Profiler::Impl {
   explicit Impl(ProfilerOptions options)
       : options_(checked(std::move(options))),
         backend_(make_backend(options_.device)),
-        session_(backend_->workspace_probe()),
-        attachment_(std::in_place, backend_->slot(), session_) {
+        recorder_(Labels::at_birth, backend_->workspace_probe()),
+        attachment_(std::in_place, backend_->slot(), recorder_) {
     const auto state = backend_->restart();
-    with_session([&](capture::Session& session) { session.seed(state); });
+    with_recorder([&](Recorder& recorder) { recorder.seed(state); });
     if (options_.trace_kernels) start_tracing();
     if (!options_.torch_snapshot_path.empty()) history_.emplace();
     if (attachment_) attachment_->on_out_of_memory([this] { save_post_mortem(); });
@@ -114,21 +118,21 @@ class [[gnu::visibility("hidden")]] Profiler::Impl {
     const int slot = device.is_cpu() ? capture::cpu_slot : device.index();
     if (device.type() != options_.device.type() || slot != backend_->slot()) return;
     c10::DataPtr& data = tensor.storage().unsafeGetStorageImpl()->_mutable_data_ptr_no_checks();
-    const capture::LiveBlock block{.address = reinterpret_cast<std::uintptr_t>(data.get()),
-                                   .bytes = static_cast<std::int64_t>(tensor.storage().nbytes())};
-    with_session([&](capture::Session& session) {
-      if (!session.tag(block.address, category) && backend_->adopt(data))
-        session.adopt(block, category);
+    const LiveBlock block{.address = reinterpret_cast<std::uintptr_t>(data.get()),
+                          .bytes = static_cast<std::int64_t>(tensor.storage().nbytes())};
+    with_recorder([&](Recorder& recorder) {
+      if (!recorder.tag(block.address, category) && backend_->adopt(data))
+        recorder.adopt(block, category);
     });
   }
 
   Stats stats() {
     refuse_if_inherited();
     Stats stats;
-    with_session([&](capture::Session& session) {
-      stats = {.live = session.ledger().current(),
-               .peak_bytes = session.ledger().peak_bytes(),
-               .reserved_bytes = session.reserved_bytes()};
+    with_recorder([&](Recorder& recorder) {
+      stats = {.live = recorder.ledger().current(),
+               .peak_bytes = recorder.ledger().peak_bytes(),
+               .reserved_bytes = recorder.reserved_bytes()};
     });
     return stats;
   }
@@ -147,7 +151,7 @@ class [[gnu::visibility("hidden")]] Profiler::Impl {
     backend_->synchronize();
     Run run = describe();
     attachment_.reset();
-    if (tracer_) add_trace(run, tracer_->finish(session_.segments()));
+    if (tracer_) add_trace(run, tracer_->finish(recorder_.segments()));
     tracer_.reset();
     finished_ = profile_of(std::move(run));
 
@@ -160,9 +164,9 @@ class [[gnu::visibility("hidden")]] Profiler::Impl {
 
  private:
   template <class Action>
-  void with_session(Action action) {
+  void with_recorder(Action action) {
     const std::scoped_lock lock(capture::slot(backend_->slot()).mutex);
-    action(session_);
+    action(recorder_);
   }
 
   void refuse_if_inherited() const {
@@ -201,7 +205,7 @@ class [[gnu::visibility("hidden")]] Profiler::Impl {
       if (torch::profiler::impl::profilerEnabled()) {
         throw capture::TracerUnavailable("CUPTI is taken by torch::profiler");
       }
-      with_session([](capture::Session& session) { session.keep_segments(); });
+      with_recorder([](Recorder& recorder) { recorder.keep_segments(); });
       tracer_.emplace(backend_->slot());
     } catch (const capture::TracerUnavailable& error) {
       no_trace_reason_ = error.what();
@@ -209,25 +213,25 @@ class [[gnu::visibility("hidden")]] Profiler::Impl {
   }
 
   Run describe() {
-    Run run{.id = options_.label.empty() ? "run" : options_.label, .label = options_.label};
+    Run run{.id = options_.label.empty() ? "run" : options_.label,
+            .label = options_.label,
+            .device = backend_->device()};
     const std::vector<std::uintptr_t> workspaces = backend_->workspaces();
-    with_session([&](capture::Session& session) {
-      for (const std::uintptr_t address : workspaces) session.tag(address, Category::workspace);
-      session.collect_times();
-      session.describe(run);
+    with_recorder([&](Recorder& recorder) {
+      for (const std::uintptr_t address : workspaces) recorder.tag(address, Category::workspace);
+      recorder.collect_times();
+      summarise(recorder, [](NameId id) { return capture::names().name(id); }, run);
     });
     if (const auto theirs = backend_->describe(run)) compare_peaks(run, *theirs);
-    derive_totals(run);
     explain_missing_times(run);
-    run.unavailable["bound"] = "the phases' bytes and FLOPs are not known";
-    run.unavailable["trace"] = no_trace_reason_;
-    run.unavailable["sensors"] = "NVML is read only while `memprof run` times a real GPU";
-    run.unavailable["quality"] = "not measured";
+    explain(run, {"bound"}, "the phases' bytes and FLOPs are not known");
+    explain(run, {"trace"}, no_trace_reason_);
+    explain(run, {"sensors"}, "NVML is read only while `memprof run` times a real GPU");
+    explain(run, {"quality"}, "not measured");
     if (const std::int64_t count = virtual_read_backs() - read_backs_at_start_; count > 0) {
-      run.warnings.insert(run.warnings.begin(),
-                          fmt::format("This result may be wrong: the program read values back from "
-                                      "the virtual GPU, and got zeros (copies: {}).",
-                                      count));
+      doubt(run, codes::unanswered_reads,
+            "the program read values back from the virtual GPU, and got zeros (copies: {copies}).",
+            {{"copies", count}});
     }
     return run;
   }
@@ -236,33 +240,31 @@ class [[gnu::visibility("hidden")]] Profiler::Impl {
   void compare_peaks(Run& run, std::int64_t libtorch_bytes) {
     const std::int64_t ours = run.memory.peak_bytes.value_or(0);
     if (libtorch_bytes >= ours && libtorch_bytes <= stats().peak_bytes) return;
-    run.warnings.push_back(fmt::format(
-        "LibTorch's peak of {} requested bytes differs from the {} that its events add up to. If "
-        "the program reset the peak statistics, allocated and reserved cover only the time since.",
-        libtorch_bytes, ours));
+    warn(run, "peaks_differ",
+         "LibTorch's peak of {libtorch} requested bytes differs from the {events} that its events "
+         "add up to. If "
+         "the program reset the peak statistics, allocated and reserved cover only the time since.",
+         {{"libtorch", libtorch_bytes}, {"events", ours}});
   }
 
   static void add_trace(Run& run, const capture::Trace& trace) {
     run.trace = trace.run;
-    run.unavailable.erase("trace");
+    explain(run, {"trace"}, "CUPTI recorded no work in the phase");
     for (PhaseResult& phase : run.phases) {
       const auto found = trace.phases.find(phase.name);
-      if (found != trace.phases.end()) {
-        phase.trace = found->second;
-      } else {
-        run.unavailable["trace"] = "CUPTI recorded no work in the phase";
-      }
+      if (found != trace.phases.end()) phase.trace = found->second;
     }
     if (const auto lost = trace.run.dropped_records + trace.run.incomplete_records; lost > 0) {
-      run.warnings.push_back(
-          fmt::format("CUPTI lost {} records, so launches and busy time are lower bounds.", lost));
+      warn(run, codes::lost_trace_records,
+           "CUPTI lost {records} records, so launches and busy time are lower bounds.",
+           {{"records", lost}});
     }
   }
 
   pid_t owner_ = getpid();
   ProfilerOptions options_;
   std::unique_ptr<capture::Backend> backend_;
-  capture::Session session_;
+  Recorder recorder_;
   std::optional<capture::Attachment> attachment_;
   std::optional<capture::CuptiTracer> tracer_;
   std::string no_trace_reason_ = "kernels were not traced";

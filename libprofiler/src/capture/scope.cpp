@@ -6,6 +6,7 @@
 
 #include "capture/backend.hpp"
 #include "capture/cupti_tracer.hpp"
+#include "capture/phase_timer.hpp"
 #include "capture/slots.hpp"
 #include "capture/thread_context.hpp"
 
@@ -52,7 +53,7 @@ struct Phase::State {
     int slot;
     std::uint64_t generation;
     Ledger::Watch watch;
-    std::unique_ptr<capture::PhaseTimer> timer;
+    std::unique_ptr<PhaseTimer> timer;
   };
   NameId outer = thread_context().phase;
   std::uint32_t outer_serial = thread_context().phase_serial;
@@ -65,10 +66,10 @@ Phase::Phase(std::string_view name, std::int64_t tokens) : state_(std::make_uniq
   const NameId id = capture::names().phase(name);
   for (std::uint64_t bits = capture::active_slots(); bits != 0; bits &= bits - 1) {
     const int index = std::countr_zero(bits);
-    capture::record(index, [&](capture::Session& session) {
+    capture::record(index, [&](Recorder& recorder) {
       state_->entries.push_back({.slot = index,
                                  .generation = capture::slot(index).generation,
-                                 .watch = session.begin_phase(id, tokens)});
+                                 .watch = recorder.begin_phase(id, tokens)});
     });
   }
   for (State::Entry& entry : state_->entries) entry.timer = capture::start_phase_timer(entry.slot);
@@ -85,18 +86,18 @@ Phase::~Phase() {
   nvtxRangePop();
   for (State::Entry& entry : state_->entries) {
     bool wants_sample = false;
-    const auto in_same_session = [&](auto action) {
-      capture::record(entry.slot, [&](capture::Session& session) {
-        if (capture::slot(entry.slot).generation == entry.generation) action(session);
+    const auto in_same_recorder = [&](auto action) {
+      capture::record(entry.slot, [&](Recorder& recorder) {
+        if (capture::slot(entry.slot).generation == entry.generation) action(recorder);
       });
     };
     if (entry.timer) entry.timer->stop();
-    in_same_session([&](capture::Session& session) {
-      wants_sample = session.end_phase(entry.watch, std::move(entry.timer), state_->outer == 0);
+    in_same_recorder([&](Recorder& recorder) {
+      recorder.end_phase(entry.watch, std::move(entry.timer));
+      wants_sample = state_->outer == 0 && recorder.idle();
     });
     if (const auto bytes = wants_sample ? capture::largest_free_block(entry.slot) : std::nullopt) {
-      in_same_session(
-          [&](capture::Session& session) { session.record_largest_free_block(*bytes); });
+      in_same_recorder([&](Recorder& recorder) { recorder.record_largest_free_block(*bytes); });
     }
   }
 }

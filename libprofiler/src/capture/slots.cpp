@@ -26,14 +26,14 @@ void prepare_for_forks() {
 
 }  // namespace
 
-Attachment::Attachment(int index, Session& session) : index_(index) {
+Attachment::Attachment(int index, Recorder& recorder) : index_(index) {
   Slot& place = slot(index);
   prepare_for_forks();
   const std::scoped_lock lock(place.mutex);
-  if (place.session != nullptr) {
+  if (place.recorder != nullptr) {
     throw InputError("another Profiler is watching this device; finish that one first");
   }
-  place.session = &session;
+  place.recorder = &recorder;
   ++place.generation;
   active_slots() |= std::uint64_t{1} << index;
 }
@@ -48,14 +48,14 @@ void announce_out_of_memory(int index) noexcept {
     const std::scoped_lock lock(slot(index).handler_mutex);
     if (slot(index).out_of_memory_handler) slot(index).out_of_memory_handler();
   } catch (...) {
-    record(index, [](Session& session) { session.lose_event(); });
+    record(index, [](Recorder& recorder) { recorder.lose_event(); });
   }
 }
 
 Attachment::~Attachment() {
   on_out_of_memory(nullptr);
   const std::scoped_lock lock(slot(index_).mutex);
-  slot(index_).session = nullptr;
+  slot(index_).recorder = nullptr;
   active_slots() &= ~(std::uint64_t{1} << index_);
 }
 

@@ -1,4 +1,4 @@
-// Where hooks and markers find each device's running Session.
+// Where hooks and markers find each device's running Recorder.
 //
 // LibTorch's hooks cannot be detached, so they stay for good and look here on every event.
 #pragma once
@@ -11,7 +11,7 @@
 #include <mutex>
 #include <thread>
 
-#include "capture/session.hpp"
+#include "recording/recorder.hpp"
 
 namespace memprof::capture {
 
@@ -34,8 +34,8 @@ class LightLock {
 /// The allocator calls hooks with its own lock held, so never call LibTorch with `mutex` held.
 struct Slot {
   LightLock mutex;
-  Session* session = nullptr;
-  /// Counts sessions, so that a Phase does not end in a session in which it did not begin.
+  Recorder* recorder = nullptr;
+  /// Counts recorders, so that a Phase does not end in a recorder in which it did not begin.
   std::uint64_t generation = 0;
 
   /// Held while the handler runs, which may call LibTorch and take `mutex`.
@@ -49,16 +49,16 @@ inline Slot& slot(int index) {
   return (*slots)[index];
 }
 
-/// One bit for each slot that has a session.
+/// One bit for each slot that has a recorder.
 inline std::atomic<std::uint64_t>& active_slots() {
   static constinit std::atomic<std::uint64_t> bits;
   return bits;
 }
 
-/// Puts a session in a slot for its own lifetime. Throws InputError if the slot is taken.
+/// Puts a recorder in a slot for its own lifetime. Throws InputError if the slot is taken.
 class Attachment {
  public:
-  Attachment(int index, Session& session);
+  Attachment(int index, Recorder& recorder);
   Attachment(const Attachment&) = delete;
   Attachment& operator=(const Attachment&) = delete;
   ~Attachment();
@@ -72,18 +72,18 @@ class Attachment {
 /// Calls the slot's handler. The allocator's lock must not be held.
 void announce_out_of_memory(int index) noexcept;
 
-/// Calls `action(session)` under the slot's lock, if it has one. Nothing is thrown: a failure is
+/// Calls `action(recorder)` under the slot's lock, if it has one. Nothing is thrown: a failure is
 /// counted, and reported in the profile.
 template <class Action>
 void record(int index, Action action) noexcept {
   if ((active_slots().load(std::memory_order_acquire) >> index & 1) == 0) return;
   Slot& place = slot(index);
   const std::scoped_lock lock(place.mutex);
-  if (place.session == nullptr) return;
+  if (place.recorder == nullptr) return;
   try {
-    action(*place.session);
+    action(*place.recorder);
   } catch (...) {
-    place.session->lose_event();
+    place.recorder->lose_event();
   }
 }
 

@@ -11,6 +11,8 @@
 #include "base/files.hpp"
 #include "base/units.hpp"
 #include "memprof/error.hpp"
+#include "profile/finalise.hpp"
+#include "profile/findings.hpp"
 #include "profile/runs.hpp"
 #include "virtual_gpu/tally.hpp"
 
@@ -20,10 +22,8 @@ namespace {
 namespace fs = std::filesystem;
 using virtual_gpu::Tally;
 
-constexpr const char* doubt = "This result may be wrong";
-
 /// What one process left.
-struct Remains {
+struct ProcessFiles {
   std::optional<Tally> tally;
   /// By their order in time.
   std::map<long, Profile> stretches;
@@ -43,45 +43,37 @@ std::string text_of(const std::array<char, size>& text) {
   return {text.data(), strnlen(text.data(), size)};
 }
 
-std::map<long, Remains> read_folder(const fs::path& folder) {
-  std::map<long, Remains> processes;
+std::map<long, ProcessFiles> read_folder(const fs::path& folder) {
+  std::map<long, ProcessFiles> processes;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     const fs::path& path = entry.path();
     const long pid = std::strtol(path.filename().c_str(), nullptr, 10);
     if (pid <= 0) continue;
-    Remains& remains = processes[pid];
-    if (path.extension() == ".done") remains.complete = true;
-    if (path.extension() == ".note") remains.note = read_bytes(path, mib);
+    ProcessFiles& files = processes[pid];
+    if (path.extension() == ".done") files.complete = true;
+    if (path.extension() == ".note") files.note = read_bytes(path, mib);
     if (path.extension() == ".json") {
-      remains.stretches[std::strtol(path.stem().extension().c_str() + 1, nullptr, 10)] =
+      files.stretches[std::strtol(path.stem().extension().c_str() + 1, nullptr, 10)] =
           Profile::load(path);
     }
     if (path.extension() == virtual_gpu::tally_extension) {
       const std::string bytes = read_bytes(path, mib);
       if (bytes.size() == sizeof(Tally))
-        std::memcpy(&remains.tally.emplace(), bytes.data(), bytes.size());
+        std::memcpy(&files.tally.emplace(), bytes.data(), bytes.size());
     }
   }
   return processes;
 }
 
-void forget_split(Run& run, const std::string& reason) {
-  Memory& m = run.memory;
-  m.at_peak.reset();
-  m.weights_bytes = m.kv_cache_bytes = m.activations_bytes = std::nullopt;
-  for (const char* field : {"at_peak", "weights_bytes", "kv_cache_bytes", "activations_bytes"})
-    run.unavailable[field] = reason;
-}
-
 /// The stretch with the highest peak, and of equals the one with most labels, stands for the whole.
-Run merge_stretches(const Remains& remains) {
+Run merge_stretches(const ProcessFiles& files) {
   const auto rank = [](const Run& run) {
     return std::pair(run.memory.peak_bytes, -run.memory.at_peak.value_or(Split{})[Category::other]);
   };
-  const auto best = std::ranges::max_element(remains.stretches, {},
+  const auto best = std::ranges::max_element(files.stretches, {},
                                              [&](const auto& s) { return rank(s.second.runs[0]); });
   Run run = best->second.runs[0];
-  for (const auto& [order, profile] : remains.stretches) {
+  for (const auto& [order, profile] : files.stretches) {
     const Run& other = profile.runs[0];
     run.memory.peak_allocated_bytes =
         std::max(run.memory.peak_allocated_bytes, other.memory.peak_allocated_bytes);
@@ -94,7 +86,7 @@ Run merge_stretches(const Remains& remains) {
     run.unavailable.insert(other.unavailable.begin(), other.unavailable.end());
   }
   // The tally counts those over the whole process.
-  std::erase_if(run.warnings, [](const std::string& text) { return text.starts_with(doubt); });
+  drop_findings(run, codes::unanswered_reads);
   const auto& split = run.memory.at_peak;
   if (split && (*split)[Category::other] + (*split)[Category::workspace] == split->total()) {
     forget_split(
@@ -106,10 +98,9 @@ Run merge_stretches(const Remains& remains) {
   return run;
 }
 
-Run from_tally(const Remains& remains, const Tally& tally) {
+Run from_tally(const ProcessFiles& files, const Tally& tally) {
   Run run;
-  explain_missing_memory(run,
-                         tally.has_libtorch ? remains.note : "the program does not use LibTorch");
+  forget_memory(run, tally.has_libtorch ? files.note : "the program does not use LibTorch");
   run.memory.peak_reserved_bytes = tally.peak_committed_bytes;
   if (!tally.has_libtorch) {
     run.memory.peak_bytes = tally.peak_requested_bytes;
@@ -134,29 +125,27 @@ void place_reads(Run& run, const Tally& tally, bool hooked) {
   std::erase_if(reads, [](const ReadBack& read) { return read.place.empty(); });
   std::ranges::stable_sort(reads, std::greater{}, &ReadBack::count);
   if (reads.empty()) return;
-  run.warnings.insert(
-      run.warnings.begin(),
-      fmt::format(
-          "{}: the program read values that the virtual GPU does not compute, most often at {}.",
-          doubt, reads[0].place));
+  doubt(run, codes::unanswered_reads,
+        "the program read values that the virtual GPU does not compute, most often at " +
+            reads[0].place + ".");
 }
 
-void settle_status(Run& run, const Remains& remains, const Exit& ending) {
+void settle_status(Run& run, const ProcessFiles& files, const Exit& ending) {
   // A program that catches the error only to report it has not done its work.
-  const bool went_on = remains.tally ? remains.tally->launches > remains.tally->launches_at_failure
-                                     : ending.succeeded();
+  const bool went_on =
+      files.tally ? files.tally->launches > files.tally->launches_at_failure : ending.succeeded();
   run.status = Status::ok;
   run.error.reset();
   if (run.out_of_memory && went_on) {
-    run.warnings.push_back(fmt::format(
-        "The program ran out of memory on a request of {}, caught the error and went on.",
-        format_size(run.out_of_memory->request_bytes)));
+    warn(run, "recovered",
+         "The program ran out of memory on a request of {request_bytes}, caught the error and went "
+         "on.",
+         {{"request_bytes", run.out_of_memory->request_bytes}});
   } else if (run.out_of_memory) {
-    run.status = Status::out_of_memory;
-    run.error = "out of memory, on a request of " + format_size(run.out_of_memory->request_bytes);
-    run.warnings.emplace_back(
-        "The figures end where memory ran out. To see what it needs, rerun with a larger "
-        "--gpu-memory.");
+    fail_for_memory(run);
+    warn(run, "cut_short",
+         "The figures end where memory ran out. To see what it needs, rerun with a larger "
+         "--gpu-memory.");
   }
   if (run.status == Status::ok && !ending.succeeded()) {
     run.status = Status::failed;
@@ -174,17 +163,17 @@ void put_on_card(Run& run, const Gpu& gpu) {
                 .multiprocessors = gpu.multiprocessors};
 }
 
-Run run_of(const Remains& remains, const Subject& subject) {
-  Run run = remains.stretches.empty() ? from_tally(remains, remains.tally.value_or(Tally{}))
-                                      : merge_stretches(remains);
+Run run_of(const ProcessFiles& files, const Subject& subject) {
+  Run run = files.stretches.empty() ? from_tally(files, files.tally.value_or(Tally{}))
+                                    : merge_stretches(files);
   Memory& m = run.memory;
-  const bool cut = !remains.stretches.empty() && !remains.complete;
+  const bool cut = !files.stretches.empty() && !files.complete;
   if (cut && !run.out_of_memory) {
-    run.warnings.emplace_back(
-        "The process ended abruptly, so its tensors are known only up to a moment before that.");
+    warn(run, "ended_abruptly",
+         "The process ended abruptly, so its tensors are known only up to a moment before that.");
   }
   if (subject.gpu) put_on_card(run, *subject.gpu);
-  if (const auto& tally = remains.tally) {
+  if (const auto& tally = files.tally) {
     const std::int64_t beyond =
         std::max<std::int64_t>(0, tally->peak_committed_bytes - m.peak_reserved_bytes.value_or(0));
     // Unless the last figures were lost, that is what the program took with cudaMalloc.
@@ -192,10 +181,10 @@ Run run_of(const Remains& remains, const Subject& subject) {
     if (subject.gpu)
       m.outside_allocator_bytes = subject.gpu->outside_allocator_bytes + (cut ? 0 : beyond);
     if (!cut && beyond > 0) {
-      run.warnings.push_back(
-          fmt::format("The program took {} or more outside PyTorch's allocator, which is counted "
-                      "with the CUDA context.",
-                      format_size(beyond)));
+      warn(run, "outside_allocator",
+           "The program took {bytes} or more outside PyTorch's allocator, which is counted with "
+           "the CUDA context.",
+           {{"bytes", beyond}});
     }
     if (tally->failed_bytes > 0 && !run.out_of_memory &&
         tally->launches == tally->launches_at_failure) {
@@ -203,23 +192,14 @@ Run run_of(const Remains& remains, const Subject& subject) {
     }
     place_reads(
         run, *tally,
-        !remains.stretches.empty() && remains.stretches.begin()->second.producer == Producer::exec);
+        !files.stretches.empty() && files.stretches.begin()->second.producer == Producer::exec);
   }
-  settle_status(run, remains, subject.ending);
-  derive_totals(run);
+  settle_status(run, files, subject.ending);
+  finalise(run);
   if (run.status != Status::ok) {
     m.headroom_bytes.reset();
-    run.unavailable["headroom_bytes"] = "the program did not finish";
+    explain(run, {"headroom_bytes"}, "the program did not finish");
   }
-  const auto clear_if = [&](const char* field, const std::optional<std::int64_t>& value) {
-    if (value) run.unavailable.erase(field);
-  };
-  clear_if("peak_bytes", m.peak_bytes);
-  clear_if("peak_allocated_bytes", m.peak_allocated_bytes);
-  clear_if("peak_reserved_bytes", m.peak_reserved_bytes);
-  clear_if("outside_allocator_bytes", m.outside_allocator_bytes);
-  clear_if("footprint_bytes", m.footprint_bytes);
-  clear_if("headroom_bytes", m.headroom_bytes);
   add_virtual_card_warnings(run);
   return run;
 }
@@ -227,11 +207,11 @@ Run run_of(const Remains& remains, const Subject& subject) {
 Run idle_run(const Subject& subject, const std::string& note) {
   Run run{.device = {.kind = DeviceKind::cuda, .name = "a GPU"}};
   if (subject.gpu) put_on_card(run, *subject.gpu);
-  explain_missing_memory(run, "no allocation on the GPU was seen");
-  run.warnings.push_back(subject.gpu
-                             ? "The program allocated nothing on the GPU. It may have a CPU-only "
-                               "PyTorch, or clear LD_PRELOAD."
-                             : "No allocation through PyTorch was seen on that GPU" + note + ".");
+  forget_memory(run, "no allocation on the GPU was seen");
+  warn(run, "nothing_allocated",
+       subject.gpu ? "The program allocated nothing on the GPU. It may have a CPU-only "
+                     "PyTorch, or clear LD_PRELOAD."
+                   : "No allocation through PyTorch was seen on that GPU" + note + ".");
   settle_status(run, {}, subject.ending);
   return run;
 }
@@ -241,14 +221,14 @@ Run idle_run(const Subject& subject, const std::string& note) {
 Profile gather(const fs::path& folder, const Subject& subject) {
   Profile profile{.producer = Producer::exec, .environment = {.memprof = MEMPROF_VERSION}};
   std::string note;
-  for (const auto& [pid, remains] : read_folder(folder)) {
-    if (remains.tally && remains.tally->stop_reason[0] != 0)
-      throw RunError(text_of(remains.tally->stop_reason));
-    if (remains.stretches.empty()) note = ": " + remains.note;
-    if (!remains.used_gpu()) continue;
-    profile.runs.push_back(run_of(remains, subject));
-    if (remains.stretches.empty()) continue;
-    const Profile& first = remains.stretches.begin()->second;
+  for (const auto& [pid, files] : read_folder(folder)) {
+    if (files.tally && files.tally->stop_reason[0] != 0)
+      throw RunError(text_of(files.tally->stop_reason));
+    if (files.stretches.empty()) note = ": " + files.note;
+    if (!files.used_gpu()) continue;
+    profile.runs.push_back(run_of(files, subject));
+    if (files.stretches.empty()) continue;
+    const Profile& first = files.stretches.begin()->second;
     profile.environment.libtorch = first.environment.libtorch;
     profile.environment.cuda = first.environment.cuda;
     for (const std::string& text : first.notes) {
@@ -261,10 +241,10 @@ Profile gather(const fs::path& folder, const Subject& subject) {
     run.id = run.label =
         i == 0 ? subject.label : fmt::format("{}, process {}", subject.label, i + 1);
     if (profile.runs.size() == 1) continue;
-    run.warnings.push_back(
-        fmt::format("{} processes used the GPU, and each is shown as if it had the card alone. If "
-                    "they ran at once, their footprints add up.",
-                    profile.runs.size()));
+    warn(run, "several_processes",
+         "{processes} processes used the GPU, and each is shown as if it had the card alone. If "
+         "they ran at once, their footprints add up.",
+         {{"processes", std::ssize(profile.runs)}});
   }
   add_advice_without_reruns(profile);
   return profile;

@@ -5,6 +5,8 @@
 #include <numeric>
 
 #include "base/text.hpp"
+#include "profile/finalise.hpp"
+#include "profile/findings.hpp"
 
 namespace memprof::nvml {
 namespace {
@@ -59,24 +61,21 @@ void SensorWatch::finish(Run& run, std::int64_t new_tokens) {
   const std::string reason =
       settled ? "NVML does not report it for this card"
               : "timing took under a second, too short for NVML; raise --repeats";
-  if (!sensors.process_bytes) run.unavailable["process_bytes"] = "NVML does not list this process";
-  if (!sensors.gpu_utilization) run.unavailable["gpu_utilization"] = reason;
-  if (!sensors.memory_utilization) run.unavailable["memory_utilization"] = reason;
-  if (!sensors.power_watts) run.unavailable["power_watts"] = reason;
-  if (!sensors.joules_per_token) run.unavailable["joules_per_token"] = reason;
+  explain(run, {"process_bytes"}, "NVML does not list this process");
+  explain(run, {"gpu_utilization", "memory_utilization", "power_watts", "joules_per_token"},
+          reason);
   run.sensors = sensors;
-  run.unavailable.erase("sensors");
 
   if (!throttle_reasons_.empty()) {
     const std::vector<std::string> reasons(throttle_reasons_.begin(), throttle_reasons_.end());
-    run.warnings.push_back(
-        fmt::format("The card was throttled by {} during timing, so its times may be slow.",
-                    joined(reasons, " and ")));
+    warn(run, "throttled",
+         fmt::format("The card was throttled by {} during timing, so its times may be slow.",
+                     joined(reasons, " and ")));
   }
   if (most_processes_ > 1) {
-    run.warnings.emplace_back(
-        "The card was shared with another process during timing, so its times, power and energy "
-        "are not this run's alone.");
+    warn(run, "shared_during_timing",
+         "The card was shared with another process during timing, so its times, power and energy "
+         "are not this run's alone.");
   }
 }
 

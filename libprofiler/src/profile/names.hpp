@@ -18,6 +18,7 @@ constexpr auto spellings(DeviceKind) { return std::array{"cuda", "virtual", "cpu
 constexpr auto spellings(TimeSource) { return std::array{"measured", "estimated"}; }
 constexpr auto spellings(Bound) { return std::array{"memory", "compute", "launch"}; }
 constexpr auto spellings(Shortage) { return std::array{"demand", "fragmentation"}; }
+constexpr auto spellings(Severity) { return std::array{"warning", "doubt"}; }
 constexpr auto spellings(Status) { return std::array{"ok", "out_of_memory", "failed"}; }
 constexpr auto spellings(Producer) { return std::array{"run", "library", "exec", "import"}; }
 constexpr auto spellings(Goal) { return std::array{"fit", "memory"}; }

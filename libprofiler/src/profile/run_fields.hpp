@@ -173,6 +173,14 @@ void describe(Fields& f, ReadBack& read) {
 }
 
 template <class Fields>
+void describe(Fields& f, Finding& finding) {
+  f.required("code", finding.code);
+  f.always("severity", finding.severity);
+  f.required("text", finding.text);
+  f.if_set("figures", finding.figures);
+}
+
+template <class Fields>
 void describe(Fields& f, Run& run) {
   f.required("id", run.id);
   f.always("label", run.label);
@@ -189,6 +197,7 @@ void describe(Fields& f, Run& run) {
   f.always("sensors", run.sensors);
   f.always("quality", run.quality);
   f.always("warnings", run.warnings);
+  f.if_set("findings", run.findings);
   f.always("unavailable", run.unavailable);
   f.if_set("survivors", run.survivors);
   f.if_set("timeline", run.timeline);

@@ -19,31 +19,6 @@ PhaseResult* find_phase(Run& run, std::string_view name) {
   return const_cast<PhaseResult*>(find_phase(static_cast<const Run&>(run), name));
 }
 
-void derive_totals(Run& run) {
-  Memory& m = run.memory;
-  if (m.peak_reserved_bytes && m.outside_allocator_bytes) {
-    m.footprint_bytes = *m.peak_reserved_bytes + *m.outside_allocator_bytes;
-  }
-  if (run.device.capacity_bytes && m.peak_allocated_bytes) {
-    m.headroom_bytes = *run.device.capacity_bytes - m.outside_allocator_bytes.value_or(0) -
-                       *m.peak_allocated_bytes;
-  }
-}
-
-void explain_missing_memory(Run& run, const std::string& reason) {
-  run.memory = {};
-  for (const char* field : {"weights_bytes", "kv_cache_bytes", "activations_bytes", "peak_bytes",
-                            "at_peak", "peak_allocated_bytes", "peak_reserved_bytes",
-                            "outside_allocator_bytes", "footprint_bytes", "headroom_bytes"}) {
-    run.unavailable[field] = reason;
-  }
-}
-
-void forget_first_times(Run& run, const std::string& reason) {
-  for (PhaseResult& phase : run.phases) phase.time.reset();
-  run.unavailable["time"] = reason;
-}
-
 double median(std::vector<double> samples) {
   if (samples.empty()) return 0;
   std::ranges::sort(samples);

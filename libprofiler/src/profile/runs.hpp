@@ -28,15 +28,6 @@ std::int64_t prefill_step_tokens(const Workload& workload);
 const PhaseResult* find_phase(const Run& run, std::string_view name);
 PhaseResult* find_phase(Run& run, std::string_view name);
 
-/// Sets the footprint and the headroom from the other figures.
-void derive_totals(Run& run);
-
-/// Says why every memory figure is unset.
-void explain_missing_memory(Run& run, const std::string& reason);
-
-/// Drops the times of a memory pass, which ran cold and under the Profiler.
-void forget_first_times(Run& run, const std::string& reason);
-
 double median(std::vector<double> samples);
 
 }  // namespace memprof

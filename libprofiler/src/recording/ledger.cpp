@@ -81,16 +81,29 @@ bool Ledger::free(std::uintptr_t address) {
   return true;
 }
 
-bool Ledger::tag(std::uintptr_t address, Category category) {
+bool Ledger::tag(std::uintptr_t address, Category category, NameId region) {
   auto found = blocks_.find(address);
   if (found == blocks_.end()) return false;
   Block& block = found.value();
   count(block, -1);
   count_at_peak(block, -1);
   block.category = category;
+  if (region != 0) block.region = region;
   count(block, 1);
   count_at_peak(block, 1);
   return true;
+}
+
+const Ledger::Block* Ledger::find(std::uintptr_t address) const {
+  const auto found = blocks_.find(address);
+  return found == blocks_.end() ? nullptr : &found->second;
+}
+
+std::vector<std::uintptr_t> Ledger::addresses() const {
+  std::vector<std::uintptr_t> all;
+  all.reserve(blocks_.size());
+  for (const auto& [address, block] : blocks_) all.push_back(address);
+  return all;
 }
 
 Ledger::Watch Ledger::begin_watch() {
@@ -120,21 +133,14 @@ std::vector<Ledger::Group> Ledger::groups_at_peak() const {
   return largest_first(std::move(groups));
 }
 
-std::vector<Ledger::Group> Ledger::largest_blocks(std::size_t count) const {
+std::vector<Ledger::Block> Ledger::largest_blocks(std::size_t count) const {
   std::vector<Block> live;
   live.reserve(blocks_.size());
   for (const auto& [address, block] : blocks_) live.push_back(block);
   std::vector<Block> largest(std::min(count, live.size()));
   const auto rank = [](const Block& block) { return std::pair(-block.bytes, block.sequence); };
   std::ranges::partial_sort_copy(live, largest, {}, rank, rank);
-  std::vector<Group> groups;
-  groups.reserve(largest.size());
-  for (const Block& block : largest) {
-    groups.push_back({.region = block.region,
-                      .category = block.category,
-                      .amount = {.bytes = block.bytes, .blocks = 1}});
-  }
-  return groups;
+  return largest;
 }
 
 std::vector<Ledger::Group> Ledger::survivors() const {

@@ -34,6 +34,13 @@ class Ledger {
     Amount amount;
     bool operator==(const Group&) const = default;
   };
+  struct Block {
+    std::int64_t bytes;
+    /// Its place among all allocations, from 1. An adopted block has 0.
+    std::uint64_t sequence;
+    NameId region;
+    Category category;
+  };
   using Watch = std::uint64_t;
 
   /// A block that is still live at `address` is freed first.
@@ -42,7 +49,8 @@ class Ledger {
   bool free(std::uintptr_t address);
   /// Moves a live block to `category`, also in the split at the peak if it was live then.
   /// High-water marks change only from now on. False for an address that it has not seen.
-  bool tag(std::uintptr_t address, Category category);
+  /// With a `region`, it moves there too.
+  bool tag(std::uintptr_t address, Category category, NameId region = 0);
 
   /// Adds a block that is taken to have been live from the start, in every past total too.
   void adopt(std::uintptr_t address, std::int64_t bytes, Category category);
@@ -53,6 +61,12 @@ class Ledger {
   std::int64_t watched_peak(Watch watch) const;
   void end_watch(Watch watch);
 
+  /// Null unless it is live. The next event may move it.
+  const Block* find(std::uintptr_t address) const;
+  std::vector<std::uintptr_t> addresses() const;
+
+  /// That of the latest block.
+  std::uint64_t sequence() const { return sequence_; }
   const Split& current() const { return current_; }
   const Split& high_water() const { return high_water_; }
   /// The peak is the first instant at which the total was highest.
@@ -62,18 +76,12 @@ class Ledger {
   NameId peak_phase() const { return peak_phase_; }
   /// Largest first.
   std::vector<Group> groups_at_peak() const;
-  /// The `count` largest live blocks, each as a group of one.
-  std::vector<Group> largest_blocks(std::size_t count) const;
+  /// The `count` largest live blocks.
+  std::vector<Block> largest_blocks(std::size_t count) const;
   /// Live blocks from after the first quarter of all allocations and before the last tenth.
   std::vector<Group> survivors() const;
 
  private:
-  struct Block {
-    std::int64_t bytes;
-    std::uint64_t sequence;
-    NameId region;
-    Category category;
-  };
   /// A new peak touches no tally. Instead, the first change after a peak saves what was there.
   struct Tally {
     Amount now;

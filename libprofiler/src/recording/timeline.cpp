@@ -5,12 +5,12 @@
 namespace memprof {
 namespace {
 
-void lower(std::optional<Split>& floor, const std::optional<Split>& other) {
-  if (other && (!floor || other->total() < floor->total())) floor = other;
+void lower(std::optional<Instant>& floor, const std::optional<Instant>& other) {
+  if (other && (!floor || other->split.total() < floor->split.total())) floor = other;
 }
 
 Timeline::Point merged(Timeline::Point first, const Timeline::Point& second) {
-  if (second.peak.total() > first.peak.total()) {
+  if (second.peak.split.total() > first.peak.split.total()) {
     first.peak = second.peak;
     first.phase = second.phase;
   }
@@ -35,7 +35,7 @@ void Timeline::begin_point() {
   }
   const std::chrono::duration<double, std::milli> elapsed =
       std::chrono::steady_clock::now() - started_;
-  points_.push_back({.time_ms = elapsed.count()});
+  points_.push_back({.time_ms = replayed_ms_.value_or(elapsed.count())});
   left_in_point_ = point_length_;
   point_peak_bytes_ = -1;
 }
@@ -47,14 +47,14 @@ void Timeline::record(const Ledger& ledger, NameId phase, std::int64_t reserved_
   point.reserved_bytes = std::max(point.reserved_bytes, reserved_bytes);
   if (ledger.total_bytes() <= point_peak_bytes_) return;
   point_peak_bytes_ = ledger.total_bytes();
-  point.peak = ledger.current();
+  point.peak = Instant::of(ledger);
   point.phase = phase;
 }
 
-bool Timeline::record_idle(const Split& live) {
+bool Timeline::record_idle(const Ledger& ledger) {
   if (points_.empty()) return false;
   const bool first = !points_.back().idle;
-  lower(points_.back().idle, live);
+  lower(points_.back().idle, Instant::of(ledger));
   return first;
 }
 
@@ -62,11 +62,18 @@ void Timeline::record_largest_free_block(std::int64_t bytes) {
   if (!points_.empty()) points_.back().largest_free_block_bytes = bytes;
 }
 
+void Timeline::retag(const Ledger::Block& block, Category category) {
+  for (Point& point : points_) {
+    point.peak.retag(block, category);
+    if (point.idle) point.idle->retag(block, category);
+  }
+}
+
 void Timeline::raise(Category category, std::int64_t bytes) {
   point_peak_bytes_ += bytes;
   for (Point& point : points_) {
-    point.peak[category] += bytes;
-    if (point.idle) (*point.idle)[category] += bytes;
+    point.peak.split[category] += bytes;
+    if (point.idle) point.idle->split[category] += bytes;
   }
 }
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "recording/ledger.hpp"
+#include "recording/hindsight.hpp"
 
 namespace memprof {
 
@@ -16,9 +16,9 @@ class Timeline {
 
   struct Point {
     double time_ms = 0;
-    Split peak;
+    Instant peak;
     NameId phase = 0;
-    std::optional<Split> idle;
+    std::optional<Instant> idle;
     std::int64_t reserved_bytes = 0;
     std::optional<std::int64_t> largest_free_block_bytes;
   };
@@ -26,10 +26,15 @@ class Timeline {
   /// After each allocation.
   void record(const Ledger& ledger, NameId phase, std::int64_t reserved_bytes);
   /// After an outermost phase. True the first time in each point, when costlier samples are due.
-  bool record_idle(const Split& live);
+  bool record_idle(const Ledger& ledger);
   void record_largest_free_block(std::int64_t bytes);
   /// Adds a block that was live all along.
   void raise(Category category, std::int64_t bytes);
+
+  /// Moves a live block to `category` at every point since its birth.
+  void retag(const Ledger::Block& block, Category category);
+  /// For events that are replayed: the time of those that follow, in place of the clock's.
+  void set_time(double ms) { replayed_ms_ = ms; }
 
   const std::vector<Point>& points() const { return points_; }
 
@@ -37,6 +42,7 @@ class Timeline {
   void begin_point();
 
   std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
+  std::optional<double> replayed_ms_;
   std::vector<Point> points_;
   std::int64_t point_length_ = 1;
   std::int64_t left_in_point_ = 0;

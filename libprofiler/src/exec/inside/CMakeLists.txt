@@ -3,6 +3,13 @@ add_library(memprof_exec SHARED preload.cpp)
 target_link_libraries(memprof_exec PRIVATE memprof.exec)
 set_target_properties(memprof_exec PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${MEMPROF_PRIVATE_DIR}/exec" SKIP_BUILD_RPATH ON)
 
+add_library(memprof_hook SHARED hook.cpp)
+# Python may bring an older C++ library than the system's.
+target_link_libraries(memprof_hook PRIVATE memprof.recording memprof.hardware -static-libstdc++)
+target_compile_options(memprof_hook PRIVATE $<$<CONFIG:Release>:-O1>)
+memprof_export_only(memprof_hook exports.map)
+set_target_properties(memprof_hook PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${MEMPROF_PRIVATE_DIR}/exec")
+
 add_library(memprof_agent SHARED agent.cpp)
 target_link_libraries(memprof_agent PRIVATE memprof_profiler memprof.exec memprof.capture CudaParts::cudart)
 set_target_properties(memprof_agent PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${MEMPROF_PRIVATE_DIR}")

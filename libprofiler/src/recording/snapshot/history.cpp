@@ -14,7 +14,7 @@ namespace {
 
 using Value = Pickle::Value;
 using Kind = Pickle::Kind;
-using Action = HistoryEvent::Action;
+using Action = Event::Kind;
 
 constexpr std::int64_t largest_block = std::int64_t{1} << 46;
 constexpr std::int64_t largest_sum = std::int64_t{1} << 60;
@@ -116,9 +116,10 @@ class HistoryReader {
         const auto uses = pickle_.items(pickle_.get(block, "history"));
         const Value origin = uses.empty() ? block : uses[0];
         state.live.push_back(
-            {.address = address,
+            {.kind = Action::found,
+             .address = address,
              .bytes = size(block, "requested_size", size(origin, "real_size", bytes)),
-             .line = line_of(pickle_.get(origin, "frames"))});
+             .name = line_of(pickle_.get(origin, "frames"))});
         if (use == "active_allocated") state.allocated_bytes += bytes;
       } else if (use == "inactive") {
         free_bytes += bytes;
@@ -144,11 +145,11 @@ class HistoryReader {
     }
     const bool placed = action == Action::allocate || action == Action::free;
     device(index).trace.push_back(
-        {.action = *action,
+        {.kind = *action,
          .address = static_cast<std::uintptr_t>(number(entry, "addr")),
          .bytes = size(entry, "size"),
-         .line = placed ? line_of(pickle_.get(entry, "frames")) : 0,
          .time_us = std::max<std::int64_t>(0, number(entry, "time_us")),
+         .name = placed ? line_of(pickle_.get(entry, "frames")) : 0,
          .device_free_bytes = failure ? size(entry, "device_free", 0) : 0});
   }
 

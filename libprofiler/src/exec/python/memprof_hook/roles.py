@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .ledger import KV_CACHE, WEIGHTS, Roles
+from .events import KV_CACHE, WEIGHTS, Roles
 
 _CACHE_NAME = re.compile(
     r"(^|[._])((kv|k|v|key|value)s?_?caches?|caches?_(k|v|kv|params)|past(_\w+)?|presents?)$|^caches?$"

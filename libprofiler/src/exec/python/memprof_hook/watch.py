@@ -6,7 +6,6 @@ import ctypes
 import functools
 import gc
 import inspect
-import json
 import os
 import threading
 import time
@@ -17,9 +16,22 @@ from typing import Any
 import torch
 
 from . import leave_note
-from .ledger import ACTIVATIONS, KV_CACHE, OTHER, WEIGHTS, Ledger, Roles
+from .events import (
+    ACTIVATIONS,
+    BEGIN_PHASE,
+    END_PHASE,
+    IDLE,
+    KV_CACHE,
+    OTHER,
+    TAG,
+    WEIGHTS,
+    WORKSPACE,
+    Events,
+    Roles,
+)
+from .facts import Facts
+from .requests import Requests
 from .roles import ModuleRoles, all_parameters, find_cache
-from .run import Totals, describe_profile
 from .values import Values, follow_values
 
 # Between two module calls. If there are more, the peak among them has no split.
@@ -31,19 +43,24 @@ _CAN_CLEAR = "clear_history" in inspect.signature(_record_history).parameters
 _NOTICEABLE_BYTES = 1 << 20
 
 
+def _token_ids(args: Any, kwargs: Any) -> Any:
+    for value in (kwargs.get("input_ids"), *args[:1]):
+        if isinstance(value, torch.Tensor) and value.dim() == 2 and not value.is_floating_point():
+            return value
+    return None
+
+
 class Watch:
     def __init__(self, folder: str, device: int, values: Values | None) -> None:
         self._stem = os.path.join(folder, str(os.getpid()))
         self._folder = folder
         self._pid = os.getpid()
         self._device = device
-        self._values = values
         self._lock = threading.RLock()
-        self._ledger = Ledger()
-        self._totals = Totals(device)
+        self._events = Events()
+        self._facts = Facts(device, values)
         self._modules: weakref.WeakKeyDictionary[Any, ModuleRoles] = weakref.WeakKeyDictionary()
-        self._began = time.monotonic()
-        self._read_ms = 0.0
+        self._requests = Requests()
         self._next_save = 0.0
         self.recording = False
         self._calls_open = 0
@@ -54,13 +71,13 @@ class Watch:
         self._pid = os.getpid()
         self._stem = os.path.join(self._folder, str(self._pid))
         with self._guard():
-            if not self._totals.no_split:
+            if not self._facts.no_split:
                 self._clear_history()
                 self.recording = True
 
     def give_up_split(self, reason: str) -> None:
         self.recording = False
-        self._totals.no_split = self._totals.no_split or reason
+        self._facts.no_split = self._facts.no_split or reason
 
     @contextlib.contextmanager
     def _guard(self) -> Iterator[None]:
@@ -83,24 +100,26 @@ class Watch:
             _record_history(None)
             _record_history("all", context=None, max_entries=_MOST_EVENTS)
 
-    def _read(self, category: int) -> None:
+    def _take_history(self) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+        """The trace since the last time, and the segments now."""
         snapshot = torch.cuda.memory._snapshot()
         self._clear_history()
-        trace = snapshot["device_traces"][self._device]
-        if len(trace) < _MOST_EVENTS:
-            self._ledger.read(trace, category)
-        else:
-            self._ledger.restart([s for s in snapshot["segments"] if s["device"] == self._device])
+        segments = [s for s in snapshot["segments"] if s["device"] == self._device]
+        return snapshot["device_traces"][self._device], segments
 
-    def _close(self, roles: Roles, phase: str) -> tuple[int, int]:
-        from_ms, self._read_ms = self._read_ms, 1e3 * (time.monotonic() - self._began)
-        return self._ledger.close(roles, phase, from_ms, self._read_ms)
+    def _read(self, category: int) -> tuple[int, bool]:
+        """Returns by how much the live bytes grew, and whether any weights were freed."""
+        trace, segments = self._take_history()
+        before = self._events.live()
+        if len(trace) < _MOST_EVENTS:
+            self._events.add_trace(trace, category, self._facts.allowed_bytes())
+        else:
+            self._events.add_state(segments)
+        after = self._events.live()
+        return sum(after) - sum(before), after[WEIGHTS] < before[WEIGHTS]
 
     def _roles(self, module: Any, *values: Any) -> Roles:
         roles: Roles = {}
-        if self._ledger.lost_weights:
-            self._ledger.lost_weights = False
-            self._modules.clear()
         tree = self._modules.get(module)
         if tree is None or not tree.weights:
             tree = self._modules[module] = ModuleRoles(module)
@@ -113,46 +132,43 @@ class Watch:
     def enter_module(self, module: Any, args: Any, kwargs: Any) -> None:
         with self._guard():
             self._calls_open += 1
-            before = sum(self._ledger.split())
-            self._read(ACTIVATIONS if self._calls_open > 1 else OTHER)
-            if sum(self._ledger.split()) - before > _NOTICEABLE_BYTES:
+            growth, lost_weights = self._read(ACTIVATIONS if self._calls_open > 1 else OTHER)
+            if lost_weights or growth > _NOTICEABLE_BYTES:
                 self._modules.clear()
             # The program may call the parts of a model, and never the whole.
             roles = {} if self._sought_parameters else all_parameters()
             self._sought_parameters = True
-            self._close(roles | self._roles(module, args, kwargs), "")
+            self._events.add_roles(roles | self._roles(module, args, kwargs))
 
     def leave_module(self, module: Any, args: Any, kwargs: Any, output: Any) -> None:
         with self._guard():
             self._calls_open -= 1
-            self._read(ACTIVATIONS)
             roles = self._roles(module, args, kwargs, output)
-            inputs = (kwargs.get("input_ids"), *args[:1])
-            ids = next(
-                (
-                    t
-                    for t in inputs
-                    if isinstance(t, torch.Tensor) and t.dim() == 2 and not t.is_floating_point()
-                ),
-                None,
-            )
+            ids = _token_ids(args, kwargs)
             phase = "forward"
             caches = any(category == KV_CACHE for category, _ in roles.values())
             if ids is not None and caches and kwargs.get("labels") is None:
                 phase = "decode" if ids.shape[1] == 1 else "prefill"
-            peak, allocations = self._close(roles, phase)
-            self._totals.add_phase(phase, 0 if ids is None else ids.numel(), peak, allocations)
-            self._totals.held = list(map(max, self._totals.held, self._ledger.split()))
+            batch, length = (0, 0) if ids is None else ids.shape
+            if self._requests.begins(module, phase, length) and self._calls_open == 0:
+                self._events.add(IDLE)
+            self._events.add(BEGIN_PHASE, size=batch * length, name=phase)
+            _, lost_weights = self._read(ACTIVATIONS)
+            if lost_weights:
+                self._modules.clear()
+                roles = self._roles(module, args, kwargs, output)
+            self._events.add_roles(roles)
+            self._events.add(END_PHASE)
             # A save asks the driver for its free memory, which a graph's capture may not allow.
             if time.monotonic() > self._next_save and not torch.cuda.is_current_stream_capturing():
                 self._save()
 
     def note_training(self) -> None:
-        self._totals.trains = True
+        self._facts.trains = True
 
     def note_peaks(self) -> None:
         with self._guard():
-            self._totals.note_peaks()
+            self._facts.note_peaks()
 
     def finish(self) -> None:
         if os.getpid() != self._pid or not torch.cuda.is_initialized():
@@ -168,28 +184,16 @@ class Watch:
                 leave_note(f"the hook could not save its figures ({error!r})")
 
     def _read_the_rest(self) -> None:
-        ledger = self._ledger
         self._read(OTHER)
-        unused = {
-            a: role
-            for a, role in all_parameters().items()
-            if a in ledger.live and ledger.live[a].category != WEIGHTS
-        }
-        self._close(unused, "")
-        self._totals.held[WEIGHTS] = max(self._totals.held[WEIGHTS], ledger.split()[WEIGHTS])
-        self._totals.note_peaks()
+        self._events.add_roles(all_parameters())
         # cuBLAS's workspaces are the blocks that this frees.
-        before = dict(ledger.live)
         torch._C._cuda_clearCublasWorkspaces()
-        self._read(OTHER)
-        for address in before.keys() - ledger.live.keys():
-            ledger.mark_workspace(before[address])
+        for entry in self._take_history()[0]:
+            if entry["action"] == "free_completed":
+                self._events.add(TAG, entry["addr"], category=WORKSPACE)
 
     def _save(self) -> None:
-        self._totals.note_peaks()
-        with open(self._stem + ".part", "w", encoding="ascii") as file:
-            json.dump(describe_profile(self._ledger, self._totals, self._values), file)
-        os.replace(self._stem + ".part", self._stem + ".0.json")
+        self._events.save(self._facts.describe(), self._stem + ".0.json")
         self._next_save = time.monotonic() + _SAVE_SECONDS
 
 

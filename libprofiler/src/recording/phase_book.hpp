@@ -2,15 +2,34 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <map>
+#include <memory>
 #include <vector>
 
-#include "capture/phase_timer.hpp"
 #include "memprof/run.hpp"
 #include "recording/ledger.hpp"
 #include "recording/sample_set.hpp"
 
-namespace memprof::capture {
+namespace memprof {
+
+/// The name that a source gave to each NameId.
+using Names = std::function<std::string(NameId)>;
+
+/// Times one repetition of a phase.
+class PhaseTimer {
+ public:
+  PhaseTimer() = default;
+  PhaseTimer(const PhaseTimer&) = delete;
+  PhaseTimer& operator=(const PhaseTimer&) = delete;
+  virtual ~PhaseTimer() = default;
+
+  virtual void stop() noexcept = 0;
+  /// Whether the device has done the phase's work.
+  virtual bool done() const = 0;
+  /// Once it has. Unset if the timing failed.
+  virtual std::optional<double> elapsed_ms() const = 0;
+};
 
 class PhaseBook {
  public:
@@ -25,7 +44,7 @@ class PhaseBook {
 
   /// Those that are ready.
   void collect_times();
-  std::vector<PhaseResult> results(const Ledger& ledger) const;
+  std::vector<PhaseResult> results(const Ledger& ledger, const Names& names) const;
 
  private:
   /// A host that is further ahead of its GPU than this loses samples, and not memory.
@@ -46,4 +65,4 @@ class PhaseBook {
   std::deque<std::pair<NameId, std::unique_ptr<PhaseTimer>>> unfinished_;
 };
 
-}  // namespace memprof::capture
+}  // namespace memprof

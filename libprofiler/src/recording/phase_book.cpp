@@ -1,11 +1,10 @@
-#include "capture/phase_book.hpp"
+#include "recording/phase_book.hpp"
 
 #include <algorithm>
 
-#include "capture/thread_context.hpp"
 #include "profile/runs.hpp"
 
-namespace memprof::capture {
+namespace memprof {
 
 Ledger::Watch PhaseBook::begin(NameId phase, std::int64_t tokens, Ledger& ledger) {
   if (phase >= totals_.size()) totals_.resize(phase + 1);
@@ -40,7 +39,7 @@ void PhaseBook::collect_times() {
   }
 }
 
-std::vector<PhaseResult> PhaseBook::results(const Ledger& ledger) const {
+std::vector<PhaseResult> PhaseBook::results(const Ledger& ledger, const Names& names) const {
   std::vector<PhaseResult> results;
   for (const NameId phase : order_) {
     const Totals& totals = totals_[phase];
@@ -48,7 +47,7 @@ std::vector<PhaseResult> PhaseBook::results(const Ledger& ledger) const {
     for (const auto& [watch, open] : open_) {
       if (open == phase) peak_bytes = std::max(peak_bytes, ledger.watched_peak(watch));
     }
-    results.push_back({.name = names().name(phase),
+    results.push_back({.name = names(phase),
                        .tokens = totals.tokens,
                        .peak_bytes = peak_bytes,
                        .repetitions = totals.repetitions,
@@ -60,4 +59,4 @@ std::vector<PhaseResult> PhaseBook::results(const Ledger& ledger) const {
   return results;
 }
 
-}  // namespace memprof::capture
+}  // namespace memprof

@@ -1,4 +1,5 @@
-// Everything that one Profiler records about one device. Not thread-safe: see slots.hpp.
+// Takes one device's events, from whichever source, and adds them up as they come. Its methods are
+// the vocabulary of events. Not thread-safe.
 #pragma once
 
 #include <array>
@@ -7,12 +8,12 @@
 #include <unordered_set>
 #include <vector>
 
-#include "capture/phase_book.hpp"
 #include "memprof/run.hpp"
 #include "recording/ledger.hpp"
+#include "recording/phase_book.hpp"
 #include "recording/timeline.hpp"
 
-namespace memprof::capture {
+namespace memprof {
 
 /// Recognises cuBLAS's workspaces. LibTorch lists one only after it has allocated it, so a block of
 /// such a size is held back until the next event, and asked about then.
@@ -24,9 +25,10 @@ struct WorkspaceProbe {
 struct LiveBlock {
   std::uintptr_t address = 0;
   std::int64_t bytes = 0;
+  NameId region = 0;
 };
 
-/// What an allocator with a cache holds when a session starts.
+/// What an allocator with a cache holds when a recorder starts.
 struct AllocatorState {
   std::vector<LiveBlock> blocks;
   std::int64_t reserved_bytes = 0;
@@ -34,32 +36,58 @@ struct AllocatorState {
 
 /// What is free when an allocation fails.
 struct FreeMemory {
-  std::int64_t cached_bytes = 0;
-  std::int64_t largest_block_bytes = 0;
+  /// Unset means all that is reserved and was not requested.
+  std::optional<std::int64_t> cached_bytes;
+  std::optional<std::int64_t> largest_block_bytes;
   std::int64_t device_bytes = 0;
+  /// The most that the allocator may reserve: less than the card under a memory fraction.
+  std::optional<std::int64_t> limit_bytes;
 };
 
-class Session {
+/// When a source knows what a block is for.
+enum class Labels : std::uint8_t {
+  /// A later tag corrects only the split at the peak, in constant time.
+  at_birth,
+  /// A tag corrects every figure since the block's birth.
+  afterwards,
+  never,
+};
+
+class Recorder {
  public:
-  explicit Session(WorkspaceProbe probe = {}) : probe_(probe) {}
+  struct Failure {
+    std::int64_t request_bytes = 0;
+    NameId phase = 0;
+    Instant live;
+    std::vector<Ledger::Block> largest;
+    std::optional<FreeMemory> free;
+    /// Whether the allocator's limit, and not the card, bounded what was free.
+    bool limited = false;
+  };
+
+  explicit Recorder(Labels labels = Labels::at_birth, WorkspaceProbe probe = {})
+      : labels_(labels), probe_(probe) {}
 
   void allocate(std::uintptr_t address, std::int64_t bytes, const Origin& origin);
   void free(std::uintptr_t address);
   /// False for a block that it has not seen.
-  bool tag(std::uintptr_t address, Category category);
-  /// Counts a block from before the session as having been live all along.
+  bool tag(std::uintptr_t address, Category category, NameId region = 0);
+  /// Counts a block from before the recorder as having been live all along.
   void adopt(const LiveBlock& block, Category category);
   /// An event could not be recorded.
   void lose_event() noexcept { ++lost_events_; }
 
   void out_of_memory(std::int64_t request_bytes, NameId phase);
   /// Completes the last of those.
-  void explain_out_of_memory(const FreeMemory& free);
+  void explain_out_of_memory(FreeMemory free);
 
-  /// Adds what existed before the session. Events may arrive between its start and this call; a
+  /// Adds what existed before the recorder. Events may arrive between its start and this call; a
   /// block that one of them touched is left as the event left it.
   void seed(const std::optional<AllocatorState>& state);
 
+  /// Goes on from `state` where the events that led to it are lost. A block keeps its labels if it
+  /// is still there.
+  void resume(const AllocatorState& state);
   void add_segment(const LiveBlock& segment);
   void remove_segment(std::int64_t bytes) { reserved_bytes_ -= bytes; }
   /// From now on, remembers the segments, to tell them from other driver allocations.
@@ -67,8 +95,10 @@ class Session {
   const std::vector<LiveBlock>& segments() const { return segments_; }
 
   Ledger::Watch begin_phase(NameId phase, std::int64_t tokens);
-  /// True when the timeline wants record_largest_free_block to be called.
-  bool end_phase(Ledger::Watch watch, std::unique_ptr<PhaseTimer> timer, bool outermost);
+  void end_phase(Ledger::Watch watch, std::unique_ptr<PhaseTimer> timer);
+  /// Between two requests, where a leak shows. True when record_largest_free_block is due.
+  bool idle();
+  void set_time(double ms) { timeline_.set_time(ms); }
   void record_largest_free_block(std::int64_t bytes) { timeline_.record_largest_free_block(bytes); }
   void collect_times() { phases_.collect_times(); }
 
@@ -77,8 +107,7 @@ class Session {
     return has_cache_ ? std::optional(reserved_bytes_) : std::nullopt;
   }
 
-  /// Fills in what the events alone tell: tensors' bytes, phases, the timeline and the status.
-  void describe(Run& run);
+  friend void summarise(Recorder& recorder, const Names& names, Run& run);
 
  private:
   struct Pending {
@@ -89,7 +118,10 @@ class Session {
   /// The ledger, with any held-back block entered.
   Ledger& settled();
   void enter(const LiveBlock& block, const Origin& origin);
+  void leave(std::uintptr_t address);
+  void revise_past(const Ledger::Block& block, Category category, NameId region);
 
+  Labels labels_;
   WorkspaceProbe probe_;
   Ledger ledger_;
   Timeline timeline_;
@@ -98,12 +130,17 @@ class Session {
   std::optional<std::unordered_set<std::uintptr_t>> touched_before_seed_{std::in_place};
   bool has_cache_ = false;
   std::int64_t reserved_bytes_ = 0;
+  std::int64_t peak_reserved_bytes_ = 0;
+  /// Only for Labels::afterwards.
+  RevisablePeak activations_;
+  /// The most of each category when a phase ended.
+  Split held_;
   bool tagged_activations_ = false;
   bool keep_segments_ = false;
   std::vector<LiveBlock> segments_;
   std::vector<Ledger::Group> survivors_;
-  std::optional<OutOfMemory> out_of_memory_;
+  std::optional<Failure> failure_;
   std::int64_t lost_events_ = 0;
 };
 
-}  // namespace memprof::capture
+}  // namespace memprof

@@ -5,6 +5,7 @@
 
 #include "capture/slots.hpp"
 #include "capture/thread_context.hpp"
+#include "recording/summarise.hpp"
 
 namespace memprof::capture {
 namespace {
@@ -12,17 +13,20 @@ namespace {
 constexpr int thread_count = 4;
 constexpr int steps = 2000;
 
+std::string name_of(NameId id) { return names().name(id); }
+
 void work(std::uintptr_t base) {
   for (int step = 0; step < steps; ++step) {
     const Origin origin{.category = Category::activations,
                         .region = names().region(0, "layers." + std::to_string(step)),
                         .phase = names().phase("step")};
     Ledger::Watch watch = 0;
-    record(0, [&](Session& s) { watch = s.begin_phase(origin.phase, 1); });
-    record(0, [&](Session& s) { s.allocate(base, 100, origin); });
-    record(0, [&](Session& s) { s.tag(base, Category::kv_cache); });
-    record(0, [&](Session& s) { s.free(base); });
-    record(0, [&](Session& s) { s.end_phase(watch, nullptr, true); });
+    record(0, [&](Recorder& r) { watch = r.begin_phase(origin.phase, 1); });
+    record(0, [&](Recorder& r) { r.allocate(base, 100, origin); });
+    record(0, [&](Recorder& r) { r.tag(base, Category::kv_cache); });
+    record(0, [&](Recorder& r) { r.free(base); });
+    record(0, [&](Recorder& r) { r.end_phase(watch, nullptr); });
+    record(0, [&](Recorder& r) { r.idle(); });
     announce_out_of_memory(0);
   }
 }
@@ -34,43 +38,43 @@ std::vector<std::jthread> start_workers() {
   return threads;
 }
 
-TEST(SessionThreads, NoEventIsLostWhileAnotherThreadReads) {
-  Session session;
-  const Attachment attachment(0, session);
+TEST(RecorderThreads, NoEventIsLostWhileAnotherThreadReads) {
+  Recorder recorder;
+  const Attachment attachment(0, recorder);
   auto threads = start_workers();
   for (int i = 0; i < 50; ++i) {
     memprof::Run run;
-    record(0, [&](Session& s) { s.describe(run); });
+    record(0, [&](Recorder& r) { summarise(r, name_of, run); });
     EXPECT_EQ(run.memory.at_peak.value().total(), run.memory.peak_bytes);
   }
   threads.clear();
   memprof::Run run;
-  session.describe(run);
+  summarise(recorder, name_of, run);
   EXPECT_EQ(run.phases.at(0).allocations, thread_count * steps);
   EXPECT_EQ(run.memory.kv_cache_bytes, 0);
 }
 
-TEST(SessionThreads, SessionsComeAndGoUnderRunningThreads) {
+TEST(RecorderThreads, RecordersComeAndGoUnderRunningThreads) {
   const auto threads = start_workers();
   for (int i = 0; i < 200; ++i) {
-    Session session;
+    Recorder recorder;
     int announcements = 0;
     {
-      const Attachment attachment(0, session);
+      const Attachment attachment(0, recorder);
       attachment.on_out_of_memory([&] { ++announcements; });
       std::this_thread::yield();
     }
-    EXPECT_LE(session.ledger().peak_bytes(), 100 * thread_count);
+    EXPECT_LE(recorder.ledger().peak_bytes(), 100 * thread_count);
     EXPECT_LE(announcements, thread_count * steps);
   }
 }
 
-TEST(SessionThreads, AFailingHookIsCountedAndNotThrown) {
-  Session session;
-  const Attachment attachment(0, session);
-  record(0, [](Session&) { throw std::bad_alloc(); });
+TEST(RecorderThreads, AFailingHookIsCountedAndNotThrown) {
+  Recorder recorder;
+  const Attachment attachment(0, recorder);
+  record(0, [](Recorder&) { throw std::bad_alloc(); });
   memprof::Run run;
-  session.describe(run);
+  summarise(recorder, name_of, run);
   EXPECT_EQ(run.warnings.size(), 1);
 }
 

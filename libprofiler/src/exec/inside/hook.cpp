@@ -1,0 +1,128 @@
+// What Python's hook records into, through ctypes. The hook calls it from one thread at a time.
+#include <algorithm>
+#include <span>
+
+#include "hardware/context.hpp"
+#include "profile/finalise.hpp"
+#include "profile/findings.hpp"
+#include "profile/run_fields.hpp"
+#include "recording/replay.hpp"
+#include "recording/summarise.hpp"
+
+namespace memprof {
+namespace {
+
+/// What only Python can ask PyTorch.
+struct Facts {
+  /// Its device, PyTorch's own peaks and the reads.
+  Run run;
+  std::string libtorch;
+  std::string cuda;
+  std::string uuid;
+  std::int64_t used_bytes = 0;
+  std::int64_t reserved_bytes = 0;
+  std::int64_t failed_requests = 0;
+  /// By NameId.
+  std::vector<std::string> names;
+  /// Why the events stopped, if they did.
+  std::optional<std::string> no_split;
+  bool trains = false;
+  std::optional<std::int64_t> picked_token;
+};
+
+template <class Fields>
+void describe(Fields& f, Facts& facts) {
+  f.required("run", facts.run);
+  f.required("libtorch", facts.libtorch);
+  f.required("cuda", facts.cuda);
+  f.required("uuid", facts.uuid);
+  f.required("used_bytes", facts.used_bytes);
+  f.required("reserved_bytes", facts.reserved_bytes);
+  f.required("failed_requests", facts.failed_requests);
+  f.required("names", facts.names);
+  f.always("no_split", facts.no_split);
+  f.always("trains", facts.trains);
+  f.always("picked_token", facts.picked_token);
+}
+
+/// Never destroyed: Python saves while the process exits.
+Replay* replay = new Replay(Labels::afterwards);
+
+std::vector<std::string> notes_on(const Run& run, const Facts& facts) {
+  std::vector<std::string> notes;
+  if (facts.picked_token) {
+    notes.push_back(fmt::format("Every token picked is id {}, so no generation stopped early.",
+                                *facts.picked_token));
+  }
+  if (facts.trains) {
+    notes.emplace_back(
+        R"(The program trains. Gradients, the backward pass and the optimiser are in "other", )"
+        "and the advice is for inference.");
+    return notes;
+  }
+  if (run.phases.size() == 1 && run.phases[0].name == "forward" && run.memory.kv_cache_bytes == 0)
+    notes.emplace_back("No KV cache was recognised; if there is one, it is in another category.");
+  const Split split = run.memory.at_peak.value_or(Split{});
+  if (4 * split[Category::other] > split.total() && !run.phases.empty() && !facts.no_split) {
+    notes.emplace_back(
+        R"(Much of the peak is "other": it was allocated outside any call of a module.)");
+  }
+  return notes;
+}
+
+Profile profile_of(const Facts& facts) {
+  Profile profile{.producer = Producer::exec,
+                  .environment = {.libtorch = facts.libtorch, .cuda = facts.cuda},
+                  .runs = {facts.run}};
+  Run& run = profile.runs[0];
+  measure_context(run, facts.uuid, facts.used_bytes, facts.reserved_bytes);
+  summarise(replay->recorder(), [&](NameId id) { return facts.names.at(id); }, run);
+  profile.notes = notes_on(run, facts);
+
+  const Memory& theirs = facts.run.memory;
+  if (facts.no_split || run.memory.peak_bytes != theirs.peak_bytes) {
+    forget_split(run, facts.no_split.value_or(
+                          "the peak is not in the part of the allocator's history that was read"));
+    run.memory.peak_phase.reset();
+    run.memory.groups_at_peak.clear();
+  }
+  run.memory.peak_bytes = theirs.peak_bytes;
+  run.memory.peak_reserved_bytes = theirs.peak_reserved_bytes;
+  if (!run.out_of_memory && facts.failed_requests > 0)
+    warn(run, "unseen_failure", "The program ran out of memory at least once.");
+  explain(run, {"time", "bound", "trace", "sensors", "quality"}, "exec measures memory alone");
+  finalise(run);
+  return profile;
+}
+
+/// Null, or what went wrong.
+template <class Action>
+const char* guarded(Action action) noexcept {
+  static std::array<char, 1024> problem;
+  try {
+    action();
+    return nullptr;
+  } catch (const std::exception& error) {
+    std::snprintf(problem.data(), problem.size(), "%s", error.what());
+    return problem.data();
+  }
+}
+
+}  // namespace
+
+extern "C" {
+
+MEMPROF_API const char* memprof_hook_record(const Event* events, std::size_t bytes) {
+  return guarded([&] {
+    for (const Event& event : std::span(events, bytes / sizeof(Event))) replay->play(event);
+  });
+}
+
+MEMPROF_API void memprof_hook_live(Split* split) { *split = replay->recorder().ledger().current(); }
+
+MEMPROF_API const char* memprof_hook_save(const char* facts, const char* path) {
+  return guarded([&] { profile_of(from_json_value<Facts>(parse_json(facts))).save(path); });
+}
+}
+
+}  // namespace memprof

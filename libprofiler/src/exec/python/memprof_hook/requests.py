@@ -1,0 +1,25 @@
+"""Where one piece of a program's work ends and the next begins."""
+
+import weakref
+from typing import Any
+
+
+class Requests:
+    """Tells which calls begin a new piece of work. What is live then is where a leak shows."""
+
+    def __init__(self) -> None:
+        self._seen: weakref.WeakSet[Any] = weakref.WeakSet()
+        # The first module that is called again. Calls of others are steps of its work.
+        self._leader: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._length = 0
+
+    def begins(self, module: Any, phase: str, length: int) -> bool:
+        if not self._leader and module in self._seen:
+            self._leader.add(module)
+        self._seen.add(module)
+        if module not in self._leader:
+            return False
+        # Generation without a cache feeds the whole text again, one token longer.
+        continues = phase == "decode" or (self._length > 0 and length == self._length + 1)
+        self._length = length
+        return not continues

@@ -1,0 +1,13 @@
+// What this process holds on a card outside PyTorch's allocator.
+#pragma once
+
+#include "memprof/run.hpp"
+
+namespace memprof {
+
+/// Sets outside_allocator_bytes for a run that has its device, and warns of other processes.
+/// `used_bytes` is the whole card's, and `reserved_bytes` the allocator's, both at this moment.
+void measure_context(Run& run, const std::string& uuid, std::int64_t used_bytes,
+                     std::int64_t reserved_bytes);
+
+}  // namespace memprof

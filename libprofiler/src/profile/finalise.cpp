@@ -1,0 +1,100 @@
+#include "profile/finalise.hpp"
+
+#include <algorithm>
+
+#include "base/units.hpp"
+#include "profile/run_fields.hpp"
+
+namespace memprof {
+namespace {
+
+/// Visits a struct's fields, and lists those that the JSON gives as null when they are unknown.
+struct FigureList {
+  std::map<std::string, bool> is_known;
+
+  template <class T>
+  void always(const char* key, const std::optional<T>& value) {
+    is_known[key] = value.has_value();
+  }
+  void if_set(const char*, const auto&) {}
+};
+
+std::map<std::string, bool> known_figures(Run& run) {
+  const auto in_every_phase = [&](auto field) {
+    return !run.phases.empty() &&
+           std::ranges::all_of(run.phases, [&](auto& phase) { return (phase.*field).has_value(); });
+  };
+  FigureList list{
+      {{"time", in_every_phase(&PhaseResult::time)},
+       {"bound", in_every_phase(&PhaseResult::bound)},
+       {"trace", run.trace && (run.phases.empty() || in_every_phase(&PhaseResult::trace))},
+       {"sensors", run.sensors.has_value()},
+       {"quality", run.quality.has_value()}}};
+  describe(list, run.memory);
+  if (run.sensors) describe(list, *run.sensors);
+  return list.is_known;
+}
+
+std::optional<Shortage> cause_of(const OutOfMemory& failure, const Run& run) {
+  const auto cause = [](bool enough) {
+    return enough ? Shortage::fragmentation : Shortage::demand;
+  };
+  // A rerun knows the whole need, and not only the request that failed first.
+  if (failure.rerun_uncapped) return cause(run.memory.headroom_bytes.value_or(0) >= 0);
+  if (failure.cached_free_bytes && failure.device_free_bytes)
+    return cause(*failure.cached_free_bytes + *failure.device_free_bytes >= failure.request_bytes);
+  // The CPU's allocator has no cache to fragment.
+  return run.device.kind == DeviceKind::cpu ? std::optional(Shortage::demand) : std::nullopt;
+}
+
+}  // namespace
+
+void finalise(Run& run) {
+  Memory& m = run.memory;
+  if (m.peak_reserved_bytes && m.outside_allocator_bytes) {
+    m.footprint_bytes = *m.peak_reserved_bytes + *m.outside_allocator_bytes;
+  }
+  if (run.device.capacity_bytes && m.peak_allocated_bytes) {
+    m.headroom_bytes = *run.device.capacity_bytes - m.outside_allocator_bytes.value_or(0) -
+                       *m.peak_allocated_bytes;
+  }
+  if (run.out_of_memory) run.out_of_memory->cause = cause_of(*run.out_of_memory, run);
+  for (const auto& [figure, known] : known_figures(run)) {
+    if (known) run.unavailable.erase(figure);
+  }
+}
+
+void explain(Run& run, std::initializer_list<const char*> figures, const std::string& reason) {
+  for (const char* figure : figures) run.unavailable[figure] = reason;
+}
+
+std::string why_missing(const Run& run, const std::string& figure) {
+  const auto found = run.unavailable.find(figure);
+  return found == run.unavailable.end() ? "unknown" : found->second;
+}
+
+void forget_memory(Run& run, const std::string& reason) {
+  FigureList list;
+  describe(list, run.memory = {});
+  for (const auto& [figure, known] : list.is_known) run.unavailable[figure] = reason;
+}
+
+void forget_split(Run& run, const std::string& reason) {
+  Memory& m = run.memory;
+  m.at_peak.reset();
+  m.weights_bytes = m.kv_cache_bytes = m.activations_bytes = std::nullopt;
+  explain(run, {"at_peak", "weights_bytes", "kv_cache_bytes", "activations_bytes"}, reason);
+}
+
+void forget_times(Run& run, const std::string& reason) {
+  for (PhaseResult& phase : run.phases) phase.time.reset();
+  explain(run, {"time"}, reason);
+}
+
+void fail_for_memory(Run& run) {
+  if (!run.out_of_memory) return;
+  run.status = Status::out_of_memory;
+  run.error = "out of memory, on a request of " + format_size(run.out_of_memory->request_bytes);
+}
+
+}  // namespace memprof

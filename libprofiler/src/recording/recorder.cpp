@@ -1,0 +1,157 @@
+#include "recording/recorder.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+
+namespace memprof {
+
+void Recorder::enter(const LiveBlock& block, const Origin& origin) {
+  if (labels_ == Labels::afterwards) leave(block.address);
+  ledger_.allocate(block.address, block.bytes, origin);
+  if (labels_ == Labels::afterwards)
+    activations_.allocate(ledger_.sequence(), ledger_.current()[Category::activations]);
+}
+
+void Recorder::leave(std::uintptr_t address) {
+  if (labels_ == Labels::afterwards) {
+    if (const Ledger::Block* block = ledger_.find(address)) activations_.free(block->sequence);
+  }
+  ledger_.free(address);
+}
+
+Ledger& Recorder::settled() {
+  if (pending_) {
+    auto [block, origin] = *pending_;
+    pending_.reset();
+    if (probe_.is_workspace(block.address)) {
+      origin = {.category = Category::workspace, .phase = origin.phase};
+    }
+    enter(block, origin);
+    timeline_.record(ledger_, origin.phase, reserved_bytes_);
+  }
+  return ledger_;
+}
+
+void Recorder::allocate(std::uintptr_t address, std::int64_t bytes, const Origin& origin) {
+  settled();
+  if (touched_before_seed_) touched_before_seed_->insert(address);
+  phases_.count_allocation(origin.phase);
+  const LiveBlock block{.address = address, .bytes = bytes};
+  if (probe_.is_workspace != nullptr && (bytes == probe_.sizes[0] || bytes == probe_.sizes[1])) {
+    pending_ = {.block = block, .origin = origin};
+  } else {
+    enter(block, origin);
+    timeline_.record(ledger_, origin.phase, reserved_bytes_);
+  }
+}
+
+void Recorder::free(std::uintptr_t address) {
+  if (touched_before_seed_) touched_before_seed_->insert(address);
+  settled();
+  leave(address);
+}
+
+bool Recorder::tag(std::uintptr_t address, Category category, NameId region) {
+  const Ledger::Block* block = settled().find(address);
+  if (block == nullptr) return false;
+  if (labels_ == Labels::afterwards) {
+    revise_past(*block, category, region);
+  } else if (category == Category::weights || category == Category::kv_cache) {
+    tagged_activations_ = tagged_activations_ || block->category == Category::activations;
+  }
+  return ledger_.tag(address, category, region);
+}
+
+void Recorder::revise_past(const Ledger::Block& block, Category category, NameId region) {
+  if (failure_) {
+    failure_->live.retag(block, category);
+    const auto large =
+        std::ranges::find(failure_->largest, block.sequence, &Ledger::Block::sequence);
+    if (large != failure_->largest.end())
+      *large = {block.bytes, block.sequence, region != 0 ? region : block.region, category};
+  }
+  if (block.category == category) return;
+  timeline_.retag(block, category);
+  if (block.category == Category::activations) activations_.revise(block.sequence, -block.bytes);
+  if (category == Category::activations) activations_.revise(block.sequence, block.bytes);
+}
+
+void Recorder::adopt(const LiveBlock& block, Category category) {
+  settled().adopt(block.address, block.bytes, category);
+  timeline_.raise(category, block.bytes);
+  phases_.raise(block.bytes);
+}
+
+void Recorder::out_of_memory(std::int64_t request_bytes, NameId phase) {
+  // A size that came from an overflow must not make the profile unreadable.
+  constexpr std::int64_t largest_request = 1'000'000'000'000'000'000;
+  if (request_bytes < 0 || request_bytes > largest_request) request_bytes = largest_request;
+  constexpr std::size_t tensors_listed = 10;
+  failure_ = {.request_bytes = request_bytes,
+              .phase = phase,
+              .live = Instant::of(settled()),
+              .largest = ledger_.largest_blocks(tensors_listed)};
+}
+
+void Recorder::explain_out_of_memory(FreeMemory free) {
+  if (!failure_) return;
+  if (!free.cached_bytes)
+    free.cached_bytes = std::max<std::int64_t>(0, reserved_bytes_ - ledger_.total_bytes());
+  if (free.limit_bytes && *free.limit_bytes - reserved_bytes_ < free.device_bytes) {
+    free.device_bytes = std::max<std::int64_t>(0, *free.limit_bytes - reserved_bytes_);
+    failure_->limited = true;
+  }
+  failure_->free = free;
+}
+
+void Recorder::seed(const std::optional<AllocatorState>& state) {
+  const auto touched = std::exchange(touched_before_seed_, std::nullopt);
+  if (!state) return;
+  has_cache_ = true;
+  peak_reserved_bytes_ = reserved_bytes_ = state->reserved_bytes;
+  for (const LiveBlock& block : state->blocks) {
+    if (!touched || !touched->contains(block.address)) adopt(block, Category::other);
+  }
+}
+
+void Recorder::resume(const AllocatorState& state) {
+  touched_before_seed_.reset();
+  has_cache_ = true;
+  reserved_bytes_ = state.reserved_bytes;
+  peak_reserved_bytes_ = std::max(peak_reserved_bytes_, reserved_bytes_);
+  std::unordered_map<std::uintptr_t, std::int64_t> sizes;
+  for (const LiveBlock& block : state.blocks) sizes[block.address] = block.bytes;
+  for (const std::uintptr_t address : settled().addresses()) {
+    if (!sizes.contains(address) || sizes[address] != ledger_.find(address)->bytes) leave(address);
+  }
+  for (const LiveBlock& block : state.blocks) {
+    if (ledger_.find(block.address) == nullptr) enter(block, {.region = block.region});
+  }
+  if (!state.blocks.empty()) timeline_.record(ledger_, 0, reserved_bytes_);
+}
+
+void Recorder::add_segment(const LiveBlock& segment) {
+  reserved_bytes_ += segment.bytes;
+  peak_reserved_bytes_ = std::max(peak_reserved_bytes_, reserved_bytes_);
+  if (keep_segments_) segments_.push_back(segment);
+}
+
+Ledger::Watch Recorder::begin_phase(NameId phase, std::int64_t tokens) {
+  return phases_.begin(phase, tokens, settled());
+}
+
+void Recorder::end_phase(Ledger::Watch watch, std::unique_ptr<PhaseTimer> timer) {
+  phases_.end(watch, std::move(timer), settled());
+  for (const Category category : all_categories)
+    held_[category] = std::max(held_[category], ledger_.current()[category]);
+}
+
+bool Recorder::idle() {
+  if (!timeline_.record_idle(settled())) return false;
+  // Now, and not at the end: a program may free what it leaked as it shuts down.
+  survivors_ = ledger_.survivors();
+  return has_cache_;
+}
+
+}  // namespace memprof

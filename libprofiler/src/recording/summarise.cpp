@@ -1,0 +1,107 @@
+#include "recording/summarise.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "profile/finalise.hpp"
+#include "profile/findings.hpp"
+
+namespace memprof {
+namespace {
+
+constexpr std::size_t groups_listed = 32;
+constexpr std::size_t survivors_listed = 10;
+
+std::vector<TensorGroup> named(const std::vector<Ledger::Group>& groups, std::size_t most,
+                               const Names& names) {
+  std::vector<TensorGroup> result;
+  for (const Ledger::Group& group : groups) {
+    if (result.size() == most) break;
+    result.push_back({.module = names(group.region),
+                      .category = group.category,
+                      .bytes = group.amount.bytes,
+                      .tensors = group.amount.blocks});
+  }
+  return result;
+}
+
+void add_timeline(const Timeline& timeline, bool has_cache, const Names& names, Run& run) {
+  for (const Timeline::Point& point : timeline.points()) {
+    TimelinePoint& added = run.timeline.emplace_back(
+        TimelinePoint{.time_ms = point.time_ms,
+                      .peak = point.peak.split,
+                      .phase = names(point.phase),
+                      .largest_free_block_bytes = point.largest_free_block_bytes});
+    if (point.idle) added.idle = point.idle->split;
+    if (has_cache) added.reserved_bytes = point.reserved_bytes;
+  }
+}
+
+void add_failure(const Recorder::Failure& failure, const Names& names, Run& run) {
+  OutOfMemory& added = run.out_of_memory.emplace(OutOfMemory{.phase = names(failure.phase),
+                                                             .request_bytes = failure.request_bytes,
+                                                             .live = failure.live.split});
+  for (const Ledger::Block& block : failure.largest) {
+    added.largest_tensors.push_back({.module = names(block.region),
+                                     .category = block.category,
+                                     .bytes = block.bytes,
+                                     .tensors = 1});
+  }
+  fail_for_memory(run);
+  if (!failure.free) return;
+  added.cached_free_bytes = failure.free->cached_bytes;
+  added.largest_free_block_bytes = failure.free->largest_block_bytes;
+  added.device_free_bytes = failure.free->device_bytes;
+  const auto limit = static_cast<double>(failure.free->limit_bytes.value_or(0));
+  const auto capacity = static_cast<double>(run.device.capacity_bytes.value_or(0));
+  if (failure.limited && limit < capacity) {
+    warn(run, "memory_fraction",
+         "The program's own memory fraction allowed it {percent}% of the card.",
+         {{"percent", std::llround(100 * limit / capacity)}});
+  }
+}
+
+}  // namespace
+
+void summarise(Recorder& recorder, const Names& names, Run& run) {
+  const Ledger& ledger = recorder.settled();
+  Memory& memory = run.memory;
+  memory.peak_bytes = ledger.peak_bytes();
+  if (recorder.has_cache_) memory.peak_reserved_bytes = recorder.peak_reserved_bytes_;
+  if (ledger.peak_phase() != 0) memory.peak_phase = names(ledger.peak_phase());
+  memory.groups_at_peak = named(ledger.groups_at_peak(), groups_listed, names);
+  if (recorder.labels_ != Labels::never) memory.at_peak = ledger.at_peak();
+  if (recorder.labels_ == Labels::at_birth) {
+    memory.weights_bytes = ledger.current()[Category::weights];
+    memory.kv_cache_bytes = ledger.current()[Category::kv_cache];
+    memory.activations_bytes = ledger.high_water()[Category::activations];
+  } else if (recorder.labels_ == Labels::afterwards) {
+    // Such a program did not choose when its profile ends, and may have freed its model by then.
+    memory.weights_bytes =
+        std::max(recorder.held_[Category::weights], ledger.current()[Category::weights]);
+    memory.kv_cache_bytes = recorder.held_[Category::kv_cache];
+    memory.activations_bytes = recorder.activations_.bytes();
+  }
+  run.survivors = named(recorder.survivors_, survivors_listed, names);
+  run.phases = recorder.phases_.results(ledger, names);
+  add_timeline(recorder.timeline_, recorder.has_cache_, names, run);
+  if (recorder.failure_) add_failure(*recorder.failure_, names, run);
+
+  if (memory.weights_bytes == 0 && ledger.at_peak()[Category::weights] > 0 && !run.out_of_memory) {
+    warn(run, "model_freed",
+         "The model was freed before this profile was taken, so weights_bytes is 0. The split at "
+         "the peak has its size.");
+  }
+  if (recorder.tagged_activations_) {
+    warn(run, "tagged_late",
+         "Tensors were tagged after a Phase had counted them as activations, so activations_bytes "
+         "may be too high. The split at the peak is right; a Scope avoids this.");
+  }
+  if (recorder.lost_events_ > 0) {
+    warn(run, "lost_events",
+         "{events} allocator events could not be recorded, so the split may be wrong.",
+         {{"events", recorder.lost_events_}});
+  }
+}
+
+}  // namespace memprof

@@ -1,0 +1,80 @@
+#include "analysis/advice.hpp"
+
+#include "base/units.hpp"
+#include "tests/support/helpers.hpp"
+
+namespace memprof {
+namespace {
+
+std::vector<std::string> actions_of(const auto& list) {
+  std::vector<std::string> actions;
+  actions.reserve(list.size());
+  for (const auto& item : list) actions.push_back(item.action);
+  return actions;
+}
+
+Recommendation saving(const Change& change, std::int64_t allocated, std::int64_t reserved) {
+  Recommendation advice = recommend(change, {});
+  advice.saves = {.allocated_bytes = allocated, .reserved_bytes = reserved};
+  return advice;
+}
+
+TEST(Advice, TheLargestSavingLeadsAndTriflesGo) {
+  const memprof::Run baseline{
+      .memory = {.peak_allocated_bytes = 1000, .peak_reserved_bytes = 2000}};
+  std::vector<Recommendation> advice = {
+      saving(int8_cache(), 100, 100), saving(expandable_segments(), 0, 900),
+      saving(chunked_prefill(512, 1), 9, 19), saving(smaller_batch(1), 50, -300)};
+  rank(advice, baseline);
+  EXPECT_THAT(actions_of(advice),
+              ::testing::ElementsAre("expandable segments", "an INT8 KV cache"));
+}
+
+TEST(Advice, Int4FollowsInt8AlthoughItSavesMore) {
+  const std::vector<Change> changes = changes_for({}, {.context = 64, .new_tokens = 1});
+  std::vector<Recommendation> advice = {saving(changes.back(), 700, 700),
+                                        saving(int8_weights(), 500, 500)};
+  rank(advice, {.memory = {.peak_allocated_bytes = 1000}});
+  EXPECT_THAT(actions_of(advice), ::testing::ElementsAre("INT8 weights", "INT4 weights"));
+}
+
+TEST(Advice, WhatIsAlreadySoIsNotProposed) {
+  const Workload lean{.dtype = Dtype::int4,
+                      .context = 64,
+                      .new_tokens = 1,
+                      .options = {.runtime = Runtime::server,
+                                  .kv_dtype = KvDtype::fp8,
+                                  .allocator = Allocator::expandable}};
+  EXPECT_THAT(changes_for({.device = {.kind = DeviceKind::cuda}}, lean), ::testing::IsEmpty());
+}
+
+TEST(Advice, TheBaselineIsTheFirstDtypesLargestRun) {
+  const std::vector<memprof::Run> runs = {
+      {.id = "long", .workload = Workload{.batch = 1, .context = 400}},
+      {.id = "wide", .workload = Workload{.batch = 8, .context = 100}},
+      {.id = "other", .workload = Workload{.dtype = Dtype::int8, .batch = 8, .context = 400}}};
+  EXPECT_EQ(choose_baseline(runs)->id, "wide");
+}
+
+TEST(Advice, TheSmallestCardKeepsAMargin) {
+  EXPECT_EQ(smallest_gpu(13 * gib, 0), "t4");
+  EXPECT_EQ(smallest_gpu(14 * gib, 0), "l4");
+  EXPECT_EQ(smallest_gpu(gib, 80), "l4");
+  EXPECT_EQ(smallest_gpu(1000 * gib, 0), std::nullopt);
+}
+
+TEST(Advice, AProgramThatCannotBeRerunGetsEstimatesFromItsSplit) {
+  Profile profile{.runs = {{.id = "mine",
+                            .memory = {.peak_bytes = 1000,
+                                       .at_peak = Split{{600, 400, 0, 0, 0}},
+                                       .peak_allocated_bytes = 1000}}}};
+  add_advice_without_reruns(profile);
+  add_advice_without_reruns(profile);
+  ASSERT_EQ(profile.recommendations.size(), 2);
+  EXPECT_EQ(profile.recommendations[0].saves.allocated_bytes, 300);
+  EXPECT_EQ(profile.recommendations[1].saves.allocated_bytes, 200);
+  EXPECT_FALSE(profile.recommendations[0].rerun);
+}
+
+}  // namespace
+}  // namespace memprof

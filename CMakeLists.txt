@@ -28,7 +28,7 @@ find_package(CLI11 2.1 REQUIRED)
 find_package(CURL REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(Highway REQUIRED IMPORTED_TARGET libhwy>=1.0.3)
-pkg_check_modules(Ncurses REQUIRED IMPORTED_TARGET ncursesw)
+pkg_check_modules(Ncurses REQUIRED ncursesw)
 pkg_check_modules(Utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 # Debian describes its cpp-httplib to pkg-config alone, and conda-forge its own to CMake alone.
 pkg_check_modules(Httplib QUIET IMPORTED_TARGET cpp-httplib)

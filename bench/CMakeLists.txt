@@ -4,7 +4,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 add_executable(kernel_bench kernel_bench.cpp)
 target_link_libraries(kernel_bench PRIVATE memprof.engine benchmark::benchmark)
 add_executable(overhead_bench overhead_bench.cpp)
-target_link_libraries(overhead_bench PRIVATE memprof.engine)
+target_link_libraries(overhead_bench PRIVATE memprof.engine memprof.capture)
 
 add_custom_target(benchmarks DEPENDS kernel_bench overhead_bench)
 add_dependencies(benchmarks nvml_fleet)

@@ -10,24 +10,21 @@ add_library(memprof_options INTERFACE)
 target_compile_features(memprof_options INTERFACE cxx_std_20)
 target_compile_options(memprof_options INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
-# fmt is not linked: LibTorch ships the headers of another version, which hide the system's.
 target_compile_definitions(memprof_options INTERFACE MEMPROF_VERSION="${PROJECT_VERSION}"
-  MEMPROF_LIBTORCH_VERSION="${LibTorch_VERSION}" MEMPROF_CUDA_VERSION="13.0" FMT_HEADER_ONLY)
+  MEMPROF_LIBTORCH_VERSION="${LibTorch_VERSION}" MEMPROF_CUDA_VERSION="13.0")
 target_include_directories(memprof_options INTERFACE "${PROJECT_SOURCE_DIR}/libprofiler/include")
+# GCC spends a tenth of its time on collecting garbage that it has room for.
+target_compile_options(memprof_options INTERFACE $<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=1048576>)
 target_link_options(memprof_options INTERFACE -Wl,--as-needed,--gc-sections)
 
-# Adds the .cpp files of each folder to `target`. A folder is compiled as one file, because parsing
-# headers is most of the work; so names in its anonymous namespaces must differ.
+# Adds the .cpp files of each folder to `target`. They are compiled as one file, because parsing and
+# instantiating headers is most of the work; so names in their anonymous namespaces must differ.
 function(memprof_sources target)
-  foreach(folder IN LISTS ARGN)
-    file(GLOB sources CONFIGURE_DEPENDS "${folder}/*.cpp")
-    list(FILTER sources EXCLUDE REGEX "_main\\.cpp$")
-    cmake_path(GET folder FILENAME group)
-    string(MAKE_C_IDENTIFIER "${group}" group)
-    target_sources(${target} PRIVATE ${sources})
-    set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
-  endforeach()
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ${MEMPROF_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
+  list(TRANSFORM ARGN APPEND "/*.cpp")
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  list(FILTER sources EXCLUDE REGEX "_main\\.cpp$")
+  target_sources(${target} PRIVATE ${sources})
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${MEMPROF_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 0)
 endfunction()
 
 # Lets whatever links `target` include the headers in `folder`, and none beside that folder: its
@@ -44,15 +41,29 @@ function(memprof_headers target folder)
   set_property(TARGET ${target} APPEND PROPERTY INTERFACE_INCLUDE_DIRECTORIES "$<BUILD_INTERFACE:${root}>")
 endfunction()
 
+# Sets a release's optimisation for `target`: to the level given, or else to -Og.
+function(memprof_optimise target)
+  target_compile_options(${target} PRIVATE "$<$<CONFIG:Release>:-Og;${ARGN}>")
+endfunction()
+
+# The headers that nearly every folder parses.
+file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/precompiled.cpp" CONTENT "")
+add_library(memprof_precompiled OBJECT "${PROJECT_BINARY_DIR}/precompiled.cpp")
+target_link_libraries(memprof_precompiled PRIVATE memprof_options nlohmann_json::nlohmann_json fmt::fmt Threads::Threads)
+target_precompile_headers(memprof_precompiled PRIVATE <fmt/format.h> <nlohmann/json.hpp> <chrono>
+  <condition_variable> <filesystem> <fstream> <ranges> <set> <span> <thread> <variant>)
+memprof_optimise(memprof_precompiled)
+
 # Makes the archive memprof.NAME of a folder. It can include only what it links.
 #
 #   USES      other folders, by name
 #   LINKS     other libraries
-#   PARTS     subfolders, each compiled on its own
+#   PARTS     subfolders
 #   EMBEDS    data files, each as a string literal: #include "embedded/NAME.inc"
-#   HOT       its speed matters; the rest is compiled at -O1, in far less time
+#   LEVEL     the optimisation of a release; by default -Og, as most folders only steer
+#   TORCH     it includes LibTorch, and so another fmt than the precompiled one
 function(memprof_folder folder)
-  cmake_parse_arguments(PARSE_ARGV 1 arg HOT "" "USES;LINKS;PARTS;EMBEDS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg TORCH LEVEL "USES;LINKS;PARTS;EMBEDS")
   cmake_path(GET folder FILENAME name)
   set(target memprof.${name})
   add_library(${target} STATIC)
@@ -61,8 +72,9 @@ function(memprof_folder folder)
   memprof_sources(${target} ${folder} ${arg_PARTS})
   memprof_headers(${target} ${folder})
   target_link_libraries(${target} PUBLIC memprof_options ${arg_USES} ${arg_LINKS})
-  if(NOT arg_HOT)
-    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+  memprof_optimise(${target} ${arg_LEVEL})
+  if(NOT arg_TORCH)
+    target_precompile_headers(${target} REUSE_FROM memprof_precompiled)
   endif()
   foreach(file IN LISTS arg_EMBEDS)
     file(READ "${folder}/${file}" text)

@@ -51,11 +51,16 @@ def passes(unit: Path, command: str) -> bool:
 
 def main() -> int:
     # A file that two targets compile is checked once.
-    entries = {e["file"]: e for e in json.loads((BUILD / "compile_commands.json").read_text())}
+    entries = {
+        e["file"]: e
+        for e in json.loads((BUILD / "compile_commands.json").read_text())
+        if "memprof_precompiled.dir" not in e["output"]
+    }
     PASSED.mkdir(exist_ok=True)
     for entry in entries.values():
         # The clang-tidy wheel has no omp.h, which only LibTorch's own headers need.
         entry["command"] = entry["command"].replace(" -fopenmp", "")
+        entry["command"] = re.sub(r" --param=\S+| -include \S+", "", entry["command"])
     (PASSED / "compile_commands.json").write_text(json.dumps(list(entries.values())))
     with ThreadPoolExecutor(int(sys.argv[2])) as pool:
         results = list(pool.map(lambda e: passes(Path(e["file"]), e["command"]), entries.values()))

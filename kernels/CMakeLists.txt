@@ -17,7 +17,7 @@ cmake_path(REPLACE_FILENAME LibTorch_c10 libgomp.so.1 OUTPUT_VARIABLE bundled_op
 if(EXISTS "${bundled_openmp}" AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   target_compile_options(memprof.kernels PRIVATE -fopenmp)
   target_link_libraries(memprof.kernels PRIVATE "${bundled_openmp}")
-else()
+elseif(NOT MEMPROF_SANITIZE)
   find_package(OpenMP REQUIRED)
   target_link_libraries(memprof.kernels PRIVATE OpenMP::OpenMP_CXX)
 endif()

@@ -25,10 +25,10 @@ add_executable(core_tests kernels/cpu_test.cpp kernels/cuda_on_host_test.cpp cap
   ../libprofiler/src/capture/activity_log.cpp ../libprofiler/src/virtual_gpu/arena.cpp)
 memprof_sources(core_tests
   analysis architecture base formats job profile recording render top virtual_gpu)
-set_source_files_properties(kernels/cuda_on_host_test.cpp PROPERTIES
+set_source_files_properties(kernels/cuda_on_host_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
   COMPILE_OPTIONS "-O1;-fno-strict-aliasing;-Wno-unknown-pragmas")
 target_link_libraries(core_tests PRIVATE
-  test_support memprof.top memprof.capture memprof.cpu_kernels CudaParts::cupti)
+  test_support memprof.top memprof.recording memprof.capture memprof.cpu_kernels CudaParts::cupti)
 target_compile_definitions(core_tests PRIVATE NVML_FLEET="$<TARGET_FILE:nvml_fleet>")
 add_dependencies(core_tests nvml_fleet)
 # Sanitizers of this age cannot start under the address randomisation of newer kernels.
@@ -48,11 +48,8 @@ target_compile_options(thread_tests PRIVATE -fsanitize=thread -fno-sanitize-reco
 target_link_options(thread_tests PRIVATE -fsanitize=thread)
 add_test(NAME thread_tests COMMAND setarch -R $<TARGET_FILE:thread_tests>)
 
-set(torch_test_sources capture/host_program_test.cpp capture/profiler_test.cpp
-  kernels/dispatch_test.cpp engine/runner_test.cpp)
-add_executable(torch_tests ${torch_test_sources})
-set_source_files_properties(${torch_test_sources} PROPERTIES UNITY_GROUP torch)
-set_target_properties(torch_tests PROPERTIES UNITY_BUILD ${MEMPROF_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
+add_executable(torch_tests capture/host_program_test.cpp capture/profiler_test.cpp kernels/dispatch_test.cpp)
+memprof_sources(torch_tests engine)
 target_link_libraries(torch_tests PRIVATE test_support memprof.engine)
 add_test(NAME torch_on_virtual_gpu COMMAND torch_tests --gtest_filter=-RealGpu.*)
 set_tests_properties(torch_on_virtual_gpu PROPERTIES ENVIRONMENT
@@ -62,7 +59,7 @@ set_tests_properties(kernels_on_real_gpu PROPERTIES SKIP_REGULAR_EXPRESSION "SKI
 
 # What the tests in e2e/ run.
 add_executable(dump_logits support/dump_logits.cpp)
-target_link_libraries(dump_logits PRIVATE memprof.decoder)
+target_link_libraries(dump_logits PRIVATE memprof.decoder memprof.job)
 add_executable(job_from_core support/job_from_core.cpp)
 target_link_libraries(job_from_core PRIVATE memprof::core)
 add_executable(toy_server support/toy_server.cpp)

@@ -9,7 +9,7 @@ namespace {
 
 using ::testing::ElementsAre;
 
-ModelSpec preset(const char* key) { return parse_config(find_preset(key)->config); }
+ModelSpec spec_of(const char* key) { return parse_config(find_preset(key)->config); }
 
 /// The parameters that the ranks hold beyond the model's own, for each rank after the first.
 std::int64_t replicated(const ModelSpec& model, std::int64_t ranks) {
@@ -20,14 +20,14 @@ std::int64_t replicated(const ModelSpec& model, std::int64_t ranks) {
 }
 
 TEST(Shard, DegreesDivideTheHeadsAndSplitOrCopyTheKvHeads) {
-  EXPECT_THAT(tp_degrees(preset("llama-3.1-70b")), ElementsAre(1, 2, 4, 8, 16, 32, 64));
+  EXPECT_THAT(tp_degrees(spec_of("llama-3.1-70b")), ElementsAre(1, 2, 4, 8, 16, 32, 64));
   // 28 heads over 4 KV heads: 7 and 14 neither divide those nor are multiples of them.
-  EXPECT_THAT(tp_degrees(preset("qwen2.5-7b")), ElementsAre(1, 2, 4));
+  EXPECT_THAT(tp_degrees(spec_of("qwen2.5-7b")), ElementsAre(1, 2, 4));
   EXPECT_THAT(tp_degrees(ModelSpec{}), ElementsAre(1));
   EXPECT_INPUT_ERROR(
-      check_tp(preset("qwen2.5-7b"), Dtype::fp16, 8),
+      check_tp(spec_of("qwen2.5-7b"), Dtype::fp16, 8),
       "--tp 8 does not divide its 28 attention heads; this model takes --tp 1, 2, 4");
-  EXPECT_INPUT_ERROR(check_tp(preset("qwen2.5-7b"), Dtype::fp16, 7), "its 4 KV heads");
+  EXPECT_INPUT_ERROR(check_tp(spec_of("qwen2.5-7b"), Dtype::fp16, 7), "its 4 KV heads");
 }
 
 TEST(Shard, AStoredFormatsGroupsStayWhole) {
@@ -57,22 +57,22 @@ TEST(Shard, ReorderedInputsKeepEveryGroupsScales) {
 
 TEST(Shard, Mxfp4BlocksAreDealtOutWhole) {
   // 90 blocks of 32 over four ranks.
-  const ModelSpec share = shard(preset("gpt-oss-20b"), Dtype::stored, 4);
+  const ModelSpec share = shard(spec_of("gpt-oss-20b"), Dtype::stored, 4);
   EXPECT_EQ(share.layers[0].experts.value().stacked.output.columns, 23 * 32);
 }
 
 TEST(Shard, TheVocabularyIsPaddedTo64) {
-  EXPECT_EQ(shard(preset("gpt2"), Dtype::fp16, 2).vocabulary(), 50304 / 2);
+  EXPECT_EQ(shard(spec_of("gpt2"), Dtype::fp16, 2).vocabulary(), 50304 / 2);
 }
 
 TEST(Shard, EachKindOfLayerReplicatesOnlyWhatItMust) {
   // Norms, routers, and the biases of o_proj and of each expert's down_proj.
-  EXPECT_EQ(replicated(preset("gpt-oss-20b"), 4), 49 * 2880 + 24 * (32 * 2881 + 2880 + 32 * 2880));
+  EXPECT_EQ(replicated(spec_of("gpt-oss-20b"), 4), 49 * 2880 + 24 * (32 * 2881 + 2880 + 32 * 2880));
   // Norms, the projection into the latent, and routers.
-  EXPECT_EQ(replicated(preset("deepseek-v2-lite"), 4),
+  EXPECT_EQ(replicated(spec_of("deepseek-v2-lite"), 4),
             55 * 2048 + 27 * (512 + 576 * 2048) + 26 * 64 * 2048);
   // Norms, routers, and the shared expert's gate.
-  EXPECT_EQ(replicated(preset("qwen3.5-35b-a3b"), 2),
+  EXPECT_EQ(replicated(spec_of("qwen3.5-35b-a3b"), 2),
             81 * 2048 + 10 * 2 * 256 + 30 * 128 + 40 * 257 * 2048);
 }
 

@@ -6,6 +6,7 @@
 #include "memprof/error.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
+  using namespace memprof;
   using namespace memprof::top;
   const auto file_bytes = static_cast<std::int64_t>(size);
   std::istringstream file(std::string(data, size));

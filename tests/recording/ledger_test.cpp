@@ -10,7 +10,7 @@ namespace memprof {
 namespace {
 
 /// The obvious ledger: it recounts everything after each event, and copies it all at each peak.
-struct Replay {
+struct Rerun {
   struct Block {
     std::int64_t bytes;
     Origin origin;
@@ -62,7 +62,7 @@ struct Replay {
 
 int draw(int count) { return *rc::gen::resize(100, rc::gen::inRange(0, count)); }
 
-void apply_random_event(Ledger& ledger, Replay& replay) {
+void apply_random_event(Ledger& ledger, Rerun& replay) {
   const std::uintptr_t address = draw(12);
   const Category category = all_categories[draw(all_categories.size())];
   const int kind = draw(10);
@@ -78,7 +78,7 @@ void apply_random_event(Ledger& ledger, Replay& replay) {
     RC_ASSERT(ledger.tag(address, category) == replay.serials.contains(address));
     replay.tag(address, category);
   } else if (kind == 8) {
-    replay.watches[ledger.begin_watch()] = Replay::split_of(replay.live).total();
+    replay.watches[ledger.begin_watch()] = Rerun::split_of(replay.live).total();
   } else if (!replay.watches.empty()) {
     const auto watch =
         std::next(replay.watches.begin(), draw(static_cast<int>(replay.watches.size())));
@@ -87,9 +87,9 @@ void apply_random_event(Ledger& ledger, Replay& replay) {
   }
 }
 
-void compare(const Ledger& ledger, const Replay& replay) {
-  RC_ASSERT(ledger.current().bytes == Replay::split_of(replay.live).bytes);
-  RC_ASSERT(ledger.at_peak().bytes == Replay::split_of(replay.at_peak).bytes);
+void compare(const Ledger& ledger, const Rerun& replay) {
+  RC_ASSERT(ledger.current().bytes == Rerun::split_of(replay.live).bytes);
+  RC_ASSERT(ledger.at_peak().bytes == Rerun::split_of(replay.at_peak).bytes);
   RC_ASSERT(ledger.at_peak().total() == ledger.peak_bytes());
   RC_ASSERT(ledger.high_water().bytes == replay.high_water.bytes);
   RC_ASSERT(ledger.peak_phase() == replay.peak_phase);
@@ -111,7 +111,7 @@ TEST(Ledger, AgreesWithANaiveReplay) {
   setenv("RC_PARAMS", "seed=1 max_success=200", 0);
   EXPECT_TRUE(rc::check([] {
     Ledger ledger;
-    Replay replay;
+    Rerun replay;
     for (int events = draw(120); events > 0; --events) {
       apply_random_event(ledger, replay);
       compare(ledger, replay);

@@ -11,7 +11,6 @@ namespace {
 
 using enum Metric;
 
-constexpr double mebibyte = 1 << 20;
 constexpr double ratio = 100;
 
 constexpr auto fields = std::to_array<DcgmField>({
@@ -31,10 +30,10 @@ constexpr auto fields = std::to_array<DcgmField>({
     {204, "DEV_MEM_COPY_UTIL", "MCUTL", memory_activity},
     {206, "DEV_ENC_UTIL", "ECUTL", encoder},
     {207, "DEV_DEC_UTIL", "DCUTL", decoder},
-    {250, "DEV_FB_TOTAL", "FBTTL", memory_total, mebibyte},
-    {251, "DEV_FB_FREE", "FBFRE", memory_free, mebibyte},
-    {252, "DEV_FB_USED", "FBUSD", memory_used, mebibyte},
-    {253, "DEV_FB_RESERVED", "FBRSV", memory_reserved, mebibyte},
+    {250, "DEV_FB_TOTAL", "FBTTL", memory_total, mib},
+    {251, "DEV_FB_FREE", "FBFRE", memory_free, mib},
+    {252, "DEV_FB_USED", "FBUSD", memory_used, mib},
+    {253, "DEV_FB_RESERVED", "FBRSV", memory_reserved, mib},
     {393, "DEV_UNCORRECTABLE_REMAPPED_ROWS DEV_ROW_REMAP_UNCORRECTABLE_TOTAL", "URMPS",
      uncorrectable_rows},
     {395, "DEV_ROW_REMAP_FAILURE DEV_ROW_REMAP_FAILED", "RRF", remap_failures},

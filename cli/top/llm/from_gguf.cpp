@@ -12,7 +12,7 @@
 namespace memprof::top {
 namespace {
 
-Gguf read_file(const std::string& path) {
+Gguf read_model_file(const std::string& path) {
   std::error_code error;
   // This fails for anything but a regular file, so a pipe is never opened.
   const auto size = static_cast<std::int64_t>(std::filesystem::file_size(path, error));
@@ -30,12 +30,12 @@ Gguf read_shards(std::string path) {
   const auto shard = [&](std::int64_t number) {
     return named ? path.replace(mark - 5, 5, std::to_string(100000 + number).substr(1)) : path;
   };
-  Gguf gguf = read_file(shard(1));
+  Gguf gguf = read_model_file(shard(1));
   const auto split = gguf.integers.find("split.count");
   const std::int64_t count = split == gguf.integers.end() ? 1 : split->second[0];
   if (count > 1 && (!named || count > 99999)) throw InputError("its other shards cannot be named");
   for (std::int64_t number = 2; number <= count; ++number) {
-    const Gguf part = read_file(shard(number));
+    const Gguf part = read_model_file(shard(number));
     gguf.tensor_count += part.tensor_count;
     gguf.tensor_bytes += part.tensor_bytes;
   }

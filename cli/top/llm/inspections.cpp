@@ -10,14 +10,16 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 /// A pid and its start time.
-using Key = std::pair<std::int64_t, double>;
+using ProcessKey = std::pair<std::int64_t, double>;
 
 constexpr std::chrono::seconds model_period(3);
 /// For a process in which no model was found.
 constexpr std::chrono::seconds other_period(60);
 constexpr std::chrono::seconds longest_delay(30);
 
-Key key_of(const Process& process) { return {process.pid, process.start_time_unix_s.value_or(0)}; }
+ProcessKey key_of(const Process& process) {
+  return {process.pid, process.start_time_unix_s.value_or(0)};
+}
 
 }  // namespace
 
@@ -33,7 +35,7 @@ struct Inspections::State : SharedState {
 
   Count wanted;
   Text log_path;
-  std::map<Key, Job> jobs;
+  std::map<ProcessKey, Job> jobs;
 };
 
 Inspections::Inspections(Count wanted, Text log_path)
@@ -50,7 +52,7 @@ void Inspections::work(State& state) {
       state.changed.wait_until(lock, due);
       continue;
     }
-    const Key key = next->first;
+    const ProcessKey key = next->first;
     const std::shared_ptr<Inspector> inspector = next->second.inspector;
     lock.unlock();
     std::optional<Inspection> result;
@@ -71,7 +73,7 @@ void Inspections::work(State& state) {
 
 void Inspections::attach(std::vector<Process>& processes, std::chrono::milliseconds patience) {
   std::unique_lock lock(state_->mutex);
-  std::map<Key, State::Job> jobs;
+  std::map<ProcessKey, State::Job> jobs;
   for (const Process& process : processes) {
     const bool wanted = process.pid == state_->wanted;
     if (process.match == Match::none) continue;

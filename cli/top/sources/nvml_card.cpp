@@ -15,7 +15,6 @@ struct Counter {
   double scale = 1;
 };
 
-constexpr double mebibyte = 1 << 20;
 constexpr auto counters = std::to_array<Counter>({
     {NVML_GPM_METRIC_GRAPHICS_UTIL, graphics_active},
     {NVML_GPM_METRIC_SM_UTIL, sm_active},
@@ -25,10 +24,10 @@ constexpr auto counters = std::to_array<Counter>({
     {NVML_GPM_METRIC_FP64_UTIL, fp64_active},
     {NVML_GPM_METRIC_FP32_UTIL, fp32_active},
     {NVML_GPM_METRIC_FP16_UTIL, fp16_active},
-    {NVML_GPM_METRIC_PCIE_TX_PER_SEC, pcie_tx, mebibyte},
-    {NVML_GPM_METRIC_PCIE_RX_PER_SEC, pcie_rx, mebibyte},
-    {NVML_GPM_METRIC_NVLINK_TOTAL_TX_PER_SEC, nvlink_tx, mebibyte},
-    {NVML_GPM_METRIC_NVLINK_TOTAL_RX_PER_SEC, nvlink_rx, mebibyte},
+    {NVML_GPM_METRIC_PCIE_TX_PER_SEC, pcie_tx, mib},
+    {NVML_GPM_METRIC_PCIE_RX_PER_SEC, pcie_rx, mib},
+    {NVML_GPM_METRIC_NVLINK_TOTAL_TX_PER_SEC, nvlink_tx, mib},
+    {NVML_GPM_METRIC_NVLINK_TOTAL_RX_PER_SEC, nvlink_rx, mib},
 });
 
 /// NVML wants over 100 ms between two samples of the counters.

@@ -1,13 +1,13 @@
 add_library(memprof.capture INTERFACE)
 memprof_headers(memprof.capture .)
-target_link_libraries(memprof.capture INTERFACE memprof.recording memprof.analysis)
+target_link_libraries(memprof.capture INTERFACE memprof.analysis tsl::robin_map)
+target_include_directories(memprof.capture INTERFACE
+  $<TARGET_PROPERTY:memprof.recording,INTERFACE_INCLUDE_DIRECTORIES>)
 
 add_library(memprof_profiler SHARED)
 memprof_public_library(profiler)
 # With its own copy of the ledger in the same unit, an event's whole path is inlined in the hook.
 memprof_sources(memprof_profiler . ../recording)
-get_target_property(sources memprof_profiler SOURCES)
-set_source_files_properties(${sources} PROPERTIES UNITY_GROUP capture)
 target_link_libraries(memprof_profiler
   PUBLIC LibTorch::LibTorch
   INTERFACE memprof_core

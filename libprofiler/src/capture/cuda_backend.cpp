@@ -3,7 +3,6 @@
 #include <ATen/cuda/CUDAContextLight.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
-#include <fmt/format.h>
 
 #include <bit>
 
@@ -95,10 +94,8 @@ bool is_workspace(std::uintptr_t address) {
 
 void install_hook() {
   if (const std::string name = allocator::name(); name != "native") {
-    throw InputError(
-        fmt::format("LibTorch's {} allocator has no hooks to watch; take backend:{} "
-                    "out of PYTORCH_CUDA_ALLOC_CONF and PYTORCH_ALLOC_CONF",
-                    name, name));
+    throw InputError("LibTorch's " + name + " allocator has no hooks to watch; take backend:" +
+                     name + " out of PYTORCH_CUDA_ALLOC_CONF and PYTORCH_ALLOC_CONF");
   }
   const char* uncached = std::getenv("PYTORCH_NO_CUDA_MEMORY_CACHING");
   if ((uncached != nullptr && std::string_view(uncached) == "1") || !allocator::isEnabled()) {
@@ -221,7 +218,7 @@ std::unique_ptr<Backend> make_cuda_backend(int index) {
   const int count = std::min<int>(c10::cuda::device_count(), cpu_slot);
   if (count == 0) throw InputError("there is no usable CUDA device to profile");
   if (index >= count) {
-    throw InputError(fmt::format("there is no CUDA device {}: this process sees {}", index, count));
+    throw InputError(c10::str("there is no CUDA device ", index, ": this process sees ", count));
   }
   return std::make_unique<CudaBackend>(index < 0 ? c10::cuda::current_device()
                                                  : static_cast<c10::DeviceIndex>(index));

@@ -1,7 +1,7 @@
 #include "capture/cupti_tracer.hpp"
 
+#include <c10/util/StringUtil.h>
 #include <cuda_runtime_api.h>
-#include <fmt/format.h>
 
 #include <array>
 #include <atomic>
@@ -56,7 +56,7 @@ void check(CUptiResult result) {
   if (result == CUPTI_SUCCESS) return;
   const char* name = "an unknown error";
   cuptiGetResultString(result, &name);
-  throw TracerUnavailable(fmt::format("CUPTI did not start: {}", name));
+  throw TracerUnavailable(c10::str("CUPTI did not start: ", name));
 }
 
 CUpti_SubscriberHandle subscribe() {
@@ -64,8 +64,8 @@ CUpti_SubscriberHandle subscribe() {
   std::uint32_t version = 0;
   check(cuptiGetVersion(&version));
   if (version / 100 != CUPTI_API_VERSION / 100) {
-    throw TracerUnavailable(fmt::format("CUPTI is version {}, and memprof was built for {}",
-                                        version, CUPTI_API_VERSION));
+    throw TracerUnavailable(
+        c10::str("CUPTI is version ", version, ", and memprof was built for ", CUPTI_API_VERSION));
   }
   std::array<char, CUPTI_OLD_SUBSCRIBER_NAME_MIN_LEN + 1> holder{};
   CUpti_SubscriberParams parameters{.structSize = CUpti_SubscriberParams_STRUCT_SIZE,
@@ -75,8 +75,8 @@ CUpti_SubscriberHandle subscribe() {
   CUpti_SubscriberHandle subscriber = nullptr;
   const CUptiResult result = cuptiSubscribe_v2(&subscriber, &ignore_callback, nullptr, &parameters);
   if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED) {
-    throw TracerUnavailable(fmt::format(
-        "CUPTI is taken by {}", holder[0] != 0 ? printable(holder.data()) : "another tool"));
+    throw TracerUnavailable(
+        c10::str("CUPTI is taken by ", holder[0] != 0 ? printable(holder.data()) : "another tool"));
   }
   check(result);
   return subscriber;

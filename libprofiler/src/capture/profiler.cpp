@@ -2,7 +2,6 @@
 
 #include <ATen/core/Tensor.h>
 #include <c10/util/ScopeExit.h>
-#include <fmt/format.h>
 #include <torch/csrc/profiler/orchestration/observer.h>
 #include <torch/version.h>
 #include <unistd.h>
@@ -28,7 +27,7 @@ namespace {
 std::unique_ptr<capture::Backend> make_backend(c10::Device device) {
   if (device.is_cpu()) return capture::make_cpu_backend();
   if (device.is_cuda()) return capture::make_cuda_backend(device.index());
-  throw InputError(fmt::format("memprof watches the CPU and CUDA devices, not {}", device.str()));
+  throw InputError("memprof watches the CPU and CUDA devices, not " + device.str());
 }
 
 std::int64_t virtual_read_backs() {

@@ -43,6 +43,8 @@ struct Option {
   T RunnerOptions::* member;
   OptionText text;
 };
+template <class T>
+Option(T RunnerOptions::*, OptionText) -> Option<T>;
 
 /// New rows go at the end: the CSV's columns are in this order.
 inline constexpr std::tuple option_rows = {

@@ -12,7 +12,7 @@ using namespace memprof::virtual_gpu;
 namespace {
 
 template <class Value>
-CUresult answer(Value* out, Value value) {
+CUresult give(Value* out, Value value) {
   *out = value;
   return CUDA_SUCCESS;
 }
@@ -53,24 +53,24 @@ CUresult cuGetProcAddress_v2(const char* name, void** function, int version, cuu
 // NVRTC calls this, and crashes if it is absent.
 CUresult cuGetExportTable(const void**, const CUuuid*) { return CUDA_ERROR_NOT_SUPPORTED; }
 
-CUresult cuDriverGetVersion(int* version) { return answer(version, CUDA_VERSION); }
-CUresult cuDeviceGetCount(int* count) { return answer(count, card().count); }
-CUresult cuDeviceGet(CUdevice* device, int index) { return answer(device, index); }
+CUresult cuDriverGetVersion(int* version) { return give(version, CUDA_VERSION); }
+CUresult cuDeviceGetCount(int* count) { return give(count, card().count); }
+CUresult cuDeviceGet(CUdevice* device, int index) { return give(device, index); }
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute id, CUdevice) {
-  return answer(value, attribute(id));
+  return give(value, attribute(id));
 }
 CUresult cuGetErrorString(CUresult error, const char** text) {
-  return answer<const char*>(
+  return give<const char*>(
       text, error == CUDA_ERROR_OUT_OF_MEMORY ? "out of memory" : "error on the virtual GPU");
 }
 
-CUresult cuCtxGetCurrent(CUcontext* context) { return answer(context, primary_context()); }
+CUresult cuCtxGetCurrent(CUcontext* context) { return give(context, primary_context()); }
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) {
-  return answer(context, primary_context());
+  return give(context, primary_context());
 }
 CUresult cuDevicePrimaryCtxGetState(CUdevice, unsigned* flags, int* active) {
   *flags = 0;
-  return answer(active, 1);
+  return give(active, 1);
 }
 
 CUresult cuModuleLoadData(CUmodule* module, const void*) {
@@ -84,7 +84,7 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char*) {
 
 CUresult cuMemGetAllocationGranularity(size_t* bytes, const CUmemAllocationProp*,
                                        CUmemAllocationGranularity_flags) {
-  return answer(bytes, Arena::page_bytes);
+  return give(bytes, Arena::page_bytes);
 }
 
 CUresult cuMemAddressReserve(CUdeviceptr* address, size_t bytes, size_t, CUdeviceptr,

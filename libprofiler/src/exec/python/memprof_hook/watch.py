@@ -136,9 +136,10 @@ class Watch:
             if lost_weights or growth > _NOTICEABLE_BYTES:
                 self._modules.clear()
             # The program may call the parts of a model, and never the whole.
-            roles = {} if self._sought_parameters else all_parameters()
-            self._sought_parameters = True
-            self._events.add_roles(roles | self._roles(module, args, kwargs))
+            if not self._sought_parameters:
+                self._events.add_roles(all_parameters())
+                self._sought_parameters = True
+            self._events.add_roles(self._roles(module, args, kwargs))
 
     def leave_module(self, module: Any, args: Any, kwargs: Any, output: Any) -> None:
         with self._guard():

@@ -1,6 +1,7 @@
 #include "cli/top/screen/terminal.hpp"
 
 #include <langinfo.h>
+#include <sys/ioctl.h>
 #include <termios.h>
 #include <unistd.h>
 
@@ -115,6 +116,11 @@ std::optional<Key> Terminal::read_key() {
       {KEY_ENTER, Key::inspect}, {'?', Key::help},
       {'h', Key::help},          {escape, Key::back},
   });
+  // ncurses can miss the signal of a resize that comes while it draws.
+  if (winsize size{}; ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_row > 0 &&
+                      is_term_resized(size.ws_row, size.ws_col)) {
+    resizeterm(size.ws_row, size.ws_col);
+  }
   const int code = wgetch(stdscr);
   if (code == ERR) return {};
   for (const auto& [known, key] : keys) {

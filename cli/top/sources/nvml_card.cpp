@@ -83,9 +83,9 @@ void read_activity(nvmlDevice_t card, Readings& r) {
 void read_power(const nvml::Card& card, Gpu& gpu) {
   Readings& r = gpu.readings;
   unsigned n = 0;
-  if (const auto watts = card.power_watts()) r.set(power, *watts);
+  r.set(power, card.power_watts());
   keep(r, power_limit, NVML_CALL(nvmlDeviceGetEnforcedPowerLimit, card.handle(), &n), n, 1e-3);
-  if (const auto joules = card.energy_joules()) r.set(energy, *joules);
+  r.set(energy, card.energy_joules());
   if (const auto causes = card.throttled_by()) gpu.throttled_by = *causes;
 }
 

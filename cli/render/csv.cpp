@@ -23,18 +23,20 @@ std::string text_of(std::optional<std::int64_t> value) {
   return value ? std::to_string(*value) : "";
 }
 
-Row workload_cells(const Run& run) {
+/// The first release's columns, and those of the options since.
+std::pair<Row, Row> workload_cells(const Run& run) {
   const Workload w = run.workload.value_or(Workload{});
   Row row = {{"dtype", name_of(w.dtype)},
              {"batch", text_of(w.batch)},
              {"context", text_of(w.context)},
              {"new_tokens", text_of(w.new_tokens)}};
+  const std::ptrdiff_t first = std::ssize(row) + std::ptrdiff_t{first_options};
   for (const auto& [text, value] : values_of(w.options.resolved()))
     row.emplace_back(text.key, value);
   for (auto& [name, value] : row) {
     if (!run.workload) value.clear();
   }
-  return row;
+  return {{row.begin(), row.begin() + first}, {row.begin() + first, row.end()}};
 }
 
 Row row_of(const NamedProfile& file, const Run& run) {
@@ -45,7 +47,8 @@ Row row_of(const NamedProfile& file, const Run& run) {
              {"device_kind", name_of(run.device.kind)},
              {"device", run.device.name},
              {"capacity_bytes", text_of(run.device.capacity_bytes)}};
-  for (auto& cell : workload_cells(run)) row.push_back(std::move(cell));
+  const auto [workload, later_options] = workload_cells(run);
+  row.insert(row.end(), workload.begin(), workload.end());
   const Memory& m = run.memory;
   const bool uncapped = run.out_of_memory && run.out_of_memory->rerun_uncapped;
   row.insert(row.end(), {{"status", name_of(run.status)},
@@ -71,7 +74,10 @@ Row row_of(const NamedProfile& file, const Run& run) {
   std::vector<std::string> warnings = run.warnings;
   if (run.error) warnings.push_back(*run.error);
   row.emplace_back("warnings", joined(warnings, " "));
-  row.emplace_back("notes", joined(file.profile.notes, " "));
+  std::vector<std::string> notes = file.profile.notes;
+  notes.insert(notes.end(), run.notes.begin(), run.notes.end());
+  row.emplace_back("notes", joined(notes, " "));
+  row.insert(row.end(), later_options.begin(), later_options.end());
   return row;
 }
 

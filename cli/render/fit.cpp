@@ -49,7 +49,8 @@ OrderedJson fit_entry(const Fit& fit, const FitResult& result) {
       {"confirmed", result.found.confirmed},
       {"runs", result.found.runs},
       {"error", value(result.error)},
-      {"warnings", run.warnings}};
+      {"warnings", run.warnings},
+      {"runtime_version", value(result.workload.options.runtime_version)}};
   if (!answer) entry[fit.axis == Axis::batch ? "batch" : "context"] = nullptr;
   return entry;
 }
@@ -117,8 +118,10 @@ Document fit_report(const Fit& fit, Units units) {
   const char* question = !batch  ? "The longest context"
                          : users ? "The most concurrent users"
                                  : "The largest batch";
+  const std::string runtime =
+      fit.results.empty() ? "" : " in " + runtime_name(fit.results[0].workload.options);
   Section heading = {
-      Paragraph{.text = fmt::format("{} for {}, on VIRTUAL GPUs", question, fit.model),
+      Paragraph{.text = fmt::format("{} for {}{}, on VIRTUAL GPUs", question, fit.model, runtime),
                 .tone = Tone::strong}};
   for (const std::string& note : fit.notes) heading.emplace_back(Paragraph{.text = note});
   if (fit.results.empty()) return {heading};

@@ -121,7 +121,7 @@ void add_failure(const View& view, const Series& series, const std::string& wher
 
 std::vector<std::string> assumptions_of(const RunnerOptions& options) {
   std::vector<std::string> parts = unusual_options(options);
-  parts.insert(parts.begin(), traits_of(options).description);
+  parts.insert(parts.begin(), runtime_description(options));
   return parts;
 }
 

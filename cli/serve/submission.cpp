@@ -46,8 +46,13 @@ Submission read_submission(std::string_view body) {
   read("new_tokens", request.new_tokens);
   read("repeats", request.repeats);
   read("advice", request.advice);
-  for_each_option(request.options,
-                  [&](const OptionText& text, auto& field) { read(text.key, field); });
+  // As on the command line, it may end in @VERSION.
+  std::string runtime = name_of(request.options.runtime);
+  read("runtime", runtime);
+  set_option(request.options, "runtime", runtime);
+  for_each_option(request.options, [&](const OptionText& text, auto& field) {
+    if (std::ranges::count(read.known, text.key) == 0) read(text.key, field);
+  });
   read.refuse_others();
   if (dtypes != std::vector<std::string>{"auto"}) {
     for (const std::string& name : dtypes)

@@ -5,6 +5,7 @@
 
 #include <array>
 
+#include "models/decoder/attention_kernels.hpp"
 #include "models/decoder/shortcuts.hpp"
 
 namespace memprof::decoder {
@@ -81,20 +82,28 @@ at::SDPBackend choose_kernel(const Heads& h, const AttentionInputs& in, double s
 }
 
 at::Tensor fused_attention(const Heads& h, const AttentionInputs& in, const FusedKernel& kernel) {
+  const RuntimeTraits& runtime = traits_of(in.options);
   const bool repeats_always = in.options.attention == Attention::repeat_kv;
-  const bool causal = h.q.size(2) > 1 && !in.mask.defined();
-  if (traits_of(in.options).shares_kv_heads && !repeats_always && h.groups() > 1) {
+  const std::int64_t tokens = h.q.size(2);
+  const bool causal = tokens > 1 && !in.mask.defined();
+  const bool packs = runtime.packs_masked_queries && tokens == 1 && in.mask.defined();
+  if ((runtime.shares_kv_heads || packs) && !repeats_always && h.groups() > 1) {
     return by_token(shared_kv_attention(h, kernel, causal));
   }
   // No fused kernel takes grouped heads together with a mask.
-  const Heads passed = repeats_always || in.mask.defined() ? with_repeated_kv(h) : h;
+  Heads passed = repeats_always || in.mask.defined() ? with_repeated_kv(h) : h;
+  if (causal && in.past == 0 && passed.k.size(2) > tokens) {
+    passed = {.q = h.q, .k = passed.k.narrow(2, 0, tokens), .v = passed.v.narrow(2, 0, tokens)};
+  }
   return by_token(kernel(passed, causal));
 }
 
-// The fused kernels have no soft cap, and Transformers leaves it out there too.
+// The fused kernels have no soft cap. A runtime that takes them all the same leaves it out.
 AttentionOutput attend(const Heads& h, const AttentionInputs& in, const Scoring& scoring) {
   if (in.options.attention == Attention::eager) return eager_attention(h, in, scoring);
   const auto sdpa = [&](const Heads& passed, bool causal) {
+    if (causal && passed.k.size(2) > passed.q.size(2))
+      return attend_with_sums(passed, in, scoring.scale, causal).values;
     if (in.kernels != nullptr) choose_kernel(passed, in, scoring.scale, causal);
     return at::scaled_dot_product_attention(passed.q, passed.k, passed.v, mask_of(in), 0.0, causal,
                                             scoring.scale, passed.groups() > 1);

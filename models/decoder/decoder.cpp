@@ -76,14 +76,14 @@ Decoder::Layer::Layer(const LayerSpec& layer_spec, const Loader& loader)
   output_norms = loader.load(spec.output_norms);
 }
 
-at::Tensor Decoder::Layer::feed_forward(const at::Tensor& x, bool copy_experts) const {
+at::Tensor Decoder::Layer::feed_forward(const at::Tensor& x, const ExpertStep& step) const {
   const Region region(mlp_region);
   const Mlp* dense = mlp ? &*mlp : nullptr;
-  return experts ? (*experts)(x, dense, copy_experts) : (*dense)(x);
+  return experts ? (*experts)(x, dense, step) : (*dense)(x);
 }
 
 at::Tensor Decoder::Layer::operator()(const at::Tensor& x, const AttentionInputs& in,
-                                      LayerCache& cache, bool copy_experts) const {
+                                      LayerCache& cache, const ExpertStep& step) const {
   at::Tensor y = normalize(attention_norm, x);
   AttentionOutput attended = in_region(mixer_region, [&] { return (*mixer)(y, in, cache); });
   y = spec.holds_attention_output ? attended.values : std::move(attended.values);
@@ -91,7 +91,7 @@ at::Tensor Decoder::Layer::operator()(const at::Tensor& x, const AttentionInputs
   const at::Tensor residual = y = x.add(y);
 
   y = normalize(mlp_norm, y);
-  y = feed_forward(y, copy_experts);
+  y = feed_forward(y, step);
   if (!output_norms.empty()) y = normalize(output_norms[1], y);
   return residual.add(y);
 }
@@ -115,9 +115,7 @@ Decoder::Decoder(const ModelSpec& spec, Loader loader) : spec_(spec) {
 
 Sequences Decoder::start(const Workload& workload) const {
   const Region layers(layer_region);
-  Sequences sequences{
-      .workload = workload,
-      .copies_experts = embedding_.weight.is_cuda() && traits_of(workload.options).copies_experts};
+  Sequences sequences{.workload = workload};
   const at::TensorOptions options = embedding_.weight.options();
   sequences.workload.options.attention = attention_used(spec_, workload.options);
   for (const Layer& layer : layers_) {
@@ -129,6 +127,7 @@ Sequences Decoder::start(const Workload& workload) const {
 
 at::Tensor Decoder::hidden_states(const at::Tensor& tokens, Sequences& sequences) const {
   const Workload& workload = sequences.workload;
+  const RuntimeTraits& runtime = traits_of(workload.options);
   const std::int64_t past = sequences.length;
   sequences.length += tokens.size(1);
 
@@ -141,7 +140,11 @@ at::Tensor Decoder::hidden_states(const at::Tensor& tokens, Sequences& sequences
     embedded = at::embedding(embedding_.weight, tokens);
     if (spec_.embedding_scale > 0) embedded = embedded.mul(spec_.embedding_scale);
     positions = at::arange(past, sequences.length, tokens.options());
-    if (positions_) embedded_positions = at::embedding(positions_->weight, positions);
+    if (positions_) {
+      embedded_positions =
+          at::embedding(positions_->weight,
+                        runtime.positions_each_sequence ? positions.expand_as(tokens) : positions);
+    }
     x = (positions_ ? embedded.add(embedded_positions) : embedded).flatten(0, 1);
   }
 
@@ -160,12 +163,14 @@ at::Tensor Decoder::hidden_states(const at::Tensor& tokens, Sequences& sequences
     for (std::size_t i = 0; i < ropes_.size(); ++i) {
       Rotation& rotation =
           rotations.emplace_back(ropes_[i].rotation(positions, length, x.scalar_type()));
-      if (!spec_.ropes[i].per_sequence || !traits_of(workload.options).spreads_over_batch) continue;
+      const bool spread = spec_.ropes[i].per_sequence && runtime.spreads_over_batch;
+      if (workload.batch == 1 || !(spread || runtime.positions_each_sequence)) continue;
       rotation = {.cos = rotation.cos.repeat({workload.batch, 1, 1, 1}),
                   .sin = rotation.sin.repeat({workload.batch, 1, 1, 1})};
     }
   }
 
+  const ExpertStep step{.runtime = runtime, .decodes = past >= workload.prompt_tokens()};
   for (std::size_t i = 0; i < layers_.size(); ++i) {
     const Region region(layer_region);
     const Scoring* scoring = scoring_of(spec_.layers[i].mixer);
@@ -177,8 +182,7 @@ at::Tensor Decoder::hidden_states(const at::Tensor& tokens, Sequences& sequences
                     .mask = masks[attention.window],
                     .rotation = attention.rope ? &rotations[*attention.rope] : nullptr,
                     .kernels = sequences.kernels},
-                   sequences.caches[i],
-                   sequences.copies_experts && past >= workload.prompt_tokens());
+                   sequences.caches[i], step);
   }
   return normalize(final_norm_, x);
 }

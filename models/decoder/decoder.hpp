@@ -20,8 +20,6 @@ struct Sequences {
   std::int64_t length = 0;
   /// Where attention notes its kernels. May be null.
   KernelLog* kernels = nullptr;
-  /// Whether decode steps copy each token's experts, as `generate` does on a GPU.
-  bool copies_experts = false;
 
   /// What the tensors of linear attention's state hold.
   std::int64_t recurrent_state_bytes() const;
@@ -35,7 +33,7 @@ class Decoder {
   /// `spec` must outlive the decoder.
   Decoder(const ModelSpec& spec, Loader loader);
 
-  /// A static cache is allocated here.
+  /// A static cache is allocated here, unless the runtime does that at its first use.
   Sequences start(const Workload& workload) const;
 
   /// Appends `tokens`, [batch, n], and returns logits, [batch, positions, vocabulary].
@@ -48,8 +46,8 @@ class Decoder {
   struct Layer {
     Layer(const LayerSpec& layer_spec, const Loader& loader);
     at::Tensor operator()(const at::Tensor& x, const AttentionInputs& in, LayerCache& cache,
-                          bool copy_experts) const;
-    at::Tensor feed_forward(const at::Tensor& x, bool copy_experts) const;
+                          const ExpertStep& step) const;
+    at::Tensor feed_forward(const at::Tensor& x, const ExpertStep& step) const;
 
     const LayerSpec& spec;
     const char* mixer_region;

@@ -6,6 +6,7 @@
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/silu.h>
+#include <c10/cuda/CUDAException.h>
 
 #include <cmath>
 #include <limits>
@@ -94,6 +95,19 @@ at::Tensor grouped_product(const Linear& stacked, std::int64_t rows, const at::T
 
 }  // namespace
 
+CardSpeed speed_of(c10::Device device) {
+  if (!device.is_cuda()) return {};
+  const auto attribute = [&](cudaDeviceAttr id) {
+    int value = 0;
+    C10_CUDA_CHECK(cudaDeviceGetAttribute(&value, id, std::max<int>(device.index(), 0)));
+    return value;
+  };
+  // The clock is in kHz and the bus in bits, with two transfers a cycle.
+  return {.bytes_per_s = 2e3 * attribute(cudaDevAttrMemoryClockRate) *
+                         attribute(cudaDevAttrGlobalMemoryBusWidth) / 8,
+          .major_capability = attribute(cudaDevAttrComputeCapabilityMajor)};
+}
+
 Mlp::Mlp(const MlpSpec& spec, const Loader& loader)
     : spec_(spec), inputs_(loader.load(spec.inputs)), output_(loader.load(spec.output)) {}
 
@@ -111,6 +125,7 @@ at::Tensor Mlp::operator()(const at::Tensor& x) const {
 Experts::Experts(const ExpertsSpec& spec, const Loader& loader)
     : spec_(spec),
       has_values_(loader.has_values),
+      card_(speed_of(loader.device)),
       router_(loader.load(spec.router)),
       gate_up_(loader.load(spec.stacked.inputs[0])),
       down_(loader.load(spec.stacked.output)) {
@@ -179,11 +194,19 @@ at::Tensor Experts::apply_copies(const at::Tensor& tokens, const at::Tensor& exp
   return y.mul(weights.unsqueeze(-1)).sum(1).to(tokens.scalar_type());
 }
 
-at::Tensor Experts::route(const at::Tensor& tokens, bool copy_experts) const {
+bool Experts::copies(const at::Tensor& tokens, const ExpertStep& step) const {
+  if (!tokens.is_cuda() || gate_up_.packed || down_.packed) return false;
+  if (step.runtime.copies_experts != ExpertCopies::when_faster)
+    return step.runtime.copies_experts == ExpertCopies::in_decode && step.decodes;
+  return copying_seems_faster(spec_, tokens.size(0),
+                              static_cast<double>(gate_up_.weight.nbytes() + down_.weight.nbytes()),
+                              tokens.scalar_type() == at::kBFloat16, card_);
+}
+
+at::Tensor Experts::route(const at::Tensor& tokens, const ExpertStep& step) const {
   const at::Tensor logits = router_logits(tokens);
   const auto [weights, experts] = choose(logits);
-  if (copy_experts && !gate_up_.packed && !down_.packed)
-    return apply_copies(tokens, experts, weights);
+  if (copies(tokens, step)) return apply_copies(tokens, experts, weights);
 
   const auto [chosen, order] = experts.view(-1).sort();
   const std::vector<std::int64_t> counts = count_tokens(chosen);
@@ -197,21 +220,27 @@ at::Tensor Experts::route(const at::Tensor& tokens, bool copy_experts) const {
   biases = biases_of(down_, chosen);
   y = plus(grouped_product(down_, tokens.size(1), y, counts), biases);
 
+  const auto way_back = [&, &sorted = order] {
+    return at::empty_like(sorted).scatter_(0, sorted, at::arange(sorted.size(0), sorted.options()));
+  };
+  if (step.runtime.weighs_experts_last) {
+    y = y.index_select(0, way_back()).view({tokens.size(0), spec_.per_token, -1});
+    return y.mul(weights.unsqueeze(-1)).sum(1).to(tokens.scalar_type());
+  }
   at::Tensor weighted = y.mul(gathered_weights);
-  const at::Tensor back =
-      at::empty_like(order).scatter_(0, order, at::arange(order.size(0), order.options()));
+  const at::Tensor back = way_back();
   weighted = weighted.index_select(0, back);
   return weighted.view({tokens.size(0), spec_.per_token, -1}).sum(1).to(tokens.scalar_type());
 }
 
 at::Tensor Experts::operator()(const at::Tensor& tokens, const Mlp* shared,
-                               bool copy_experts) const {
+                               const ExpertStep& step) const {
   if (shared == nullptr || !shared_gate_) {
-    const at::Tensor routed = route(tokens, copy_experts);
+    const at::Tensor routed = route(tokens, step);
     return shared == nullptr ? routed : routed.add((*shared)(tokens));
   }
   at::Tensor shared_output = (*shared)(tokens);
-  const at::Tensor routed = route(tokens, copy_experts);
+  const at::Tensor routed = route(tokens, step);
   shared_output = (*shared_gate_)(tokens).sigmoid().mul(shared_output);
   return routed.add(shared_output);
 }

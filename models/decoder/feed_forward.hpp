@@ -2,6 +2,8 @@
 #pragma once
 
 #include "models/decoder/weights.hpp"
+#include "models/runtimes/expert_copies.hpp"
+#include "models/runtimes/traits.hpp"
 
 namespace memprof::decoder {
 
@@ -16,14 +18,22 @@ class Mlp {
   Linear output_;
 };
 
+/// Zeros for the CPU.
+CardSpeed speed_of(c10::Device device);
+
+struct ExpertStep {
+  const RuntimeTraits& runtime;
+  bool decodes;
+};
+
 /// Sorts the tokens by expert and multiplies each expert's run of them, as Transformers' grouped_mm
 /// does. So the tensors' sizes do not depend on where the tokens go.
 class Experts {
  public:
   Experts(const ExpertsSpec& spec, const Loader& loader);
-  /// `shared` is the layer's dense MLP, or null. With `copy_experts`, unquantised experts' weights
-  /// are copied for each token instead, as Transformers' batched_mm does.
-  at::Tensor operator()(const at::Tensor& tokens, const Mlp* shared, bool copy_experts) const;
+  /// `shared` is the layer's dense MLP, or null. Where the runtime would, unquantised experts'
+  /// weights are copied for each token instead, as Transformers' batched_mm does.
+  at::Tensor operator()(const at::Tensor& tokens, const Mlp* shared, const ExpertStep& step) const;
 
  private:
   /// Both are [tokens, experts for each].
@@ -36,13 +46,15 @@ class Experts {
   Choice choose(const at::Tensor& logits) const;
   /// The rows of `stacked`'s bias for these experts; undefined where it has none.
   at::Tensor biases_of(const Linear& stacked, const at::Tensor& experts) const;
-  at::Tensor route(const at::Tensor& tokens, bool copy_experts) const;
+  bool copies(const at::Tensor& tokens, const ExpertStep& step) const;
+  at::Tensor route(const at::Tensor& tokens, const ExpertStep& step) const;
   at::Tensor apply_copies(const at::Tensor& tokens, const at::Tensor& experts,
                           const at::Tensor& weights) const;
   std::vector<std::int64_t> count_tokens(const at::Tensor& chosen) const;
 
   const ExpertsSpec& spec_;
   bool has_values_;
+  CardSpeed card_;
   Linear router_;
   Linear gate_up_;
   Linear down_;

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include <bit>
+
 #include "kernels/format.hpp"
 #include "memprof/scope.hpp"
 
@@ -22,17 +24,25 @@ std::vector<at::Tensor> ring_parts(const at::Tensor& ring, std::int64_t first, s
 TokenBuffer make_buffer(const CacheShape& shape, const Workload& workload, std::int64_t width,
                         at::TensorOptions options) {
   if (workload.options.resolved().kv_cache == KvCache::dynamic) return TokenBuffer(shape.window);
-  const Scope scope(Category::kv_cache);
   const bool whole = attends_to_whole_buffer(workload.options);
-  const at::Tensor storage = at::empty(
-      {workload.batch, shape.heads, static_capacity(workload, shape.window), width}, options);
-  return {shape.window, whole ? storage.zero_() : storage, whole};
+  const std::array sizes = {workload.batch, shape.heads, static_capacity(workload, shape.window),
+                            width};
+  const auto make_storage = [=] {
+    const Scope scope(Category::kv_cache);
+    const at::Tensor storage = at::empty(sizes, options);
+    return whole ? storage.zero_() : storage;
+  };
+  TokenBuffer buffer(shape.window, make_storage, whole);
+  if (!traits_of(workload.options).allocates_cache_late || workload.options.prefill_chunk)
+    buffer.allocate();
+  return buffer;
 }
 
 }  // namespace
 
 at::Tensor TokenBuffer::append(const at::Tensor& fresh, std::int64_t past) {
-  if (preallocated_) return append_to_ring(fresh, past);
+  if (make_storage_ && !tokens_.defined()) allocate();
+  if (make_storage_) return append_to_ring(fresh, past);
   const Scope scope(Category::kv_cache);
   // Tokens that have left the window stay allocated until the next step, as in Transformers.
   const std::int64_t visible = visible_past(past, window_);
@@ -71,9 +81,23 @@ at::Tensor TokenBuffer::append_to_ring(const at::Tensor& fresh, std::int64_t pas
 CachedStates::CachedStates(const CacheShape& shape, const Workload& workload,
                            at::TensorOptions options)
     : dtype_(workload.options.kv_dtype),
+      scratch_tokens_(traits_of(workload.options).has_fixed_scratch
+                          ? static_capacity(workload, shape.window)
+                          : 0),
       values_(make_buffer(shape, workload, shape.width,
                           dtype_ == KvDtype::model ? options : options.dtype(at::kChar))),
       scales_(dtype_ == KvDtype::int8 ? make_buffer(shape, workload, 1, options) : TokenBuffer()) {}
+
+at::Tensor CachedStates::widened(const at::Tensor& narrow, at::ScalarType type) const {
+  // By doubling, so that the allocator sees a few sizes and not a new one at each step.
+  const std::int64_t room = std::min<std::int64_t>(
+      scratch_tokens_, static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(narrow.size(2))));
+  if (room <= narrow.size(2)) return narrow.to(type);
+  return at::empty({narrow.size(0), narrow.size(1), room, narrow.size(3)},
+                   narrow.options().dtype(type))
+      .narrow(2, 0, narrow.size(2))
+      .copy_(narrow);
+}
 
 at::Tensor CachedStates::append(const at::Tensor& fresh, std::int64_t past) {
   if (dtype_ == KvDtype::model) return values_.append(fresh, past);
@@ -83,13 +107,13 @@ at::Tensor CachedStates::append(const at::Tensor& fresh, std::int64_t past) {
                            .to(at::kFloat8_e4m3fn)
                            .view(at::kChar);
     bytes = values_.append(bytes, past);
-    return bytes.view(at::kFloat8_e4m3fn).to(fresh.scalar_type());
+    return widened(bytes.view(at::kFloat8_e4m3fn), fresh.scalar_type());
   }
   at::Tensor scales = fresh.abs().amax(-1, true).div_(127).clamp_min_(1e-7);
   at::Tensor levels = fresh.div(scales).round_().clamp_(-127, 127).to(at::kChar);
   levels = values_.append(levels, past);
   scales = scales_.append(scales, past);
-  return levels.to(fresh.scalar_type()).mul_(scales);
+  return widened(levels, fresh.scalar_type()).mul_(scales);
 }
 
 }  // namespace memprof::decoder

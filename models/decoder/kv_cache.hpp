@@ -5,6 +5,8 @@
 
 #include <cstdint>
 
+#include <functional>
+
 #include "models/runtimes/traits.hpp"
 
 namespace memprof::decoder {
@@ -28,10 +30,13 @@ class TokenBuffer {
  public:
   /// Grows by concatenation, as Transformers' DynamicCache does.
   explicit TokenBuffer(std::int64_t window = 0) : window_(window) {}
-  /// Writes into `storage`, as a ring once that is full. With `whole`, append returns the unwritten
-  /// part too.
-  TokenBuffer(std::int64_t window, at::Tensor storage, bool whole)
-      : window_(window), preallocated_(true), whole_(whole), tokens_(std::move(storage)) {}
+  /// Writes into that storage, as a ring once that is full. With `whole`, append returns the
+  /// unwritten part too.
+  TokenBuffer(std::int64_t window, std::function<at::Tensor()> make_storage, bool whole)
+      : window_(window), make_storage_(std::move(make_storage)), whole_(whole) {}
+
+  /// Else the first append does.
+  void allocate() { tokens_ = make_storage_(); }
 
   /// Returns the visible past, then `fresh`. For a single fresh token the order may be rotated,
   /// which attention does not mind.
@@ -41,7 +46,7 @@ class TokenBuffer {
   at::Tensor append_to_ring(const at::Tensor& fresh, std::int64_t past);
 
   std::int64_t window_;
-  bool preallocated_ = false;
+  std::function<at::Tensor()> make_storage_;
   bool whole_ = false;
   at::Tensor tokens_;
 };
@@ -61,7 +66,11 @@ class CachedStates {
   at::Tensor append(const at::Tensor& fresh, std::int64_t past);
 
  private:
+  at::Tensor widened(const at::Tensor& narrow, at::ScalarType type) const;
+
   KvDtype dtype_ = KvDtype::model;
+  /// The most tokens that `widened` makes room for ahead of need.
+  std::int64_t scratch_tokens_ = 0;
   TokenBuffer values_;
   TokenBuffer scales_;
 };

@@ -18,7 +18,12 @@ LatentAttention::LatentAttention(const LatentAttentionSpec& spec, const Loader& 
 }
 
 LayerCache LatentAttention::start(const Workload& workload, at::TensorOptions options) const {
-  if (traits_of(workload.options).caches_latent) {
+  const RuntimeTraits& runtime = traits_of(workload.options);
+  if (runtime.caches_latent && !runtime.absorbs_latent) {
+    return {.keys = {{.heads = 1, .width = spec_.latent_dim}, workload, options},
+            .values = {{.heads = 1, .width = spec_.rotated_dim}, workload, options}};
+  }
+  if (runtime.caches_latent) {
     return {
         .keys = {{.heads = 1, .width = spec_.latent_dim + spec_.rotated_dim}, workload, options}};
   }
@@ -53,6 +58,25 @@ AttentionOutput LatentAttention::expanded(const at::Tensor& q, const at::Tensor&
   return out;
 }
 
+AttentionOutput LatentAttention::reexpanded(const at::Tensor& q, const at::Tensor& compressed,
+                                            const AttentionInputs& in, LayerCache& cache) const {
+  const std::int64_t plain = spec_.plain_dim;
+  const at::Tensor shared = heads_of(compressed, in.batch, 0, 1, compressed.size(1));
+  at::Tensor latent = latent_norm_(columns(shared, 0, spec_.latent_dim));
+  const at::Tensor q_rotated = rotated_part(q, in);
+  at::Tensor k_rotated = rotated_part(shared, in);
+  latent = cache.keys.append(latent, in.past);
+  k_rotated = cache.values.append(k_rotated, in.past);
+  Heads h{.q = at::cat({columns(q, 0, plain), q_rotated}, -1)};
+  h.v =
+      heads_of(expansion_(latent.flatten(0, 2)), in.batch, 0, spec_.heads, plain + spec_.value_dim);
+  h.k = at::cat({columns(h.v, 0, plain), k_rotated.expand({-1, spec_.heads, -1, -1})}, -1);
+  h.v = columns(h.v, plain, spec_.value_dim);
+  AttentionOutput out = attend(h, in, spec_);
+  out.values = output_(out.values.view({compressed.size(0), -1}));
+  return out;
+}
+
 AttentionOutput LatentAttention::absorbed(const at::Tensor& q, const at::Tensor& compressed,
                                           const AttentionInputs& in, LayerCache& cache) const {
   const std::int64_t plain = spec_.plain_dim;
@@ -79,8 +103,10 @@ AttentionOutput LatentAttention::operator()(const at::Tensor& x, const Attention
   at::Tensor q = query_compression_ ? query_norm_((*query_compression_)(x)) : x;
   q = heads_of(query_(q), in.batch, 0, spec_.heads, spec_.key_dim());
   const at::Tensor compressed = compression_(x);
-  return traits_of(in.options).caches_latent ? absorbed(q, compressed, in, cache)
-                                             : expanded(q, compressed, in, cache);
+  const RuntimeTraits& runtime = traits_of(in.options);
+  if (runtime.absorbs_latent) return absorbed(q, compressed, in, cache);
+  return runtime.caches_latent ? reexpanded(q, compressed, in, cache)
+                               : expanded(q, compressed, in, cache);
 }
 
 }  // namespace memprof::decoder

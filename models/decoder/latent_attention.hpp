@@ -14,7 +14,10 @@ class LatentAttention : public Mixer {
                              LayerCache& cache) const override;
 
  private:
-  /// As Transformers: expands the latent, and caches every head's keys and values.
+  /// As Transformers: caches the latent, and expands all of it at each step.
+  AttentionOutput reexpanded(const at::Tensor& q, const at::Tensor& compressed,
+                             const AttentionInputs& in, LayerCache& cache) const;
+  /// As Transformers 5.9: expands the latent, and caches every head's keys and values.
   AttentionOutput expanded(const at::Tensor& q, const at::Tensor& compressed,
                            const AttentionInputs& in, LayerCache& cache) const;
   /// As serving engines: caches the latent, and applies the expansion to the queries and the

@@ -29,10 +29,10 @@ at::Tensor rotate_whole(const at::Tensor& x, const Rotation& rotation) {
 }
 
 bool needs_mask(std::int64_t tokens, std::int64_t keys, std::int64_t window,
-                const RunnerOptions& options) {
+                const RunnerOptions& options, bool on_gpu) {
   if (options.attention == Attention::eager) return true;
-  // The causal flag aligns the first token with the first key, so it is wrong after any past.
-  if (tokens > 1 && keys > tokens) return true;
+  // SDPA's causal flag aligns the first token with the first key, so it is wrong after any past.
+  if (tokens > 1 && keys > tokens && !(on_gpu && traits_of(options).has_fixed_scratch)) return true;
   if (window == 0) return false;
   return traits_of(options).masks_full_window ? keys >= window : keys > window;
 }
@@ -73,7 +73,10 @@ at::Tensor attention_mask(const at::Tensor& positions, std::int64_t past, std::i
   const bool whole = attends_to_whole_buffer(workload.options) && past + tokens <= capacity;
   const std::int64_t keys = whole ? capacity : visible_past(past, window) + tokens;
   const std::int64_t first_key = whole ? 0 : past + tokens - keys;
-  if (!whole && !needs_mask(tokens, keys, window, workload.options)) return {};
+  const bool is_cut =
+      whole && past == 0 && tokens > 1 && traits_of(workload.options).cuts_cache_at_first;
+  if (!whole && !needs_mask(tokens, keys, window, workload.options, positions.is_cuda())) return {};
+  if (is_cut && !needs_mask(keys, keys, window, workload.options, positions.is_cuda())) return {};
 
   const at::Tensor queries = positions.view({1, 1, tokens, 1});
   const at::Tensor key_positions = at::arange(first_key, first_key + keys, positions.options());
@@ -82,6 +85,8 @@ at::Tensor attention_mask(const at::Tensor& positions, std::int64_t past, std::i
   // Attention then converts every copy.
   if (traits_of(workload.options).spreads_over_batch) {
     mask = mask.expand({workload.batch, 1, tokens, keys});
+    if (attends_to_whole_buffer(workload.options) && traits_of(workload.options).pads_static_masks)
+      mask = mask.contiguous();
   }
   if (workload.options.attention != Attention::eager) return mask;
   const at::Tensor zero = at::empty({}, positions.options().dtype(dtype)).zero_();

@@ -45,7 +45,8 @@ class Runner::Impl {
     const Profile idle = Profiler({.device = device_}).finish();
     ready_ = {.device = idle.runs[0].device,
               .libtorch = idle.environment.libtorch.value_or(""),
-              .cuda = idle.environment.cuda.value_or("")};
+              .cuda = idle.environment.cuda.value_or(""),
+              .bandwidth_gb_per_s = decoder::speed_of(device_).bytes_per_s / 1e9};
   }
 
   const Ready& ready() const { return ready_; }

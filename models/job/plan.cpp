@@ -11,6 +11,7 @@
 #include "models/architecture/shard.hpp"
 #include "models/formats/config.hpp"
 #include "models/job/input_shape.hpp"
+#include "models/runtimes/traits.hpp"
 #include "profile/names.hpp"
 #include "profile/runs.hpp"
 
@@ -106,7 +107,7 @@ Plan plan_script(const Request& request) {
           .model =
               Script{.file = std::filesystem::absolute(file), .input_shapes = request.input_shapes},
           .devices = devices_of(request),
-          .workloads = {{.options = options}}};
+          .workloads = {{.options = options.resolved()}}};
 }
 
 }  // namespace
@@ -125,6 +126,7 @@ std::vector<std::int64_t> default_contexts(std::int64_t max_context, std::int64_
 void check_request(const Request& request) {
   if (request.model.empty()) throw InputError("--model is empty (memprof list models)");
   devices_of(request);
+  settled(request.options);
   check_range("--new-tokens", request.new_tokens, 1, largest_context);
   check_range("--repeats", request.repeats, 0, most_repeats);
   if (request.batches.empty()) throw InputError("--batch is empty");
@@ -187,7 +189,7 @@ Plan make_plan(const Request& request) {
                                   .batch = batch,
                                   .context = context,
                                   .new_tokens = request.new_tokens,
-                                  .options = request.options.resolved()});
+                                  .options = settled(request.options)});
       }
     }
   }

@@ -39,6 +39,7 @@ void describe(Fields& f, Ready& ready) {
   f.required("libtorch", ready.libtorch);
   f.required("cuda", ready.cuda);
   f.always("identity", ready.identity);
+  f.always("bandwidth_gb_per_s", ready.bandwidth_gb_per_s);
 }
 
 template <class Fields>

@@ -54,6 +54,8 @@ struct Ready {
   std::string cuda;
   /// Tells one real device from every other, on any machine.
   std::string identity;
+  /// For a virtual twin, since a runtime may choose by it.
+  double bandwidth_gb_per_s = 0;
 };
 
 struct Reply {

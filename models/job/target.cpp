@@ -79,7 +79,8 @@ void Target::rerun_uncapped(Run& run, Task task) {
       const Gpu twin{.name = run.device.name,
                      .compute_capability = run.device.compute_capability.value_or(0),
                      .multiprocessors = run.device.multiprocessors.value_or(0),
-                     .capacity_bytes = virtual_gpu::uncapped_bytes};
+                     .capacity_bytes = virtual_gpu::uncapped_bytes,
+                     .bandwidth_gb_per_s = ready().bandwidth_gb_per_s};
       // Always here: through a scheduler it might wait for the GPU that this target holds.
       Launch launch{.should_stop = context_.should_stop};
       if (!context_.request.launcher.empty()) launch.program = own_worker_path();
@@ -115,6 +116,7 @@ Run Target::run(const Workload& workload, const Worker::StepCallback& on_step, c
             .repeats = trial.repeats.value_or(context_.request.repeats)};
   if (gpu != nullptr) task.capacity_bytes = trial.capacity_bytes.value_or(gpu->capacity_bytes);
   Run run = run_once(task, on_step);
+  run.engine = {.name = "builtin", .version = MEMPROF_VERSION};
   run.id = run_id(key_of(device_), workload, context_.request);
   if (gpu != nullptr) run.device.capacity_bytes = gpu->capacity_bytes;
   if (run.out_of_memory && trial.verdict_only) {

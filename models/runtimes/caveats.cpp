@@ -68,8 +68,9 @@ void add_layer_warnings(Run& run, const Workload& workload, const ModelSpec& mod
   const RuntimeTraits& runtime = traits_of(workload.options);
   if (attention_used(model, workload.options) != workload.options.attention) {
     warn(run, "eager_attention",
-         "Transformers has no SDPA for attention sinks, so attention is eager and its memory grows "
-         "with the square of the context. --runtime server avoids it.");
+         fmt::format("Transformers has no SDPA for {}, so attention is eager and its memory grows "
+                     "with the square of the context. --runtime server avoids it.",
+                     has_sinks(model) ? "attention sinks" : "soft-capped scores"));
   }
   if (has_mixer<LinearAttentionSpec>(model)) {
     warn(run, "linear_attention_kernels",
@@ -81,7 +82,8 @@ void add_layer_warnings(Run& run, const Workload& workload, const ModelSpec& mod
   }
   if (has_mixer<LatentAttentionSpec>(model) && !runtime.caches_latent) {
     warn(run, "expanded_latent_cache",
-         "The cache holds every head's keys and values, as in Transformers. --runtime server holds "
+         "The cache holds every head's keys and values, as in Transformers 5.9. --runtime server "
+         "holds "
          "the far smaller latent, as serving engines do.");
   }
 }
@@ -115,8 +117,8 @@ void add_warnings(Run& run, const ModelSpec& model) {
         is_virtual
             ? "The virtual GPU cannot see routing, so tokens are spread evenly over the experts."
             : "The roofline assumes that tokens are spread evenly over the experts.";
-    if (traits_of(workload.options).copies_experts && run.device.kind != DeviceKind::cpu &&
-        !is_quantized(workload.dtype)) {
+    if (traits_of(workload.options).copies_experts == ExpertCopies::in_decode &&
+        run.device.kind != DeviceKind::cpu && !is_quantized(workload.dtype)) {
       text +=
           " Decode copies each token's experts, as Transformers' generate does: that is in the "
           "memory, and not in the roofline. --runtime server avoids it.";

@@ -78,15 +78,19 @@ struct MixerWork {
     if (!traits_of(w.options).caches_latent) {
       return softmax(a, real(a.heads) * cached_bytes(2, expanded), expanded);
     }
-    // Prefill can expand the latent once for many queries. Decode must work on it as it is.
+    // Prefill can expand the latent once for many queries. Decode works on it as it is, or
+    // expands all of it for one.
     const std::int64_t cached = a.latent_dim + a.rotated_dim;
-    return softmax(a, cached_bytes(1, cached), span.first == 0 ? expanded : cached + a.latent_dim);
+    const std::int64_t in_decode = traits_of(w.options).absorbs_latent
+                                       ? cached + a.latent_dim
+                                       : expanded + a.latent_dim * (a.plain_dim + a.value_dim);
+    return softmax(a, cached_bytes(1, cached), span.first == 0 ? expanded : in_decode);
   }
 
   /// Each step reads and writes the state. Each token recalls from it, adds to it and reads it out.
   Work operator()(const LinearAttentionSpec& a) const {
     const double state = real(w.batch) * real(a.value_heads * a.key_dim * a.value_dim);
-    const bool fp32 = a.fp32_server_state && traits_of(w.options).honours_state_dtype;
+    const bool fp32 = has_fp32_state(a, w.options);
     return {.bytes = 2 * state * (fp32 ? 4 : float_bytes) * span.steps,
             .flops = 6 * state * (span.last - span.first)};
   }

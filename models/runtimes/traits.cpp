@@ -3,35 +3,101 @@
 #include <algorithm>
 #include <array>
 
+#include "profile/options.hpp"
+
 namespace memprof {
 namespace {
 
-/// In the order of Runtime's enumerators.
 constexpr auto runtimes = std::to_array<RuntimeTraits>({
-    {.description = "Transformers-style generate",
+    {.runtime = Runtime::transformers,
+     .version = "5.27",
+     .name = "Transformers",
+     .description = "Transformers-style generate",
+     .packs_masked_queries = true,
+     .masks_full_window = true,
+     .spreads_over_batch = true,
+     .positions_each_sequence = true,
+     .attends_to_unwritten_cache = true,
+     .cuts_cache_at_first = true,
+     .pads_static_masks = true,
+     .allocates_cache_late = true,
+     .caches_latent = true,
+     .solves_chunks = true,
+     .copies_experts = ExpertCopies::when_faster,
+     .weighs_experts_last = true,
+     .expands_stored_weights = true},
+    {.runtime = Runtime::transformers,
      .version = "5.9",
+     .name = "Transformers",
+     .description = "Transformers-style generate",
+     .fuses_softcap = true,
      .masks_full_window = true,
      .spreads_over_batch = true,
      .attends_to_unwritten_cache = true,
-     .copies_experts = true,
+     .copies_experts = ExpertCopies::in_decode,
      .expands_stored_weights = true},
-    {.description = "a server runtime",
+    {.runtime = Runtime::server,
+     .name = "a generic server",
+     .description = "a server runtime",
      .serves_users = true,
      .shares_kv_heads = true,
      .fuses_sinks = true,
+     .fuses_softcap = true,
+     .has_fixed_scratch = true,
      .caches_latent = true,
+     .absorbs_latent = true,
      .updates_state_in_place = true,
      .honours_state_dtype = true},
 });
 
+/// A runtime's newest row comes first.
+const RuntimeTraits& newest(const RunnerOptions& options) {
+  return *std::ranges::find(runtimes, options.runtime, &RuntimeTraits::runtime);
+}
+
 }  // namespace
 
 const RuntimeTraits& traits_of(const RunnerOptions& options) {
-  return runtimes.at(static_cast<std::size_t>(options.runtime));
+  if (!options.runtime_version) return newest(options);
+  const std::string& wanted = *options.runtime_version;
+  for (const RuntimeTraits& row : runtimes) {
+    if (row.runtime == options.runtime && !row.version.empty() && wanted.starts_with(row.version) &&
+        (wanted.size() == row.version.size() || wanted[row.version.size()] == '.'))
+      return row;
+  }
+  std::vector<std::string> known;
+  for (const RuntimeTraits& row : runtimes) {
+    if (row.runtime != options.runtime) continue;
+    known.push_back(name_of(row.runtime) + (row.version.empty() ? "" : "@") +
+                    std::string(row.version));
+  }
+  throw InputError("--runtime has no version " + in_quotes(wanted) + "; choose " +
+                   joined(known, " or ") + ", or run your own version under `memprof exec`");
+}
+
+RunnerOptions settled(RunnerOptions options) {
+  if (options.runtime_version) options.runtime_version = traits_of(options).version;
+  return options.resolved();
+}
+
+std::string runtime_name(const RunnerOptions& options) {
+  const auto version = options.resolved().runtime_version;
+  return newest(options).name + (version ? " " + *version : "");
+}
+
+const char* runtime_description(const RunnerOptions& options) {
+  return newest(options).description;
 }
 
 Attention attention_used(const ModelSpec& model, const RunnerOptions& options) {
-  return !traits_of(options).fuses_sinks && has_sinks(model) ? Attention::eager : options.attention;
+  const RuntimeTraits& runtime = traits_of(options);
+  const bool capped = std::ranges::any_of(model.layers, [](const LayerSpec& layer) {
+    const Scoring* scoring = scoring_of(layer.mixer);
+    return scoring != nullptr && scoring->softcap > 0;
+  });
+  const bool fuses =
+      (runtime.fuses_sinks || !has_sinks(model)) && (runtime.fuses_softcap || !capped);
+  return fuses ? options.attention : Attention::eager;
 }
 
 bool passes_grouped_heads(const ModelSpec& model, const RunnerOptions& options) {

@@ -167,8 +167,5 @@ def save_random(variant, folder, overrides=None, **save_options):
         for module in model.modules():
             if hasattr(module, "e_score_correction_bias"):
                 module.e_score_correction_bias.normal_(0, 0.15)
-            # Transformers 5.9 reads this for grouped routing, and never sets it.
-            if type(module).__name__ == "DeepseekV2Moe":
-                module.num_experts = model.config.n_routed_experts
     model.save_pretrained(folder, **save_options)
     return model

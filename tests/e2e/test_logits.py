@@ -35,7 +35,7 @@ def their_logits(model, tokens, attention):
     output = model(tokens[:, :prompt], use_cache=True)
     logits = [output.logits]
     for position in range(prompt, tokens.shape[1]):
-        output = model(tokens[:, position, None], past_key_values=output.past_key_values)
+        output = model(tokens[:, position, None], cache=output.cache)
         logits.append(output.logits)
     return torch.cat(logits, 1).numpy()
 
@@ -53,10 +53,11 @@ def aligned(ours, theirs):
 
 
 EVERY_OPTION = [
-    {"runtime": runtime, "kv_cache": cache, "attention": attention, "prefill_chunk": chunk}
+    runtime
+    | {"kv_cache": cache, "attention": attention, "prefill_chunk": chunk}
     | {"logits": "all" if chunk != 2 else "last"}
     for runtime, cache, attention, chunk in itertools.product(
-        ["transformers", "server"],
+        [{"runtime_version": "5.27"}, {"runtime_version": "5.9"}, {"runtime": "server"}],
         ["dynamic", "static"],
         ["fused", "repeat-kv", "eager"],
         [None, 2, 10, 18],
@@ -69,10 +70,15 @@ EVERY_OPTION = [
 def test_a_random_checkpoint_matches_with_every_option(variant, device, tmp_path):
     model = save_random(variant, tmp_path / "model")
     tokens = draw_tokens(200)
-    theirs = {name: their_logits(model, tokens, name) for name in ("sdpa", "eager")}
+    capped = their_logits(model, tokens, "eager")
+    for module in model.modules():
+        module.attn_logit_softcapping = None
+    uncapped = their_logits(model, tokens, "sdpa")
     results = our_logits(tmp_path / "model", tokens, EVERY_OPTION, tmp_path, device)
     for options, ours in zip(EVERY_OPTION, results, strict=True):
-        expected = theirs["eager" if options["attention"] == "eager" else "sdpa"]
+        # Fused kernels leave out a soft cap, so today's Transformers does not use them for one.
+        eager = options["attention"] == "eager" or options.get("runtime_version") == "5.27"
+        expected = capped if eager else uncapped
         np.testing.assert_allclose(
             *aligned(ours, expected), atol=1e-3, rtol=0, err_msg=str(options)
         )
@@ -103,11 +109,12 @@ def test_linear_attention_carries_its_state_across_chunks(tmp_path):
 def test_the_cache_holds_the_same_bytes(variant, memprof, tmp_path):
     model = save_random(variant, tmp_path / "model").to(torch.bfloat16)
     tokens = draw_tokens(200)
-    cache = model(tokens[:, :-1], use_cache=True).past_key_values
-    model(tokens[:, -1:], past_key_values=cache)
+    cache = model(tokens[:, :-1], use_cache=True).cache
+    model(tokens[:, -1:], cache=cache)
 
     def held(*names):
         tensors = [getattr(layer, name, None) for layer in cache.layers for name in names]
+        tensors = [t for one in tensors for t in (one.values() if isinstance(one, dict) else [one])]
         return sum(t.untyped_storage().nbytes() for t in tensors if t is not None)
 
     flags = f"--device cpu --repeats 0 --dtype bf16 --batch {BATCH} --context {CONTEXT}"

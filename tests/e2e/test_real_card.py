@@ -37,6 +37,7 @@ def test_run(name, memprof):
     for option in runs[0]["workload"]:
         values = dict.fromkeys(str(run["workload"][option]) for run in runs)
         flags += f" --{option.replace('_', '-')} {','.join(values)}"
+    flags = flags.replace("--runtime transformers", "--runtime transformers@5.9")
     twins = memprof.runs("--gpu h200 --model", name.partition("_")[0], flags)
     for real, virtual in zip(runs, twins, strict=True):
         assert_twins(real, virtual)

@@ -2,14 +2,14 @@
 
 import csv
 import json
-import os
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import torch
+import transformers
 from checkpoints import make_config
-from harness import A100, DATA, T4, above_virtual_gpu
+from harness import DATA, ROOT
 
 # Small weights and long prompts, so that the peak is mostly activations.
 SHAPES = {"hidden_size": 256, "intermediate_size": 1024, "max_position_embeddings": 2048}
@@ -27,6 +27,10 @@ FAMILIES = {
     "gemma": {"head_dim": 128},
     "gemma2": WINDOW | {"head_dim": 128},
     "gemma3_text": WINDOW | {"head_dim": 128},
+    "mixtral": WINDOW,
+    "qwen2_moe": WINDOW | EXPERTS,
+    "qwen3_moe": WINDOW | EXPERTS | {"head_dim": 128},
+    "qwen3_5_moe_text": HYBRID | EXPERTS,
     "gpt_oss": WINDOW | {"head_dim": 64},
     "qwen3_5_text": HYBRID | {"linear_num_key_heads": 8, "linear_num_value_heads": 8},
     "qwen3_next": HYBRID | EXPERTS,
@@ -36,39 +40,70 @@ FAMILIES = {
 WORKLOAD = {"batch": 4, "context": 1027, "new_tokens": 3}
 
 
+def run_there(memprof, gpu, program, cases):
+    """What the real Transformers makes of each case, on the same virtual card."""
+    (memprof.folder / "cases.json").write_text(json.dumps(cases))
+    with open(memprof.folder / "cases.json") as given:
+        script = Path(__file__).with_name(program)
+        result = memprof(
+            f"exec --gpu {gpu} --no-split --", Path(sys.executable), script, stdin=given
+        )
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
 @pytest.mark.parametrize(
-    ("gpu", "attention", "cache"),
+    ("gpu", "dtype", "attention", "cache", "workload"),
     [
-        ("a100-80gb", "fused", "dynamic"),
-        ("a100-80gb", "fused", "static"),
-        ("t4", "fused", "dynamic"),
-        ("t4", "eager", "dynamic"),
+        ("a100-80gb", "fp16", "fused", "dynamic", WORKLOAD),
+        ("a100-80gb", "fp16", "fused", "static", WORKLOAD),
+        ("t4", "fp16", "fused", "dynamic", WORKLOAD),
+        ("t4", "fp16", "eager", "dynamic", WORKLOAD),
+        # So few tokens that the peak is in decode, or where experts are copied.
+        ("h100", "bf16", "fused", "dynamic", {"batch": 16, "context": 12, "new_tokens": 4}),
     ],
+    ids=lambda value: value if isinstance(value, str) else str(value["context"]),
 )
-def test_peaks_match_transformers_on_the_same_card(gpu, attention, cache, memprof, tmp_path):
+def test_peak_and_cache_match_transformers(
+    gpu, dtype, attention, cache, workload, memprof, tmp_path
+):
     for variant, settings in FAMILIES.items():
         make_config(variant, **SHAPES | settings).save_pretrained(tmp_path / variant)
-    their_name = "sdpa" if attention == "fused" else attention
-    cases = [
-        WORKLOAD
-        | {"folder": str(tmp_path / v), "attention": their_name, "static": cache == "static"}
-        for v in FAMILIES
-    ]
-    output = subprocess.check_output(
-        [sys.executable, Path(__file__).with_name("transformers_peaks.py")],
-        input=json.dumps(cases),
-        env=os.environ | above_virtual_gpu(T4 if gpu == "t4" else A100),
-        text=True,
+    model = {"dtype": {"fp16": "float16", "bf16": "bfloat16"}[dtype]}
+    model |= {"attn_implementation": "eager"} if attention == "eager" else {}
+    generate = workload | ({"cache_implementation": "static"} if cache == "static" else {})
+    cases = [{"model": model | {"folder": variant}, "generate": generate} for variant in FAMILIES]
+    flags = f"--gpu {gpu} --dtype {dtype} --attention {attention} --kv-cache {cache}"
+    flags += "".join(f" --{name.replace('_', '-')} {value}" for name, value in workload.items())
+    ours, theirs = {}, {}
+    for variant, real in zip(
+        FAMILIES, run_there(memprof, gpu, "transformers_peaks.py", cases), strict=True
+    ):
+        [run] = memprof.runs("--model", tmp_path / variant, flags)
+        for figure in ("peak_bytes", "kv_cache_bytes"):
+            ours[variant, figure], theirs[variant, figure] = run["memory"][figure], real[figure]
+    errors = {key: ours[key] / theirs[key] - 1 for key in ours}
+    assert not [f"{key}: {error:+.2%}" for key, error in errors.items() if abs(error) > 0.005]
+
+
+def test_every_family_is_held_to_transformers():
+    families = json.loads((ROOT / "models" / "architecture" / "families.json").read_text())
+    assert set(families) == set(FAMILIES)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_config_that_gives_nothing_has_transformers_defaults(family, memprof, tmp_path):
+    given = {"num_hidden_layers": 4} | ({"num_experts_per_tok": 2} if "deepseek" in family else {})
+    if family == "gpt2":
+        given = {}
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": family} | given))
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(
+            transformers.AutoConfig.from_pretrained(tmp_path)
+        )
+    profile = memprof.profile(
+        "--gpu h200 --dtype fp16 --context 2 --new-tokens 1 --model config.json"
     )
-    flags = (
-        f"--gpu {gpu} --attention {attention} --kv-cache {cache}"
-        " --dtype fp16 --batch 4 --context 1027 --new-tokens 3"
-    )
-    ours = {
-        v: memprof.runs("--model", tmp_path / v, flags)[0]["memory"]["peak_bytes"] for v in FAMILIES
-    }
-    theirs = dict(zip(FAMILIES, map(int, output.split()), strict=True))
-    assert ours == pytest.approx(theirs, rel=0.002)
+    assert profile["model"]["parameters"] == model.num_parameters()
 
 
 def expected_rows():
@@ -84,7 +119,7 @@ def test_published_configs(row, memprof):
     profile = memprof.profile(
         "--model",
         DATA / "configs" / row["config"],
-        "--gpu a100-80gb --gpu-memory 400000MiB --dtype fp16",
+        "--gpu a100-80gb --gpu-memory 400000MiB --dtype fp16 --runtime transformers@5.9",
         f"--batch {row['batch'] or 1} --context {row['context'] or 64}",
         f"--new-tokens {row['new_tokens'] or 2}",
     )

@@ -1,4 +1,4 @@
-"""Run above the virtual GPU: Transformers' peak of requested bytes for each case on stdin."""
+"""Under `memprof exec`: generates for each case on stdin, and prints its peak and its cache."""
 
 import gc
 import json
@@ -6,41 +6,59 @@ import sys
 
 import torch
 import transformers
-from transformers.integrations import moe
 
-# The real grouped product reads its offsets back from these cards. This one allocates the same.
-moe._grouped_mm = lambda rows, weights, offs: rows @ weights[0]
 # Linear attention's convolution would go to cuDNN, which cannot run here.
 torch.backends.cudnn.enabled = False
 
 
-@torch.inference_mode()
-def peak_of(folder, attention, batch, context, new_tokens, static):
+def cache_bytes(cache):
+    storages = {}
+    for layer in cache.layers:
+        for value in vars(layer).values():
+            for tensor in value.values() if isinstance(value, dict) else [value]:
+                if isinstance(tensor, torch.Tensor) and tensor.dim() > 1:
+                    storages[tensor.untyped_storage().data_ptr()] = (
+                        tensor.untyped_storage().nbytes()
+                    )
+    return sum(storages.values())
+
+
+def build(folder, dtype, **settings):
     config = transformers.AutoConfig.from_pretrained(folder)
-    if config.model_type == "gpt_oss":
-        attention = "eager"
     with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(
-            config, dtype=torch.float16, attn_implementation=attention
-        )
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype, **settings)
     model.to_empty(device="cuda").eval().tie_weights()
+    return model
+
+
+def measure(model, batch, context, new_tokens, **options):
     torch.cuda.reset_peak_memory_stats()
-    tokens = torch.zeros(batch, context - new_tokens, dtype=torch.long, device="cuda")
-    cache = (
-        transformers.StaticCache(config, context)
-        if static
-        else transformers.DynamicCache(config=config)
+    tokens = torch.full((batch, context - new_tokens), 5, device="cuda")
+    # The last token that is picked is not fed back.
+    output = model.generate(
+        tokens,
+        max_new_tokens=new_tokens + 1,
+        do_sample=False,
+        disable_compile=True,
+        return_dict_in_generate=True,
+        **options,
     )
-    fresh = tokens
-    for _ in range(new_tokens + 1):
-        logits = model(fresh, past_key_values=cache, logits_to_keep=1).logits
-        fresh = logits[:, -1].float().argmax(-1, keepdim=True)
-        tokens = torch.cat([tokens, fresh], 1)
-        del logits
-    return torch.cuda.memory_stats()["requested_bytes.all.peak"]
+    [cache] = [value for value in output.values() if isinstance(value, transformers.Cache)]
+    peaks = torch.cuda.memory_stats()
+    return {
+        "peak_bytes": peaks["requested_bytes.all.peak"],
+        "peak_reserved_bytes": peaks["reserved_bytes.all.peak"],
+        "kv_cache_bytes": cache_bytes(cache),
+    }
 
 
-for case in json.load(sys.stdin):
-    print(peak_of(**case))
+def start_afresh():
     gc.collect()
     torch._C._cuda_clearCublasWorkspaces()
+    torch.cuda.empty_cache()
+
+
+if __name__ == "__main__":
+    for case in json.load(sys.stdin):
+        print(json.dumps(measure(build(**case["model"]), **case["generate"])))
+        start_afresh()

@@ -61,6 +61,11 @@ struct Memory {
   std::vector<TensorGroup> groups_at_peak;
   /// The part of kv_cache_bytes that does not grow with the context. Set for linear attention.
   std::optional<std::int64_t> recurrent_state_bytes;
+  /// For a program's own run, where it is known: the bits of an element in most of the weights and
+  /// of the cache, and whether the allocator's segments are expandable.
+  std::optional<std::int64_t> weight_bits;
+  std::optional<std::int64_t> kv_cache_bits;
+  std::optional<bool> expandable_segments;
 };
 
 enum class TimeSource : std::uint8_t { measured, estimated };
@@ -194,6 +199,8 @@ struct TimelinePoint {
   std::optional<std::int64_t> reserved_bytes;
   /// In the allocator's cache, when idle: the lowest of the samples.
   std::optional<std::int64_t> largest_free_block_bytes;
+  /// How many outermost phases had ended at `idle`.
+  std::optional<std::int64_t> idle_step;
 };
 
 /// A place where a program read values from a virtual GPU, which has none to give.
@@ -215,6 +222,12 @@ struct Finding {
   std::string text;
   /// The numbers that the text gives, by name.
   std::map<std::string, std::int64_t> figures;
+};
+
+/// What ran the model: "builtin", or the library that a program under `exec` had loaded.
+struct Engine {
+  std::string name;
+  std::string version;
 };
 
 enum class Status : std::uint8_t { ok, out_of_memory, failed };
@@ -245,6 +258,9 @@ struct Run {
   std::map<std::string, std::string> unavailable;
   /// One for each of `warnings`, unless the profile is from before there were findings.
   std::vector<Finding> findings;
+  std::optional<Engine> engine;
+  /// What a reader should know about this run alone.
+  std::vector<std::string> notes;
 };
 
 }  // namespace memprof

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <string>
 
 namespace memprof {
 
@@ -36,19 +37,23 @@ struct RunnerOptions {
   Allocator allocator = Allocator::standard;
   /// The GPUs that share the model by tensor parallelism. Every figure is that of one of them.
   std::int64_t tp = 1;
+  /// The runtime's release, as "5.9". Unset means the newest that memprof knows.
+  std::optional<std::string> runtime_version;
 
   /// These options with the runtime's defaults filled in.
   RunnerOptions resolved() const {
     struct Defaults {
       KvCache kv_cache;
       std::optional<std::int64_t> prefill_chunk;
+      const char* version;
     };
     constexpr std::array<Defaults, 2> by_runtime = {
-        {{KvCache::dynamic, std::nullopt}, {KvCache::preallocated, 2048}}};
+        {{KvCache::dynamic, std::nullopt, "5.27"}, {KvCache::preallocated, 2048, nullptr}}};
     const Defaults& usual = by_runtime.at(static_cast<std::size_t>(runtime));
     RunnerOptions result = *this;
     if (!kv_cache) result.kv_cache = usual.kv_cache;
     if (!prefill_chunk) result.prefill_chunk = usual.prefill_chunk;
+    if (!runtime_version && usual.version != nullptr) result.runtime_version = usual.version;
     return result;
   }
   bool operator==(const RunnerOptions&) const = default;

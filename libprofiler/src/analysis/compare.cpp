@@ -141,6 +141,20 @@ void note_differences(const Run& base, const Run& next, Notes& notes) {
              base.device.capacity_bytes != next.device.capacity_bytes) {
     notes.insert("The card's capacity differs, which can change reserved memory.");
   }
+  const auto version = [](const Run& run) {
+    return run.workload ? run.workload->options.resolved().runtime_version : std::nullopt;
+  };
+  if (const auto before = version(base), now = version(next); before && now && before != now) {
+    notes.insert(fmt::format(
+        "The runtime differs: {0} {1} in the baseline, {2} now. That alone can move memory; "
+        "--runtime {0}@{1} repeats the baseline's.",
+        name_of(base.workload.value_or(Workload{}).options.runtime), *before, *now));
+  } else if (!before && base.engine && next.engine &&
+             base.engine->version != next.engine->version && !base.workload) {
+    notes.insert(fmt::format(
+        "The baseline ran {} {}, and the new profile {} {}. That alone can move memory.",
+        base.engine->name, base.engine->version, next.engine->name, next.engine->version));
+  }
   for (const std::string& text : base.warnings) {
     if (!base.workload && std::ranges::count(next.warnings, text) == 0)
       notes.insert("In the baseline: " + text);

@@ -15,6 +15,7 @@ std::string key_of(const Profile& profile, const Run& run, bool with_device) {
   if (run.workload) {
     Workload workload = *run.workload;
     workload.options = workload.options.resolved();
+    workload.options.runtime_version.reset();
     key.push_back(profile.model ? profile.model->name : "");
     key.push_back(to_json_value(workload));
   } else {

@@ -80,9 +80,9 @@ std::optional<std::string> derived_context_note(const std::vector<DeviceChoice>&
 }
 
 std::string describe_card(const Gpu& gpu) {
-  return fmt::format("{}.{},{},{},{},{}", gpu.compute_capability / 10, gpu.compute_capability % 10,
-                     gpu.multiprocessors, gpu.capacity_bytes, gpu.outside_allocator_bytes,
-                     gpu.name);
+  return fmt::format("{}.{},{},{},{},{};{}", gpu.compute_capability / 10,
+                     gpu.compute_capability % 10, gpu.multiprocessors, gpu.capacity_bytes,
+                     gpu.outside_allocator_bytes, gpu.name, gpu.bandwidth_gb_per_s);
 }
 
 void preload_virtual_gpu(const std::string& card) {

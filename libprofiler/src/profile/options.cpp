@@ -11,6 +11,8 @@ std::string typed(const T& value) {
     return name_of(value);
   } else if constexpr (std::is_integral_v<T>) {
     return std::to_string(value);
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    return value;
   } else {
     return value ? typed(*value) : "";
   }
@@ -22,6 +24,8 @@ void parse_into(T& value, const std::string& text, const std::string& what) {
     value = parse_name<T>(text, what);
   } else if constexpr (std::is_integral_v<T>) {
     value = parse_count(text, what);
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    value = trimmed(text);
   } else {
     parse_into(value.emplace(), text, what);
   }
@@ -40,6 +44,10 @@ std::vector<OptionValue> values_of(const RunnerOptions& options) {
 }
 
 void set_option(RunnerOptions& options, std::string_view key, const std::string& value) {
+  if (const std::size_t at = value.find('@'); key == "runtime" && at != std::string::npos) {
+    set_option(options, key, value.substr(0, at));
+    return set_option(options, "runtime_version", value.substr(at + 1));
+  }
   for_each_option(options, [&](const OptionText& text, auto& field) {
     if (text.key == key) parse_into(field, value, text.noun != nullptr ? text.noun : text.flag());
   });

@@ -37,7 +37,7 @@ struct OptionText {
   std::string flag() const;
 };
 
-/// `T` is an enumeration or a count, and optional where the runtime has the default.
+/// `T` is an enumeration, a count or a text, and optional where the runtime has the default.
 template <class T>
 struct Option {
   T RunnerOptions::* member;
@@ -51,7 +51,7 @@ inline constexpr std::tuple option_rows = {
     Option{&RunnerOptions::runtime,
            {.key = "runtime",
             .value = "NAME",
-            .help = "transformers or server [transformers]",
+            .help = "transformers[@VERSION] or server [transformers]",
             .noun = "runtime"}},
     Option{&RunnerOptions::kv_cache,
            {.key = "kv_cache",
@@ -88,7 +88,11 @@ inline constexpr std::tuple option_rows = {
             .assumption = "{} segments",
             .noun = "allocator"}},
     Option{&RunnerOptions::tp, {.key = "tp"}},
+    Option{&RunnerOptions::runtime_version, {.key = "runtime_version"}},
 };
+
+/// The first release's rows. In a CSV, those after them follow all of its columns.
+inline constexpr std::size_t first_options = 8;
 
 /// Calls `visit(text, field)` for each row, with its field of `options`.
 template <class Options, class Visit>
@@ -103,7 +107,7 @@ struct OptionValue {
 };
 std::vector<OptionValue> values_of(const RunnerOptions& options);
 
-/// Sets the option that has `key`. Throws InputError.
+/// Sets the option that has `key`. A runtime may end in @VERSION. Throws InputError.
 void set_option(RunnerOptions& options, std::string_view key, const std::string& value);
 
 /// In words: those that differ from memprof's defaults, or from their runtime's.

@@ -22,7 +22,12 @@ void describe(Fields& f, Workload& workload) {
   f.required("new_tokens", workload.new_tokens);
   for_each_option(workload.options,
                   [&](const OptionText& text, auto& field) { f.if_set(text.key, field); });
-  if constexpr (Fields::reading) workload.options = workload.options.resolved();
+  if constexpr (Fields::reading) {
+    // The first release stood for this one, and did not say so.
+    if (workload.options.runtime == Runtime::transformers && !workload.options.runtime_version)
+      workload.options.runtime_version = "5.9";
+    workload.options = workload.options.resolved();
+  }
 }
 
 template <class Fields>
@@ -57,6 +62,9 @@ void describe(Fields& f, Memory& memory) {
   f.always("footprint_bytes", memory.footprint_bytes);
   f.always("headroom_bytes", memory.headroom_bytes);
   f.if_set("peak_phase", memory.peak_phase);
+  f.if_set("weight_bits", memory.weight_bits);
+  f.if_set("kv_cache_bits", memory.kv_cache_bits);
+  f.if_set("expandable_segments", memory.expandable_segments);
   f.if_set("groups_at_peak", memory.groups_at_peak);
 }
 
@@ -162,6 +170,7 @@ void describe(Fields& f, TimelinePoint& point) {
   f.required("peak", point.peak);
   f.if_set("phase", point.phase);
   f.if_set("idle", point.idle);
+  f.if_set("idle_step", point.idle_step);
   f.if_set("reserved_bytes", point.reserved_bytes);
   f.if_set("largest_free_block_bytes", point.largest_free_block_bytes);
 }
@@ -181,11 +190,18 @@ void describe(Fields& f, Finding& finding) {
 }
 
 template <class Fields>
+void describe(Fields& f, Engine& engine) {
+  f.required("name", engine.name);
+  f.required("version", engine.version);
+}
+
+template <class Fields>
 void describe(Fields& f, Run& run) {
   f.required("id", run.id);
   f.always("label", run.label);
   f.required("device", run.device);
   f.always("workload", run.workload);
+  f.if_set("engine", run.engine);
   f.required("status", run.status);
   f.always("error", run.error);
   f.if_set("unanswered_reads", run.unanswered_reads);
@@ -196,6 +212,7 @@ void describe(Fields& f, Run& run) {
   f.always("trace", run.trace);
   f.always("sensors", run.sensors);
   f.always("quality", run.quality);
+  f.if_set("notes", run.notes);
   f.always("warnings", run.warnings);
   f.if_set("findings", run.findings);
   f.always("unavailable", run.unavailable);

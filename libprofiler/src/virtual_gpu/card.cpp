@@ -50,9 +50,14 @@ Card read_card() {
   std::string name;
   in >> p.major >> mark >> p.minor >> mark >> p.multiProcessorCount >> mark >> p.totalGlobalMem >>
       mark >> result.outside_bytes >> mark;
-  if (!std::getline(in, name)) {
+  if (!std::getline(in, name, ';')) {
     stop(std::string(card_variable) + " must be MAJOR.MINOR,SMS,CAPACITY,OUTSIDE,NAME");
   }
+  double gb_per_s = 0;
+  in >> gb_per_s;
+  // Programs multiply the two, with two transfers a cycle, so any width will do.
+  p.memoryBusWidth = 4096;
+  result.memory_khz = static_cast<int>(gb_per_s * 1e6 * 8 / 2 / p.memoryBusWidth);
   name.copy(p.name, sizeof p.name - 1);
   std::fill(std::begin(p.uuid.bytes), std::end(p.uuid.bytes), 'v');
   set_limits(p);
@@ -113,6 +118,10 @@ int attribute(int id) {
       return p.major;
     case cudaDevAttrComputeCapabilityMinor:
       return p.minor;
+    case cudaDevAttrMemoryClockRate:
+      return card().memory_khz;
+    case cudaDevAttrGlobalMemoryBusWidth:
+      return p.memoryBusWidth;
     case cudaDevAttrL2CacheSize:
       return p.l2CacheSize;
     case cudaDevAttrUnifiedAddressing:

@@ -10,6 +10,7 @@ namespace memprof::virtual_gpu {
 struct Card {
   cudaDeviceProp properties;
   std::size_t outside_bytes;
+  int memory_khz;
   int count;
 };
 

@@ -7,7 +7,8 @@
 
 namespace memprof::virtual_gpu {
 
-/// Describes the card as "MAJOR.MINOR,MULTIPROCESSORS,CAPACITY_BYTES,OUTSIDE_BYTES,NAME".
+/// Describes the card as "MAJOR.MINOR,MULTIPROCESSORS,CAPACITY_BYTES,OUTSIDE_BYTES,NAME", and
+/// perhaps ";GB_PER_S" for its memory's bandwidth.
 inline constexpr const char* card_variable = "MEMPROF_VIRTUAL_GPU";
 
 /// How many such cards there are, if not one. They share one capacity, so this is only for tests.

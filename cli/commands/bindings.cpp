@@ -105,6 +105,7 @@ void bind_compare(CLI::App& app, CompareFlags& flags) {
   add_flag(app, "--budget", flags.budget, "SIZE", "The largest footprint that a run may have");
   add_flag(app, "--max-slowdown", flags.max_slowdown, "PERCENT",
            "Of a measured phase [time is not gated]");
+  app.add_flag("--no-leaks", flags.no_leaks, "Fail if a run of the new profile leaks");
   app.add_flag("--across-devices", flags.across_devices, "Pair runs from different devices");
   add_output_flags(app, flags.output, "text|markdown|html|json");
 }

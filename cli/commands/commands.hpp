@@ -65,6 +65,7 @@ struct CompareFlags {
   Flag budget;
   Flag max_slowdown;
   bool across_devices = false;
+  bool no_leaks = false;
   OutputFlags output;
 };
 int compare_command(const CompareFlags& flags);

@@ -11,7 +11,7 @@ namespace memprof::cli {
 namespace {
 
 Gate read_gate(const CompareFlags& flags) {
-  Gate gate{.across_devices = flags.across_devices};
+  Gate gate{.across_devices = flags.across_devices, .no_leaks = flags.no_leaks};
   if (const auto& growth = flags.max_growth) {
     const std::string_view text = trimmed(*growth);
     if (text.ends_with('%') || text == "0") {
@@ -30,7 +30,8 @@ Gate read_gate(const CompareFlags& flags) {
 /// A live card's memory moves all the time, so only a limit that was given is a gate.
 int compare_snapshots(const Json& base, const Json& next, const CompareFlags& flags,
                       const Gate& gate) {
-  if (flags.max_slowdown || flags.across_devices || (flags.max_growth && !gate.max_growth_bytes)) {
+  if (flags.max_slowdown || flags.across_devices || flags.no_leaks ||
+      (flags.max_growth && !gate.max_growth_bytes)) {
     throw InputError("snapshots of `memprof top` take only --budget, and --max-growth as a size");
   }
   const top::SnapshotComparison result = top::compare_snapshots(base, next, flags.output.units());

@@ -49,7 +49,7 @@ int exec_command(const ExecFlags& flags) {
   const render::NamedProfile named{.name = file.path().string(), .profile = outcome.profile};
   write_all(STDERR_FILENO, "\n" + present({&named, 1}, flags.output, STDERR_FILENO));
   file.save(named.profile);
-  notice("Saved " + named.name);
+  notice(file.saved_notice());
   return exec::pass_on(outcome.exit);
 }
 

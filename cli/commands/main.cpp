@@ -37,6 +37,13 @@ namespace {
 
 bool is_exec(int argc, char** argv) { return argc > 1 && std::string_view(argv[1]) == "exec"; }
 
+/// A shell leaves the ~ of --model=~/folder as it is, and one in quotes.
+std::string with_home(std::string word) {
+  const char* home = std::getenv("HOME");
+  const std::size_t value = word.starts_with("--") ? word.find('=') + 1 : 0;
+  return home != nullptr && word.compare(value, 2, "~/") == 0 ? word.replace(value, 1, home) : word;
+}
+
 int dispatch(int argc, char** argv) {
   CLI::App app("Where an LLM's GPU memory goes, whether it fits, and what limits its speed.",
                "memprof");
@@ -52,7 +59,10 @@ int dispatch(int argc, char** argv) {
   const std::vector<Command> commands = add_commands(app, {dashes == end ? end : dashes + 1, end});
 
   try {
-    app.parse(static_cast<int>(dashes - argv), argv);
+    // CLI11 takes them last first.
+    std::vector<std::string> words;
+    for (char** word = dashes - 1; word > argv; --word) words.push_back(with_home(*word));
+    app.parse(words);
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {

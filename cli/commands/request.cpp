@@ -4,6 +4,7 @@
 
 #include <charconv>
 
+#include <bit>
 #include "base/files.hpp"
 #include "cli/net/hub/repository.hpp"
 #include "models/job/plan.hpp"
@@ -12,12 +13,26 @@
 namespace memprof::cli {
 namespace {
 
-std::vector<std::int64_t> read_counts(const std::string& list, const char* flag) {
+/// Whether `first`,`second` reads as one number too: 8,192 and 262,144 do, and 128,256 does not.
+bool may_be_thousands(std::int64_t first, const std::string& second, std::int64_t least_sensible) {
+  if (first >= 1000 || second.size() != 3 ||
+      second.find_first_not_of("0123456789") != std::string::npos)
+    return false;
+  const auto rest = std::stoull(second);
+  if (rest < 100) return true;
+  if (std::has_single_bit(static_cast<std::uint64_t>(first)) && std::has_single_bit(rest))
+    return false;
+  return (first * 1000 + rest) % 1024 == 0 || first < least_sensible;
+}
+
+std::vector<std::int64_t> read_counts(const std::string& list, const char* flag,
+                                      std::int64_t least_sensible = 0) {
   std::vector<std::int64_t> counts;
   for (const std::string& item : split_at(list, ',')) {
-    if (!counts.empty() && item.size() == 3 && item[0] == '0') {
-      throw InputError(
-          fmt::format("{} {} is a list; write thousands without a comma", flag, in_quotes(list)));
+    if (!counts.empty() && may_be_thousands(counts.back(), item, least_sensible)) {
+      throw InputError(fmt::format(
+          R"({0} {1} is ambiguous, since a comma makes a list: write thousands without a comma, as {2}{3}, or two values as "{2}, {3}")",
+          flag, in_quotes(list), counts.back(), item));
     }
     counts.push_back(parse_count(item, flag));
   }
@@ -58,7 +73,7 @@ Request read_flags(const RequestFlags& f) {
                   .options = read_options(f),
                   .input_shapes = f.input_shapes};
   if (f.device && trimmed(*f.device).empty()) throw InputError("--device is empty");
-  if (f.context) request.contexts = read_counts(*f.context, "--context");
+  if (f.context) request.contexts = read_counts(*f.context, "--context", 10);
   if (f.batch) request.batches = read_counts(*f.batch, "--batch");
   if (f.new_tokens) request.new_tokens = parse_count(*f.new_tokens, "--new-tokens");
   if (f.gpu) request.gpus = split_at(*f.gpu, ',');
@@ -79,9 +94,9 @@ std::vector<std::optional<Dtype>> read_dtypes(const std::string& list) {
   return dtypes;
 }
 
-void fetch_from_hub(Request& request, const std::string& revision) {
-  hub::Repository repository(request.model, revision);
-  request.model_name = request.model;
+void fetch_from_hub(Request& request, const std::string& id, const std::string& revision) {
+  hub::Repository repository(id, revision);
+  request.model_name = id;
   request.model = repository.fetch_config();
   if (request.weights != Weights::real) return;
   Request without_weights = request;
@@ -102,9 +117,10 @@ Request make_request(const RequestFlags& flags) {
   }
   check_request(request);
 
-  if (std::error_code error; flags.input_shapes.empty() && hub::is_repository_id(flags.model) &&
-                             !std::filesystem::exists(flags.model, error)) {
-    fetch_from_hub(request, flags.revision.value_or("main"));
+  const auto address = hub::read_address(flags.model);
+  if (std::error_code error;
+      flags.input_shapes.empty() && address && !std::filesystem::exists(flags.model, error)) {
+    fetch_from_hub(request, address->id, flags.revision.value_or(address->revision));
   } else if (flags.revision) {
     throw InputError("--revision is for a hub model, given as --model ORG/REPO");
   }

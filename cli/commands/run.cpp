@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <regex>
 #include "base/text.hpp"
 #include "cli/commands/profile_file.hpp"
 #include "cli/commands/request.hpp"
@@ -43,7 +44,7 @@ void refuse_overwriting_input(const RunFlags& flags, const ProfileFile& file) {
   }
 }
 
-Request read_request(const RunFlags& flags, const ProfileFile& file) {
+Request read_request(const RunFlags& flags, ProfileFile& file) {
   Request request = make_request(flags.request);
   request.advice = !flags.no_advice;
   if (flags.jobs) request.jobs = parse_count(*flags.jobs, "--jobs");
@@ -51,21 +52,35 @@ Request read_request(const RunFlags& flags, const ProfileFile& file) {
     request.launcher = split_words(*flags.launcher, "--launcher");
     if (request.launcher.empty()) throw InputError("--launcher is empty");
   }
-  if (std::error_code error; flags.resume && std::filesystem::exists(file.path(), error)) {
-    request.resume = Profile::load(file.path());
-  }
+  if (flags.resume) request.resume = file.resume();
   return request;
 }
 
 /// The command that answers the question which usually follows.
 std::string next_step(const RunFlags& flags, const Profile& profile) {
   const Run& run = profile.runs.back();
-  const std::string& model = flags.request.model;
-  const bool plain = model.find_first_of(" \t'\"\\$`;&|<>()*?!#~{[") == std::string::npos;
-  if (!run.workload || !run.device.gpu || !plain) return "";
-  return fmt::format(
-      "How many users fit? memprof fit --model {} --gpu {} --context {} --runtime server", model,
-      *run.device.gpu, format_count(run.workload->context));
+  if (!run.workload || !run.device.gpu) return "";
+  const RequestFlags& asked = flags.request;
+  std::string text = "How many users fit? memprof fit";
+  const auto add = [&](std::string flag, const Flag& value) {
+    if (!value) return;
+    std::ranges::replace(flag, '_', '-');
+    const bool plain = value->find_first_of(" \t\n'\"\\$`;&|<>()*?!#~{[") == std::string::npos;
+    text += fmt::format(
+        " --{} {}", flag,
+        plain ? *value : "'" + std::regex_replace(*value, std::regex("'"), R"('\'')") + "'");
+  };
+  add("model", asked.model);
+  add("revision", asked.revision);
+  add("gpu", asked.gpu ? asked.gpu : run.device.gpu);
+  add("gpu-memory", asked.gpu_memory);
+  add("dtype", asked.dtype);
+  add("context", format_count(run.workload->context));
+  add("new-tokens", asked.new_tokens);
+  for (const auto& [key, value] : asked.options) {
+    if (key != "runtime") add(key, value);
+  }
+  return text + " --runtime server";
 }
 
 }  // namespace
@@ -85,7 +100,7 @@ int run_command(const RunFlags& flags) {
 
   bool failed = std::ranges::count(profile.runs, Status::failed, &Run::status) > 0 ||
                 profile.missing_runs > 0;
-  std::string outcome = "Saved " + file.path().string();
+  std::string outcome = file.saved_notice();
   try {
     file.save(profile);
   } catch (const RunError& error) {

@@ -15,6 +15,7 @@ namespace memprof::serve {
 namespace {
 
 constexpr const char* loopback = "127.0.0.1";
+constexpr int most_connections = 256;
 constexpr const char* page_policy =
     "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; frame-ancestors 'self'; "
     "base-uri 'none'";
@@ -68,11 +69,8 @@ void configure(httplib::Server& server, const Store& store, Queue& queue, std::i
   using httplib::Request;
   using httplib::Response;
   using Handled = httplib::Server::HandlerResponse;
-  // The default would let a second server share the port.
-  server.set_socket_options([](int socket) {
-    const int yes = 1;
-    setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
-  });
+  // A client that stalls holds a thread until its read times out.
+  server.new_task_queue = [] { return new httplib::ThreadPool(most_connections); };
   // The unread body of a refused request must not be taken for the next request.
   server.set_keep_alive_max_count(1);
   server.set_payload_max_length(body_bytes);
@@ -119,12 +117,20 @@ int memprof::cli::serve_command(const ServeFlags& flags) {
   Queue queue(store, limits);
   httplib::Server server;
   configure(server, store, queue, body_bytes);
+  int listener = -1;
+  // The default would let a second server share the port.
+  server.set_socket_options([&](int socket) {
+    const int yes = 1;
+    setsockopt(listener = socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
+  });
   const bool any_port = port == 0;
   if (any_port) port = server.bind_to_any_port(loopback);
   if (any_port ? port < 0 : !server.bind_to_port(loopback, port)) {
     throw InputError(fmt::format("cannot listen on port {}: {}; choose another with --port", port,
                                  std::strerror(errno)));
   }
+  // The library's backlog of 5 would make a burst of clients wait for a second.
+  listen(listener, most_connections);
   catch_interrupts();
   std::signal(SIGPIPE, SIG_IGN);
   notice(fmt::format("Serving on http://{}:{}/ with profiles in {}. Ctrl-C stops it.", loopback,

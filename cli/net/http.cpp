@@ -8,6 +8,8 @@
 #include <exception>
 #include <memory>
 
+#include <charconv>
+#include <thread>
 #include "base/text.hpp"
 
 namespace memprof::net {
@@ -127,6 +129,19 @@ Response send(const Request& request) {
   return std::move(transfer.response);
 }
 
+std::optional<std::chrono::seconds> Response::pause_asked() const {
+  std::string text = header("retry-after");
+  // As "api";r=0;t=55. It comes with every answer, and t matters only once the quota is spent.
+  const std::string quota = header("ratelimit");
+  if (const std::size_t at = quota.find("t=", quota.find(';'));
+      status == 429 && text.empty() && at != std::string::npos)
+    text = quota.substr(at + 2);
+  unsigned seconds = 0;
+  if (std::from_chars(text.data(), text.data() + text.size(), seconds).ec != std::errc())
+    return std::nullopt;
+  return std::chrono::seconds(seconds);
+}
+
 std::string Response::header(const std::string& name) const {
   const auto found = headers.find(name);
   return found == headers.end() ? "" : found->second;
@@ -182,10 +197,22 @@ Response Http::follow(Request request) const {
   throw NetworkError("it redirected too many times");
 }
 
-Response Http::head(const std::string& url) const { return follow({.url = url, .head = true}); }
+Response Http::persist(const Request& request) const {
+  using namespace std::chrono_literals;
+  for (auto pause = 250ms;; pause *= 2) {
+    Response response = follow(request);
+    const bool passing =
+        response.status == 408 || response.status == 429 || response.status / 100 == 5;
+    const auto asked = response.pause_asked().value_or(0s);
+    if (!passing || pause > 2s || asked > 10s) return response;
+    std::this_thread::sleep_for(std::max<std::chrono::milliseconds>(pause, asked));
+  }
+}
+
+Response Http::head(const std::string& url) const { return persist({.url = url, .head = true}); }
 
 Response Http::get(const std::string& url, std::int64_t offset, const Sink& sink) const {
-  return follow({.url = url, .offset = offset, .sink = sink});
+  return persist({.url = url, .offset = offset, .sink = sink});
 }
 
 }  // namespace memprof::net

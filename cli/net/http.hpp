@@ -30,6 +30,8 @@ struct Response {
 
   /// Empty when absent.
   std::string header(const std::string& name) const;
+  /// Before the next request, by Retry-After or RateLimit.
+  std::optional<std::chrono::seconds> pause_asked() const;
 };
 
 /// Gets each piece of a successful response's body. It may throw.
@@ -59,7 +61,7 @@ bool is_url(const std::string& text);
 bool is_loopback(const std::string& url);
 std::string escape_for_url(const std::string& text);
 
-/// Follows redirects.
+/// Follows redirects, and asks again when a server is busy for a moment.
 class Http {
  public:
   /// `token` goes to `trusted_url`'s origin and nowhere else, wherever a redirect leads.
@@ -71,6 +73,7 @@ class Http {
 
  private:
   Response follow(Request request) const;
+  Response persist(const Request& request) const;
 
   std::string origin_;
   std::string token_;

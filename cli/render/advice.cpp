@@ -49,6 +49,8 @@ void add_settings(const std::vector<const Recommendation*>& advice, Section& sec
     const auto& settings = advice[i]->settings;
     const auto transformers = settings.find("transformers");
     const auto vllm = settings.find("vllm");
+    if (settings.contains("pytorch"))
+      section.emplace_back(remark(fmt::format("{}: {}", i + 1, settings.at("pytorch"))));
     if (transformers == settings.end() || vllm == settings.end()) continue;
     section.emplace_back(remark(transformers->second == vllm->second
                                     ? fmt::format("{}: {}", i + 1, vllm->second)

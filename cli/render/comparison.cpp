@@ -14,7 +14,7 @@ namespace memprof {
 
 constexpr auto spellings(TimeVerdict) { return std::array{"within", "slower", "inconclusive"}; }
 constexpr auto spellings(Fault) {
-  return std::array{"missing", "status", "growth", "budget", "slowdown"};
+  return std::array{"missing", "status", "growth", "budget", "slowdown", "leak"};
 }
 
 namespace render {
@@ -63,6 +63,8 @@ std::string failure_text(const RunChange& change, const Failure& failure, Units 
                          format_size(figure.next, units), format_size(figure.growth(), units));
     case Fault::slowdown:
       return figure.name + " is slower than allowed";
+    case Fault::leak:
+      return "it leaks";
   }
   return "";
 }
@@ -70,7 +72,7 @@ std::string failure_text(const RunChange& change, const Failure& failure, Units 
 std::string cause_text(const RunChange& change, Units units) {
   if (!change.cause && change.modules.empty()) {
     const bool moved = std::ranges::any_of(change.totals, &ByteChange::growth);
-    return moved && !change.categories.empty()
+    return moved && !change.categories.empty() && !change.leak
                ? "Cause: the allocator's layout; the tensors at the peak are the same."
                : "";
   }
@@ -101,7 +103,8 @@ std::string outcome_of(const RunChange& change) {
 
 bool has_news(const RunChange& change) {
   const auto differs = [](const TimeChange& t) { return t.base.median_ms != t.next.median_ms; };
-  return !change.failures.empty() || std::ranges::any_of(change.totals, &ByteChange::growth) ||
+  return !change.failures.empty() || change.leak ||
+         std::ranges::any_of(change.totals, &ByteChange::growth) ||
          std::ranges::any_of(change.categories, &ByteChange::growth) ||
          std::ranges::any_of(change.times, differs);
 }
@@ -112,6 +115,16 @@ Section detail_of(const RunChange& change, Units units) {
     section.emplace_back(
         Paragraph{.text = title_of(change) + ": " + failure_text(change, failure, units) + ".",
                   .tone = Tone::bad});
+  }
+  if (change.leak) {
+    section.emplace_back(Paragraph{
+        .text =
+            fmt::format("LEAK: in the new profile, what is left between phases keeps rising, {}.{}",
+                        growth_text(*change.leak, change.runs.next->device, units),
+                        std::ranges::count(change.failures, Fault::leak, &Failure::fault) > 0
+                            ? ""
+                            : " --no-leaks fails on that."),
+        .tone = Tone::bad});
   }
   Table table{.columns = {{.title = title_of(change), .align = Align::left},
                           {.title = "base"},
@@ -155,6 +168,7 @@ Section heading_of(const Comparison& comparison, Units units) {
       "Limits: growth " + (gate.max_growth_bytes ? format_size(*gate.max_growth_bytes, units)
                                                  : fmt::format("{:g}%", 100 * gate.max_growth));
   if (gate.budget_bytes) limits += ", budget " + format_size(*gate.budget_bytes, units);
+  if (gate.no_leaks) limits += ", no leaks";
   if (gate.max_slowdown) limits += fmt::format(", slowdown {:g}%", 100 * *gate.max_slowdown);
   Section section = {
       comparison.passed
@@ -211,7 +225,11 @@ OrderedJson entry_of(const RunChange& change) {
           {"categories", bytes_json(change.categories)},
           {"cause", change.cause ? OrderedJson(change.cause->name) : OrderedJson()},
           {"modules", bytes_json(change.modules)},
-          {"phases", times}};
+          {"phases", times},
+          {"leak", change.leak ? OrderedJson{{"from_bytes", change.leak->from_bytes},
+                                             {"to_bytes", change.leak->to_bytes},
+                                             {"steps", change.leak->steps}}
+                               : OrderedJson()}};
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 
 #include "analysis/trend.hpp"
 #include "cli/render/sections.hpp"
+#include "profile/finalise.hpp"
 #include "profile/names.hpp"
 
 namespace memprof::render {
@@ -17,9 +18,17 @@ std::string words_for(Category category) {
   return category == Category::kv_cache ? "KV cache" : name_of(category);
 }
 
+std::string try_expandable(const View& view) {
+  return view.first.memory.expandable_segments.value_or(false)
+             ? ""
+             : " Try PYTORCH_ALLOC_CONF=expandable_segments:True.";
+}
+
 std::string shortage_text(const View& view, const OutOfMemory& failure) {
   const bool fragmented = failure.cause == Shortage::fragmentation;
   std::string text = fragmented ? "Cause: fragmentation." : "Cause: demand.";
+  const bool limited = was_limited(failure);
+  if (limited) text.insert(text.size() - 1, ", under the program's memory fraction");
   if (failure.cached_free_bytes && failure.device_free_bytes) {
     const auto& largest = failure.largest_free_block_bytes;
     text +=
@@ -27,20 +36,13 @@ std::string shortage_text(const View& view, const OutOfMemory& failure) {
                     view.size(*failure.device_free_bytes), view.size(*failure.cached_free_bytes),
                     largest ? ", in pieces of " + view.size(*largest) + " at most" : "");
   }
-  return text + (fragmented ? " That would be enough in one piece: try "
-                              "PYTORCH_ALLOC_CONF=expandable_segments:True."
+  return text + (fragmented ? " That would be enough in one piece." + try_expandable(view)
+                 : limited  ? " The card had room: raise the fraction, or ask for less."
                             : " The request is more than all that was free.");
 }
 
 std::string rate_text(const View& view, const Growth& growth) {
-  std::string text =
-      fmt::format("from {} to {}", view.size(growth.from_bytes), view.size(growth.to_bytes));
-  if (growth.seconds <= 0) return text;
-  const bool long_run = growth.seconds >= 600;
-  const double rate = static_cast<double>(growth.to_bytes - growth.from_bytes) / growth.seconds *
-                      (long_run ? 3600 : 1);
-  return fmt::format("{}, at {} {}", text, view.size(std::llround(std::min(rate, 1e18))),
-                     long_run ? "an hour" : "a second");
+  return growth_text(growth, view.first.device, view.units);
 }
 
 std::string suspect_text(const View& view, const Run& run) {
@@ -116,11 +118,11 @@ Section trend_section(const View& view) {
             suspect_text(view, view.first)));
   }
   if (trend->fragmentation) {
-    add(Tone::warning, fmt::format("FRAGMENTATION: memory that is reserved and never used rose {}; "
-                                   "the largest free block is {}. "
-                                   "Try PYTORCH_ALLOC_CONF=expandable_segments:True.",
-                                   rate_text(view, *trend->fragmentation),
-                                   view.size(trend->largest_free_block_bytes.value_or(0))));
+    add(Tone::warning,
+        fmt::format("FRAGMENTATION: memory that is reserved and never used rose {}; "
+                    "the largest free block is {}.{}",
+                    rate_text(view, *trend->fragmentation),
+                    view.size(trend->largest_free_block_bytes.value_or(0)), try_expandable(view)));
   }
   if (trend->cache) {
     add(Tone::warning,

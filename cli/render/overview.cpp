@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "cli/render/sections.hpp"
+#include "hardware/catalogue.hpp"
 #include "models/runtimes/traits.hpp"
 #include "profile/findings.hpp"
 #include "profile/names.hpp"
@@ -86,11 +87,23 @@ std::string shortfall(const View& view, const Run& run) {
   return ", through fragmentation";
 }
 
+/// What a verdict holds for, as ", in Transformers 5.27".
+std::string runtime_of(const View& view, const Run& run) {
+  if (run.workload) return ", in " + runtime_name(run.workload->options);
+  std::vector<std::string> parts;
+  if (run.engine && run.engine->name == "transformers")
+    parts.push_back("Transformers " + run.engine->version);
+  if (const auto& version = view.profile.environment.libtorch)
+    parts.push_back("PyTorch " + *version);
+  return parts.empty() ? "" : ", in " + joined(parts, " on ");
+}
+
 void add_failure(const View& view, const Series& series, const std::string& where,
                  Section& section) {
   const Run& run = *series.focus;
-  section.emplace_back(Paragraph{
-      .text = fmt::format("DOES NOT FIT: {}{}", where, shortfall(view, run)), .tone = Tone::bad});
+  section.emplace_back(Paragraph{.text = fmt::format("DOES NOT FIT: {}{}{}", where,
+                                                     shortfall(view, run), runtime_of(view, run)),
+                                 .tone = Tone::bad});
   std::string text = run.error.value_or("out of memory") + ".";
   if (const auto& failure = run.out_of_memory) {
     text =
@@ -128,7 +141,12 @@ std::vector<std::string> assumptions_of(const RunnerOptions& options) {
 Section heading_section(const View& view) {
   Section section = {
       Paragraph{.text = subject_of(view) + " on " + place_of(view), .tone = Tone::strong}};
-  for (const std::string& note : view.profile.notes) section.emplace_back(Paragraph{.text = note});
+  // The first view has the profile's notes for all.
+  if (&view.first == view.profile.runs.data()) {
+    for (const std::string& note : view.profile.notes)
+      section.emplace_back(Paragraph{.text = note});
+  }
+  for (const std::string& note : view.first.notes) section.emplace_back(Paragraph{.text = note});
   section.emplace_back(Paragraph{.text = method_of(view)});
   if (view.first.workload) {
     section.emplace_back(Paragraph{.text = assumptions_of(view, *view.first.workload)});
@@ -184,9 +202,12 @@ Section verdict_section(const View& view) {
         text += fmt::format(", with {} spare ({})", view.size(*headroom),
                             percent(share_of(*headroom, *run.device.capacity_bytes)));
       }
-      section.emplace_back(Paragraph{.text = text, .tone = Tone::good});
+      section.emplace_back(Paragraph{.text = text + runtime_of(view, run), .tone = Tone::good});
     }
   }
+  const Device& device = view.first.device;
+  if (const auto note = resized_note(device.gpu.value_or(""), device.capacity_bytes.value_or(0)))
+    section.emplace_back(remark(*note));
   return section;
 }
 

@@ -63,6 +63,20 @@ std::string speed_text(const Run& run, const PhaseResult* phase) {
   return fmt::format("{} ({})", text, percent(spread_ms / time.median_ms));
 }
 
+std::vector<Cell> share_row(const Timed& timed, std::int64_t prompts) {
+  std::vector<Cell> row = {{.text = "    one prompt's share"}};
+  for (const auto& [title, run] : timed.runs) {
+    const PhaseResult* all = find_phase(*run, prefill_phase);
+    PhaseResult one;
+    if (all != nullptr && all->time) {
+      one.time = {.source = all->time->source,
+                  .median_ms = all->time->median_ms / static_cast<double>(prompts)};
+    }
+    row.push_back({.text = speed_text(*run, &one)});
+  }
+  return row;
+}
+
 std::string bound_text(const PhaseResult& phase) {
   if (!phase.bound) return "-";
   constexpr std::array words = {"memory bandwidth", "compute", "launches"};
@@ -129,11 +143,14 @@ Section speed_section(const View& view) {
   for (const PhaseResult& phase : leading.phases) {
     const bool first_token = leading.workload && phase.name == prefill_phase;
     std::vector<Cell> row = {{.text = "  " + (first_token ? "first token" : phase.name)}};
+    const std::int64_t prompts = first_token ? leading.workload->batch : 1;
+    if (prompts > 1) row[0].text += fmt::format(", all {} prompts", prompts);
     if (phase.repetitions > 1) row[0].text += fmt::format(", each of {}", phase.repetitions);
     for (const auto& [title, run] : timed.runs) {
       row.push_back({.text = speed_text(*run, find_phase(*run, phase.name))});
     }
     table.rows.push_back(std::move(row));
+    if (prompts > 1) table.rows.push_back(share_row(timed, prompts));
   }
   Section section = {table};
   section.emplace_back(remark(

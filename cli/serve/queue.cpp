@@ -5,6 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/files.hpp"
+#include "base/text.hpp"
+#include "memprof/error.hpp"
 #include "models/job/plan.hpp"
 
 namespace memprof::serve {
@@ -26,6 +28,19 @@ class Staged {
   ~Staged() {
     std::error_code error;
     std::filesystem::remove(file_, error);
+  }
+
+  /// Throws InputError, which calls the config what its sender called it.
+  Plan plan() const {
+    try {
+      return make_plan(request);
+    } catch (const InputError& error) {
+      std::string text = error.what();
+      const std::string path = in_quotes(file_.string());
+      if (const std::size_t at = text.find(path); !file_.empty() && at != std::string::npos)
+        text.replace(at, path.size(), "config");
+      throw InputError(text);
+    }
   }
 
   Request request;
@@ -54,7 +69,7 @@ OrderedJson Queue::state_of(const Entry& entry) {
 
 std::optional<OrderedJson> Queue::submit(Submission submission) {
   const std::string id = Store::new_id();
-  const Plan plan = make_plan(Staged(submission, store_.scratch_path(id)).request);
+  const Plan plan = Staged(submission, store_.scratch_path(id)).plan();
   const std::scoped_lock lock(mutex_);
   const auto is_open = [](const Entry& entry) { return entry.stage <= Stage::running; };
   if (std::ranges::count_if(entries_, is_open) > limits_.waiting) return std::nullopt;

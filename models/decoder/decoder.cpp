@@ -170,7 +170,9 @@ at::Tensor Decoder::hidden_states(const at::Tensor& tokens, Sequences& sequences
     }
   }
 
-  const ExpertStep step{.runtime = runtime, .decodes = past >= workload.prompt_tokens()};
+  const ExpertStep step{.runtime = runtime,
+                        .decodes = past >= workload.prompt_tokens(),
+                        .always_copies = sequences.copies_experts};
   for (std::size_t i = 0; i < layers_.size(); ++i) {
     const Region region(layer_region);
     const Scoring* scoring = scoring_of(spec_.layers[i].mixer);

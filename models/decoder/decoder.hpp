@@ -20,6 +20,8 @@ struct Sequences {
   std::int64_t length = 0;
   /// Where attention notes its kernels. May be null.
   KernelLog* kernels = nullptr;
+  /// Copies each token's experts, which only a GPU does by itself, so that a CPU can check it.
+  bool copies_experts = false;
 
   /// What the tensors of linear attention's state hold.
   std::int64_t recurrent_state_bytes() const;

@@ -195,7 +195,8 @@ at::Tensor Experts::apply_copies(const at::Tensor& tokens, const at::Tensor& exp
 }
 
 bool Experts::copies(const at::Tensor& tokens, const ExpertStep& step) const {
-  if (!tokens.is_cuda() || gate_up_.packed || down_.packed) return false;
+  if (gate_up_.packed || down_.packed) return false;
+  if (!tokens.is_cuda()) return step.always_copies;
   if (step.runtime.copies_experts != ExpertCopies::when_faster)
     return step.runtime.copies_experts == ExpertCopies::in_decode && step.decodes;
   return copying_seems_faster(spec_, tokens.size(0),

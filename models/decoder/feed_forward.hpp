@@ -24,6 +24,8 @@ CardSpeed speed_of(c10::Device device);
 struct ExpertStep {
   const RuntimeTraits& runtime;
   bool decodes;
+  /// Whatever the runtime would do.
+  bool always_copies = false;
 };
 
 /// Sorts the tokens by expert and multiplies each expert's run of them, as Transformers' grouped_mm

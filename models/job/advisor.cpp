@@ -5,6 +5,7 @@
 
 #include "base/text.hpp"
 #include "models/architecture/shard.hpp"
+#include "models/job/library_settings.hpp"
 #include "models/job/search.hpp"
 #include "models/job/weigh.hpp"
 
@@ -30,7 +31,7 @@ class Advisor {
         repeats_(
             baseline.device.kind == DeviceKind::cpu ? 0 : std::min(request.repeats, trial_repeats)),
         known_(runs.begin(), runs.end()),
-        changes_(changes_for(baseline, workload_)) {}
+        changes_(suited_to(model, changes_for(baseline, workload_))) {}
 
   std::vector<Recommendation> advise() {
     std::vector<Recommendation> advice;

@@ -7,13 +7,33 @@
 #include <map>
 #include <utility>
 
+#include <filesystem>
 #include "analysis/advice.hpp"
 #include "base/text.hpp"
 #include "models/job/allocator_environment.hpp"
 #include "models/job/target.hpp"
+#include "models/runtimes/traits.hpp"
 
 namespace memprof {
 namespace {
+
+/// FNV-1a, without white space, which an editor may change.
+std::string digest_of(std::string_view text) {
+  std::uint64_t hash = 0xcbf29ce484222325;
+  for (const unsigned char byte : text) {
+    if (std::isspace(byte) == 0) hash = (hash ^ byte) * 0x100000001b3;
+  }
+  return fmt::format("{:016x}", hash);
+}
+
+/// A TorchScript model's file is too large to read for this.
+std::string digest_of(const Request& request, const Plan& plan) {
+  if (const auto* source = std::get_if<ModelSource>(&plan.model)) return digest_of(source->config);
+  std::error_code error;
+  return digest_of(fmt::format(
+      "{},{}", std::filesystem::file_size(request.model, error),
+      std::filesystem::last_write_time(request.model, error).time_since_epoch().count()));
+}
 
 Profile empty_profile(const Request& request, const Plan& plan) {
   Profile profile{.producer = Producer::run,
@@ -30,6 +50,7 @@ Profile empty_profile(const Request& request, const Plan& plan) {
                      .max_context = spec->max_context,
                      .sliding_window = sliding_window(*spec)};
   }
+  profile.model->digest = digest_of(request, plan);
   for (const char* variable : allocator_variables) {
     if (std::getenv(variable) == nullptr) continue;
     profile.notes.push_back(fmt::format(
@@ -52,8 +73,8 @@ void check_same_job(const Profile& earlier, const Profile& now) {
   const ModelInfo& b = *now.model;
   // A TorchScript model's parameters are known only once it has loaded.
   if (a.name != b.name || a.architecture != b.architecture || a.weights != b.weights ||
-      a.max_context != b.max_context || a.sliding_window != b.sliding_window ||
-      (b.parameters != 0 && a.parameters != b.parameters)) {
+      (a.digest && a.digest != b.digest) || a.max_context != b.max_context ||
+      a.sliding_window != b.sliding_window || (b.parameters != 0 && a.parameters != b.parameters)) {
     refuse_resuming("the profile is of another model or other weights, " + in_quotes(a.name));
   }
   if (earlier.environment.memprof != now.environment.memprof) {
@@ -79,8 +100,9 @@ void Board::open(std::vector<DeviceChoice> devices, const std::string& note) {
     for (std::size_t i = 0; i < place.runs.size(); ++i) {
       if (!place.runs[i]) place.pending.push_back(i);
     }
-    if (!place.pending.empty() && place.advice_due) place.advice.clear();
+    if (!place.pending.empty() || !request_.advice) place.advice.clear();
     if (!place.advice.empty()) place.advice_due = false;
+    place.advice_missing = place.advice_due;
   }
 }
 
@@ -104,7 +126,8 @@ void Board::resume(const Profile& earlier) {
     const auto* gpu = std::get_if<Gpu>(&place->device);
     if ((run.workload && run.workload != plan_.workloads[index]) ||
         (gpu != nullptr && run.device.capacity_bytes != gpu->capacity_bytes)) {
-      refuse_resuming("its run " + in_quotes(run.id) + " was made with other flags");
+      refuse_resuming("its run " + in_quotes(run.id) + " was made with other flags" +
+                      (run.workload ? ", in " + runtime_name(run.workload->options) : ""));
     }
     if (run.status != Status::failed) place->runs[index] = run;
   }
@@ -192,6 +215,7 @@ std::optional<std::vector<Run>> Board::take_advice(std::size_t site) {
 void Board::finish_advice(std::size_t site, std::vector<Recommendation> advice) {
   const std::scoped_lock lock(mutex_);
   sites_[site].advice = std::move(advice);
+  sites_[site].advice_missing = false;
   grown_ = true;
   changed_.notify_all();
 }
@@ -240,6 +264,8 @@ Profile Board::assemble() const {
                                    place.advice.end());
   }
   profile.missing_runs = plan_.runs() - finished_runs();
+  if (profile.missing_runs == 0 && std::ranges::any_of(sites_, &Site::advice_missing))
+    profile.notes.emplace_back("INCOMPLETE: the advice was not finished; --resume adds it.");
   if (request_.advice) add_advice_without_reruns(profile);
   return profile;
 }

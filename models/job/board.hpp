@@ -64,7 +64,9 @@ class Board {
     std::size_t taken = 0;
     std::size_t workers = 0;
     bool full = false;
+    /// Until a worker takes it, and until that has finished it.
     bool advice_due = false;
+    bool advice_missing = false;
     std::vector<Recommendation> advice;
 
     bool is_virtual() const { return std::holds_alternative<Gpu>(device); }

@@ -42,6 +42,12 @@ Fit find_fit(const FitRequest& request, const JobCallbacks& callbacks) {
           .axis = request.request.contexts.empty() ? Axis::context : Axis::batch,
           .margin = request.margin,
           .notes = plan.notes};
+  for (const DeviceChoice& device : plan.devices) {
+    const auto* gpu = std::get_if<Gpu>(&device);
+    if (const auto note =
+            gpu != nullptr ? resized_note(gpu->key, gpu->capacity_bytes) : std::nullopt)
+      fit.notes.push_back(*note);
+  }
   const Target::Context context{
       .request = request.request, .plan = plan, .should_stop = callbacks.should_stop};
   const auto answer = [&](Target& target, const Gpu& gpu, const Workload& start) {

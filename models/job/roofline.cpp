@@ -22,6 +22,20 @@ std::optional<std::int64_t> compute_bound_batch(const ModelSpec& model, Workload
   return *turn;
 }
 
+Ceilings listed_ceilings(const Gpu& gpu, const ModelSpec& model, Dtype dtype) {
+  Product product = dtype == Dtype::fp8 ? Product::fp8 : Product::floats;
+  for (const LinearSpec* linear : linears_of(model)) {
+    if (dtype != Dtype::stored || !linear->storage) continue;
+    const Layout layout = linear->storage->layout;
+    if (layout == Layout::fp8) product = std::max(product, Product::fp8);
+    // compressed-tensors has one layout for both kinds of byte, and every card multiplies integers.
+    if (layout == Layout::compressed_bytes || layout == Layout::bnb_8bit)
+      product = std::max(product, Product::int8);
+    if (layout == Layout::nvfp4 || layout == Layout::mxfp4) product = Product::fp4;
+  }
+  return catalogue_ceilings(gpu, dtype, product);
+}
+
 void apply_roofline(Run& run, const ModelSpec& model) {
   if (!run.workload || !run.ceilings) return;
   const ModelSpec share = shard(model, run.workload->dtype, run.workload->options.tp);

@@ -129,7 +129,7 @@ Run Target::run(const Workload& workload, const Worker::StepCallback& on_step, c
   const ModelSpec* spec = context_.plan.spec();
   if (spec != nullptr) {
     if (gpu != nullptr && run.status == Status::ok)
-      run.ceilings = catalogue_ceilings(*gpu, workload.dtype);
+      run.ceilings = listed_ceilings(*gpu, *spec, workload.dtype);
     apply_roofline(run, *spec);
   }
   finalise(run);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "hardware/catalogue.hpp"
+#include "models/job/roofline.hpp"
 #include "models/runtimes/cost.hpp"
 #include "models/runtimes/traits.hpp"
 #include "profile/runs.hpp"
@@ -50,7 +51,7 @@ std::optional<TimeRatio> time_ratio(const Run& baseline, const Run& trial, const
   const auto floor_of = [&](const Workload& workload, auto work) -> double {
     if (baseline.device.gpu) {
       return floor_ms(work(model, workload),
-                      catalogue_ceilings(find_gpu(*baseline.device.gpu), workload.dtype));
+                      listed_ceilings(find_gpu(*baseline.device.gpu), model, workload.dtype));
     }
     return baseline.ceilings ? floor_ms(work(model, workload), *baseline.ceilings) : 0;
   };
@@ -83,7 +84,7 @@ Recommendation weigh(const Change& change, const Run& baseline, const Run& trial
     // The math kernel's bytes say nothing about a card that has a fused one.
     if (!fell_to_math(trial))
       advice.smallest_gpu =
-          smallest_gpu(room_needed(trial), least_capability(trial, *workload, model));
+          smallest_gpu(room_needed(trial), least_capability(trial, *workload, model), trial);
   }
   return advice;
 }

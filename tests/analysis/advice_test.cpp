@@ -63,11 +63,20 @@ TEST(Advice, TheSmallestCardKeepsAMargin) {
   EXPECT_EQ(smallest_gpu(1000 * gib, 0), std::nullopt);
 }
 
+TEST(Advice, TheSmallestCardIsNoLargerThanOneThatItRanOn) {
+  EXPECT_EQ(smallest_gpu(44 * gib, 0), "h100");
+  EXPECT_EQ(
+      smallest_gpu(44 * gib, 0, {.device = {.name = "NVIDIA L40S", .capacity_bytes = 44 * gib}}),
+      "l40s");
+}
+
 TEST(Advice, AProgramThatCannotBeRerunGetsEstimatesFromItsSplit) {
   Profile profile{.runs = {{.id = "mine",
                             .memory = {.peak_bytes = 1000,
                                        .at_peak = Split{{600, 400, 0, 0, 0}},
-                                       .peak_allocated_bytes = 1000}}}};
+                                       .peak_allocated_bytes = 1000,
+                                       .weight_bits = 16,
+                                       .kv_cache_bits = 16}}}};
   add_advice_without_reruns(profile);
   add_advice_without_reruns(profile);
   ASSERT_EQ(profile.recommendations.size(), 2);

@@ -29,6 +29,8 @@ class Handler(BaseHTTPRequestHandler):
         hub.requests.append((self.command, name, on_storage, dict(self.headers)))
         if on_storage:
             return self.send_stored(hub, hub.files[name])
+        if hub.hiccups:
+            return self.answer(*hub.hiccups.pop(0))
         if hub.refusal:
             return self.answer(*hub.refusal)
         if not path.startswith(f"/{REPOSITORY}/resolve/"):
@@ -64,6 +66,7 @@ class FakeHub:
         self.files = {path.name: path.read_bytes() for path in folder.iterdir()}
         self.requests = []
         self.refusal = None  # (status, headers) for every request
+        self.hiccups = []  # the same, each for one request
         self.cut_at = None  # storage hangs up at this byte
         self.ranges = True
         self.extra = b""

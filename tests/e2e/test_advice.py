@@ -77,6 +77,7 @@ def test_a_run_that_does_not_fit_leads_with_what_would(base, lossy, memprof):
 
 def test_a_profile_without_a_workload_gets_estimates(headline, memprof):
     run = headline["runs"][1] | {"workload": None}
+    run["memory"] = run["memory"] | {"weight_bits": 16}
     memprof.write(
         "profile.json", headline | {"producer": "library", "runs": [run], "recommendations": []}
     )

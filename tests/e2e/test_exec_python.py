@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -173,3 +174,57 @@ def test_leaks_are_looked_for_between_calls(body, finding, memprof):
     found = [word for word in ("LEAK", "STEADY") if word in result.stderr]
     assert found == ([finding] if finding else [])
     assert ("inside the model's calls" in memprof.report()) == (finding == "LEAK")
+
+
+def test_a_forked_child_is_a_run_of_its_own(memprof):
+    _, run = execute(
+        memprof,
+        *code(
+            "import multiprocessing\n"
+            "def work(): kept = [torch.empty(n << 30, dtype=torch.int8, device='cuda') for n in (1, 99)]\n"
+            "child = multiprocessing.get_context('fork').Process(target=work)\n"
+            "child.start(); child.join()"
+        ),
+    )
+    assert (run["status"], run["memory"]["peak_bytes"]) == ("out_of_memory", GIB)
+
+
+def test_a_model_that_was_half_built_is_weights(memprof):
+    _, run = execute(
+        memprof,
+        *code(
+            "try: [torch.nn.Linear(1 << 14, 1 << 14, False, 'cuda') for _ in range(20)]\n"
+            "except torch.OutOfMemoryError: pass"
+        ),
+    )
+    assert (
+        run["out_of_memory"]["live"]["weights"] == run["memory"]["at_peak"]["weights"] == 14 * GIB
+    )
+
+
+def test_no_room_for_the_figures_is_an_error(memprof):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+
+    message = memprof.refusal("exec --gpu t4 -o /dev/null -- true", status=125, preexec_fn=limit)
+    assert "no room" in message and "TMPDIR" in message
+
+
+def test_a_program_that_fails_early_is_not_blamed_on_its_pytorch(memprof):
+    result = memprof("exec --gpu t4 -- false", status=1)
+    assert "CPU-only" not in result.stderr and "FAILED" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("dtype", "advice"),
+    [("float32", ["16-bit weights"]), ("half", ["INT8 weights"]), ("uint8", [])],
+)
+def test_advice_follows_what_the_weights_are(dtype, advice, memprof):
+    result, _ = execute(
+        memprof,
+        *code(
+            f"w = torch.nn.Parameter(torch.empty(1 << 28, dtype=torch.{dtype}, device='cuda'), False)"
+        ),
+    )
+    assert [one["action"] for one in memprof.saved()["recommendations"]] == advice
+    assert "vLLM" not in result.stderr

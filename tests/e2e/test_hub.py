@@ -98,6 +98,8 @@ def test_an_etag_cannot_name_a_path(hub, memprof):
         ((401, {"X-Error-Code": "GatedRepo"}), 2, "is gated"),
         ((401, {"X-Error-Code": "RepoNotFound"}), 2, "was not found"),
         ((429, {"Retry-After": "30"}), 3, "try again in 30 seconds"),
+        ((401, {"X-Error-Message": "Invalid credentials"}), 2, "refused your token"),
+        ((429, {"RateLimit": '"api";r=0;t=55'}), 3, "try again in 55 seconds"),
         ((503, {}), 3, "HTTP 503"),
     ],
 )
@@ -146,3 +148,26 @@ def test_pickled_weights_are_refused(hub, memprof):
     hub.files = {"config.json": hub.files["config.json"], "pytorch_model.bin": b"PK"}
     assert "save_pretrained" in memprof.refusal("run", REAL)
     assert hub.downloads() == {"config.json"}
+
+
+@pytest.mark.parametrize(
+    "typed", ["{}/", "{url}/{}", "{url}/{}/tree/main", "hf.co/{}/blob/main/config.json"]
+)
+def test_a_model_as_it_is_pasted(typed, hub, memprof):
+    profile = memprof.profile(
+        "--gpu t4 --context 40 --model", typed.format(REPOSITORY, url=hub.url)
+    )
+    assert profile["model"]["name"] == REPOSITORY
+
+
+@pytest.mark.parametrize("status", [401, 403])
+def test_a_cached_model_outlives_its_access(status, hub, memprof):
+    memprof.profile(FLAGS)
+    hub.refusal = status, {"X-Error-Code": "GatedRepo"}
+    assert "Using the cached copy" in memprof("run --no-advice", FLAGS).stderr
+
+
+def test_a_passing_fault_is_tried_again(hub, memprof):
+    hub.hiccups = [(408, {}), (429, {"RateLimit": '"resolvers";r=0;t=1'}), (502, {})]
+    memprof.profile(FLAGS)
+    assert (hub.hiccups, hub.downloads()) == ([], {"config.json"})

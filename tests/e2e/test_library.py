@@ -136,7 +136,10 @@ def test_the_report_tells_why_memory_grows(scenario, finding, memprof, tmp_path)
     text = report(memprof, "server.json")
     assert re.findall("STEADY|LEAK|LOAD|CACHE GROWTH|FRAGMENTATION", text) == [finding]
     if scenario == "leak":
-        assert re.search(r"at [0-9.]+ \w+ a second. The likely source is in logging", text)
+        assert re.search(r"at [0-9.]+ \w+ a step. The likely source is in logging", text)
+    same = "compare server.json server.json"
+    assert ("LEAK" in memprof(same).stdout) == (scenario == "leak")
+    memprof(same, "--no-leaks", status=int(scenario == "leak"))
 
 
 def test_a_periodic_save_survives_sigkill(memprof, tmp_path):

@@ -1,6 +1,8 @@
 """`report --llm-url`, against a double on loopback."""
 
 import json
+import select
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -37,13 +39,13 @@ def ask(headline, memprof):
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     memprof.write("p.json", headline)
 
-    def ask(*answers, flags=""):
+    def ask(*answers, flags="", env=None):
         server.answers = list(answers)
         url = f"http://127.0.0.1:{server.server_port}/v1"
         result = memprof(
             f"report p.json --llm-url {url} --llm-model m",
             flags,
-            env={"MEMPROF_LLM_API_KEY": "secret-key"},
+            env={"MEMPROF_LLM_API_KEY": "secret-key"} | (env or {}),
         )
         assert "Change first" in result.stdout
         assert "secret-key" not in result.stdout + result.stderr
@@ -93,3 +95,31 @@ def test_without_a_reading_the_report_stands(answer, cause, ask):
     reading, notice, _ = ask(answer, flags="" if answer else "--llm-timeout 1")
     assert reading == ""
     assert cause in notice
+
+
+def test_the_key_for_this_machine_goes_to_no_proxy(ask):
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        url = f"http://127.0.0.1:{proxy.getsockname()[1]}"
+        names = {"http_proxy": url, "all_proxy": url, "no_proxy": "", "NO_PROXY": ""}
+        reading, _, _ = ask(completion(TRUE), flags="--llm-timeout 5", env=names)
+        assert select.select([proxy], [], [], 0)[0] == []
+    assert TRUE in reading
+
+
+def refusal(message):
+    return 400, json.dumps({"error": {"message": message}})
+
+
+def test_a_reasoning_model_is_asked_in_its_own_terms(ask):
+    reading, _, requests = ask(
+        refusal("Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."),
+        refusal("Unsupported value: 'temperature' does not support 0 with this model."),
+        completion(TRUE),
+    )
+    assert TRUE in reading
+    assert set(requests[-1][2]) == {"model", "messages", "max_completion_tokens"}
+
+
+def test_a_refusal_keeps_its_words_but_never_the_key(ask):
+    assert "context is too long" in ask(refusal("The context is too long."))[1]
+    assert "secret" not in ask(refusal("Incorrect API key: secret****ey"))[1]

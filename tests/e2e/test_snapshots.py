@@ -113,3 +113,17 @@ def test_what_is_refused(content, cause, memprof, tmp_path):
     (tmp_path / "s.pickle").write_bytes(content)
     assert cause in memprof.refusal("report s.pickle")
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_memory_fraction_is_not_fragmentation(memprof, tmp_path):
+    failure = {"action": "oom", "size": 100 * MIB, "device_free": 8000 * MIB}
+    snapshot = {"segments": [segment(0, MIB)], "device_traces": [[failure]]}
+    (tmp_path / "s.pickle").write_bytes(pickle.dumps(snapshot))
+    assert load(memprof, "s.pickle")["runs"][0]["out_of_memory"]["cause"] == "demand"
+    assert "under the program's memory fraction" in memprof("report s.pickle").stdout
+
+
+def test_expandable_segments_are_not_advised_where_they_are_on(data, memprof):
+    text = memprof("report", data / "cases" / "expandable-on.pickle").stdout
+    assert "expandable" not in text.replace("expandable-on", "")
+    assert text.count("When the snapshot was taken") == 3

@@ -24,6 +24,12 @@ class HubUnavailable : public RunError {
   using RunError::RunError;
 };
 
+/// It will not show the model to this user now, who may have a copy from before.
+class AccessRefused : public InputError {
+ public:
+  using InputError::InputError;
+};
+
 bool is_plain_name(const std::string& text) {
   return !text.empty() && text.size() <= 128 && text[0] != '.' &&
          std::ranges::all_of(text, [](unsigned char c) {
@@ -38,9 +44,29 @@ std::string first_header(const net::Response& response, const char* preferred,
 
 }  // namespace
 
-bool is_repository_id(const std::string& text) {
-  const std::vector<std::string> parts = split_at(text, '/');
-  return parts.size() == 2 && std::ranges::all_of(parts, is_plain_name) && !text.ends_with(".json");
+std::optional<Address> read_address(const std::string& text) {
+  std::string path(trimmed(text));
+  const std::size_t length = path.size();
+  const std::string hub = net::is_url(path) ? read_environment().endpoint + "/" : "";
+  for (const std::string& prefix : std::initializer_list<std::string>{
+           hub, "https://", "http://", "www.", "hf://", "huggingface.co/", "hf.co/"}) {
+    if (path.starts_with(prefix)) path.erase(0, prefix.size());
+  }
+  const bool page = path.size() < length;
+  if (page) path.erase(std::min(path.find_first_of("?#"), path.size()));
+  while (path.ends_with('/')) path.pop_back();
+  const std::vector<std::string> parts = split_at(path, '/');
+  if (parts.size() < 2 || !is_plain_name(parts[0]) || !is_plain_name(parts[1]) ||
+      parts[1].ends_with(".json"))
+    return std::nullopt;
+  Address address{.id = parts[0] + "/" + parts[1]};
+  if (parts.size() == 2) return address;
+  // A folder or another file in the repository may be another model.
+  const bool whole = parts.size() == 4 || (parts.size() == 5 && parts[4] == config_file);
+  if (!page || !whole || (parts[2] != "tree" && parts[2] != "blob" && parts[2] != "resolve"))
+    return std::nullopt;
+  address.revision = parts[3];
+  return address;
 }
 
 Repository::Repository(std::string id, std::string revision)
@@ -74,28 +100,33 @@ void Repository::refuse(const net::Response& response) const {
                                  ? "set HF_TOKEN or run `hf auth login`"
                                  : "check that your token is valid and may read it";
   if (code == "GatedRepo") {
-    throw InputError(
+    throw AccessRefused(
         fmt::format("{0} is gated: ask for access at {1}/{0}, and {2}", id_, hub, token_advice));
   }
   if (code == "RevisionNotFound") {
     throw InputError(fmt::format("{} has no revision {}", id_, in_quotes(revision_)));
   }
   if (response.status == 403) {
-    throw InputError(
+    throw AccessRefused(
         fmt::format("{} refused access to {} (HTTP 403); if it is gated or private, {}", hub, id_,
                     token_advice));
   }
+  if (response.status == 401 && !environment_.token.empty() &&
+      (code != "RepoNotFound" || response.header("x-error-message").starts_with("Invalid "))) {
+    throw AccessRefused(
+        fmt::format("{} refused your token (HTTP 401): it is invalid or has expired; correct "
+                    "HF_TOKEN, or run `hf auth login`",
+                    hub));
+  }
   if (response.status == 401 || response.status == 404) {
-    throw InputError(
+    throw AccessRefused(
         fmt::format("{} was not found, as a folder here or as a model on {}; if it is private, {}",
                     id_, hub, token_advice));
   }
   if (response.status == 429) {
-    const std::string wait = response.header("retry-after");
-    const bool seconds =
-        !wait.empty() && wait.size() < 7 && wait.find_first_not_of("0123456789") == wait.npos;
+    const auto wait = response.pause_asked();
     throw HubUnavailable(fmt::format("{} is rate-limiting requests (HTTP 429); try again {}", hub,
-                                     seconds ? "in " + wait + " seconds" : "later"));
+                                     wait ? fmt::format("in {} seconds", wait->count()) : "later"));
   }
   throw HubUnavailable(
       fmt::format("{} answered with HTTP {}; try again later", hub, response.status));
@@ -162,6 +193,11 @@ bool Repository::fetch(const std::string& name) {
 fs::path Repository::fetch_config() {
   const std::string cached_commit = cache_.commit_of(revision_).value_or("");
   if (environment_.offline) commit_ = cached_commit;
+  const auto use_cache = [&](const std::exception& error) {
+    commit_ = cached_commit;
+    if (is_cached(config_file)) cli::notice(fmt::format("Using the cached copy: {}", error.what()));
+    return is_cached(config_file);
+  };
   try {
     if (!fetch(config_file)) {
       throw InputError(
@@ -169,9 +205,9 @@ fs::path Repository::fetch_config() {
     }
     cache_.set_commit(revision_, commit_);
   } catch (const HubUnavailable& error) {
-    commit_ = cached_commit;
-    if (!is_cached(config_file)) throw;
-    cli::notice(fmt::format("Using the cached copy: {}", error.what()));
+    if (!use_cache(error)) throw;
+  } catch (const AccessRefused& error) {
+    if (!use_cache(error)) throw;
   }
   return cache_.snapshot(commit_);
 }

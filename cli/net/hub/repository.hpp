@@ -11,8 +11,13 @@
 
 namespace memprof::hub {
 
-/// Whether `text` has the form ORG/REPO.
-bool is_repository_id(const std::string& text);
+struct Address {
+  std::string id;
+  std::string revision = "main";
+};
+
+/// Of ORG/REPO, or of a model's page on the hub.
+std::optional<Address> read_address(const std::string& text);
 
 /// Throws InputError for a model that is missing or gated, and RunError when the hub is at fault.
 class Repository {

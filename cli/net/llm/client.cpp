@@ -54,16 +54,45 @@ std::string content_of(const std::string& body) {
   return text;
 }
 
-std::string converse(const Endpoint& endpoint, const std::string& request) {
+/// The server's own words, unless they may hold the key, which OpenAI's do in part.
+std::string complaint_of(const net::Response& response, const std::string& key) {
+  const Json json = Json::accept(response.body) ? parse_json(response.body) : Json();
+  for (const char* path : {"/error/message", "/error", "/message", "/detail"}) {
+    const Json text = part(json, path);
+    if (!text.is_string()) continue;
+    const auto& words = text.get_ref<const std::string&>();
+    return !key.empty() && words.find(key.substr(0, 6)) != std::string::npos
+               ? ""
+               : printable(words.substr(0, 300));
+  }
+  return "";
+}
+
+/// Reasoning models refuse two of the fields that all others know. False if neither is the cause.
+bool adapt(OrderedJson& request, const std::string& complaint) {
+  const auto drop = [&](const char* field) {
+    return complaint.find(field) != std::string::npos && request.erase(field) > 0;
+  };
+  if (!drop("max_tokens")) return drop("temperature");
+  // Their reasoning counts against it.
+  request["max_completion_tokens"] = 4 * most_tokens;
+  return true;
+}
+
+std::string converse(const Endpoint& endpoint, OrderedJson request) {
   using Clock = std::chrono::steady_clock;
   const Clock::time_point deadline = Clock::now() + endpoint.timeout;
-  for (int attempt = 1;; ++attempt) {
+  for (int attempt = 0;;) {
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
-    const net::Response response =
-        net::send({.url = endpoint.url, .token = endpoint.key, .json = request, .timeout = left});
+    const net::Response response = net::send({.url = endpoint.url,
+                                              .token = endpoint.key,
+                                              .json = compact_json(request),
+                                              .timeout = left});
     if (response.status == 200) return content_of(response.body);
-    const long asked = std::strtol(response.header("retry-after").c_str(), nullptr, 10);
-    const std::chrono::seconds pause(std::clamp<long>(asked, attempt, 86400));
+    const std::string complaint = complaint_of(response, endpoint.key);
+    if (response.status == 400 && adapt(request, complaint)) continue;
+    const std::chrono::seconds least(++attempt);
+    const auto pause = std::max(least, response.pause_asked().value_or(least));
     if ((response.status != 429 && response.status != 503) || attempt == most_attempts ||
         Clock::now() + pause >= deadline) {
       const char* hint = response.status == 401 || response.status == 403
@@ -71,7 +100,8 @@ std::string converse(const Endpoint& endpoint, const std::string& request) {
                          : response.status == 429 ? " (rate-limited)"
                          : response.status == 404 ? " (check --llm-url and --llm-model)"
                                                   : "";
-      throw RunError(fmt::format("it answered with status {}{}", response.status, hint));
+      throw RunError(fmt::format("it answered with status {}{}{}{}", response.status, hint,
+                                 complaint.empty() ? "" : ": ", complaint));
     }
     std::this_thread::sleep_for(pause);
   }
@@ -100,7 +130,7 @@ std::string ask(const Endpoint& endpoint, const std::string& instructions,
                                {"temperature", 0},
                                {"max_tokens", most_tokens}};
   try {
-    std::string answer = converse(endpoint, compact_json(request));
+    std::string answer = converse(endpoint, request);
     if (!endpoint.key.empty() && endpoint.key.size() >= 8 &&
         answer.find(endpoint.key) != std::string::npos) {
       throw RunError("its answer repeats the API key");

@@ -33,6 +33,8 @@ struct ModelInfo {
   std::optional<std::int64_t> max_context;
   /// Set when some layers attend to a window only.
   std::optional<std::int64_t> sliding_window;
+  /// Differs when the config does, or a TorchScript model's file.
+  std::optional<std::string> digest;
 };
 
 struct Savings {
@@ -43,6 +45,7 @@ struct Savings {
 enum class Goal : std::uint8_t {
   fit,     ///< The baseline is out of memory, and with this it runs.
   memory,  ///< It saves memory.
+  speed,   ///< It saves time. memprof itself writes such advice as SpeedAdvice.
 };
 
 /// Each phase's time with a change, over its time without.
@@ -69,7 +72,7 @@ struct Recommendation {
   std::optional<Quality> quality;
   /// An estimate of the catalogue's smallest GPU that then holds the run.
   std::optional<std::string> smallest_gpu;
-  /// The nearest setting in "transformers" and in "vllm".
+  /// The nearest setting in "transformers" and in "vllm", or in "pytorch" for any program.
   std::map<std::string, std::string> settings;
 };
 

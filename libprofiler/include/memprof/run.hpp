@@ -61,8 +61,8 @@ struct Memory {
   std::vector<TensorGroup> groups_at_peak;
   /// The part of kv_cache_bytes that does not grow with the context. Set for linear attention.
   std::optional<std::int64_t> recurrent_state_bytes;
-  /// For a program's own run, where it is known: the bits of an element in most of the weights and
-  /// of the cache, and whether the allocator's segments are expandable.
+  /// Where tagged tensors show it: the bits of the narrowest floats that hold a tenth or more of
+  /// the weights, and of the cache. 0 is integers.
   std::optional<std::int64_t> weight_bits;
   std::optional<std::int64_t> kv_cache_bits;
   std::optional<bool> expandable_segments;

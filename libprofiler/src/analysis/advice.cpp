@@ -26,35 +26,50 @@ std::int64_t larger_saving(const Recommendation& advice) {
                   advice.saves.reserved_bytes.value_or(0));
 }
 
+std::int64_t bits_of(Dtype dtype) {
+  return is_quantized(dtype) ? 0 : dtype == Dtype::fp32 ? 32 : 16;
+}
+
+/// Only what the profile shows to be possible. It knows no library's settings for a model that it
+/// cannot rerun.
 std::vector<Recommendation> estimate_from_split(const Run& run) {
-  const Memory& memory = run.memory;
+  Memory memory = run.memory;
+  if (const auto& workload = run.workload) {
+    memory.weight_bits = bits_of(workload->dtype);
+    memory.kv_cache_bits = workload->options.kv_dtype == KvDtype::model
+                               ? bits_of(activation_dtype(workload->dtype))
+                               : 0;
+    memory.expandable_segments = workload->options.allocator == Allocator::expandable;
+  }
   std::vector<Recommendation> advice;
-  const auto add = [&](Change change, const char* action, Savings saves) {
-    change.action = action;
-    change.flags.clear();
-    advice.push_back(recommend(change, run));
-    advice.back().saves = saves;
+  const auto add = [&](const char* action, Savings saves) -> Recommendation& {
     // A run that was cut short by memory would have needed more than it shows.
-    if (run.status == Status::ok) {
-      advice.back().smallest_gpu =
-          smallest_gpu(minus(memory.peak_allocated_bytes, saves.allocated_bytes), 0);
-    }
+    const Bytes needed = run.status == Status::ok
+                             ? minus(memory.peak_allocated_bytes, saves.allocated_bytes)
+                             : std::nullopt;
+    return advice.emplace_back(Recommendation{.action = action,
+                                              .baseline_run = run.id,
+                                              .saves = saves,
+                                              .smallest_gpu = smallest_gpu(needed, 0, run)});
   };
   const auto half = [&](Category category) {
     return Savings{.allocated_bytes = memory.at_peak.value_or(Split{})[category] / 2};
   };
-  const Workload workload = run.workload.value_or(Workload{});
-  if (!is_quantized(workload.dtype))
-    add(int8_weights(), "INT8 weights, if they are 16-bit now", half(Category::weights));
-  if (workload.options.kv_dtype == KvDtype::model)
-    add(int8_cache(), "an 8-bit KV cache, if it is 16-bit now", half(Category::kv_cache));
-  add({.transformers = "prefill_chunk_size", .vllm = "--max-num-batched-tokens"},
-      "half as many tokens a step", half(Category::activations));
-  add(expandable_segments(), "expandable segments (if off; at best)",
-      {.allocated_bytes = 0,
-       .reserved_bytes =
-           minus(memory.peak_reserved_bytes,
-                 memory.peak_allocated_bytes ? memory.peak_allocated_bytes : memory.peak_bytes)});
+  if (memory.weight_bits == 32) add("16-bit weights", half(Category::weights));
+  if (memory.weight_bits == 16) add("INT8 weights", half(Category::weights)).lossy = true;
+  if (memory.kv_cache_bits == 32) add("a 16-bit KV cache", half(Category::kv_cache));
+  if (memory.kv_cache_bits == 16) add("an 8-bit KV cache", half(Category::kv_cache)).lossy = true;
+  const bool tokens = std::ranges::any_of(run.phases, &PhaseResult::tokens);
+  add(tokens ? "half as many tokens a step" : "half as much input a call",
+      half(Category::activations));
+  if (!memory.expandable_segments.value_or(false)) {
+    const Bytes used =
+        memory.peak_allocated_bytes ? memory.peak_allocated_bytes : memory.peak_bytes;
+    add(memory.expandable_segments ? "expandable segments (at best)"
+                                   : "expandable segments (if off; at best)",
+        {.allocated_bytes = 0, .reserved_bytes = minus(memory.peak_reserved_bytes, used)})
+        .settings["pytorch"] = expandable_segments().transformers;
+  }
   rank(advice, run);
   return advice;
 }
@@ -84,9 +99,13 @@ std::string speed_action(const Run& run, const PhaseResult& phase, Bound bound) 
 
 Bytes minus(Bytes a, Bytes b) { return a && b ? Bytes(*a - *b) : std::nullopt; }
 
-std::optional<std::string> smallest_gpu(Bytes allocated, std::int64_t least_capability) {
+std::optional<std::string> smallest_gpu(Bytes allocated, std::int64_t least_capability,
+                                        const Run& run) {
   if (!allocated) return std::nullopt;
+  const Gpu* own = run.status == Status::ok ? look_up_gpu(run.device.name) : nullptr;
   for (const Gpu& gpu : gpu_catalogue()) {
+    // It ran there, which is better than any estimate.
+    if (&gpu == own && run.device.capacity_bytes <= gpu.capacity_bytes) return gpu.key;
     const auto needed = static_cast<double>(*allocated + gpu.outside_allocator_bytes);
     if (gpu.compute_capability >= least_capability &&
         needed <= (1 - card_margin) * static_cast<double>(gpu.capacity_bytes)) {

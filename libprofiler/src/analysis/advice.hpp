@@ -11,7 +11,8 @@ using Bytes = std::optional<std::int64_t>;
 Bytes minus(Bytes a, Bytes b);
 
 /// The key of the catalogue's smallest card that holds so much, with a margin.
-std::optional<std::string> smallest_gpu(Bytes allocated, std::int64_t least_capability);
+std::optional<std::string> smallest_gpu(Bytes allocated, std::int64_t least_capability,
+                                        const Run& run = {});
 
 /// Of the first run's dtype, the one with the most tokens. Null if that has no figures.
 const Run* choose_baseline(std::span<const Run> runs);

@@ -17,7 +17,7 @@ Change int4_weights() {
   return {.action = "INT4 weights",
           .flags = {"--dtype", "int4"},
           .apply = [](Workload& w) { w.dtype = Dtype::int4; },
-          .transformers = "BitsAndBytesConfig(load_in_4bit=True)",
+          .transformers = "quantization_config=BitsAndBytesConfig(load_in_4bit=True)",
           .vllm = "an AWQ or GPTQ checkpoint",
           .harm = Harm::int4_weights};
 }
@@ -74,8 +74,8 @@ Change int8_weights() {
   return {.action = "INT8 weights",
           .flags = {"--dtype", "int8"},
           .apply = [](Workload& w) { w.dtype = Dtype::int8; },
-          .transformers = "BitsAndBytesConfig(load_in_8bit=True)",
-          .vllm = "--quantization fp8, or a W8A16 checkpoint",
+          .transformers = "quantization_config=BitsAndBytesConfig(load_in_8bit=True)",
+          .vllm = "--quantization fp8_per_tensor, or a W8A16 checkpoint",
           .harm = Harm::int8_weights};
 }
 
@@ -83,8 +83,7 @@ Change int8_cache() {
   return {.action = "an INT8 KV cache",
           .flags = {"--kv-dtype", "int8"},
           .apply = [](Workload& w) { w.options.kv_dtype = KvDtype::int8; },
-          .transformers =
-              R"(cache_implementation="quantized", cache_config={"backend": "hqq", "nbits": 8})",
+          .transformers = R"(cache_implementation="quantized", cache_config={"backend": "fp8"})",
           .vllm = "--kv-cache-dtype fp8",
           .harm = Harm::int8_cache};
 }
@@ -129,7 +128,9 @@ Change more_gpus(std::int64_t degree) {
       .action = fmt::format("{} of these GPUs", degree),
       .flags = {"--tp", std::to_string(degree)},
       .apply = [degree](Workload& w) { w.options.tp = degree; },
-      .transformers = fmt::format(R"(tp_plan="auto" under torchrun --nproc-per-node {})", degree),
+      .transformers = fmt::format(
+          "distributed_config=DistributedConfig(tp_size={0}) under torchrun --nproc-per-node {0}",
+          degree),
       .vllm = fmt::format("--tensor-parallel-size {}", degree)};
 }
 

@@ -133,6 +133,15 @@ void check_budget(const Run& run, std::int64_t budget, RunChange& change, Notes&
   }
 }
 
+void check_for_leak(const Run& run, const Gate& gate, RunChange& change, Notes& notes) {
+  // memprof's own runner makes one request, and so has nothing to leak from.
+  const std::optional<Trend> trend = run.workload ? std::nullopt : find_trend(run.timeline);
+  if (trend) change.leak = trend->leak;
+  if (!gate.no_leaks) return;
+  if (change.leak) change.failures.push_back({.fault = Fault::leak});
+  if (!trend) notes.insert("Leaks were NOT gated in a run with too few steps to show one.");
+}
+
 void note_differences(const Run& base, const Run& next, Notes& notes) {
   if (device_name(base.device) != device_name(next.device)) {
     notes.insert(fmt::format("The devices differ: {} and {}.", device_name(base.device),
@@ -205,6 +214,7 @@ Comparison compare(const Profile& base, const Profile& next, const Gate& gate) {
     }
     if (pair.next != nullptr && gate.budget_bytes)
       check_budget(*pair.next, *gate.budget_bytes, change, notes);
+    if (pair.next != nullptr) check_for_leak(*pair.next, gate, change, notes);
     result.passed = result.passed && change.failures.empty();
   }
   if (!compared) refuse_nothing(base, next, paired);

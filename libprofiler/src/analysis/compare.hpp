@@ -3,6 +3,7 @@
 
 #include "analysis/pairing.hpp"
 #include "analysis/rank_test.hpp"
+#include "analysis/trend.hpp"
 
 namespace memprof {
 
@@ -13,6 +14,7 @@ struct Gate {
   std::optional<std::int64_t> budget_bytes;
   std::optional<double> max_slowdown;
   bool across_devices = false;
+  bool no_leaks = false;
 };
 
 struct ByteChange {
@@ -32,7 +34,7 @@ struct TimeChange {
   std::optional<TimeVerdict> verdict;
 };
 
-enum class Fault : std::uint8_t { missing, status, growth, budget, slowdown };
+enum class Fault : std::uint8_t { missing, status, growth, budget, slowdown, leak };
 
 struct Failure {
   Fault fault = Fault::missing;
@@ -49,6 +51,8 @@ struct RunChange {
   std::optional<ByteChange> cause;
   std::vector<ByteChange> modules;
   std::vector<TimeChange> times;
+  /// The new run's.
+  std::optional<Growth> leak;
   std::vector<Failure> failures;
 };
 

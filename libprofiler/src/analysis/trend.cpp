@@ -1,8 +1,10 @@
 #include "analysis/trend.hpp"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <array>
 #include <vector>
+#include "base/text.hpp"
 
 namespace memprof {
 namespace {
@@ -14,6 +16,7 @@ constexpr double noticeable_share = 0.05;
 struct Floor {
   std::int64_t bytes = 0;
   double time_ms = 0;
+  std::int64_t step = 0;
 };
 
 struct Third {
@@ -44,12 +47,29 @@ std::optional<Rise> find_rise(std::span<const Floor> floors) {
   const auto risen = floors.subspan(&from - floors.data() + 1);
   return Rise{.growth = {.from_bytes = from.bytes,
                          .to_bytes = to.bytes,
-                         .seconds = (to.time_ms - from.time_ms) / 1e3},
+                         .seconds = (to.time_ms - from.time_ms) / 1e3,
+                         .steps = to.step - from.step},
               .continues = lowest(risen.last((risen.size() + 2) / 3)) >
                            highest(risen.subspan(risen.size() / 3, 1))};
 }
 
 }  // namespace
+
+std::string growth_text(const Growth& growth, const Device& device, Units units) {
+  const auto per = [&](double count, const char* unit) {
+    const double rate = static_cast<double>(growth.to_bytes - growth.from_bytes) / count;
+    return format_size(std::llround(std::min(rate, 1e18)), units) + unit;
+  };
+  std::vector<std::string> rates;
+  if (growth.steps > 0) rates.push_back(per(static_cast<double>(growth.steps), " a step"));
+  if (growth.seconds > 0 && device.kind != DeviceKind::virtual_gpu) {
+    rates.push_back(growth.seconds >= 600 ? per(growth.seconds / 3600, " an hour")
+                                          : per(growth.seconds, " a second"));
+  }
+  return fmt::format("from {} to {}{}{}", format_size(growth.from_bytes, units),
+                     format_size(growth.to_bytes, units), rates.empty() ? "" : ", at ",
+                     joined(rates, " or "));
+}
 
 std::optional<Trend> find_trend(std::span<const TimelinePoint> timeline) {
   std::vector<const TimelinePoint*> points;
@@ -69,8 +89,11 @@ std::optional<Trend> find_trend(std::span<const TimelinePoint> timeline) {
     Third& third = thirds[(i - first) * thirds.size() / (points.size() - first)];
     // Each thread and stream takes one workspace, and keeps it.
     rest.push_back({.bytes = idle.total() - idle[Category::kv_cache] - idle[Category::workspace],
-                    .time_ms = point.time_ms});
-    cache.push_back({.bytes = idle[Category::kv_cache], .time_ms = point.time_ms});
+                    .time_ms = point.time_ms,
+                    .step = point.idle_step.value_or(0)});
+    cache.push_back({.bytes = idle[Category::kv_cache],
+                     .time_ms = point.time_ms,
+                     .step = point.idle_step.value_or(0)});
     third.peak_bytes = std::max(third.peak_bytes, point.peak.total());
     third.working_bytes = std::max(third.working_bytes, point.peak.total() - idle.total());
     third.reserved_bytes = std::max(third.reserved_bytes, point.reserved_bytes.value_or(0));
@@ -94,7 +117,8 @@ std::optional<Trend> find_trend(std::span<const TimelinePoint> timeline) {
   for (std::size_t i = 0; i < first; ++i)
     early_peak = std::max(early_peak, points[i]->peak.total());
   const std::int64_t late_peak = std::max({early_peak, middle.peak_bytes, late.peak_bytes});
-  if (late.reserved_bytes > late_peak) {
+  // A leak makes the allocator take whole segments, whose unused ends are not fragmentation.
+  if (!trend.leak && late.reserved_bytes > late_peak) {
     trend.fragmentation = rise(std::max<std::int64_t>(early.reserved_bytes - early_peak, 0),
                                late.reserved_bytes - late_peak);
   }

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 
+#include "base/units.hpp"
 #include "memprof/run.hpp"
 
 namespace memprof {
@@ -13,7 +14,13 @@ struct Growth {
   std::int64_t from_bytes = 0;
   std::int64_t to_bytes = 0;
   double seconds = 0;
+  /// Outermost phases. 0 where the profile does not count them.
+  std::int64_t steps = 0;
 };
+
+/// As "from 1 MiB to 9 MiB, at 1 MiB a step". A virtual GPU's clock says nothing, so it is left
+/// out.
+std::string growth_text(const Growth& growth, const Device& device, Units units);
 
 /// Each is set if it was found. With none, memory is steady.
 struct Trend {
@@ -25,7 +32,7 @@ struct Trend {
   std::optional<Growth> cache;
   /// Phases take more above that floor than they did.
   std::optional<Growth> load;
-  /// Reserved memory draws away from the tensors' peak.
+  /// Reserved memory draws away from the tensors' peak, and no leak explains that.
   std::optional<Growth> fragmentation;
   std::int64_t idle_bytes = 0;
   std::optional<std::int64_t> largest_free_block_bytes;

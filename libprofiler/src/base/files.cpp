@@ -113,6 +113,7 @@ std::string read_bytes(const fs::path& path, std::int64_t limit_bytes) {
   if (fstat(file.get(), &status) == 0) check_size(status.st_size);
 
   std::string bytes;
+  bytes.reserve(status.st_size);
   std::array<char, 65536> buffer{};
   while (const ssize_t count = read(file.get(), buffer.data(), buffer.size())) {
     if (count < 0 && errno != EINTR) throw InputError(failure("read", path));

@@ -41,8 +41,8 @@ Quantity read_quantity(std::string_view text) {
 
 std::int64_t parse_count(std::string_view text, std::string_view what) {
   const auto [value, unit] = read_quantity(text);
-  const double count = value * (unit == "k" ? 1024 : 1);
-  if ((!unit.empty() && unit != "k") || count != std::floor(count)) {
+  const double count = value * (unit == "k" ? 1024 : unit == "m" ? 1024 * 1024 : 1);
+  if ((!unit.empty() && unit != "k" && unit != "m") || count != std::floor(count)) {
     refuse(what, text, "is not a whole number, such as 512 or 4k");
   }
   if (count < 0) refuse(what, text, "is negative");
@@ -54,7 +54,9 @@ std::int64_t parse_size(std::string_view text, std::string_view what) {
   const auto [value, unit] = read_quantity(text);
   double bytes = NAN;
   for (std::size_t power = 0; power < binary_units.size(); ++power) {
-    if (unit == lower_case(binary_units[power])) bytes = value * std::pow(1024.0, power);
+    // As docker, Slurm and Kubernetes read them, 24G and 24Gi are 24GiB.
+    if (!unit.empty() && lower_case(binary_units[power]).starts_with(unit))
+      bytes = value * std::pow(1024.0, power);
     if (unit == lower_case(si_units[power])) bytes = value * std::pow(1000.0, power);
   }
   if (std::isnan(bytes)) refuse(what, text, "is not a size with a unit, such as 12GiB or 500MB");

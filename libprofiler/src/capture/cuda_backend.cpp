@@ -6,6 +6,7 @@
 
 #include <bit>
 
+#include <c10/core/AllocatorConfig.h>
 #include "capture/backend.hpp"
 #include "capture/slots.hpp"
 #include "capture/thread_context.hpp"
@@ -167,6 +168,8 @@ class CudaBackend final : public Backend {
     const auto stats = allocator::getDeviceStats(index_);
     run.memory.peak_allocated_bytes = stats.allocated_bytes[all_pools].peak;
     run.memory.peak_reserved_bytes = stats.reserved_bytes[all_pools].peak;
+    run.memory.expandable_segments =
+        c10::CachingAllocator::AcceleratorAllocatorConfig::use_expandable_segments();
     try {
       describe_device(run, stats.reserved_bytes[all_pools].current);
     } catch (const c10::Error&) {

@@ -122,6 +122,8 @@ class [[gnu::visibility("hidden")]] Profiler::Impl {
     with_recorder([&](Recorder& recorder) {
       if (!recorder.tag(block.address, category) && backend_->adopt(data))
         recorder.adopt(block, category);
+      recorder.describe_elements(block.address,
+                                 tensor.is_floating_point() ? 8 * tensor.element_size() : 0);
     });
   }
 

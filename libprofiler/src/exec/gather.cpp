@@ -169,7 +169,7 @@ Run run_of(const ProcessFiles& files, const Subject& subject) {
   Memory& m = run.memory;
   const bool cut = !files.stretches.empty() && !files.complete;
   if (cut && !run.out_of_memory) {
-    warn(run, "ended_abruptly",
+    warn(run, codes::ended_abruptly,
          "The process ended abruptly, so its tensors are known only up to a moment before that.");
   }
   if (subject.gpu) put_on_card(run, *subject.gpu);
@@ -209,9 +209,10 @@ Run idle_run(const Subject& subject, const std::string& note) {
   if (subject.gpu) put_on_card(run, *subject.gpu);
   forget_memory(run, "no allocation on the GPU was seen");
   warn(run, "nothing_allocated",
-       subject.gpu ? "The program allocated nothing on the GPU. It may have a CPU-only "
-                     "PyTorch, or clear LD_PRELOAD."
-                   : "No allocation through PyTorch was seen on that GPU" + note + ".");
+       !subject.ending.succeeded() ? "The program failed before it allocated anything on the GPU."
+       : subject.gpu ? "The program allocated nothing on the GPU. It may have a CPU-only "
+                       "PyTorch, or clear LD_PRELOAD."
+                     : "No allocation through PyTorch was seen on that GPU" + note + ".");
   settle_status(run, {}, subject.ending);
   return run;
 }

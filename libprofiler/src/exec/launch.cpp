@@ -6,12 +6,15 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "base/files.hpp"
 #include "base/installation.hpp"
 #include "base/preload.hpp"
 #include "base/text.hpp"
+#include "base/units.hpp"
 #include "exec/environment.hpp"
 #include "exec/gather.hpp"
 #include "memprof/error.hpp"
+#include "profile/findings.hpp"
 
 namespace memprof::exec {
 namespace {
@@ -26,7 +29,8 @@ class TemporaryFolder {
   TemporaryFolder() {
     std::string name = fs::absolute(fs::temp_directory_path()) / "memprof-XXXXXX";
     if (mkdtemp(name.data()) == nullptr)
-      throw RunError(fmt::format("cannot create {}: {}", in_quotes(name), std::strerror(errno)));
+      throw RunError(fmt::format("cannot create {}: {}; TMPDIR names another disk", in_quotes(name),
+                                 std::strerror(errno)));
     path_ = name;
   }
   TemporaryFolder(const TemporaryFolder&) = delete;
@@ -36,6 +40,19 @@ class TemporaryFolder {
     fs::remove_all(path_, error);
   }
   const fs::path& path() const { return path_; }
+
+  /// The program's processes cannot tell us of a full disk, since that is how they tell us
+  /// anything.
+  void check_room() const {
+    try {
+      write_file(path_ / "room", std::string(256 * kib, 'x'));
+      fs::remove(path_ / "room");
+    } catch (const RunError& error) {
+      throw RunError(fmt::format(
+          "the disk of {} has no room for the program's figures ({}); free some, or set TMPDIR",
+          in_quotes(path_.parent_path().string()), error.what()));
+    }
+  }
 
  private:
   fs::path path_;
@@ -97,11 +114,17 @@ Outcome profile_program(const Program& program) {
         "PyTorch's own attention kernels ran, where the real card may choose cuDNN's.");
   }
   const TemporaryFolder folder;
+  folder.check_room();
   prepare_environment(device, folder.path());
   setenv(exec_no_split_variable, program.split ? "" : "1", 1);
 
   const Exit exit = run_in_foreground(program.command);
   Profile profile = gather(folder.path(), {.label = program.label, .gpu = gpu, .ending = exit});
+  const auto lacks_figures = [](const Run& run) {
+    return !run.memory.peak_bytes ||
+           std::ranges::count(run.findings, codes::ended_abruptly, &Finding::code) > 0;
+  };
+  if (std::ranges::any_of(profile.runs, lacks_figures)) folder.check_room();
   profile.notes.insert(profile.notes.begin(), notes.begin(), notes.end());
   return {.profile = std::move(profile), .exit = exit};
 }

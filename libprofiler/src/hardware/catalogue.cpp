@@ -1,5 +1,7 @@
 #include "hardware/catalogue.hpp"
 
+#include <regex>
+
 #include "base/json_fields.hpp"
 #include "profile/runs.hpp"
 
@@ -34,24 +36,68 @@ const std::vector<Gpu>& gpu_catalogue() {
   return *catalogue;
 }
 
-const Gpu& find_gpu(std::string_view key) {
-  std::vector<std::string> keys;
+namespace {
+
+/// What tells one card from another, however its name is typed: "RTX 4090" is "4090".
+std::string essence(std::string_view name) {
+  static const std::regex rest("nvidia|geforce|tesla|rtx|sxm[45]?|hbm3e?|[^a-z0-9]");
+  constexpr std::size_t longest = 100;
+  return std::regex_replace(lower_case(name.substr(0, longest)), rest, "");
+}
+
+}  // namespace
+
+const Gpu* look_up_gpu(std::string_view name) {
+  const std::string wanted = essence(name);
   for (const Gpu& gpu : gpu_catalogue()) {
-    if (gpu.key == lower_case(trimmed(key))) return gpu;
-    keys.push_back(gpu.key);
+    if (essence(gpu.key) == wanted || essence(gpu.name) == wanted) return &gpu;
   }
-  throw InputError(unknown_name("GPU", key, keys) + " (memprof list gpus)");
+  return nullptr;
+}
+
+const Gpu& find_gpu(std::string_view name) {
+  if (const Gpu* gpu = look_up_gpu(name)) return *gpu;
+  const auto refuse_if = [&](const char* pattern, const char* reason) {
+    if (std::regex_search(essence(name), std::regex(pattern)))
+      throw InputError(fmt::format("the GPU {} is not supported: {}", in_quotes(name), reason));
+  };
+  refuse_if(
+      "^(g?v100|p100|p40?$|k80|m[46]0|gtx(9|10)|titan[vx])",
+      "CUDA 13, which memprof runs on, dropped every card before the T4 (compute capability 7.5)");
+  refuse_if("^(amd|radeon|instinct|mi[0-9]|rx[0-9]|intel|arc|gaudi|apple|tpu|ascend)",
+            "the virtual GPU stands in for CUDA, and so for NVIDIA's cards alone");
+  std::vector<std::string> keys;
+  for (const Gpu& gpu : gpu_catalogue()) keys.push_back(gpu.key);
+  throw InputError(
+      unknown_name("GPU", name, keys) +
+      " (memprof list gpus; for another card, name one of its generation with --gpu-memory)");
+}
+
+std::optional<std::string> resized_note(const std::string& key, std::int64_t capacity_bytes) {
+  const Gpu* gpu = look_up_gpu(key);
+  if (gpu == nullptr || gpu->capacity_bytes == capacity_bytes) return std::nullopt;
+  return fmt::format(
+      "This assumes the kernels and speed of the {}, with only its memory changed; --gpu names "
+      "another card.",
+      gpu->name);
 }
 
 OrderedJson catalogue_entry(const Gpu& gpu) { return to_json_value(gpu); }
 
-Ceilings catalogue_ceilings(const Gpu& gpu, Dtype dtype) {
+Ceilings catalogue_ceilings(const Gpu& gpu, Dtype dtype, Product product) {
   const Dtype arithmetic = activation_dtype(dtype);
   const bool tensor_cores =
       arithmetic == Dtype::fp16 || (arithmetic == Dtype::bf16 && gpu.compute_capability >= 80);
+  const std::int64_t capability = gpu.compute_capability;
+  double speedup = 1;
+  if (product == Product::int8 || (product != Product::floats && capability >= 89)) speedup = 2;
+  if (product == Product::fp4 && capability >= 100) speedup = 4;
+  // A GeForce's 16-bit rate is halved by summing in FP32, and its narrow rates need not be.
+  if (speedup > 1 && gpu.name.find("GeForce") != std::string::npos) speedup *= 2;
+  const double tflops = tensor_cores || speedup > 1 ? speedup * gpu.fp16_tflops : gpu.fp32_tflops;
   return {.source = TimeSource::estimated,
           .bytes_per_s = gpu.bandwidth_gb_per_s * 1e9,
-          .flops_per_s = (tensor_cores ? gpu.fp16_tflops : gpu.fp32_tflops) * 1e12};
+          .flops_per_s = tflops * 1e12};
 }
 
 }  // namespace memprof

@@ -36,11 +36,20 @@ struct Gpu {
 /// Smallest first.
 const std::vector<Gpu>& gpu_catalogue();
 
-/// Ignores case. Throws InputError with the nearest keys.
-const Gpu& find_gpu(std::string_view key);
+/// By its key or its name, as people type them. Null when there is none.
+const Gpu* look_up_gpu(std::string_view name);
+
+/// The same, but throws InputError with the nearest keys, or with why it is not supported.
+const Gpu& find_gpu(std::string_view name);
+
+/// What is assumed of a catalogue's card that was given another capacity.
+std::optional<std::string> resized_note(const std::string& key, std::int64_t capacity_bytes);
 
 OrderedJson catalogue_entry(const Gpu& gpu);
 
-Ceilings catalogue_ceilings(const Gpu& gpu, Dtype dtype);
+/// The narrowest arithmetic that a format's matrix products can use, where a card has it.
+enum class Product : std::uint8_t { floats, int8, fp8, fp4 };
+
+Ceilings catalogue_ceilings(const Gpu& gpu, Dtype dtype, Product product = Product::floats);
 
 }  // namespace memprof

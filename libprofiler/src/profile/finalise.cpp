@@ -41,6 +41,7 @@ std::optional<Shortage> cause_of(const OutOfMemory& failure, const Run& run) {
   };
   // A rerun knows the whole need, and not only the request that failed first.
   if (failure.rerun_uncapped) return cause(run.memory.headroom_bytes.value_or(0) >= 0);
+  if (was_limited(failure)) return cause(failure.cached_free_bytes >= failure.request_bytes);
   if (failure.cached_free_bytes && failure.device_free_bytes)
     return cause(*failure.cached_free_bytes + *failure.device_free_bytes >= failure.request_bytes);
   // The CPU's allocator has no cache to fragment.
@@ -48,6 +49,12 @@ std::optional<Shortage> cause_of(const OutOfMemory& failure, const Run& run) {
 }
 
 }  // namespace
+
+bool was_limited(const OutOfMemory& failure) {
+  // The allocator rounds a request up by less than this.
+  constexpr std::int64_t most_rounding_bytes = 20 * mib;
+  return failure.device_free_bytes.value_or(0) - most_rounding_bytes >= failure.request_bytes;
+}
 
 void finalise(Run& run) {
   Memory& m = run.memory;

@@ -5,6 +5,9 @@
 
 namespace memprof {
 
+/// Whether the card had room for the request, so that a limit of the program's own refused it.
+bool was_limited(const OutOfMemory& failure);
+
 /// Derives the footprint, the headroom and the cause of running out of memory, and drops the reason
 /// of each figure that is known after all. It may be called again.
 void finalise(Run& run);

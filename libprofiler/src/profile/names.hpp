@@ -1,6 +1,7 @@
 // How each enumeration is spelled in profiles and on the command line.
 #pragma once
 
+#include <map>
 #include "base/names.hpp"
 #include "memprof/profile.hpp"
 #include "profile/options.hpp"
@@ -14,6 +15,13 @@ constexpr auto spellings(Category) {
 constexpr auto spellings(Dtype) {
   return std::array{"fp32", "fp16", "bf16", "int8", "int4", "fp8", "stored"};
 }
+/// PyTorch's names, and vLLM's.
+inline std::map<std::string, Dtype> aliases(Dtype) {
+  using enum Dtype;
+  return {{"float32", fp32},  {"torch.float32", fp32}, {"float", fp32}, {"f32", fp32},
+          {"float16", fp16},  {"torch.float16", fp16}, {"half", fp16},  {"f16", fp16},
+          {"bfloat16", bf16}, {"torch.bfloat16", bf16}};
+}
 constexpr auto spellings(DeviceKind) { return std::array{"cuda", "virtual", "cpu"}; }
 constexpr auto spellings(TimeSource) { return std::array{"measured", "estimated"}; }
 constexpr auto spellings(Bound) { return std::array{"memory", "compute", "launch"}; }
@@ -21,7 +29,7 @@ constexpr auto spellings(Shortage) { return std::array{"demand", "fragmentation"
 constexpr auto spellings(Severity) { return std::array{"warning", "doubt"}; }
 constexpr auto spellings(Status) { return std::array{"ok", "out_of_memory", "failed"}; }
 constexpr auto spellings(Producer) { return std::array{"run", "library", "exec", "import"}; }
-constexpr auto spellings(Goal) { return std::array{"fit", "memory"}; }
+constexpr auto spellings(Goal) { return std::array{"fit", "memory", "speed"}; }
 constexpr auto spellings(Weights) { return std::array{"synthetic", "real"}; }
 
 }  // namespace memprof

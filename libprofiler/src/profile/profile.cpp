@@ -21,6 +21,7 @@ void describe(Fields& f, ModelInfo& model) {
   f.always("weights", model.weights);
   f.if_set("max_context", model.max_context);
   f.if_set("sliding_window", model.sliding_window);
+  f.if_set("digest", model.digest);
 }
 
 template <class Fields>

@@ -63,6 +63,11 @@ bool Recorder::tag(std::uintptr_t address, Category category, NameId region) {
   return ledger_.tag(address, category, region);
 }
 
+void Recorder::describe_elements(std::uintptr_t address, std::int64_t bits) {
+  if (const Ledger::Block* block = settled().find(address))
+    elements_[block->category][bits] += static_cast<double>(block->bytes);
+}
+
 void Recorder::revise_past(const Ledger::Block& block, Category category, NameId region) {
   if (failure_) {
     failure_->live.retag(block, category);

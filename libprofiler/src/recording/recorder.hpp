@@ -72,6 +72,8 @@ class Recorder {
   void free(std::uintptr_t address);
   /// False for a block that it has not seen.
   bool tag(std::uintptr_t address, Category category, NameId region = 0);
+  /// Says that a block holds floats of so many bits, or with 0, integers.
+  void describe_elements(std::uintptr_t address, std::int64_t bits);
   /// Counts a block from before the recorder as having been live all along.
   void adopt(const LiveBlock& block, Category category);
   /// An event could not be recorded.
@@ -135,6 +137,8 @@ class Recorder {
   RevisablePeak activations_;
   /// The most of each category when a phase ended.
   Split held_;
+  /// The bytes that were described, by their elements' bits.
+  std::map<Category, std::map<std::int64_t, double>> elements_;
   bool tagged_activations_ = false;
   bool keep_segments_ = false;
   std::vector<LiveBlock> segments_;

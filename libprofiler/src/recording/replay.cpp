@@ -34,7 +34,7 @@ void Replay::play(const Event& event) {
            .limit_bytes = event.limit_bytes > 0 ? std::optional(event.limit_bytes) : std::nullopt});
     case Event::Kind::tag:
       recorder_.tag(event.address, category, name);
-      return;
+      return recorder_.describe_elements(event.address, event.bytes);
     case Event::Kind::begin_phase:
       watch_ = recorder_.begin_phase(phase_ = name, event.bytes);
       return;

@@ -15,6 +15,7 @@ struct Event {
     reserve,
     release,
     out_of_memory,
+    /// `bytes` is the bits of its floats, or 0.
     tag,
     /// `bytes` is its tokens. These do not nest.
     begin_phase,

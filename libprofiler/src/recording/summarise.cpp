@@ -25,6 +25,16 @@ std::vector<TensorGroup> named(const std::vector<Ledger::Group>& groups, std::si
   return result;
 }
 
+/// A quantised model keeps its embeddings and scales wide, so a tenth of the bytes decides.
+std::optional<std::int64_t> narrowest(const std::map<std::int64_t, double>& bytes_by_bits) {
+  double total = 0;
+  for (const auto& [bits, bytes] : bytes_by_bits) total += bytes;
+  for (const auto& [bits, bytes] : bytes_by_bits) {
+    if (bytes >= total / 10) return bits;
+  }
+  return std::nullopt;
+}
+
 void add_timeline(const Timeline& timeline, bool has_cache, const Names& names, Run& run) {
   for (const Timeline::Point& point : timeline.points()) {
     TimelinePoint& added = run.timeline.emplace_back(
@@ -32,7 +42,10 @@ void add_timeline(const Timeline& timeline, bool has_cache, const Names& names, 
                       .peak = point.peak.split,
                       .phase = names(point.phase),
                       .largest_free_block_bytes = point.largest_free_block_bytes});
-    if (point.idle) added.idle = point.idle->split;
+    if (point.idle) {
+      added.idle = point.idle->split;
+      added.idle_step = point.idle_step;
+    }
     if (has_cache) added.reserved_bytes = point.reserved_bytes;
   }
 }
@@ -58,6 +71,11 @@ void add_failure(const Recorder::Failure& failure, const Names& names, Run& run)
     warn(run, "memory_fraction",
          "The program's own memory fraction allowed it {percent}% of the card.",
          {{"percent", std::llround(100 * limit / capacity)}});
+  } else if (was_limited(added)) {
+    warn(
+        run, "memory_fraction",
+        "The card had {free_bytes} free, so the program's own memory fraction refused the request.",
+        {{"free_bytes", failure.free->device_bytes}});
   }
 }
 
@@ -82,6 +100,8 @@ void summarise(Recorder& recorder, const Names& names, Run& run) {
     memory.kv_cache_bytes = recorder.held_[Category::kv_cache];
     memory.activations_bytes = recorder.activations_.bytes();
   }
+  memory.weight_bits = narrowest(recorder.elements_[Category::weights]);
+  memory.kv_cache_bits = narrowest(recorder.elements_[Category::kv_cache]);
   run.survivors = named(recorder.survivors_, survivors_listed, names);
   run.phases = recorder.phases_.results(ledger, names);
   add_timeline(recorder.timeline_, recorder.has_cache_, names, run);

@@ -5,8 +5,10 @@
 namespace memprof {
 namespace {
 
-void lower(std::optional<Instant>& floor, const std::optional<Instant>& other) {
-  if (other && (!floor || other->split.total() < floor->split.total())) floor = other;
+void lower_idle(Timeline::Point& point, const std::optional<Instant>& idle, std::int64_t step) {
+  if (!idle || (point.idle && idle->split.total() >= point.idle->split.total())) return;
+  point.idle = idle;
+  point.idle_step = step;
 }
 
 Timeline::Point merged(Timeline::Point first, const Timeline::Point& second) {
@@ -14,7 +16,7 @@ Timeline::Point merged(Timeline::Point first, const Timeline::Point& second) {
     first.peak = second.peak;
     first.phase = second.phase;
   }
-  lower(first.idle, second.idle);
+  lower_idle(first, second.idle, second.idle_step);
   first.reserved_bytes = std::max(first.reserved_bytes, second.reserved_bytes);
   if (const auto bytes = second.largest_free_block_bytes) {
     first.largest_free_block_bytes =
@@ -54,7 +56,7 @@ void Timeline::record(const Ledger& ledger, NameId phase, std::int64_t reserved_
 bool Timeline::record_idle(const Ledger& ledger) {
   if (points_.empty()) return false;
   const bool first = !points_.back().idle;
-  lower(points_.back().idle, Instant::of(ledger));
+  lower_idle(points_.back(), Instant::of(ledger), ++idle_steps_);
   return first;
 }
 

@@ -19,6 +19,7 @@ class Timeline {
     Instant peak;
     NameId phase = 0;
     std::optional<Instant> idle;
+    std::int64_t idle_step = 0;
     std::int64_t reserved_bytes = 0;
     std::optional<std::int64_t> largest_free_block_bytes;
   };
@@ -44,6 +45,7 @@ class Timeline {
   std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
   std::optional<double> replayed_ms_;
   std::vector<Point> points_;
+  std::int64_t idle_steps_ = 0;
   std::int64_t point_length_ = 1;
   std::int64_t left_in_point_ = 0;
   std::int64_t point_peak_bytes_ = 0;

@@ -9,6 +9,8 @@
 #include <cstdlib>
 #include <utility>
 
+#include <pthread.h>
+#include <tuple>
 #include "virtual_gpu/callers.hpp"
 #include "virtual_gpu/card.hpp"
 #include "virtual_gpu/control.hpp"
@@ -22,16 +24,32 @@ constexpr std::int64_t placed_read_backs = 200;
 Tally private_tally;
 std::mutex tally_mutex;
 
-Tally* open_tally() {
+/// This process's own file, at `place` if that is given. Null if there can be none.
+Tally* map_tally(Tally* place) {
   const char* folder = std::getenv(exec_folder_variable);
-  if (folder == nullptr) return &private_tally;
+  if (folder == nullptr) return nullptr;
   const std::string path = std::string(folder) + "/" + std::to_string(getpid()) + tally_extension;
   const int file = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
   const bool sized = file >= 0 && posix_fallocate(file, 0, sizeof(Tally)) == 0;
-  void* mapped = sized ? mmap(nullptr, sizeof(Tally), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
-                       : MAP_FAILED;
+  const int flags = MAP_SHARED | (place != nullptr ? MAP_FIXED : 0);
+  void* mapped =
+      sized ? mmap(place, sizeof(Tally), PROT_READ | PROT_WRITE, flags, file, 0) : MAP_FAILED;
   if (file >= 0) close(file);
-  return mapped == MAP_FAILED ? &private_tally : static_cast<Tally*>(mapped);
+  return mapped == MAP_FAILED ? nullptr : static_cast<Tally*>(mapped);
+}
+
+/// The address stays, since Python's hook holds it.
+void leave_parents_tally() {
+  if (map_tally(&tally()) != nullptr) return;
+  std::ignore = mmap(&tally(), sizeof(Tally), PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+}
+
+Tally* open_tally() {
+  Tally* kept = map_tally(nullptr);
+  if (kept == nullptr) return &private_tally;
+  pthread_atfork(nullptr, nullptr, &leave_parents_tally);
+  return kept;
 }
 
 }  // namespace

@@ -47,6 +47,12 @@ class HistoryReader {
       for (const Value entry : pickle_.items(trace)) read_entry(device, entry);
       ++device;
     }
+    const Value setting =
+        pickle_.get(pickle_.get(root, "allocator_settings"), "expandable_segments");
+    for (auto& [index, state] : history_.devices) {
+      if (setting.kind == Kind::integer && !state.expandable)
+        state.expandable = setting.number != 0;
+    }
     return std::move(history_);
   }
 
@@ -76,7 +82,7 @@ class HistoryReader {
   /// The innermost Python frame outside PyTorch itself, or else the innermost Python frame.
   NameId line_of(Value frames) {
     if (frames.kind != Kind::list) return 0;
-    const auto [known, is_new] = line_by_stack_.try_emplace(frames.number, 0);
+    const auto [known, is_new] = line_by_stack_.try_emplace(std::int64_t{frames.number}, 0);
     if (!is_new) return known->second;
     std::string line;
     for (const Value frame : pickle_.items(frames)) {
@@ -105,6 +111,7 @@ class HistoryReader {
   void read_segment(Value segment) {
     DeviceHistory& state = device(number(segment, "device"));
     state.reserved_bytes += size(segment, "total_size");
+    if (number(segment, "is_expandable") != 0) state.expandable = true;
     auto address = static_cast<std::uintptr_t>(number(segment, "address"));
     const std::size_t live_before = state.live.size();
     std::int64_t free_bytes = 0;

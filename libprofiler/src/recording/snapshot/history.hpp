@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include <deque>
 #include "recording/replay.hpp"
 
 namespace memprof {
@@ -18,8 +19,9 @@ struct DeviceHistory {
   /// Free inside segments that also hold a live block, and so cannot be given back.
   std::int64_t stranded_bytes = 0;
   std::int64_t largest_free_block_bytes = 0;
+  std::optional<bool> expandable;
   /// What led up to that, oldest first.
-  std::vector<Event> trace;
+  std::deque<Event> trace;
 };
 
 struct History {

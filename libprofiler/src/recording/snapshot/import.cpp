@@ -58,6 +58,7 @@ Run run_of(const std::string& name, const DeviceHistory& device,
   }
   summarise(recorder, [&](NameId line) { return lines[line]; }, run);
 
+  run.memory.expandable_segments = device.expandable;
   if (!sound)
     doubt(run, "inconsistent_trace", "the snapshot's trace does not lead to its segments.");
   if (device.trace.empty()) {
@@ -95,7 +96,7 @@ Profile import_snapshot(std::string_view bytes) {
   for (const auto& [index, device] : history.devices) {
     const std::string name = fmt::format("cuda:{}", index);
     profile.runs.push_back(run_of(name, device, history.lines));
-    profile.notes.push_back(fmt::format(
+    profile.runs.back().notes.push_back(fmt::format(
         "When the snapshot was taken, {} had {} reserved and {} allocated. Fragmentation: {} was "
         "free inside "
         "segments that were in use, and the largest free block was {}.",

@@ -9,8 +9,11 @@
 namespace memprof {
 namespace {
 
-constexpr std::size_t most_operations = 100'000'000;
+/// A larger file may have one for each 8 bytes, which is more than a snapshot needs.
 constexpr std::size_t most_containers = 20'000'000;
+constexpr std::int64_t largest_number = (std::int64_t{1} << 60) - 1;
+/// A longer text is cut to this.
+constexpr std::int64_t text_lengths = 1 << 24;
 constexpr std::size_t deepest_stack = 10'000'000;
 constexpr std::size_t work_per_byte = 32;
 
@@ -62,7 +65,9 @@ class Pickle::Reader {
   explicit Reader(Pickle& pickle) : bytes_(pickle.bytes_), containers_(pickle.containers_) {}
 
   Value read() {
-    for (std::size_t count = 0; count < most_operations; ++count) {
+    const std::size_t most = std::max(most_containers, bytes_.size() / 8);
+    while (containers_.size() <= most && memo_.size() <= 2 * most &&
+           stack_.size() + marks_.size() <= deepest_stack) {
       const auto opcode = static_cast<std::uint8_t>(number(1));
       if (opcode == stop) return top();
       if (!push_scalar(opcode) && !build(opcode) && !remember(opcode)) {
@@ -72,8 +77,6 @@ class Pickle::Reader {
                         "program does; nothing in it was run",
                         opcode, at_ - 1));
       }
-      if (containers_.size() > most_containers || stack_.size() + marks_.size() > deepest_stack)
-        break;
     }
     throw InputError("the pickle holds too many values; record with a lower max_entries");
   }
@@ -107,13 +110,16 @@ class Pickle::Reader {
 
   bool push_scalar(std::uint8_t opcode) {
     const auto integer = [&](auto value) {
-      stack_.push_back({.kind = Kind::integer, .number = static_cast<std::int64_t>(value)});
+      stack_.push_back(Value{
+          .kind = Kind::integer,
+          .number = std::clamp(static_cast<std::int64_t>(value), -largest_number, largest_number)});
     };
     const auto text = [&](std::uint64_t length) {
       const std::size_t start = skip(length);
-      stack_.push_back({.kind = Kind::text,
-                        .length = static_cast<std::uint32_t>(length),
-                        .number = static_cast<std::int64_t>(start)});
+      stack_.push_back(Value{
+          .kind = Kind::text,
+          .number = static_cast<std::int64_t>(start * text_lengths +
+                                              std::min<std::uint64_t>(length, text_lengths - 1))});
     };
     switch (opcode) {
       case none:
@@ -137,7 +143,7 @@ class Pickle::Reader {
         break;
       case float8:
         skip(8);
-        stack_.push_back({.kind = Kind::real});
+        stack_.push_back(Value{.kind = Kind::real});
         break;
       case text1:
       case bytes1:
@@ -172,7 +178,7 @@ class Pickle::Reader {
 
   bool build(std::uint8_t opcode) {
     const auto create = [&](Kind kind, std::vector<Value> values) {
-      stack_.push_back({.kind = kind, .number = std::ssize(containers_)});
+      stack_.push_back(Value{.kind = kind, .number = std::ssize(containers_)});
       containers_.push_back(std::move(values));
     };
     const auto extend = [&](Kind kind, const std::vector<Value>& values) {
@@ -258,11 +264,11 @@ class Pickle::Reader {
   }
 
   std::string_view bytes_;
-  std::vector<std::vector<Value>>& containers_;
+  std::deque<std::vector<Value>>& containers_;
   std::size_t at_ = 0;
   std::vector<Value> stack_;
   std::vector<std::size_t> marks_;
-  std::vector<Value> memo_;
+  std::deque<Value> memo_;
 };
 
 Pickle::Pickle(std::string_view bytes)
@@ -293,7 +299,9 @@ Pickle::Value Pickle::get(Value dict, std::string_view key) {
 }
 
 std::string_view Pickle::text(Value value) const {
-  return value.kind == Kind::text ? bytes_.substr(value.number, value.length) : std::string_view();
+  return value.kind == Kind::text
+             ? bytes_.substr(value.number / text_lengths, value.number % text_lengths)
+             : std::string_view();
 }
 
 }  // namespace memprof

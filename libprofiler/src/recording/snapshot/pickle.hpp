@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -12,11 +13,12 @@ class Pickle {
  public:
   enum class Kind : std::uint8_t { none, integer, real, text, list, dict };
 
+  /// In 8 bytes, since a snapshot has hundreds of millions. `{}` is none.
   struct Value {
-    Kind kind = Kind::none;
-    std::uint32_t length = 0;
-    /// An integer, a text's offset, or a container's number. Equal for the same container.
-    std::int64_t number = 0;
+    Kind kind : 3;
+    /// An integer, a text's offset and length, or a container's number. Equal for the same
+    /// container.
+    std::int64_t number : 61;
   };
 
   /// `bytes` must outlive it. Throws InputError.
@@ -39,8 +41,8 @@ class Pickle {
 
   std::string_view bytes_;
   /// A dict's keys and values alternate.
-  std::vector<std::vector<Value>> containers_;
-  Value root_;
+  std::deque<std::vector<Value>> containers_;
+  Value root_{};
   std::size_t work_left_;
 };
 

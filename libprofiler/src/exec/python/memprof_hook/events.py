@@ -19,8 +19,8 @@ _KINDS = {
     "segment_unmap": RELEASE,
 }
 
-# The category of each live address that has a known role, and its module.
-Roles = dict[int, tuple[int, str]]
+# The category of each live block that has a known role, and its module, by address and bits.
+Roles = dict[tuple[int, int], tuple[int, str]]
 
 _library = ctypes.CDLL(os.path.join(os.path.dirname(__file__), "..", "libmemprof_hook.so"))
 _library.memprof_hook_record.argtypes = ctypes.c_char_p, ctypes.c_size_t
@@ -64,8 +64,8 @@ class Events:
         self.add(RESUME, size=sum(segment["total_size"] for segment in segments))
 
     def add_roles(self, roles: Roles) -> None:
-        for address, (category, module) in roles.items():
-            self.add(TAG, address, category=category, name=module)
+        for (address, bits), (category, module) in roles.items():
+            self.add(TAG, address, bits, category=category, name=module)
 
     def _send(self) -> None:
         events, self._unsent = self._unsent.tobytes(), array.array("q")

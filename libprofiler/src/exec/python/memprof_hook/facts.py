@@ -1,5 +1,6 @@
 """What only PyTorch can tell of a run, for the library that words the profile."""
 
+import sys
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ class Facts:
         self._peaks = {"requested": 0, "allocated": 0, "reserved": 0}
         self.no_split: str | None = None
         self.trains = False
+        self.expandable: bool | None = None
 
     def note_peaks(self) -> None:
         stats = torch.cuda.memory_stats(self._device)
@@ -31,7 +33,7 @@ class Facts:
         values = self._values
         card = torch.cuda.get_device_properties(self._device)
         free, capacity = torch.cuda.mem_get_info(self._device)
-        run = {
+        run: dict[str, Any] = {
             "id": "",
             "status": "ok",
             "device": {
@@ -45,11 +47,14 @@ class Facts:
                 "peak_bytes": self._peaks["requested"],
                 "peak_allocated_bytes": self._peaks["allocated"],
                 "peak_reserved_bytes": self._peaks["reserved"],
+                "expandable_segments": self.expandable,
             },
             "unanswered_reads": [
                 {"place": p, "count": n} for p, n in (values.reads if values else {}).items()
             ],
         }
+        if version := getattr(sys.modules.get("transformers"), "__version__", None):
+            run["engine"] = {"name": "transformers", "version": str(version)}
         return {
             "run": run,
             "libtorch": torch.__version__.partition("+")[0],

@@ -17,12 +17,14 @@ _DEEPEST = 5
 _WIDEST = 1024
 
 
-def _addresses(tensor: Any) -> Iterator[int]:
+def _addresses(tensor: Any) -> Iterator[tuple[int, int]]:
+    """With the bits of the floats there, or 0 for integers."""
     if hasattr(tensor, "__tensor_flatten__"):
         for name in tensor.__tensor_flatten__()[0]:
             yield from _addresses(getattr(tensor, name))
     elif tensor.is_cuda and tensor.layout is torch.strided:
-        yield tensor.untyped_storage().data_ptr()
+        bits = 8 * tensor.element_size() if tensor.is_floating_point() else 0
+        yield tensor.untyped_storage().data_ptr(), bits
 
 
 def _members(value: Any, in_cache: bool) -> list[tuple[Any, Any]]:

@@ -73,6 +73,7 @@ class Watch:
         with self._guard():
             if not self._facts.no_split:
                 self._clear_history()
+                torch._C._cuda_attach_out_of_memory_observer(self._find_weights)
                 self.recording = True
 
     def give_up_split(self, reason: str) -> None:
@@ -104,6 +105,7 @@ class Watch:
         """The trace since the last time, and the segments now."""
         snapshot = torch.cuda.memory._snapshot()
         self._clear_history()
+        self._facts.expandable = snapshot.get("allocator_settings", {}).get("expandable_segments")
         segments = [s for s in snapshot["segments"] if s["device"] == self._device]
         return snapshot["device_traces"][self._device], segments
 
@@ -163,6 +165,13 @@ class Watch:
             # A save asks the driver for its free memory, which a graph's capture may not allow.
             if time.monotonic() > self._next_save and not torch.cuda.is_current_stream_capturing():
                 self._save()
+
+    def _find_weights(self, *_: int) -> None:
+        """When memory runs out: a model that is half built will not outlive the error."""
+        with self._guard():
+            if self.recording and self._calls_open == 0:
+                self._read(OTHER)
+                self._events.add_roles(all_parameters())
 
     def note_training(self) -> None:
         self._facts.trains = True

@@ -1,0 +1,97 @@
+"""Verdicts that depend on the runtime's version, and what each says that it assumes."""
+
+import json
+
+import pytest
+from harness import GIB, ROOT, phase
+
+
+@pytest.mark.parametrize(
+    ("flags", "verdict", "figure", "now", "released"),
+    [
+        (
+            "gemma-2-2b --gpu l4 --dtype fp16 --batch 4 --context 8k --new-tokens 2",
+            "DOES NOT FIT",
+            "peak_bytes",
+            26,
+            10.45,
+        ),
+        (
+            "deepseek-v2-lite --gpu a100-40gb --context 32k --new-tokens 2",
+            "FITS",
+            "kv_cache_bytes",
+            0.95,
+            8.44,
+        ),
+    ],
+)
+def test_each_version_has_its_own_verdict(flags, verdict, figure, now, released, memprof):
+    for runtime, expected in (("transformers", now), ("transformers@5.9", released)):
+        result = memprof("run --no-advice --model", flags, "--runtime", runtime)
+        assert memprof.saved()["runs"][0]["memory"][figure] / GIB == pytest.approx(
+            expected, rel=0.02
+        )
+        [line] = [text for text in result.stdout.splitlines() if text.startswith(("FITS", "DOES"))]
+        assert line.startswith(verdict) == (runtime == "transformers")
+        assert line.endswith("in Transformers " + (runtime.partition("@")[2] or "5.27"))
+
+
+def test_a_released_baseline_pairs_with_a_new_run(memprof):
+    released = ROOT / "tests" / "fixtures" / "profile-v1-run.json"
+    old = json.loads(released.read_text())
+    run = old["runs"][0]
+    flags = " ".join(
+        f"--{key.replace('_', '-')} {run['workload'][key]}"
+        for key in ("dtype", "batch", "context", "new_tokens")
+    )
+    model = next(
+        m["key"]
+        for m in json.loads((ROOT / "models/architecture/presets.json").read_text())
+        if m["name"] == old["model"]["name"]
+    )
+    memprof.profile("--model", model, "--gpu", run["device"]["gpu"], flags)
+    result = json.loads(memprof("compare", released, "profile.json --json", status=None).stdout)
+    assert result["runs"][0]["totals"]
+    assert any("transformers 5.9 in the baseline, 5.27 now" in note for note in result["notes"])
+
+
+def test_a_servers_memory_does_not_grow_with_its_past(memprof):
+    short, long = memprof.runs(
+        "--model llama-3.2-1b --gpu h200 --runtime server --context 32k,128k --new-tokens 2"
+    )
+    assert long["memory"]["activations_bytes"] == pytest.approx(
+        short["memory"]["activations_bytes"], rel=0.02
+    )
+    assert long["memory"]["peak_reserved_bytes"] < 1.1 * long["memory"]["peak_allocated_bytes"]
+
+
+def test_a_batchs_first_token_is_told_from_one_prompts(memprof):
+    [run] = memprof.runs(
+        "--model gpt2 --gpu t4 --runtime server --batch 50 --context 1k --new-tokens 2"
+    )
+    whole = phase(run, "prefill")["time"]["median_ms"]
+    assert (
+        f"first token, all 50 prompts >= {whole:.0f} ms one prompt's share >= {whole / 50:.2f} ms"
+        in memprof.report()
+    )
+
+
+@pytest.mark.parametrize(("gpu", "speedup"), [("h100", 2), ("a100-80gb", 1)])
+def test_an_fp8_checkpoints_floor_is_at_the_fp8_rate(gpu, speedup, memprof, tmp_path):
+    config = {
+        "model_type": "llama",
+        "num_hidden_layers": 1,
+        "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]},
+    }
+    (tmp_path / "fp8.json").write_text(json.dumps(config))
+    stored, wide = memprof.runs("--model fp8.json --dtype stored,bf16 --context 40 --gpu", gpu)
+    assert stored["ceilings"]["flops_per_s"] == speedup * wide["ceilings"]["flops_per_s"]
+
+
+@pytest.mark.parametrize(("gpu", "name"), [("", "Tesla T4"), ("--gpu rtx3090", "RTX 3090")])
+def test_a_resized_card_says_whose_speed_it_has(gpu, name, memprof):
+    for command in ("run --no-advice", "fit"):
+        text = memprof(
+            command, "--model gpt2 --context 1k --new-tokens 1 --gpu-memory 2GiB", gpu
+        ).stdout
+        assert f"{name}, with only its memory changed" in " ".join(text.split())

@@ -193,7 +193,9 @@ class Replayer:
         flags = f"--gpu {row.gpu} --dtype fp16 --batch {row.batch}"
         flags += f" --context {row.prompt + steps} --new-tokens {steps}"
         flags += " --no-advice --attention repeat-kv" + (" --logits all" if row.is_gpt2 else "")
-        run, _ = self.profile("run", ["--model", folder / "config.json", *flags.split()])
+        run, _ = self.profile(
+            "run", ["--model", folder / "config.json", "--runtime=transformers@5.9", *flags.split()]
+        )
         if run["status"] == "ok":
             row.built_in = Peaks(
                 run["memory"]["peak_allocated_bytes"] / MIB,

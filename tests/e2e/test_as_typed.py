@@ -47,7 +47,9 @@ def test_a_million_tokens(memprof):
 @pytest.mark.parametrize(("gpu", "reason"), [("v100", "CUDA 13"), ("MI300X", "NVIDIA's cards")])
 def test_an_unsupported_card_is_not_taken_for_a_typo(gpu, reason, memprof):
     message = memprof.refusal("run", QUICK, "--gpu", gpu)
-    assert "is not supported" in message and reason in message and "h100" not in message
+    assert "is not supported" in message
+    assert reason in message
+    assert "h100" not in message
 
 
 def test_a_home_folder_that_the_shell_left_alone(memprof, tiny_llama, tmp_path):

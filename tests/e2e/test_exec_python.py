@@ -181,7 +181,7 @@ def test_a_forked_child_is_a_run_of_its_own(memprof):
         memprof,
         *code(
             "import multiprocessing\n"
-            "def work(): kept = [torch.empty(n << 30, dtype=torch.int8, device='cuda') for n in (1, 99)]\n"
+            "def work(): return [torch.empty(n << 28, device='cuda') for n in (1, 99)]\n"
             "child = multiprocessing.get_context('fork').Process(target=work)\n"
             "child.start(); child.join()"
         ),
@@ -207,12 +207,14 @@ def test_no_room_for_the_figures_is_an_error(memprof):
         resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
 
     message = memprof.refusal("exec --gpu t4 -o /dev/null -- true", status=125, preexec_fn=limit)
-    assert "no room" in message and "TMPDIR" in message
+    assert "no room" in message
+    assert "TMPDIR" in message
 
 
 def test_a_program_that_fails_early_is_not_blamed_on_its_pytorch(memprof):
     result = memprof("exec --gpu t4 -- false", status=1)
-    assert "CPU-only" not in result.stderr and "FAILED" in result.stderr
+    assert "CPU-only" not in result.stderr
+    assert "FAILED" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -223,7 +225,8 @@ def test_advice_follows_what_the_weights_are(dtype, advice, memprof):
     result, _ = execute(
         memprof,
         *code(
-            f"w = torch.nn.Parameter(torch.empty(1 << 28, dtype=torch.{dtype}, device='cuda'), False)"
+            f"t = torch.empty(1 << 28, dtype=torch.{dtype}, device='cuda')\n"
+            "w = torch.nn.Parameter(t, requires_grad=False)"
         ),
     )
     assert [one["action"] for one in memprof.saved()["recommendations"]] == advice

@@ -4,7 +4,9 @@ import http.client
 import json
 import os
 import re
+import select
 import signal
+import socket
 
 import pytest
 from harness import check_profile, children_of, wait_until
@@ -135,3 +137,21 @@ def test_the_page_leads_to_a_report(serve, browser):
     page.click("#start")
     assert "VIRTUAL NVIDIA L4" in page.frame_locator("#report").locator("h1").inner_text()
     assert "L4" in page.locator("#profiles li").inner_text()
+
+
+def test_clients_that_stall_hold_up_no_other(serve):
+    server = serve()
+    stalled = [socket.create_connection(("127.0.0.1", server.port)) for _ in range(50)]
+    for client in stalled:
+        client.sendall(b"GET /health HTTP/1.1\r\nHo")
+    assert server.call("GET", "/health")[0] == 200
+    # It answered while all were still waiting, and none had timed out.
+    assert select.select(stalled, [], [], 0)[0] == []
+    for client in stalled:
+        client.close()
+
+
+def test_an_error_in_a_config_names_no_scratch_file(serve):
+    status, body = serve().call("POST", "/api/runs", {"config": {"model_type": "unheard_of"}})
+    assert status == 400
+    assert body["error"].startswith("config: ")

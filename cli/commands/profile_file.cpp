@@ -30,7 +30,8 @@ bool holds_something_else(const fs::path& path) {
   }
 }
 
-void set_aside(const fs::path& path) {
+/// A failure leaves the file where it was.
+void save_beside(const Profile& profile, const fs::path& path) {
   std::error_code error;
   std::string old = path.string() + ".old";
   for (int number = 2; fs::exists(fs::symlink_status(old, error)); ++number)
@@ -39,6 +40,12 @@ void set_aside(const fs::path& path) {
   if (error) {
     throw RunError(fmt::format("{} is not a profile, and cannot be set aside: {}",
                                in_quotes(path.string()), error.message()));
+  }
+  try {
+    profile.save(path);
+  } catch (const RunError&) {
+    fs::rename(old, path, error);
+    throw;
   }
   notice(fmt::format("{} was not a profile, so it is kept as {}.", path.string(), old));
 }
@@ -58,7 +65,7 @@ ProfileFile::~ProfileFile() {
 
 std::optional<Profile> ProfileFile::resume() {
   std::error_code error;
-  lock_path_ = fs::weakly_canonical(path_, error).string() + ".lock";
+  lock_path_ = fs::weakly_canonical(path_, error).string() + ".memprof-lock";
   // A holder removes its file, so whoever waited on that one starts again.
   for (struct stat status{}; status.st_nlink == 0;) {
     lock_ = Descriptor(open(lock_path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
@@ -73,8 +80,11 @@ std::optional<Profile> ProfileFile::resume() {
 
 void ProfileFile::save(const Profile& profile) {
   if (!saved_ && holds_something_else(path_)) {
-    set_aside(path_);
-  } else if (!saved_ && keep_old_) {
+    save_beside(profile, path_);
+    saved_ = true;
+    return;
+  }
+  if (!saved_ && keep_old_) {
     std::ifstream old(path_, std::ios::binary);
     if (old) write_file(old_path, std::string(std::istreambuf_iterator<char>(old), {}));
   }

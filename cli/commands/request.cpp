@@ -13,26 +13,30 @@
 namespace memprof::cli {
 namespace {
 
-/// Whether `first`,`second` reads as one number too: 8,192 and 262,144 do, and 128,256 does not.
-bool may_be_thousands(std::int64_t first, const std::string& second, std::int64_t least_sensible) {
+/// Whether `first`,`second` reads as one number too: 8,192 and 65,535 do, and 128,256 does not.
+bool may_be_thousands(std::int64_t first, const std::string& second, bool of_tokens) {
   if (first >= 1000 || second.size() != 3 ||
       second.find_first_not_of("0123456789") != std::string::npos)
     return false;
-  const auto rest = std::stoull(second);
+  const std::int64_t rest = std::stoll(second);
   if (rest < 100) return true;
-  if (std::has_single_bit(static_cast<std::uint64_t>(first)) && std::has_single_bit(rest))
-    return false;
-  return (first * 1000 + rest) % 1024 == 0 || first < least_sensible;
+  const auto is_power = [](std::int64_t n) {
+    return std::has_single_bit(static_cast<std::uint64_t>(n));
+  };
+  if (is_power(first) && is_power(rest)) return false;
+  const auto is_round = [](std::int64_t n) { return n % 8 == 0 || n % 10 == 0; };
+  return (first * 1000 + rest) % 1024 == 0 ||
+         (of_tokens && (first < 10 || !is_round(first) || !is_round(rest)));
 }
 
 std::vector<std::int64_t> read_counts(const std::string& list, const char* flag,
-                                      std::int64_t least_sensible = 0) {
+                                      bool of_tokens = false) {
   std::vector<std::int64_t> counts;
   for (const std::string& item : split_at(list, ',')) {
-    if (!counts.empty() && may_be_thousands(counts.back(), item, least_sensible)) {
+    if (!counts.empty() && may_be_thousands(counts.back(), item, of_tokens)) {
       throw InputError(fmt::format(
-          R"({0} {1} is ambiguous, since a comma makes a list: write thousands without a comma, as {2}{3}, or two values as "{2}, {3}")",
-          flag, in_quotes(list), counts.back(), item));
+          R"({} {} is ambiguous, since a comma makes a list; write thousands without a comma, or a list with spaces, as "65, 535")",
+          flag, in_quotes(list)));
     }
     counts.push_back(parse_count(item, flag));
   }
@@ -73,7 +77,7 @@ Request read_flags(const RequestFlags& f) {
                   .options = read_options(f),
                   .input_shapes = f.input_shapes};
   if (f.device && trimmed(*f.device).empty()) throw InputError("--device is empty");
-  if (f.context) request.contexts = read_counts(*f.context, "--context", 10);
+  if (f.context) request.contexts = read_counts(*f.context, "--context", /*of_tokens=*/true);
   if (f.batch) request.batches = read_counts(*f.batch, "--batch");
   if (f.new_tokens) request.new_tokens = parse_count(*f.new_tokens, "--new-tokens");
   if (f.gpu) request.gpus = split_at(*f.gpu, ',');

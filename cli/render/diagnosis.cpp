@@ -7,6 +7,7 @@
 #include "analysis/trend.hpp"
 #include "cli/render/sections.hpp"
 #include "profile/finalise.hpp"
+#include "profile/findings.hpp"
 #include "profile/names.hpp"
 
 namespace memprof::render {
@@ -27,17 +28,19 @@ std::string try_expandable(const View& view) {
 std::string shortage_text(const View& view, const OutOfMemory& failure) {
   const bool fragmented = failure.cause == Shortage::fragmentation;
   std::string text = fragmented ? "Cause: fragmentation." : "Cause: demand.";
-  const bool limited = was_limited(failure);
+  const bool limited =
+      std::ranges::count(view.first.findings, codes::memory_fraction, &Finding::code) > 0;
   if (limited) text.insert(text.size() - 1, ", under the program's memory fraction");
   if (failure.cached_free_bytes && failure.device_free_bytes) {
     const auto& largest = failure.largest_free_block_bytes;
-    text +=
-        fmt::format(" {} was free on the device, and {} in the allocator's cache{}.",
-                    view.size(*failure.device_free_bytes), view.size(*failure.cached_free_bytes),
-                    largest ? ", in pieces of " + view.size(*largest) + " at most" : "");
+    text += fmt::format(" {} was free {}, and {} in the allocator's cache{}.",
+                        view.size(*failure.device_free_bytes),
+                        limited && !was_limited(failure) ? "under the fraction" : "on the device",
+                        view.size(*failure.cached_free_bytes),
+                        largest ? ", in pieces of " + view.size(*largest) + " at most" : "");
   }
   return text + (fragmented ? " That would be enough in one piece." + try_expandable(view)
-                 : limited  ? " The card had room: raise the fraction, or ask for less."
+                 : limited  ? " Raise the fraction, or ask for less."
                             : " The request is more than all that was free.");
 }
 

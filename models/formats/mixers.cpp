@@ -126,8 +126,7 @@ LatentAttentionSpec read_latent_attention(const Modules& in, std::int64_t hidden
   a.value_dim = s.count("v_head_dim", largest_head);
   a.interleaved_rope = s.trait("interleaved_rope");
   a.rope = 0;
-  a.scale = (s.trait("yarn_scales_scores") ? yarn_score_gain(s) : 1) /
-            std::sqrt(static_cast<double>(a.key_dim()));
+  a.scale = yarn_score_gain(s) / std::sqrt(static_cast<double>(a.key_dim()));
 
   const bool bias = s.flag("attention_bias");
   // Transformers does not pass rms_norm_eps on to these.

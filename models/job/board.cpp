@@ -40,7 +40,8 @@ Profile empty_profile(const Request& request, const Plan& plan) {
                   .environment = {.memprof = MEMPROF_VERSION},
                   .model = ModelInfo{.name = plan.model_name,
                                      .architecture = "torchscript",
-                                     .weights = Weights::real},
+                                     .weights = Weights::real,
+                                     .digest = digest_of(request, plan)},
                   .notes = plan.notes};
   if (const ModelSpec* spec = plan.spec()) {
     profile.model = {.name = plan.model_name,
@@ -48,9 +49,9 @@ Profile empty_profile(const Request& request, const Plan& plan) {
                      .parameters = count_parameters(*spec),
                      .weights = request.weights,
                      .max_context = spec->max_context,
-                     .sliding_window = sliding_window(*spec)};
+                     .sliding_window = sliding_window(*spec),
+                     .digest = digest_of(request, plan)};
   }
-  profile.model->digest = digest_of(request, plan);
   for (const char* variable : allocator_variables) {
     if (std::getenv(variable) == nullptr) continue;
     profile.notes.push_back(fmt::format(
@@ -100,7 +101,13 @@ void Board::open(std::vector<DeviceChoice> devices, const std::string& note) {
     for (std::size_t i = 0; i < place.runs.size(); ++i) {
       if (!place.runs[i]) place.pending.push_back(i);
     }
-    if (!place.pending.empty() || !request_.advice) place.advice.clear();
+    if (!place.pending.empty()) {
+      // Advice is on the device's most demanding run, which may now be another.
+      place.advice.clear();
+      std::erase_if(base_.recommendations, [&](const Recommendation& advice) {
+        return advice.baseline_run.starts_with(key_of(place.device) + "/");
+      });
+    }
     if (!place.advice.empty()) place.advice_due = false;
     place.advice_missing = place.advice_due;
   }
@@ -108,6 +115,9 @@ void Board::open(std::vector<DeviceChoice> devices, const std::string& note) {
 
 void Board::resume(const Profile& earlier) {
   check_same_job(earlier, base_);
+  if (!earlier.model.value_or(ModelInfo{}).digest && plan_.spec() != nullptr &&
+      plan_.spec()->stored)
+    refuse_resuming("the profile does not record how its checkpoint was quantised");
   base_.environment = earlier.environment;
   base_.model = earlier.model;
   std::map<std::string, std::pair<Site*, std::size_t>> slots;

@@ -101,7 +101,8 @@ Attention attention_used(const ModelSpec& model, const RunnerOptions& options) {
 }
 
 bool passes_grouped_heads(const ModelSpec& model, const RunnerOptions& options) {
-  return options.attention == Attention::fused && !traits_of(options).shares_kv_heads &&
+  return attention_used(model, options) == Attention::fused &&
+         !traits_of(options).shares_kv_heads &&
          std::ranges::any_of(model.layers, [](const LayerSpec& layer) {
            const auto* attention = std::get_if<AttentionSpec>(&layer.mixer);
            return attention != nullptr && attention->kv_heads < attention->heads;

@@ -16,7 +16,7 @@ def peak(folder, batch, context, settings):
     options = {name: value for name, value in settings.items() if name not in LOADING}
     if "quantization_config" in loading:
         model = transformers.AutoModelForCausalLM.from_pretrained(
-            folder, device_map="cuda", **loading
+            folder, device_map="cuda", use_kernels=False, **loading
         )
     else:
         model = build(folder, **loading)

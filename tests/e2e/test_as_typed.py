@@ -29,7 +29,7 @@ def test_spellings(typed, clean, memprof):
     assert runs(typed) == runs(clean)
 
 
-@pytest.mark.parametrize("context", ["262,144", "8,192", "131,072", "2,500", "4k,16,384"])
+@pytest.mark.parametrize("context", ["262,144", "8,192", "131,072", "2,500", "65,535", "4k,16,384"])
 def test_thousands_are_not_taken_for_a_list(context, memprof):
     assert "is ambiguous" in memprof.refusal("run", QUICK, "--context", context)
 

@@ -48,7 +48,10 @@ def test_a_profile_is_not_passed_off_as_a_page(memprof):
 
 
 def test_interrupted_advice_leaves_a_note(memprof, tmp_path):
-    process = memprof.start("run --model llama-3.1-8b --gpu h100 --context 4k --new-tokens 64")
+    process = memprof.start(
+        "run --model llama-3.1-8b --gpu h100 --context 4k --new-tokens 64",
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
     wait_until((tmp_path / "profile.json").exists)
     process.send_signal(signal.SIGINT)
     assert "the advice was not finished" in process.communicate()[0]
@@ -56,4 +59,4 @@ def test_interrupted_advice_leaves_a_note(memprof, tmp_path):
 
 def test_resuming_without_advice_leaves_none_that_is_stale(memprof):
     assert memprof.profile("--model gpt2 --gpu t4 --context 40", advice=True)["recommendations"]
-    assert not memprof.profile("--model gpt2 --gpu t4 --context 40,1k --resume")["recommendations"]
+    assert not memprof.profile("--model gpt2 --gpu t4 --context 1k --resume")["recommendations"]

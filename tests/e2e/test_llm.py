@@ -122,4 +122,5 @@ def test_a_reasoning_model_is_asked_in_its_own_terms(ask):
 
 def test_a_refusal_keeps_its_words_but_never_the_key(ask):
     assert "context is too long" in ask(refusal("The context is too long."))[1]
+    assert len(ask(refusal("max_tokens is too large."))[2]) == 2
     assert "secret" not in ask(refusal("Incorrect API key: secret****ey"))[1]

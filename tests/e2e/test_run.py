@@ -162,9 +162,11 @@ def test_experts_say_that_routing_is_unseen(memprof):
 def test_generate_copies_each_tokens_experts_and_a_server_does_not(memprof):
     flags = "--model mixtral-8x7b --gpu b200 --batch 8 --context 16 --new-tokens 1"
     one_expert = 3 * 4096 * 14336 * 2
-    assert memory_of(memprof, flags)["activations_bytes"] == pytest.approx(
-        8 * 2 * one_expert, rel=0.01
-    )
+    assert memory_of(memprof, flags, "--runtime transformers@5.9")[
+        "activations_bytes"
+    ] == pytest.approx(8 * 2 * one_expert, rel=0.01)
+    # Experts this large are not worth copying, by 5.27's estimate.
+    assert memory_of(memprof, flags)["activations_bytes"] < one_expert
     assert memory_of(memprof, flags, "--runtime server")["activations_bytes"] < one_expert
 
 

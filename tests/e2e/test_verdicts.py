@@ -1,6 +1,7 @@
 """Verdicts that depend on the runtime's version, and what each says that it assumes."""
 
 import json
+import re
 
 import pytest
 from harness import GIB, ROOT, phase
@@ -31,25 +32,19 @@ def test_each_version_has_its_own_verdict(flags, verdict, figure, now, released,
         assert memprof.saved()["runs"][0]["memory"][figure] / GIB == pytest.approx(
             expected, rel=0.02
         )
-        [line] = [text for text in result.stdout.splitlines() if text.startswith(("FITS", "DOES"))]
-        assert line.startswith(verdict) == (runtime == "transformers")
-        assert line.endswith("in Transformers " + (runtime.partition("@")[2] or "5.27"))
+        line = re.search(
+            r"(FITS|DOES NOT FIT): .*? in Transformers (\S+)", " ".join(result.stdout.split())
+        )
+        assert (line[1] == verdict) == (runtime == "transformers")
+        assert line[2] == (runtime.partition("@")[2] or "5.27")
 
 
 def test_a_released_baseline_pairs_with_a_new_run(memprof):
     released = ROOT / "tests" / "fixtures" / "profile-v1-run.json"
-    old = json.loads(released.read_text())
-    run = old["runs"][0]
-    flags = " ".join(
-        f"--{key.replace('_', '-')} {run['workload'][key]}"
-        for key in ("dtype", "batch", "context", "new_tokens")
+    memprof.profile(
+        "--model gpt2 --gpu-memory 1GiB --dtype fp16 --batch 4 --context 1k",
+        "--new-tokens 2 --logits all",
     )
-    model = next(
-        m["key"]
-        for m in json.loads((ROOT / "models/architecture/presets.json").read_text())
-        if m["name"] == old["model"]["name"]
-    )
-    memprof.profile("--model", model, "--gpu", run["device"]["gpu"], flags)
     result = json.loads(memprof("compare", released, "profile.json --json", status=None).stdout)
     assert result["runs"][0]["totals"]
     assert any("transformers 5.9 in the baseline, 5.27 now" in note for note in result["notes"])
@@ -71,7 +66,7 @@ def test_a_batchs_first_token_is_told_from_one_prompts(memprof):
     )
     whole = phase(run, "prefill")["time"]["median_ms"]
     assert (
-        f"first token, all 50 prompts >= {whole:.0f} ms one prompt's share >= {whole / 50:.2f} ms"
+        f"first token, all 50 prompts >= {whole:.0f} ms one prompt's share >= {whole / 50:.1f} ms"
         in memprof.report()
     )
 

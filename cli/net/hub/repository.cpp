@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include <regex>
 #include "base/text.hpp"
 #include "cli/console/output.hpp"
 #include "cli/net/hub/download.hpp"
@@ -62,10 +63,11 @@ std::optional<Address> read_address(const std::string& text) {
   Address address{.id = parts[0] + "/" + parts[1]};
   if (parts.size() == 2) return address;
   // A folder or another file in the repository may be another model.
-  const bool whole = parts.size() == 4 || (parts.size() == 5 && parts[4] == config_file);
+  const bool whole = parts.size() == 4 ||
+                     (parts.size() == 5 && (parts[4] == config_file || parts[4] == "README.md"));
   if (!page || !whole || (parts[2] != "tree" && parts[2] != "blob" && parts[2] != "resolve"))
     return std::nullopt;
-  address.revision = parts[3];
+  address.revision = std::regex_replace(parts[3], std::regex("%2[Ff]"), "/");
   return address;
 }
 

@@ -54,22 +54,32 @@ std::string content_of(const std::string& body) {
   return text;
 }
 
-/// The server's own words, unless they may hold the key, which OpenAI's do in part.
+/// Providers quote a part of a key that they refuse. A short key is a placeholder, as "ollama".
+std::string without_key(const std::string& text, const std::string& key) {
+  constexpr std::size_t telling = 6;
+  std::vector<std::string> words = split_at(text, ' ');
+  for (std::string& word : words) {
+    for (std::size_t at = 0; key.size() > telling && at + telling <= key.size(); ++at) {
+      if (word.find(key.substr(at, telling)) != std::string::npos) word = "***";
+    }
+  }
+  return joined(words, " ");
+}
+
+/// The server's own words.
 std::string complaint_of(const net::Response& response, const std::string& key) {
   const Json json = Json::accept(response.body) ? parse_json(response.body) : Json();
   for (const char* path : {"/error/message", "/error", "/message", "/detail"}) {
     const Json text = part(json, path);
-    if (!text.is_string()) continue;
-    const auto& words = text.get_ref<const std::string&>();
-    return !key.empty() && words.find(key.substr(0, 6)) != std::string::npos
-               ? ""
-               : printable(words.substr(0, 300));
+    if (text.is_string())
+      return printable(without_key(text.get<std::string>().substr(0, 1000), key).substr(0, 300));
   }
   return "";
 }
 
 /// Reasoning models refuse two of the fields that all others know. False if neither is the cause.
 bool adapt(OrderedJson& request, const std::string& complaint) {
+  if (complaint.find("support") == std::string::npos) return false;
   const auto drop = [&](const char* field) {
     return complaint.find(field) != std::string::npos && request.erase(field) > 0;
   };

@@ -7,6 +7,7 @@
 #include <tuple>
 #include <vector>
 
+#include <map>
 #include "base/names.hpp"
 #include "base/units.hpp"
 #include "memprof/workload.hpp"
@@ -17,6 +18,7 @@ namespace memprof {
 constexpr auto spellings(Runtime) { return std::array{"transformers", "server"}; }
 constexpr auto spellings(KvCache) { return std::array{"dynamic", "static"}; }
 constexpr auto spellings(KvDtype) { return std::array{"auto", "int8", "fp8"}; }
+inline std::map<std::string, KvDtype> aliases(KvDtype) { return {{"fp8_e4m3", KvDtype::fp8}}; }
 constexpr auto spellings(Attention) { return std::array{"fused", "repeat-kv", "eager"}; }
 constexpr auto spellings(Logits) { return std::array{"last", "all"}; }
 constexpr auto spellings(Allocator) { return std::array{"default", "expandable"}; }

@@ -193,6 +193,8 @@ TEST(LoadLog, CountsBothCachesButNeitherARehearsalNorALineRepeated) {
 }
 
 TEST(LoadLog, ReadsOlderBuildsAndVllm) {
+  EXPECT_THAT(figures_of("Model\u00a0loading took 3.00\u00a0GiB\n"),
+              ElementsAre("weights gpu 3072"));
   EXPECT_THAT(figures_of("llm_load_tensors: CPU buffer size = 70.31 MiB\nllm_load_tensors: CUDA0 "
                          "buffer size = 4095.05 MiB\n"),
               ElementsAre("weights gpu 4095", "weights host 70"));

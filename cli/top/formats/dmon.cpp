@@ -50,11 +50,12 @@ std::vector<std::string_view> DmonParser::cells_of(std::string_view text) const 
 }
 
 std::optional<Snapshot> DmonParser::add(const Line& line) {
-  if (is_dmon_header(line.text)) {
-    read_header(line.text);
+  const std::string text = with_plain_spaces(line.text);
+  if (is_dmon_header(text)) {
+    read_header(text);
     return {};
   }
-  const std::vector<std::string_view> words = words_of(line.text);
+  const std::vector<std::string_view> words = words_of(text);
   // The second header, of units, starts with "ID" or "Id".
   if (words.empty() || lower_case(words[0]) == "id" || words[0].starts_with('#')) return {};
   if (words[0] == "GPU-I" || words[0] == "GPU-CI") {

@@ -100,7 +100,8 @@ void LoadLog::add_vllm(std::string_view line) {
   set(Bucket::compute, after(after(line, "Graph capturing finished"), "took "));
 }
 
-void LoadLog::add(std::string_view line) {
+void LoadLog::add(std::string_view as_saved) {
+  const std::string line = with_plain_spaces(as_saved);
   // A server that starts again may append to the log, and print no sizes this time.
   if (const std::string_view path = after(line, "load_model: loading model '"); !path.empty()) {
     *this = {};

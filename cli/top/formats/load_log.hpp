@@ -13,7 +13,7 @@ namespace memprof::top {
 /// Follows a log line by line, and knows the latest load in it.
 class LoadLog {
  public:
-  void add(std::string_view line);
+  void add(std::string_view as_saved);
 
   /// One for each bucket and location that the log names.
   std::vector<Figure> figures() const;

@@ -60,8 +60,9 @@ std::string_view unit_name(Unit unit) {
 
 }  // namespace
 
-std::vector<std::string> split_cells(std::string_view line, char separator) {
-  constexpr std::string_view no_break_space = "\xC2\xA0";
+std::vector<std::string> split_cells(std::string_view as_saved, char separator) {
+  const std::string plain = with_plain_spaces(as_saved);
+  const std::string_view line = plain;
   std::vector<std::string> cells(1);
   bool quoted = false;
   for (std::size_t i = 0; i < line.size(); ++i) {
@@ -69,9 +70,6 @@ std::vector<std::string> split_cells(std::string_view line, char separator) {
       cells.back() += line[i++];
     } else if (line[i] == '"' && (quoted || trimmed(cells.back()).empty())) {
       quoted = !quoted;
-    } else if (line.substr(i).starts_with(no_break_space)) {
-      cells.back() += ' ';
-      ++i;
     } else if (line[i] == separator && !quoted) {
       cells.emplace_back();
     } else {

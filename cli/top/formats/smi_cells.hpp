@@ -18,7 +18,7 @@ struct SmiColumn {
 };
 
 /// Trimmed, and with a spreadsheet's quotes removed.
-std::vector<std::string> split_cells(std::string_view line, char separator);
+std::vector<std::string> split_cells(std::string_view as_saved, char separator);
 
 /// Unset unless `cell` could be a field's name, as "memory.used [MiB]".
 std::optional<SmiColumn> read_column(std::string_view cell);

@@ -33,7 +33,8 @@ TEST(Units, ReadSizesInBothSystems) {
   EXPECT_EQ(parse_size("12GiB", "n"), 12 * gib);
   EXPECT_EQ(parse_size("1.5 gb", "n"), 1'500'000'000);
   EXPECT_INPUT_ERROR(parse_size("12", "n"), "with a unit");
-  EXPECT_INPUT_ERROR(parse_size("12G", "n"), "with a unit");
+  EXPECT_EQ(parse_size("12G", "n"), 12 * gib);
+  EXPECT_INPUT_ERROR(parse_size("12 gigs", "n"), "with a unit");
 }
 
 TEST(Units, WriteSizes) {

@@ -80,7 +80,9 @@ int fit_command(const FitFlags& flags);
 struct ExecFlags {
   Flag gpu;
   Flag gpu_memory;
+  Flag gpu_count;
   Flag device;
+  Flag until_healthy;
   Flag label;
   bool no_split = false;
   Flag profile_path;

@@ -7,8 +7,10 @@
 #include "base/text.hpp"
 #include "cli/commands/commands.hpp"
 #include "cli/commands/profile_file.hpp"
+#include "cli/net/http.hpp"
 #include "exec/launch.hpp"
 #include "memprof/error.hpp"
+#include "virtual_gpu/control.hpp"
 
 namespace memprof::cli {
 namespace {
@@ -20,6 +22,29 @@ std::string default_label(const std::vector<std::string>& program) {
   const auto script =
       std::ranges::find_if(program, [](const std::string& word) { return word.ends_with(".py"); });
   return fs::path(script != program.end() ? *script : program[0]).filename();
+}
+
+std::function<bool()> health_check(const Flag& given) {
+  if (!given) return {};
+  std::string url(trimmed(*given));
+  if (url.find("://") == std::string::npos) url = "http://" + url;
+  if (!net::is_url(url) || !net::is_loopback(url)) {
+    throw InputError("--until-healthy takes an address on this machine, such as http://127.0.0.1:8000/health, and not " + in_quotes(*given));
+  }
+  // A server that is up, and has no such page, would never be ended.
+  const auto check = [url, told = false]() mutable {
+    try {
+      const long status = net::send({.url = url, .timeout = std::chrono::seconds(2)}).status;
+      if (status >= 300 && status < 500 && !std::exchange(told, true))
+        notice(fmt::format("{} answers with status {}; still waiting for 200 (Ctrl-C reports)", url, status));
+      return status >= 200 && status < 300;
+    } catch (const net::NetworkError&) {
+      return false;
+    }
+  };
+  std::function<bool()> is_healthy = check;
+  if (is_healthy()) throw InputError(in_quotes(url) + " answers already; stop that server, or use another port");
+  return is_healthy;
 }
 
 }  // namespace
@@ -41,11 +66,15 @@ int exec_command(const ExecFlags& flags) {
                      flags.gpu_memory ? std::optional(parse_size(*flags.gpu_memory, "--gpu-memory"))
                                       : std::nullopt,
                      flags.device.value_or(""));
-  const exec::Outcome outcome =
+  const std::int64_t gpu_count = parse_count(flags.gpu_count.value_or("1"), "--gpu-count");
+  check_range("--gpu-count", gpu_count, 1, virtual_gpu::most_cards);
+  exec::Outcome outcome =
       exec::profile_program({.command = flags.program,
                              .label = flags.label.value_or(default_label(flags.program)),
                              .devices = devices,
-                             .split = !flags.no_split});
+                             .split = !flags.no_split,
+.gpu_count = static_cast<int>(gpu_count),
+.is_healthy = health_check(flags.until_healthy)});
   const render::NamedProfile named{.name = file.path().string(), .profile = outcome.profile};
   write_all(STDERR_FILENO, "\n" + present({&named, 1}, flags.output, STDERR_FILENO));
   file.save(named.profile);

@@ -39,7 +39,7 @@ Section totals_section(const View& view) {
   if (view.first.workload || m.at_peak) return {};
   Table table{
       .columns = {{.title = "Memory at its highest", .align = Align::left}, {.title = "size"}}};
-  const auto add = [&](const char* name, std::optional<std::int64_t> bytes) {
+  const auto add = [&](const std::string& name, std::optional<std::int64_t> bytes) {
     if (!bytes) return;
     const std::int64_t whole =
         std::max(m.footprint_bytes.value_or(0), m.peak_reserved_bytes.value_or(*bytes));
@@ -50,6 +50,7 @@ Section totals_section(const View& view) {
   add("  tensors, as requested", m.peak_bytes);
   add("  allocated", m.peak_allocated_bytes);
   add("  reserved", m.peak_reserved_bytes);
+  for (const auto& [name, bytes] : outside_lines(m)) add("  " + name, bytes);
   add("  nvidia-smi would show", m.footprint_bytes);
   if (table.rows.empty()) return {};
   return {table, remark("No split: " + why_missing(view.first, "at_peak") + ".")};

@@ -78,8 +78,12 @@ std::vector<Line> split_lines(const Run& leading) {
                    },
                    .needs_real_limit = true});
   const bool listed = leading.device.kind == DeviceKind::virtual_gpu;
-  lines.push_back({.name = listed ? "    CUDA context (listed)" : "    CUDA context",
-                   .bytes = &Memory::outside_allocator_bytes});
+  if (leading.memory.outside_parts.empty()) {
+    lines.push_back({.name = listed ? "    CUDA context (listed)" : "    CUDA context",
+                     .bytes = &Memory::outside_allocator_bytes});
+  }
+  for (const auto& [name, bytes] : outside_lines(leading.memory))
+    lines.push_back({.name = "    " + name, .bytes = [bytes = bytes](const Memory&) { return bytes; }});
   lines.push_back({.name = "  = nvidia-smi would show",
                    .bytes = &Memory::footprint_bytes,
                    .bar = false,

@@ -141,8 +141,7 @@ std::vector<std::string> assumptions_of(const RunnerOptions& options) {
 Section heading_section(const View& view) {
   Section section = {
       Paragraph{.text = subject_of(view) + " on " + place_of(view), .tone = Tone::strong}};
-  // The first view has the profile's notes for all.
-  if (&view.first == view.profile.runs.data()) {
+  if (view.opens_report) {
     for (const std::string& note : view.profile.notes)
       section.emplace_back(Paragraph{.text = note});
   }
@@ -205,6 +204,8 @@ Section verdict_section(const View& view) {
       section.emplace_back(Paragraph{.text = text + runtime_of(view, run), .tone = Tone::good});
     }
   }
+  if (const auto& others = view.first.memory.other_processes_bytes)
+    section.emplace_back(remark(fmt::format("The program's other processes held {} of this card.", view.size(*others))));
   const Device& device = view.first.device;
   if (const auto note = resized_note(device.gpu.value_or(""), device.capacity_bytes.value_or(0)))
     section.emplace_back(remark(*note));

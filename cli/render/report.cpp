@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "cli/render/ranks.hpp"
 #include "cli/render/sections.hpp"
 #include "cli/render/side_by_side.hpp"
 
@@ -17,13 +18,18 @@ Document make_report(const Profile& profile, Units units, Detail detail) {
   } else if (profile.runs.empty()) {
     document.push_back({Paragraph{.text = "This profile has no runs."}});
   }
-  for (const View& view : make_views(profile, units)) {
+  std::vector<View> views = make_views(profile, units);
+  const bool has_ranks = profile.producer == Producer::exec && views.size() > 1;
+  if (has_ranks) views = worst_and_unlike(views);
+  for (View& view : views) {
+    view.opens_report = &view == views.data();
     const auto add = [&](std::initializer_list<Section (*)(const View&)> sections) {
       for (const auto section : sections) document.push_back(section(view));
     };
     const bool full = detail == Detail::full;
-    add({doubt_section, heading_section, warnings_section, verdict_section, fit_advice_section,
-         post_mortem_section, trend_section, split_section, totals_section, sweep_section});
+    add({doubt_section, heading_section, warnings_section, verdict_section});
+    if (has_ranks && view.opens_report) add({ranks_section});
+    add({fit_advice_section, post_mortem_section, trend_section, split_section, totals_section, sweep_section});
     if (full) add({context_chart, timeline_chart});
     // A program's own source lines or modules are the only lead that its report can give.
     if (full || profile.producer == Producer::imported) add({tensors_section});

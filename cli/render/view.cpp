@@ -107,6 +107,20 @@ double share_of(std::int64_t part, std::int64_t whole) {
   return whole == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
 }
 
+std::vector<std::pair<std::string, std::int64_t>> outside_lines(const Memory& m) {
+  std::vector<std::pair<std::string, std::int64_t>> lines;
+  auto rest = m.outside_parts;
+  for (const auto& [key, name] : {std::pair("direct", "outside the allocator"),
+                                  {"context", "CUDA context (listed)"},
+                                  {"kernels", "loaded kernels (listed)"},
+                                  {"graphs", "CUDA graphs (listed)"},
+                                  {"communication", "NCCL buffers (listed)"}}) {
+    if (const auto part = rest.extract(key)) lines.emplace_back(name, part.mapped());
+  }
+  lines.insert(lines.end(), rest.begin(), rest.end());
+  return lines;
+}
+
 std::optional<std::int64_t> needed_bytes(const Memory& m) {
   if (!m.peak_allocated_bytes) return std::nullopt;
   return *m.peak_allocated_bytes + m.outside_allocator_bytes.value_or(0);

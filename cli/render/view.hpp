@@ -28,6 +28,8 @@ struct View {
   /// "context 4k" or "batch 8, context 4k"; empty without a workload.
   std::string focus_name;
   bool several_batches = false;
+  /// Then it has the profile's notes for all.
+  bool opens_report = false;
 
   /// The series that have a focus.
   std::vector<const Series*> focused() const;
@@ -54,6 +56,8 @@ struct Scale {
 std::string percent(double share);
 /// Zero when `whole` is.
 double share_of(std::int64_t part, std::int64_t whole);
+/// The parts of what lies outside the allocator, as a report names and orders them.
+std::vector<std::pair<std::string, std::int64_t>> outside_lines(const Memory& m);
 /// Peak allocated and the CUDA context: the least that a card must have.
 std::optional<std::int64_t> needed_bytes(const Memory& m);
 

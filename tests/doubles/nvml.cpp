@@ -26,7 +26,7 @@ bool mode_is(std::string_view mode) {
 extern "C" {
 
 nvmlReturn_t nvmlDeviceGetHandleByUUID(const char* uuid, nvmlDevice_t* device) {
-  *device = nullptr;
+  nvmlDeviceGetHandleByIndex_v2(0, device);
   const bool known = std::string_view(uuid) == "GPU-76767676-7676-7676-7676-767676767676";
   return known ? NVML_SUCCESS : NVML_ERROR_NOT_FOUND;
 }

@@ -69,10 +69,8 @@ class Memprof:
             [MEMPROF, *words(arguments)],
             cwd=self.folder,
             env=self.environment | (env or {}),
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
             text=True,
-            **options,
+            **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options,
         )
 
     def __call__(self, *arguments, status=0, **options):

@@ -47,13 +47,12 @@ TEST(Arena, PlacesRangesAsARealDriverDid) {
   EXPECT_THAT(count_by_shift, UnorderedElementsAre(Pair(_, 409), Pair(_, 1), Pair(_, 1)));
 }
 
-TEST(Arena, CommitsUpToTheLimit) {
+TEST(Arena, FindsTheRangeAroundAnAddress) {
   Arena arena;
-  EXPECT_TRUE(arena.commit(60, 100));
-  EXPECT_FALSE(arena.commit(41, 100));
-  EXPECT_FALSE(arena.commit(SIZE_MAX, 100));
-  arena.uncommit(60);
-  EXPECT_TRUE(arena.commit(100, 100));
+  const std::uintptr_t start = arena.reserve(1);
+  EXPECT_EQ(arena.range_around(start + 7), std::pair(start, Arena::page_bytes));
+  EXPECT_EQ(arena.range_around(start + Arena::page_bytes).second, 0);
+  EXPECT_EQ(arena.range_around(start - 1).second, 0);
 }
 
 }  // namespace

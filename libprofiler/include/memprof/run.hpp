@@ -25,6 +25,8 @@ struct Device {
   /// Major * 10 + minor.
   std::optional<std::int64_t> compute_capability;
   std::optional<std::int64_t> multiprocessors;
+  /// Which card it is, where the program had several.
+  std::optional<std::int64_t> index;
 };
 
 /// The tensors of one category that one module allocated.
@@ -66,6 +68,10 @@ struct Memory {
   std::optional<std::int64_t> weight_bits;
   std::optional<std::int64_t> kv_cache_bits;
   std::optional<bool> expandable_segments;
+  /// What outside_allocator_bytes consists of, where that is known.
+  std::map<std::string, std::int64_t> outside_parts;
+  /// What the program's other processes added to the card's peak. It comes off the headroom.
+  std::optional<std::int64_t> other_processes_bytes;
 };
 
 enum class TimeSource : std::uint8_t { measured, estimated };

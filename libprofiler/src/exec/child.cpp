@@ -1,13 +1,52 @@
 #include "exec/child.hpp"
 
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
+#include <chrono>
 #include <csignal>
+#include <fstream>
+#include <thread>
 
 namespace memprof::exec {
+namespace {
 
-Exit run_in_foreground(const std::vector<std::string>& command) {
+using namespace std::chrono_literals;
+
+/// A server's workers outlive it by a moment, in which they save their figures.
+constexpr auto time_to_end = 20s;
+
+/// Returns whether no child is left.
+bool wait_for_children() {
+  const auto deadline = std::chrono::steady_clock::now() + time_to_end;
+  while (waitpid(-1, nullptr, WNOHANG) >= 0) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    std::this_thread::sleep_for(20ms);
+  }
+  return true;
+}
+
+/// The program's orphans are our children too.
+void signal_children(int number) {
+  std::ifstream list("/proc/thread-self/children");
+  for (pid_t child = 0; list >> child;) kill(child, number);
+}
+
+void end_program(pid_t pid) {
+  kill(pid, SIGTERM);
+  if (wait_for_children()) return;
+  kill(pid, SIGKILL);
+  for (int round = 0; round < 50 && waitpid(-1, nullptr, WNOHANG) >= 0; ++round) {
+    signal_children(SIGKILL);
+    std::this_thread::sleep_for(20ms);
+  }
+}
+
+}  // namespace
+
+std::optional<Exit> run_in_foreground(const std::vector<std::string>& command,
+                                      const std::function<bool()>& has_done_enough) {
   sigset_t awaited;
   sigset_t before;
   sigemptyset(&awaited);
@@ -15,14 +54,24 @@ Exit run_in_foreground(const std::vector<std::string>& command) {
     sigaddset(&awaited, number);
   std::signal(SIGCHLD, SIG_DFL);
   sigprocmask(SIG_BLOCK, &awaited, &before);
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
   const pid_t pid = spawn(command, SIGKILL, [&] { sigprocmask(SIG_SETMASK, &before, nullptr); });
+  bool interrupted = false;
   int status = 0;
-  while (waitpid(pid, &status, WNOHANG) == 0) {
+  for (pid_t ended = 0; ended != pid; ended = waitpid(-1, &status, WNOHANG)) {
+    if (ended > 0) continue;
     siginfo_t info{};
-    const int number = sigwaitinfo(&awaited, &info);
+    const timespec pause{.tv_sec = 0, .tv_nsec = 250'000'000};
+    const int number = sigtimedwait(&awaited, &info, has_done_enough ? &pause : nullptr);
     // What the terminal sends, as on Ctrl-C, has reached the program too.
     if (number > 0 && number != SIGCHLD && info.si_code != SI_KERNEL) kill(pid, number);
+    interrupted = interrupted || number == SIGINT || number == SIGTERM;
+    if (number < 0 && has_done_enough && has_done_enough()) {
+      end_program(pid);
+      return std::nullopt;
+    }
   }
+  if (interrupted) wait_for_children();
   // The signals stay blocked, so that a second Ctrl-C does not cost the profile.
   return Exit::of(status);
 }

@@ -6,14 +6,19 @@
 namespace memprof {
 
 using virtual_gpu::exec_folder_variable;
-/// The index of the CUDA device to watch.
+/// The index of the first CUDA device to watch, and how many to watch.
 inline constexpr const char* exec_device_variable = "MEMPROF_EXEC_DEVICE";
+inline constexpr const char* exec_count_variable = "MEMPROF_EXEC_COUNT";
+/// Set when the program is a server that we will end. A process that leaves PID.watched in the
+/// folder then saves its last figures when a file with this name appears there.
+inline constexpr const char* exec_server_variable = "MEMPROF_EXEC_SERVER";
+inline constexpr const char* exec_ending_name = "ending";
 /// Set when Python's hook should take totals alone.
 inline constexpr const char* exec_no_split_variable = "MEMPROF_EXEC_NO_SPLIT";
 /// The path of the library that watches a C++ program.
 inline constexpr const char* exec_agent_variable = "MEMPROF_EXEC_AGENT";
 
-// In the folder, a process leaves PID.N.json, a profile of each stretch that was watched; PID.done
+// In the folder, a process leaves PID.N.json, a profile of each stretch or device that was watched; PID.done
 // if the last of those is complete; and PID.note, the reason why it could not be watched.
 
 }  // namespace memprof

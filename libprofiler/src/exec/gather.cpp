@@ -3,77 +3,33 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstring>
-#include <map>
 
 #include "analysis/advice.hpp"
 #include "analysis/card_caveats.hpp"
-#include "base/files.hpp"
 #include "base/units.hpp"
+#include "exec/leavings.hpp"
 #include "memprof/error.hpp"
 #include "profile/finalise.hpp"
 #include "profile/findings.hpp"
 #include "profile/runs.hpp"
-#include "virtual_gpu/tally.hpp"
 
 namespace memprof::exec {
 namespace {
 
-namespace fs = std::filesystem;
+using virtual_gpu::Seat;
 using virtual_gpu::Tally;
 
-/// What one process left.
-struct ProcessFiles {
-  std::optional<Tally> tally;
-  /// By their order in time.
-  std::map<long, Profile> stretches;
-  bool complete = false;
-  std::string note = "the program was not hooked (Python's -I, -E and -S prevent that)";
-
-  bool used_gpu() const {
-    if (tally && (tally->peak_committed_bytes > 0 || tally->failed_bytes > 0)) return true;
-    return std::ranges::any_of(stretches, [](const auto& s) {
-      return s.second.runs[0].memory.peak_reserved_bytes > 0 || s.second.runs[0].out_of_memory;
-    });
-  }
-};
-
-template <std::size_t size>
-std::string text_of(const std::array<char, size>& text) {
-  return {text.data(), strnlen(text.data(), size)};
-}
-
-std::map<long, ProcessFiles> read_folder(const fs::path& folder) {
-  std::map<long, ProcessFiles> processes;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    const fs::path& path = entry.path();
-    const long pid = std::strtol(path.filename().c_str(), nullptr, 10);
-    if (pid <= 0) continue;
-    ProcessFiles& files = processes[pid];
-    if (path.extension() == ".done") files.complete = true;
-    if (path.extension() == ".note") files.note = read_bytes(path, mib);
-    if (path.extension() == ".json") {
-      files.stretches[std::strtol(path.stem().extension().c_str() + 1, nullptr, 10)] =
-          Profile::load(path);
-    }
-    if (path.extension() == virtual_gpu::tally_extension) {
-      const std::string bytes = read_bytes(path, mib);
-      if (bytes.size() == sizeof(Tally))
-        std::memcpy(&files.tally.emplace(), bytes.data(), bytes.size());
-    }
-  }
-  return processes;
-}
+constexpr const char* not_hooked = "the program was not hooked (Python's -I, -E and -S prevent that)";
 
 /// The stretch with the highest peak, and of equals the one with most labels, stands for the whole.
-Run merge_stretches(const ProcessFiles& files) {
+Run merge_stretches(const CardUse& use) {
   const auto rank = [](const Run& run) {
     return std::pair(run.memory.peak_bytes, -run.memory.at_peak.value_or(Split{})[Category::other]);
   };
-  const auto best = std::ranges::max_element(files.stretches, {},
+  const auto best = std::ranges::max_element(use.stretches, {},
                                              [&](const auto& s) { return rank(s.second.runs[0]); });
   Run run = best->second.runs[0];
-  for (const auto& [order, profile] : files.stretches) {
+  for (const auto& [order, profile] : use.stretches) {
     const Run& other = profile.runs[0];
     run.memory.peak_allocated_bytes =
         std::max(run.memory.peak_allocated_bytes, other.memory.peak_allocated_bytes);
@@ -98,15 +54,17 @@ Run merge_stretches(const ProcessFiles& files) {
   return run;
 }
 
-Run from_tally(const ProcessFiles& files, const Tally& tally) {
+Run from_seat(const Process& process, const Seat& seat) {
   Run run;
-  forget_memory(run, tally.has_libtorch ? files.note : "the program does not use LibTorch");
-  run.memory.peak_reserved_bytes = tally.peak_committed_bytes;
-  if (!tally.has_libtorch) {
-    run.memory.peak_bytes = tally.peak_requested_bytes;
-    run.memory.peak_allocated_bytes = tally.peak_committed_bytes;
+  const bool has_libtorch = process.tally && process.tally->has_libtorch;
+  const char* unhooked = process.complete ? "memprof watched PyTorch on another card, or saw nothing of it here" : not_hooked;
+  forget_memory(run, has_libtorch ? process.note.value_or(unhooked) : "the program does not use LibTorch");
+  run.memory.peak_reserved_bytes = seat.committed.peak;
+  if (!has_libtorch) {
+    run.memory.peak_bytes = seat.requested.peak;
+    run.memory.peak_allocated_bytes = seat.committed.peak;
   }
-  if (tally.failed_bytes > 0) run.out_of_memory = {.request_bytes = tally.failed_bytes};
+  if (seat.failed_bytes > 0) run.out_of_memory = {.request_bytes = seat.failed_bytes};
   return run;
 }
 
@@ -130,10 +88,10 @@ void place_reads(Run& run, const Tally& tally, bool hooked) {
             reads[0].place + ".");
 }
 
-void settle_status(Run& run, const ProcessFiles& files, const Exit& ending) {
-  // A program that catches the error only to report it has not done its work.
-  const bool went_on =
-      files.tally ? files.tally->launches > files.tally->launches_at_failure : ending.succeeded();
+/// A program that catches the error only to report it has not done its work: `went_on` is false.
+void settle_status(Run& run, bool went_on, const Subject& subject) {
+  const Exit& ending = subject.ending;
+  went_on = went_on && !subject.never_healthy;
   run.status = Status::ok;
   run.error.reset();
   if (run.out_of_memory && went_on) {
@@ -151,6 +109,9 @@ void settle_status(Run& run, const ProcessFiles& files, const Exit& ending) {
     run.status = Status::failed;
     run.error =
         "the program " + ending.describe() + ", so the figures cover only what it did until then";
+  } else if (run.status == Status::ok && subject.never_healthy) {
+    run.status = Status::failed;
+    run.error = "the server ended before it was healthy";
   }
 }
 
@@ -163,38 +124,58 @@ void put_on_card(Run& run, const Gpu& gpu) {
                 .multiprocessors = gpu.multiprocessors};
 }
 
-Run run_of(const ProcessFiles& files, const Subject& subject) {
-  Run run = files.stretches.empty() ? from_tally(files, files.tally.value_or(Tally{}))
-                                    : merge_stretches(files);
+/// What lies outside PyTorch's allocator on a virtual card, and what is assumed of it.
+void add_outside(Run& run, const Seat& seat, std::int64_t direct_bytes) {
   Memory& m = run.memory;
-  const bool cut = !files.stretches.empty() && !files.complete;
+  for (std::size_t part = 0; part < seat.driver_bytes.size(); ++part) {
+    if (seat.driver_bytes[part] > 0) m.outside_parts[virtual_gpu::part_names[part]] = seat.driver_bytes[part];
+  }
+  if (direct_bytes > 0) m.outside_parts["direct"] = direct_bytes;
+  m.outside_allocator_bytes = std::accumulate(seat.driver_bytes.begin(), seat.driver_bytes.end(), direct_bytes);
+  if (seat.others_bytes > 0) m.other_processes_bytes = seat.others_bytes;
+  if (seat.cudnn_workspace_bytes > 0) {
+    run.notes.push_back(fmt::format(
+        "cuDNN's workspace is assumed (TORCH_CUDNN_V8_API_DISABLED=1): a copy of a convolution's operands, "
+        "unless their channels come last. Allow {} either way at the peak.", format_size(seat.cudnn_workspace_bytes)));
+  }
+  if (seat.managed.peak > 0) {
+    warn(run, "managed_memory",
+         "{bytes} of managed memory is not counted. A real card holds as much of it as there is room for, "
+         "and runs slowly on the rest.", {{"bytes", seat.managed.peak}});
+  }
+}
+
+Run run_of(const Process& process, const CardUse& use, const Subject& subject) {
+  const Seat seat = use.seat.value_or(Seat{});
+  Run run = use.stretches.empty() ? from_seat(process, seat) : merge_stretches(use);
+  Memory& m = run.memory;
+  const bool cut = !use.stretches.empty() && !process.complete;
   if (cut && !run.out_of_memory) {
     warn(run, codes::ended_abruptly,
          "The process ended abruptly, so its tensors are known only up to a moment before that.");
   }
   if (subject.gpu) put_on_card(run, *subject.gpu);
-  if (const auto& tally = files.tally) {
+  run.device.index = subject.gpu_count > 1 ? std::optional(use.card) : std::nullopt;
+  bool went_on = subject.ending.succeeded();
+  if (const auto& tally = process.tally) {
     const std::int64_t beyond =
-        std::max<std::int64_t>(0, tally->peak_committed_bytes - m.peak_reserved_bytes.value_or(0));
+        std::max<std::int64_t>(0, seat.committed.peak - m.peak_reserved_bytes.value_or(0));
     // Unless the last figures were lost, that is what the program took with cudaMalloc.
     if (cut) m.peak_reserved_bytes = m.peak_reserved_bytes.value_or(0) + beyond;
-    if (subject.gpu)
-      m.outside_allocator_bytes = subject.gpu->outside_allocator_bytes + (cut ? 0 : beyond);
+    if (subject.gpu) add_outside(run, seat, cut ? 0 : beyond);
     if (!cut && beyond > 0) {
-      warn(run, "outside_allocator",
-           "The program took {bytes} or more outside PyTorch's allocator, which is counted with "
-           "the CUDA context.",
+      warn(run, "outside_allocator", "The program took {bytes} or more outside PyTorch's allocator.",
            {{"bytes", beyond}});
     }
-    if (tally->failed_bytes > 0 && !run.out_of_memory &&
-        tally->launches == tally->launches_at_failure) {
-      run.out_of_memory = {.request_bytes = tally->failed_bytes};
-    }
-    place_reads(
-        run, *tally,
-        !files.stretches.empty() && files.stretches.begin()->second.producer == Producer::exec);
+    went_on = tally->launches > seat.launches_at_failure;
+    if (seat.failed_bytes > 0 && !run.out_of_memory && !went_on)
+      run.out_of_memory = {.request_bytes = seat.failed_bytes};
+    place_reads(run, *tally, std::ranges::any_of(process.devices, [](const auto& device) {
+      const auto& stretches = device.second.stretches;
+      return !stretches.empty() && stretches.begin()->second.producer == Producer::exec;
+    }));
   }
-  settle_status(run, files, subject.ending);
+  settle_status(run, went_on, subject);
   finalise(run);
   if (run.status != Status::ok) {
     m.headroom_bytes.reset();
@@ -213,40 +194,51 @@ Run idle_run(const Subject& subject, const std::string& note) {
        : subject.gpu ? "The program allocated nothing on the GPU. It may have a CPU-only "
                        "PyTorch, or clear LD_PRELOAD."
                      : "No allocation through PyTorch was seen on that GPU" + note + ".");
-  settle_status(run, {}, subject.ending);
+  settle_status(run, false, subject);
   return run;
+}
+
+void name_runs(std::vector<Run>& runs, const Subject& subject) {
+  std::ranges::stable_sort(runs, {}, [](const Run& run) { return run.device.index; });
+  for (Run& run : runs) {
+    const auto on_card = [&](const Run& other) { return other.device.index == run.device.index; };
+    const auto place = std::count_if(runs.data(), &run, on_card);
+    run.label = subject.label;
+    if (run.device.index) run.label += fmt::format(", GPU {}", *run.device.index);
+    if (place > 0) run.label += fmt::format(", process {}", place + 1);
+    run.id = run.label;
+    const auto sharing = std::ranges::count_if(runs, on_card);
+    if (sharing == 1 || subject.gpu != nullptr) continue;
+    warn(run, "several_processes",
+         "{processes} processes used the GPU, and each is shown as if it had the card alone. If "
+         "they ran at once, their footprints add up.",
+         {{"processes", sharing}});
+  }
 }
 
 }  // namespace
 
-Profile gather(const fs::path& folder, const Subject& subject) {
+Profile gather(const std::filesystem::path& folder, const Subject& subject) {
   Profile profile{.producer = Producer::exec, .environment = {.memprof = MEMPROF_VERSION}};
   std::string note;
-  for (const auto& [pid, files] : read_folder(folder)) {
-    if (files.tally && files.tally->stop_reason[0] != 0)
-      throw RunError(text_of(files.tally->stop_reason));
-    if (files.stretches.empty()) note = ": " + files.note;
-    if (!files.used_gpu()) continue;
-    profile.runs.push_back(run_of(files, subject));
-    if (files.stretches.empty()) continue;
-    const Profile& first = files.stretches.begin()->second;
-    profile.environment.libtorch = first.environment.libtorch;
-    profile.environment.cuda = first.environment.cuda;
-    for (const std::string& text : first.notes) {
-      if (std::ranges::count(profile.notes, text) == 0) profile.notes.push_back(text);
+  for (const auto& [pid, process] : read_leavings(folder)) {
+    if (process.tally && process.tally->stop_reason[0] != 0)
+      throw RunError(text_of(process.tally->stop_reason));
+    if (process.devices.empty() && !process.complete) note = ": " + process.note.value_or(not_hooked);
+    for (const auto& [device, use] : process.devices) {
+      if (!use.allocated()) continue;
+      profile.runs.push_back(run_of(process, use, subject));
+      if (use.stretches.empty()) continue;
+      const Profile& first = use.stretches.begin()->second;
+      profile.environment.libtorch = first.environment.libtorch;
+      profile.environment.cuda = first.environment.cuda;
+      for (const std::string& text : first.notes) {
+        if (std::ranges::count(profile.notes, text) == 0) profile.notes.push_back(text);
+      }
     }
   }
   if (profile.runs.empty()) profile.runs.push_back(idle_run(subject, note));
-  for (std::size_t i = 0; i < profile.runs.size(); ++i) {
-    Run& run = profile.runs[i];
-    run.id = run.label =
-        i == 0 ? subject.label : fmt::format("{}, process {}", subject.label, i + 1);
-    if (profile.runs.size() == 1) continue;
-    warn(run, "several_processes",
-         "{processes} processes used the GPU, and each is shown as if it had the card alone. If "
-         "they ran at once, their footprints add up.",
-         {{"processes", std::ssize(profile.runs)}});
-  }
+  name_runs(profile.runs, subject);
   add_advice_without_reruns(profile);
   return profile;
 }

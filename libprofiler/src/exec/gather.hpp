@@ -13,7 +13,10 @@ struct Subject {
   std::string label;
   /// Null on a real card.
   const Gpu* gpu = nullptr;
+  int gpu_count = 1;
   Exit ending;
+  /// A server that ended before it answered.
+  bool never_healthy = false;
 };
 
 /// Throws RunError if the virtual GPU stopped a process: then no figure can be trusted.

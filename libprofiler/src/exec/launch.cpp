@@ -3,8 +3,10 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
+#include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <thread>
 
 #include "base/files.hpp"
 #include "base/installation.hpp"
@@ -13,6 +15,7 @@
 #include "base/units.hpp"
 #include "exec/environment.hpp"
 #include "exec/gather.hpp"
+#include "exec/settings.hpp"
 #include "memprof/error.hpp"
 #include "profile/findings.hpp"
 
@@ -20,9 +23,6 @@ namespace memprof::exec {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// From this compute capability on, PyTorch prefers cuDNN's attention.
-constexpr std::int64_t first_cudnn_attention = 90;
 
 class TemporaryFolder {
  public:
@@ -67,13 +67,20 @@ int count_real_gpus() {
   return start != nullptr && ask != nullptr && start(0) == 0 && ask(&count) == 0 ? count : 0;
 }
 
-DeviceChoice choose_card(const std::vector<DeviceChoice>& named, std::vector<std::string>& notes) {
+DeviceChoice choose_card(const Program& program, std::vector<std::string>& notes) {
+  const std::vector<DeviceChoice>& named = program.devices;
   if (named.size() > 1) throw InputError("exec runs its program once, so --gpu takes one card");
   DeviceChoice device = named.empty() ? CudaDevice{} : named[0];
   if (std::holds_alternative<CpuDevice>(device))
     throw InputError("exec watches a GPU; on the CPU, link the library instead");
   const auto* real = std::get_if<CudaDevice>(&device);
-  if (real == nullptr || real->index < count_real_gpus()) return device;
+  if (real == nullptr) return device;
+  const int real_gpus = count_real_gpus();
+  if (program.gpu_count > 1 && real_gpus > 0 && (real->index > 0 || program.gpu_count > real_gpus)) {
+    throw InputError(fmt::format("--gpu-count {} watches real cards from cuda:0 on, and CUDA sees {}; --gpu profiles on virtual cards instead",
+                                 program.gpu_count, real_gpus));
+  }
+  if (real->index < real_gpus) return device;
   if (!named.empty()) {
     throw InputError(fmt::format(
         "cannot use {}: CUDA sees no such device; --gpu profiles on a virtual card instead",
@@ -83,7 +90,7 @@ DeviceChoice choose_card(const std::vector<DeviceChoice>& named, std::vector<std
   return fallback_gpu();
 }
 
-void prepare_environment(const DeviceChoice& device, const fs::path& folder) {
+void prepare_environment(const Program& program, const DeviceChoice& device, const fs::path& folder) {
   const auto* real = std::get_if<CudaDevice>(&device);
   const fs::path hooks = private_folder() / "exec";
   setenv(exec_folder_variable, folder.c_str(), 1);
@@ -91,42 +98,60 @@ void prepare_environment(const DeviceChoice& device, const fs::path& folder) {
   setenv(exec_agent_variable, (private_folder() / "libmemprof_agent.so").c_str(), 1);
   preload(hooks, "libmemprof_exec.so");
   prepend_to_list("PYTHONPATH", hooks);
-  if (real != nullptr) return;
-  preload_virtual_gpu(describe_card(std::get<Gpu>(device)));
-  // By their unversioned names too, a program must find our stand-ins and not a real driver.
-  for (const std::string name : {"libcuda.so", "libnvidia-ml.so"}) {
-    fs::create_symlink(private_folder() / "virtual-gpu" / (name + ".1"), folder / name);
+  setenv(exec_count_variable, std::to_string(program.gpu_count).c_str(), 1);
+  setenv(exec_no_split_variable, program.split ? "" : "1", 1);
+  setenv(exec_server_variable, program.is_healthy ? "1" : "", 1);
+  if (real == nullptr) present_virtual_cards(std::get<Gpu>(device), program.gpu_count, folder);
+}
+
+/// Asks each process that is being watched for its last figures, and waits for them.
+void collect_last_figures(const fs::path& folder) {
+  write_file(folder / exec_ending_name, "");
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(60);
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (entry.path().extension() != ".watched") continue;
+    const auto pid = static_cast<pid_t>(std::strtol(entry.path().filename().c_str(), nullptr, 10));
+    while (!fs::exists(fs::path(entry).replace_extension(".done")) && kill(pid, 0) == 0 &&
+           std::chrono::steady_clock::now() < deadline)
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
   }
-  prepend_to_list("LD_LIBRARY_PATH", folder);
-  if (std::getenv("CUDA_VISIBLE_DEVICES") != nullptr) setenv("CUDA_VISIBLE_DEVICES", "0", 1);
 }
 
 }  // namespace
 
 Outcome profile_program(const Program& program) {
   std::vector<std::string> notes;
-  const DeviceChoice device = choose_card(program.devices, notes);
+  const DeviceChoice device = choose_card(program, notes);
   const auto* gpu = std::get_if<Gpu>(&device);
   if (const auto note = derived_context_note({device})) notes.push_back(*note);
-  if (gpu != nullptr && gpu->compute_capability >= first_cudnn_attention) {
-    setenv("TORCH_CUDNN_SDPA_DEPRIORITIZED", "1", 1);
-    notes.emplace_back(
-        "PyTorch's own attention kernels ran, where the real card may choose cuDNN's.");
-  }
   const TemporaryFolder folder;
   folder.check_room();
-  prepare_environment(device, folder.path());
-  setenv(exec_no_split_variable, program.split ? "" : "1", 1);
+  prepare_environment(program, device, folder.path());
+  const fs::path llama_log = folder.path() / "llama.log";
+  if (gpu != nullptr) setenv("LLAMA_LOG_FILE", llama_log.c_str(), 0);
 
-  const Exit exit = run_in_foreground(program.command);
-  Profile profile = gather(folder.path(), {.label = program.label, .gpu = gpu, .ending = exit});
+  std::function<bool()> has_done_enough;
+  if (program.is_healthy) {
+    has_done_enough = [&] {
+      const bool healthy = program.is_healthy();
+      if (healthy) collect_last_figures(folder.path());
+      return healthy;
+    };
+  }
+  const std::optional<Exit> own_exit = run_in_foreground(program.command, has_done_enough);
+  Exit exit = own_exit.value_or(Exit{});
+  Profile profile = gather(folder.path(), {.label = program.label, .gpu = gpu, .gpu_count = program.gpu_count,
+                                           .ending = exit, .never_healthy = program.is_healthy && own_exit});
+  if (program.is_healthy && own_exit && exit.succeeded()) exit.status = 1;
+  if (gpu != nullptr) std::ranges::copy(notes_on_settings(*gpu, folder.path()), std::back_inserter(notes));
+  if (!own_exit) notes.emplace_back("The server was ended once it was healthy, before any request.");
   const auto lacks_figures = [](const Run& run) {
     return !run.memory.peak_bytes ||
            std::ranges::count(run.findings, codes::ended_abruptly, &Finding::code) > 0;
   };
   if (std::ranges::any_of(profile.runs, lacks_figures)) folder.check_room();
   profile.notes.insert(profile.notes.begin(), notes.begin(), notes.end());
-  return {.profile = std::move(profile), .exit = exit};
+  return {.profile = std::move(profile), .exit = exit, .llama_log = fs::exists(llama_log) ? read_bytes(llama_log, 256 * mib) : ""};
 }
 
 }  // namespace memprof::exec

@@ -14,11 +14,16 @@ struct Program {
   std::vector<DeviceChoice> devices;
   /// Without it, Python's hook takes totals alone.
   bool split = true;
+  int gpu_count = 1;
+  /// If given, the program is a server, which is ended once this holds.
+  std::function<bool()> is_healthy;
 };
 
 struct Outcome {
   Profile profile;
   Exit exit;
+  /// Empty unless the program was llama.cpp.
+  std::string llama_log;
 };
 
 /// It changes this process's environment. Throws InputError or RunError.

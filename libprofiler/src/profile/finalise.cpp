@@ -63,7 +63,7 @@ void finalise(Run& run) {
   }
   if (run.device.capacity_bytes && m.peak_allocated_bytes) {
     m.headroom_bytes = *run.device.capacity_bytes - m.outside_allocator_bytes.value_or(0) -
-                       *m.peak_allocated_bytes;
+                       m.other_processes_bytes.value_or(0) - *m.peak_allocated_bytes;
   }
   if (run.out_of_memory) run.out_of_memory->cause = cause_of(*run.out_of_memory, run);
   for (const auto& [figure, known] : known_figures(run)) {

@@ -38,6 +38,7 @@ void describe(Fields& f, Device& device) {
   f.if_set("gpu", device.gpu);
   f.if_set("compute_capability", device.compute_capability);
   f.if_set("multiprocessors", device.multiprocessors);
+  f.if_set("index", device.index);
 }
 
 template <class Fields>
@@ -65,6 +66,8 @@ void describe(Fields& f, Memory& memory) {
   f.if_set("weight_bits", memory.weight_bits);
   f.if_set("kv_cache_bits", memory.kv_cache_bits);
   f.if_set("expandable_segments", memory.expandable_segments);
+  f.if_set("outside_parts", memory.outside_parts);
+  f.if_set("other_processes_bytes", memory.other_processes_bytes);
   f.if_set("groups_at_peak", memory.groups_at_peak);
 }
 

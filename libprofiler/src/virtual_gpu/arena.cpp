@@ -71,21 +71,13 @@ std::size_t Arena::release(std::uintptr_t address) {
   return bytes;
 }
 
-bool Arena::commit(std::size_t bytes, std::size_t limit_bytes) {
+std::pair<std::uintptr_t, std::size_t> Arena::range_around(std::uintptr_t address) const {
   const std::scoped_lock lock(mutex_);
-  if (bytes > limit_bytes || committed_bytes_ > limit_bytes - bytes) return false;
-  committed_bytes_ += bytes;
-  return true;
-}
-
-void Arena::uncommit(std::size_t bytes) {
-  const std::scoped_lock lock(mutex_);
-  committed_bytes_ -= bytes;
-}
-
-std::size_t Arena::committed_bytes() const {
-  const std::scoped_lock lock(mutex_);
-  return committed_bytes_;
+  auto range = taken_.upper_bound(address);
+  if (range == taken_.begin()) return {};
+  --range;
+  if (address - range->first >= range->second.bytes) return {};
+  return {range->first, range->second.bytes};
 }
 
 }  // namespace memprof::virtual_gpu

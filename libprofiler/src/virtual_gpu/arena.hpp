@@ -1,4 +1,4 @@
-// The virtual card's memory: addresses with nothing behind them, and a count of bytes in use.
+// The virtual cards' addresses, which have nothing behind them.
 #pragma once
 
 #include <cstddef>
@@ -35,11 +35,8 @@ class Arena {
   std::uintptr_t reserve(std::size_t bytes);
   /// Returns the size of the range, or 0 when `address` does not start one.
   std::size_t release(std::uintptr_t address);
-
-  /// Counts `bytes` as in use, unless that would pass `limit_bytes`.
-  bool commit(std::size_t bytes, std::size_t limit_bytes);
-  void uncommit(std::size_t bytes);
-  std::size_t committed_bytes() const;
+  /// Its start and size, or zeros.
+  std::pair<std::uintptr_t, std::size_t> range_around(std::uintptr_t address) const;
 
  private:
   /// Sizes by their addresses.
@@ -62,7 +59,6 @@ class Arena {
   /// The newest first.
   Chunks chunks_;
   std::map<std::uintptr_t, Range> taken_;
-  std::size_t committed_bytes_ = 0;
 };
 
 }  // namespace memprof::virtual_gpu

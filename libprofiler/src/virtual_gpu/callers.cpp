@@ -23,6 +23,9 @@ namespace {
 
 constexpr const char* use_real_gpu = "; profile this on a real GPU with --device cuda";
 
+using FindLine = void (*)(char* line, std::size_t room);
+FindLine find_python_line = nullptr;
+
 struct Frame {
   std::string file;
   /// Empty unless it is exported.
@@ -74,22 +77,24 @@ std::vector<std::string> loaded(std::string_view prefix) {
 }  // namespace
 
 void stop(const std::string& reason) {
-  reason.copy(tally().stop_reason.data(), tally().stop_reason.size() - 1);
+  auto& kept = tally().stop_reason;
+  reason.copy(kept.data(), kept.size() - 1);
   if (!is_tally_kept()) std::fprintf(stderr, "memprof: %s\n", reason.c_str());
+  if (find_python_line != nullptr) {
+    // It needs Python's lock, which a thread that waits for this one may hold.
+    alarm(5);
+    std::array<char, 200> line{};
+    find_python_line(line.data(), line.size() - 1);
+    if (line[0] != 0)
+      (std::string("at ") + line.data() + ", " + reason).copy(kept.data(), kept.size() - 1);
+  }
   _exit(unsupported_status);
 }
 
 void unsupported(const char* call) {
   const std::string_view name = call;
-  std::string user;
-  for (const Frame& frame : stack()) {
-    if (frame.is_in({"cuda_utils", "__triton", "libtriton"}))
-      user = " (Triton, which torch.compile uses)";
-    if (frame.is_in({"libnccl"})) user = " (NCCL)";
-  }
-  if (name.find("Graph") != std::string_view::npos || name.ends_with("Capture"))
-    user = " (CUDA graphs)";
-  stop("the virtual GPU cannot stand in for " + std::string(call) + user + use_real_gpu);
+  const char* library = name.starts_with("cudnn") ? " (cuDNN)" : name.starts_with("nccl") ? " (NCCL)" : "";
+  stop("the virtual GPU cannot stand in for " + std::string(call) + library + use_real_gpu);
 }
 
 std::string calling_place() {
@@ -105,23 +110,25 @@ std::string calling_place() {
 
 bool is_libtorch_loaded() { return !loaded("libc10_cuda").empty(); }
 
-void check_runtime_version() {
-  const std::string ours = std::to_string(CUDART_VERSION / 1000);
+int runtime_major() {
+  int newest = 0;
   for (const std::string& rest : loaded("libcudart")) {
     const std::size_t at = rest.find(".so.");
     if (at == std::string::npos) continue;
-    const std::string major = rest.substr(at + 4, rest.find('.', at + 4) - (at + 4));
-    if (major == ours) continue;
-    std::string reason = "the program has loaded CUDA " + major;
-    reason += ", and the virtual GPU stands in for CUDA " + ours;
-    stop(reason +
-         " alone; use a build of PyTorch for that version, or a real GPU with --device cuda");
+    const auto major = static_cast<int>(std::strtol(&rest[at + 4], nullptr, 10));
+    if (major != 12 && major != 13) {
+      stop("the program has loaded CUDA " + std::to_string(major) +
+           ", and the virtual GPU stands in for CUDA 12 and 13; use a build of PyTorch for one of "
+           "those, or a real GPU with --device cuda");
+    }
+    newest = std::max(newest, major);
   }
+  return newest != 0 ? newest : CUDART_VERSION / 1000;
 }
 
 void refuse_real_runtime() {
   if (std::getenv(exec_folder_variable) == nullptr) return;
-  check_runtime_version();
+  runtime_major();
   const std::vector<Frame> frames = stack();
   if (std::ranges::any_of(
           frames, [](const Frame& f) { return f.is_in({"libnvrtc", "libnvJitLink", "libcupti"}); }))
@@ -131,17 +138,14 @@ void refuse_real_runtime() {
       std::find_if(frames.rbegin(), frames.rend(), [](const Frame& f) { return f.is_nvidia(); });
   if (entry == frames.rend()) {
     stop((frames.empty() ? "the program" : frames[0].file) +
-         " has a static CUDA runtime, or loads the driver itself, and so bypasses the virtual GPU; "
-         "build it with "
+         " has a static CUDA runtime, and so bypasses the virtual GPU; build it with "
          "nvcc -cudart shared (CUDA_RUNTIME_LIBRARY Shared in CMake), or use a real GPU with "
          "--device cuda");
   }
-  const std::string library = entry->is_in({"libcudnn"})  ? "cuDNN"
-                              : entry->is_in({"libnccl"}) ? "NCCL"
-                                                          : entry->file;
-  stop("the virtual GPU cannot stand in for " +
-       (entry->function.empty() ? "a call" : entry->function) + " (" + library + ")" +
-       use_real_gpu);
+  unsupported(((entry->function.empty() ? "a call" : entry->function) + " in " + entry->file).c_str());
 }
+
+// For the hook in Python.
+extern "C" void memprof_virtual_gpu_on_stop(FindLine find) { find_python_line = find; }
 
 }  // namespace memprof::virtual_gpu

@@ -1,14 +1,14 @@
 #include "virtual_gpu/card.hpp"
 
-#include <cuda.h>
-
 #include <algorithm>
 #include <cstdlib>
+#include <numeric>
 #include <sstream>
 #include <string>
 
 #include "virtual_gpu/callers.hpp"
 #include "virtual_gpu/control.hpp"
+#include "virtual_gpu/state.hpp"
 
 namespace memprof::virtual_gpu {
 namespace {
@@ -38,6 +38,10 @@ void set_limits(cudaDeviceProp& p) {
   p.memPitch = 2147483647;
   p.textureAlignment = 512;
   p.l2CacheSize = 4 << 20;
+  p.asyncEngineCount = 2;
+  p.managedMemory = p.concurrentManagedAccess = p.hostRegisterSupported = 1;
+  p.canUseHostPointerForRegisteredMem = p.streamPrioritiesSupported = 1;
+  p.clusterLaunch = p.major >= 9 ? 1 : 0;
   p.unifiedAddressing = p.concurrentKernels = p.cooperativeLaunch = p.canMapHostMemory = 1;
 }
 
@@ -59,14 +63,63 @@ Card read_card() {
   p.memoryBusWidth = 4096;
   result.memory_khz = static_cast<int>(gb_per_s * 1e6 * 8 / 2 / p.memoryBusWidth);
   name.copy(p.name, sizeof p.name - 1);
-  std::fill(std::begin(p.uuid.bytes), std::end(p.uuid.bytes), 'v');
   set_limits(p);
   const char* count = std::getenv(count_variable);
   result.count = count != nullptr ? static_cast<int>(std::strtol(count, nullptr, 10)) : 1;
+  result.switched = result.count > 1 && (p.major == 9 || p.major == 10);
   return result;
 }
 
+/// Outside `memprof exec`, CUDA_VISIBLE_DEVICES speaks of the machine's real cards.
+std::vector<int> read_visible_cards() {
+  const char* list = is_tally_kept() ? std::getenv("CUDA_VISIBLE_DEVICES") : nullptr;
+  std::vector<int> cards(list == nullptr ? card().count : 0);
+  std::iota(cards.begin(), cards.end(), 0);
+  std::istringstream in(list != nullptr ? list : "");
+  char comma = 0;
+  for (int index = 0; in >> index && index >= 0 && index < card().count; in >> comma)
+    cards.push_back(index);
+  return cards;
+}
+
 }  // namespace
+
+const std::vector<int>& visible_cards() {
+  static const auto* const cards = new std::vector<int>(read_visible_cards());
+  return *cards;
+}
+
+bool is_device(int device) { return device >= 0 && device < std::ssize(visible_cards()); }
+
+cudaDeviceProp properties_of(int index) {
+  cudaDeviceProp p = card().properties;
+  std::fill(std::begin(p.uuid.bytes), std::end(p.uuid.bytes), 'v');
+  p.uuid.bytes[15] = static_cast<char>('v' - index);
+  p.pciBusID = index;
+  return p;
+}
+
+std::string bus_id_of(int index) {
+  std::array<char, 16> text{};
+  std::snprintf(text.data(), text.size(), "0000:%02x:00.0", index);
+  return text.data();
+}
+
+std::int64_t cost(const std::string& name) {
+  const char* costs = std::getenv(costs_variable);
+  std::istringstream in(costs != nullptr ? costs : "");
+  for (std::string entry; in >> entry;) {
+    if (entry.starts_with(name + "=")) return std::strtoll(&entry[name.size() + 1], nullptr, 10);
+  }
+  return 0;
+}
+
+int resident_blocks(int threads, std::size_t shared_bytes) {
+  const cudaDeviceProp& p = card().properties;
+  const auto by_memory = p.sharedMemPerMultiprocessor / std::max<size_t>(shared_bytes, 1);
+  return std::max(1, std::min({p.maxThreadsPerMultiProcessor / std::max(threads, 1),
+                               p.maxBlocksPerMultiProcessor, static_cast<int>(by_memory)}));
+}
 
 Card& card() {
   static Card instance = read_card();
@@ -79,62 +132,6 @@ int binary_architecture() {
     if (built <= p.major * 10 + p.minor) return built;
   }
   return 75;
-}
-
-// The runtime and the driver number their attributes alike.
-int attribute(int id) {
-  const cudaDeviceProp& p = card().properties;
-  switch (id) {
-    case cudaDevAttrMaxThreadsPerBlock:
-      return p.maxThreadsPerBlock;
-    case cudaDevAttrMaxBlockDimX:
-    case cudaDevAttrMaxBlockDimY:
-    case cudaDevAttrMaxBlockDimZ:
-      return p.maxThreadsDim[id - cudaDevAttrMaxBlockDimX];
-    case cudaDevAttrMaxGridDimX:
-    case cudaDevAttrMaxGridDimY:
-    case cudaDevAttrMaxGridDimZ:
-      return p.maxGridSize[id - cudaDevAttrMaxGridDimX];
-    case cudaDevAttrMaxSharedMemoryPerBlock:
-      return static_cast<int>(p.sharedMemPerBlock);
-    case cudaDevAttrMaxSharedMemoryPerBlockOptin:
-      return static_cast<int>(p.sharedMemPerBlockOptin);
-    case cudaDevAttrMaxSharedMemoryPerMultiprocessor:
-      return static_cast<int>(p.sharedMemPerMultiprocessor);
-    case cudaDevAttrReservedSharedMemoryPerBlock:
-      return static_cast<int>(p.reservedSharedMemPerBlock);
-    case cudaDevAttrWarpSize:
-      return p.warpSize;
-    case cudaDevAttrMaxRegistersPerBlock:
-    case cudaDevAttrMaxRegistersPerMultiprocessor:
-      return p.regsPerMultiprocessor;
-    case cudaDevAttrMultiProcessorCount:
-      return p.multiProcessorCount;
-    case cudaDevAttrMaxThreadsPerMultiProcessor:
-      return p.maxThreadsPerMultiProcessor;
-    case cudaDevAttrMaxBlocksPerMultiprocessor:
-      return p.maxBlocksPerMultiProcessor;
-    case cudaDevAttrComputeCapabilityMajor:
-      return p.major;
-    case cudaDevAttrComputeCapabilityMinor:
-      return p.minor;
-    case cudaDevAttrMemoryClockRate:
-      return card().memory_khz;
-    case cudaDevAttrGlobalMemoryBusWidth:
-      return p.memoryBusWidth;
-    case cudaDevAttrL2CacheSize:
-      return p.l2CacheSize;
-    case cudaDevAttrUnifiedAddressing:
-    case cudaDevAttrCooperativeLaunch:
-    case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
-      return 1;
-    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
-    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED:
-    case CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED:
-      return 0;
-    default:
-      unsupported(("device attribute " + std::to_string(id)).c_str());
-  }
 }
 
 }  // namespace memprof::virtual_gpu

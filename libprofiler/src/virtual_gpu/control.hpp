@@ -11,8 +11,13 @@ namespace memprof::virtual_gpu {
 /// perhaps ";GB_PER_S" for its memory's bandwidth.
 inline constexpr const char* card_variable = "MEMPROF_VIRTUAL_GPU";
 
-/// How many such cards there are, if not one. They share one capacity, so this is only for tests.
+/// How many such cards there are, if not one.
 inline constexpr const char* count_variable = "MEMPROF_VIRTUAL_GPU_COUNT";
+inline constexpr int most_cards = 16;
+
+/// What the driver takes of a card as a program goes on, as "NAME=BYTES NAME=BYTES". The names are
+/// those of hardware/driver_costs.json. Without it, the card's OUTSIDE_BYTES are all.
+inline constexpr const char* costs_variable = "MEMPROF_VIRTUAL_GPU_COSTS";
 
 /// The capacity of an "uncapped" card.
 inline constexpr std::int64_t uncapped_bytes = std::int64_t{16} << 40;

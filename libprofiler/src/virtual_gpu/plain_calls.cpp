@@ -1,5 +1,5 @@
 // Calls that need no logic. They ignore their arguments, so one signature serves them all, and
-// this file must not include a CUDA header. Success is 0 in the runtime, the driver and cuBLAS.
+// this file must not include a CUDA header. Success is 0 in every library.
 
 namespace memprof::virtual_gpu {
 void count_launch();
@@ -29,18 +29,49 @@ LAUNCHES(__cudaLaunchKernel)
 // NOLINTEND(bugprone-reserved-identifier)
 
 LAUNCHES(cudaLaunchKernel) LAUNCHES(cudaLaunchKernelExC) LAUNCHES(cudaLaunchCooperativeKernel)
-LAUNCHES(cuLaunchKernel) LAUNCHES(cuLaunchCooperativeKernel)
+LAUNCHES(cudaMemset) LAUNCHES(cudaMemsetAsync) LAUNCHES(cudaMemset2DAsync) LAUNCHES(cudaGraphLaunch)
+LAUNCHES(cudaMemcpyPeer) LAUNCHES(cudaMemcpyPeerAsync) LAUNCHES(cudaMemcpy3DPeerAsync)
 SUCCEEDS(cudaDeviceSynchronize) SUCCEEDS(cudaEventQuery) SUCCEEDS(cudaEventSynchronize)
-SUCCEEDS(cudaStreamDestroy) SUCCEEDS(cudaStreamQuery) SUCCEEDS(cudaStreamSynchronize)
-SUCCEEDS(cudaStreamWaitEvent) SUCCEEDS(cudaThreadExchangeStreamCaptureMode)
-SUCCEEDS(cudaFuncSetAttribute) SUCCEEDS(cudaMemcpyToSymbol) LAUNCHES(cudaMemset)
-SUCCEEDS(cudaDeviceReset) SUCCEEDS(cudaFuncSetCacheConfig) SUCCEEDS(cudaMemcpyToSymbolAsync)
-LAUNCHES(cudaMemsetAsync) SUCCEEDS(cudaProfilerStart) SUCCEEDS(cudaProfilerStop)
+SUCCEEDS(cudaStreamDestroy) SUCCEEDS(cudaStreamQuery) SUCCEEDS(cudaThreadExchangeStreamCaptureMode)
+SUCCEEDS(cudaFuncSetAttribute) SUCCEEDS(cudaFuncSetCacheConfig) SUCCEEDS(cudaKernelSetAttributeForDevice)
+SUCCEEDS(cudaMemcpyToSymbol) SUCCEEDS(cudaMemcpyToSymbolAsync) SUCCEEDS(cudaDeviceReset)
+SUCCEEDS(cudaProfilerStart) SUCCEEDS(cudaProfilerStop) SUCCEEDS(cudaSetDeviceFlags)
+SUCCEEDS(cudaDeviceEnablePeerAccess) SUCCEEDS(cudaDeviceDisablePeerAccess) SUCCEEDS(cudaIpcGetEventHandle)
+SUCCEEDS(cudaMemPrefetchAsync) SUCCEEDS(cudaMemPrefetchAsync_v2) SUCCEEDS(cudaMemAdvise)
+SUCCEEDS(cudaGraphUpload) SUCCEEDS(cudaGraphRetainUserObject) SUCCEEDS(cudaUserObjectRelease)
+SUCCEEDS(cudaLibraryUnload)
 
-SUCCEEDS(cuInit) SUCCEEDS(cuCtxSetCurrent) SUCCEEDS(cuFuncSetAttribute)
-SUCCEEDS(cuFuncSetCacheConfig) SUCCEEDS(cuModuleUnload) SUCCEEDS(cuTensorMapEncodeTiled)
-SUCCEEDS(cuMemMap) SUCCEEDS(cuMemUnmap) SUCCEEDS(cuMemSetAccess) SUCCEEDS(cuMemsetD32Async)
+LAUNCHES(cuLaunchKernel) LAUNCHES(cuLaunchKernelEx) LAUNCHES(cuLaunchCooperativeKernel)
+LAUNCHES(cuMemsetD8_v2) LAUNCHES(cuMemsetD16_v2) LAUNCHES(cuMemsetD32_v2)
+LAUNCHES(cuMemsetD8Async) LAUNCHES(cuMemsetD16Async) LAUNCHES(cuMemsetD32Async)
+LAUNCHES(cuMemcpyHtoD_v2) LAUNCHES(cuMemcpyHtoDAsync_v2) LAUNCHES(cuMemcpyDtoD_v2)
+LAUNCHES(cuMemcpyDtoDAsync_v2) LAUNCHES(cuStreamWriteValue32_v2)
+SUCCEEDS(cuInit) SUCCEEDS(cuCtxSynchronize) SUCCEEDS(cuCtxSetLimit) SUCCEEDS(cuStreamSynchronize)
+SUCCEEDS(cuDevicePrimaryCtxRelease_v2) SUCCEEDS(cuLogsRegisterCallback) SUCCEEDS(cuLogsUnregisterCallback)
+SUCCEEDS(cuFuncSetAttribute) SUCCEEDS(cuFuncSetCacheConfig) SUCCEEDS(cuKernelSetAttribute)
+SUCCEEDS(cuModuleUnload) SUCCEEDS(cuLibraryUnload)
+SUCCEEDS(cuTensorMapEncodeTiled) SUCCEEDS(cuTensorMapEncodeIm2col) SUCCEEDS(cuMemSetAccess)
+SUCCEEDS(cuMulticastAddDevice) SUCCEEDS(cuMulticastBindMem) SUCCEEDS(cuMulticastUnbind)
 
+SUCCEEDS(cudnnDestroy) SUCCEEDS(cudnnSetStream) SUCCEEDS(cudnnDestroyConvolutionDescriptor)
+SUCCEEDS(cudnnSetConvolutionNdDescriptor) SUCCEEDS(cudnnSetConvolutionGroupCount)
+SUCCEEDS(cudnnSetConvolutionMathType) SUCCEEDS(cudnnSetActivationDescriptor)
+SUCCEEDS(cudnnDestroyActivationDescriptor)
+LAUNCHES(cudnnConvolutionForward) LAUNCHES(cudnnConvolutionBackwardData)
+LAUNCHES(cudnnConvolutionBackwardFilter) LAUNCHES(cudnnConvolutionBiasActivationForward)
+LAUNCHES(cudnnBatchNormalizationForwardInference) LAUNCHES(cudnnBatchNormalizationForwardTrainingEx)
+LAUNCHES(cudnnBatchNormalizationBackwardEx)
+
+LAUNCHES(ncclAllReduce) LAUNCHES(ncclAllGather) LAUNCHES(ncclReduceScatter) LAUNCHES(ncclReduce)
+LAUNCHES(ncclBroadcast) LAUNCHES(ncclBcast) LAUNCHES(ncclAlltoAll) LAUNCHES(ncclGather)
+LAUNCHES(ncclScatter) LAUNCHES(ncclSend) LAUNCHES(ncclRecv)
+LAUNCHES(ncclAllReduceConfig) LAUNCHES(ncclAllGatherConfig) LAUNCHES(ncclReduceScatterConfig)
+LAUNCHES(ncclReduceConfig) LAUNCHES(ncclBroadcastConfig) LAUNCHES(ncclAlltoAllConfig)
+LAUNCHES(ncclGatherConfig) LAUNCHES(ncclScatterConfig)
+SUCCEEDS(ncclGroupStart) SUCCEEDS(ncclGroupEnd) SUCCEEDS(ncclCommFinalize) SUCCEEDS(ncclRedOpDestroy)
+SUCCEEDS(ncclCommDeregister) SUCCEEDS(ncclCommWindowDeregister)
+
+SUCCEEDS(cublasLtDestroy) LAUNCHES(cublasHgemm) LAUNCHES(cublasGemmBatchedEx)
 SUCCEEDS(cublasDestroy_v2) SUCCEEDS(cublasSetMathMode) SUCCEEDS(cublasSetPointerMode_v2)
 SUCCEEDS(cublasSetStream_v2) SUCCEEDS(cublasSetWorkspace_v2)
 SUCCEEDS(cublasLtMatmulDescDestroy) SUCCEEDS(cublasLtMatmulDescSetAttribute)
@@ -52,33 +83,21 @@ ALL(LAUNCHES, gemm_v2) ALL(LAUNCHES, gemv_v2) ALL(LAUNCHES, gemmBatched)
 ALL(LAUNCHES, gemmStridedBatched) ALL(LAUNCHES, trsm_v2) ALL(LAUNCHES, trsmBatched)
 REAL(LAUNCHES, dot_v2) COMPLEX(LAUNCHES, dotc_v2) COMPLEX(LAUNCHES, dotu_v2)
 
-// Driver calls that a program makes for itself, as Triton's launchers do.
-UNSUPPORTED(cuMemAlloc_v2) UNSUPPORTED(cuMemAllocManaged) UNSUPPORTED(cuCtxCreate_v4)
-UNSUPPORTED(cuLaunchKernelEx) UNSUPPORTED(cuCtxGetDevice) UNSUPPORTED(cuCtxGetLimit)
-UNSUPPORTED(cuCtxSetLimit) UNSUPPORTED(cuTensorMapEncodeIm2col) UNSUPPORTED(cuOccupancyMaxActiveClusters)
-// CUDA graphs.
-UNSUPPORTED(cudaStreamBeginCapture) UNSUPPORTED(cudaStreamEndCapture)
-UNSUPPORTED(cudaGraphDebugDotPrint) UNSUPPORTED(cudaGraphDestroy) UNSUPPORTED(cudaGraphExecDestroy)
-UNSUPPORTED(cudaGraphGetNodes) UNSUPPORTED(cudaGraphInstantiateWithFlags)
-UNSUPPORTED(cudaGraphLaunch) UNSUPPORTED(cudaGraphNodeGetDependencies)
+// These would take one of our handles to the real library.
+UNSUPPORTED(cudnnBackendCreateDescriptor) UNSUPPORTED(cudnnCreateRNNDescriptor)
+UNSUPPORTED(cudnnCreateDropoutDescriptor) UNSUPPORTED(cudnnDropoutGetStatesSize)
+UNSUPPORTED(cudnnCreateCTCLossDescriptor) UNSUPPORTED(cudnnCreatePoolingDescriptor)
+UNSUPPORTED(cudnnCreateSpatialTransformerDescriptor) UNSUPPORTED(cudnnSetTensor4dDescriptor)
+UNSUPPORTED(cudnnGetTensorNdDescriptor) UNSUPPORTED(cudnnGetFilterNdDescriptor)
+UNSUPPORTED(ncclCommShrink) UNSUPPORTED(ncclCommGrow) UNSUPPORTED(ncclCommRevoke)
+UNSUPPORTED(ncclCommSuspend) UNSUPPORTED(ncclCommResume) UNSUPPORTED(ncclCommMemStats)
+UNSUPPORTED(ncclCommQueryProperties) UNSUPPORTED(ncclDevCommCreate) UNSUPPORTED(ncclGroupSimulateEnd)
+UNSUPPORTED(cublasLtMatmulAlgoCheck) UNSUPPORTED(cublasLtMatmulAlgoInit)
 
 // The cudaMallocAsync back end, whose pool lives in the driver.
 UNSUPPORTED(cudaMallocAsync) UNSUPPORTED(cudaFreeAsync) UNSUPPORTED(cudaDeviceGetDefaultMemPool)
 UNSUPPORTED(cudaMemPoolGetAttribute) UNSUPPORTED(cudaMemPoolSetAccess)
 UNSUPPORTED(cudaMemPoolSetAttribute) UNSUPPORTED(cudaMemPoolTrimTo)
-
-// Memory shared with other cards and processes.
-UNSUPPORTED(cudaDeviceEnablePeerAccess) UNSUPPORTED(cudaMemcpyPeerAsync)
-UNSUPPORTED(cudaIpcCloseMemHandle) UNSUPPORTED(cudaIpcGetEventHandle)
-UNSUPPORTED(cudaIpcGetMemHandle) UNSUPPORTED(cudaIpcOpenEventHandle)
-UNSUPPORTED(cudaIpcOpenMemHandle) UNSUPPORTED(cuMemExportToShareableHandle)
-UNSUPPORTED(cuMemImportFromShareableHandle) UNSUPPORTED(cuMemRetainAllocationHandle)
-UNSUPPORTED(cuMemGetAllocationPropertiesFromHandle) UNSUPPORTED(cuStreamWriteValue32)
-
-// Kernels loaded and inspected by a compiler.
-UNSUPPORTED(cuFuncGetAttribute) UNSUPPORTED(cuLinkAddData_v2) UNSUPPORTED(cuLinkComplete)
-UNSUPPORTED(cuLinkCreate_v2) UNSUPPORTED(cuModuleLoad) UNSUPPORTED(cuModuleLoadDataEx)
-UNSUPPORTED(cuOccupancyMaxActiveBlocksPerMultiprocessor) UNSUPPORTED(cuPointerGetAttribute)
 
 // Linear algebra, whose callers branch on results.
 UNSUPPORTED(cublasGetMatrixAsync) UNSUPPORTED(cublasGetVectorAsync)

@@ -30,12 +30,9 @@ Tally* map_tally(Tally* place) {
   if (folder == nullptr) return nullptr;
   const std::string path = std::string(folder) + "/" + std::to_string(getpid()) + tally_extension;
   const int file = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-  const bool sized = file >= 0 && posix_fallocate(file, 0, sizeof(Tally)) == 0;
-  const int flags = MAP_SHARED | (place != nullptr ? MAP_FIXED : 0);
-  void* mapped =
-      sized ? mmap(place, sizeof(Tally), PROT_READ | PROT_WRITE, flags, file, 0) : MAP_FAILED;
+  void* mapped = map_file(file, sizeof(Tally), place);
   if (file >= 0) close(file);
-  return mapped == MAP_FAILED ? nullptr : static_cast<Tally*>(mapped);
+  return static_cast<Tally*>(mapped);
 }
 
 /// The address stays, since Python's hook holds it.
@@ -54,6 +51,13 @@ Tally* open_tally() {
 
 }  // namespace
 
+void* map_file(int file, std::size_t bytes, void* place) {
+  if (file < 0 || posix_fallocate(file, 0, static_cast<off_t>(bytes)) != 0) return nullptr;
+  const int flags = MAP_SHARED | (place != nullptr ? MAP_FIXED : 0);
+  void* mapped = mmap(place, bytes, PROT_READ | PROT_WRITE, flags, file, 0);
+  return mapped == MAP_FAILED ? nullptr : mapped;
+}
+
 Tally& tally() {
   static Tally* const instance = open_tally();
   return *instance;
@@ -67,36 +71,7 @@ Arena& arena() {
   return *instance;
 }
 
-std::size_t usable_bytes() {
-  const std::size_t capacity = card().properties.totalGlobalMem;
-  return capacity - std::min(capacity, card().outside_bytes);
-}
-
-bool commit(std::size_t bytes) {
-  const bool fits =
-      bytes <= usable_bytes() && arena().commit(Arena::whole_pages(bytes), usable_bytes());
-  const std::scoped_lock lock(tally_mutex);
-  Tally& counts = tally();
-  if (is_tally_kept() && !counts.has_libtorch) {
-    check_runtime_version();
-    counts.has_libtorch = is_libtorch_loaded();
-  }
-  counts.peak_committed_bytes =
-      std::max(counts.peak_committed_bytes, static_cast<std::int64_t>(arena().committed_bytes()));
-  counts.failed_bytes = fits ? 0 : static_cast<std::int64_t>(bytes);
-  if (!fits) counts.launches_at_failure = std::atomic_ref(counts.launches).load();
-  return fits;
-}
-
-void count_request(std::uintptr_t address, std::size_t bytes) {
-  static auto* const requests = new std::map<std::uintptr_t, std::size_t>;
-  static std::size_t total = 0;
-  const std::scoped_lock lock(tally_mutex);
-  total += bytes - std::exchange((*requests)[address], bytes);
-  if (bytes == 0) requests->erase(address);
-  tally().peak_requested_bytes =
-      std::max(tally().peak_requested_bytes, static_cast<std::int64_t>(total));
-}
+std::int64_t launches() { return std::atomic_ref(tally().launches).load(); }
 
 void count_launch() { std::atomic_ref(tally().launches).fetch_add(1, std::memory_order_relaxed); }
 
@@ -117,18 +92,22 @@ void* new_handle() {
   return reinterpret_cast<void*>(next += 0x100);
 }
 
+int& current_device() {
+  thread_local int device = 0;
+  return device;
+}
+
 cudaError_t& last_error() {
   thread_local cudaError_t error = cudaSuccess;
   return error;
 }
 
 // For the hook in Python.
-extern "C" void memprof_virtual_gpu_stop(const char* reason) { stop(reason); }
 extern "C" const Tally* memprof_virtual_gpu_tally() { return &tally(); }
 
 extern "C" constinit const Control memprof_virtual_gpu_control = {
     .set_capacity = [](std::int64_t bytes) { card().properties.totalGlobalMem = bytes; },
-    .launches = [] { return std::atomic_ref(tally().launches).load(); },
+    .launches = &launches,
     .read_backs = [] { return std::atomic_ref(tally().read_backs).load(); },
 };
 

@@ -1,4 +1,4 @@
-// State shared by the stand-ins for the runtime, the driver and cuBLAS.
+// State shared by the stand-ins for the runtime, the driver and the libraries above them.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -11,29 +11,41 @@
 namespace memprof::virtual_gpu {
 
 Arena& arena();
-/// What a process can allocate: the capacity less the context.
-std::size_t usable_bytes();
+
+/// Shared with other processes, and at `place` if that is given. Null on failure.
+void* map_file(int file, std::size_t bytes, void* place = nullptr);
 
 Tally& tally();
 /// Whether the tally is in a file that `memprof exec` will read.
 bool is_tally_kept();
 
-/// Takes pages of the card for `bytes`, or records that they did not fit.
-bool commit(std::size_t bytes);
-/// Each cudaMalloc that succeeds, and with 0 bytes each cudaFree.
-void count_request(std::uintptr_t address, std::size_t bytes);
-
+std::int64_t launches();
 void count_launch();
 void count_read_back();
+
+/// Each library has a type of its own for a status, and in each 0 is success.
+struct Success {
+  template <class Status>
+  operator Status() const {  // NOLINT(google-explicit-constructor)
+    return Status{};
+  }
+};
+
+template <class Out, class Value>
+Success answer(Out* out, Value value) {
+  if (out != nullptr) *out = static_cast<Out>(value);
+  return {};
+}
 
 /// A distinct value for a handle that has nothing behind it.
 void* new_handle();
 template <class Handle>
-void make_handle(Handle* handle) {
-  *handle = static_cast<Handle>(new_handle());
+Success make_handle(Handle* handle) {
+  return answer(handle, new_handle());
 }
 
-/// What cudaGetLastError reports on this thread.
+/// Of this thread.
+int& current_device();
 cudaError_t& last_error();
 
 }  // namespace memprof::virtual_gpu

@@ -16,15 +16,9 @@ struct Tally {
   /// The hook in Python reads these two by their offsets. A write to the device is a launch too.
   std::int64_t launches;
   std::int64_t read_backs;
-  /// In whole pages, and as cudaMalloc was asked.
-  std::int64_t peak_committed_bytes;
-  std::int64_t peak_requested_bytes;
-  /// Of the last allocation that failed, unless one has succeeded since.
-  std::int64_t failed_bytes;
-  std::int64_t launches_at_failure;
   bool has_libtorch;
   /// Why the process was stopped, if it was.
-  std::array<char, 512> stop_reason;
+  std::array<char, 768> stop_reason;
 
   struct Place {
     std::array<char, 200> name;

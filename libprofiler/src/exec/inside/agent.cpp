@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
 #include <mutex>
 #include <thread>
@@ -30,11 +31,14 @@ class Agent {
     if (current_ == nullptr) return;
     // After the Profiler's own observer, which works out the cause.
     c10::cuda::CUDACachingAllocator::attachOutOfMemoryObserver([this](auto...) { save(); });
+    std::ofstream(stem_ + ".watched").flush();
     std::thread([this] {
-      while (true) {
+      const auto ending = std::filesystem::path(stem_).replace_filename(exec_ending_name);
+      while (access(ending.c_str(), F_OK) != 0) {
         std::this_thread::sleep_for(save_interval);
         save();
       }
+      end();
     }).detach();
   }
 

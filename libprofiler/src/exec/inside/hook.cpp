@@ -28,6 +28,8 @@ struct Facts {
   std::optional<std::string> no_split;
   bool trains = false;
   std::optional<std::int64_t> picked_token;
+  /// What the hook did in place of the real thing.
+  std::vector<std::string> notes;
 };
 
 template <class Fields>
@@ -43,13 +45,17 @@ void describe(Fields& f, Facts& facts) {
   f.always("no_split", facts.no_split);
   f.always("trains", facts.trains);
   f.always("picked_token", facts.picked_token);
+  f.required("notes", facts.notes);
 }
 
-/// Never destroyed: Python saves while the process exits.
-Replay* replay = new Replay(Labels::afterwards);
+Replay& replay_of(std::int64_t device) {
+  // Never destroyed: Python saves while the process exits.
+  static auto* const replays = new std::map<std::int64_t, Replay>;
+  return replays->try_emplace(device, Labels::afterwards).first->second;
+}
 
 std::vector<std::string> notes_on(const Run& run, const Facts& facts) {
-  std::vector<std::string> notes;
+  std::vector<std::string> notes = facts.notes;
   if (facts.picked_token) {
     notes.push_back(fmt::format("Every token picked is id {}, so no generation stopped early.",
                                 *facts.picked_token));
@@ -76,7 +82,7 @@ Profile profile_of(const Facts& facts) {
                   .runs = {facts.run}};
   Run& run = profile.runs[0];
   measure_context(run, facts.uuid, facts.used_bytes, facts.reserved_bytes);
-  summarise(replay->recorder(), [&](NameId id) { return facts.names.at(id); }, run);
+  summarise(replay_of(run.device.index.value_or(0)).recorder(), [&](NameId id) { return facts.names.at(id); }, run);
   profile.notes = notes_on(run, facts);
 
   const Memory& theirs = facts.run.memory;
@@ -112,13 +118,14 @@ const char* guarded(Action action) noexcept {
 
 extern "C" {
 
-MEMPROF_API const char* memprof_hook_record(const Event* events, std::size_t bytes) {
+MEMPROF_API const char* memprof_hook_record(int device, const Event* events, std::size_t bytes) {
   return guarded([&] {
-    for (const Event& event : std::span(events, bytes / sizeof(Event))) replay->play(event);
+    Replay& replay = replay_of(device);
+    for (const Event& event : std::span(events, bytes / sizeof(Event))) replay.play(event);
   });
 }
 
-MEMPROF_API void memprof_hook_live(Split* split) { *split = replay->recorder().ledger().current(); }
+MEMPROF_API void memprof_hook_live(int device, Split* split) { *split = replay_of(device).recorder().ledger().current(); }
 
 MEMPROF_API const char* memprof_hook_save(const char* facts, const char* path) {
   return guarded([&] { profile_of(from_json_value<Facts>(parse_json(facts))).save(path); });

@@ -1,8 +1,11 @@
-// The driver calls that LibTorch makes: contexts, run-time modules and expandable segments.
+// The driver's devices, contexts and modules.
 #include <cuda.h>
-#include <cuda_runtime_api.h>
-#include <dlfcn.h>
 
+#include <cstdio>
+#include <cstring>
+#include <vector>
+
+#include "virtual_gpu/board.hpp"
 #include "virtual_gpu/callers.hpp"
 #include "virtual_gpu/card.hpp"
 #include "virtual_gpu/state.hpp"
@@ -11,101 +14,120 @@ using namespace memprof::virtual_gpu;
 
 namespace {
 
-template <class Value>
-CUresult give(Value* out, Value value) {
-  *out = value;
-  return CUDA_SUCCESS;
+// Each device has only its primary context.
+constexpr std::uintptr_t first_context = 0x1000;
+CUcontext context_of(int device) { return reinterpret_cast<CUcontext>(first_context + device); }
+int device_of(CUcontext context) {
+  return static_cast<int>(reinterpret_cast<std::uintptr_t>(context) - first_context);
 }
-
-CUcontext primary_context() {
-  static auto* const context = static_cast<CUcontext>(new_handle());
-  return context;
-}
+thread_local std::vector<int> pushed_devices;
 
 }  // namespace
 
 extern "C" {
 
-cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned,
-                                             unsigned long long,
-                                             cudaDriverEntryPointQueryResult* status) {
-  *function = dlsym(RTLD_DEFAULT, name);
-  if (status != nullptr) {
-    *status =
-        *function != nullptr ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound;
-  }
-  return cudaSuccess;
+CUresult cuDriverGetVersion(int* version) { return answer(version, driver_version); }
+CUresult cuDeviceGetCount(int* count) { return answer(count, visible_cards().size()); }
+CUresult cuDeviceGet(CUdevice* device, int index) {
+  return is_device(index) ? answer(device, index) : CUDA_ERROR_INVALID_DEVICE;
 }
-
-// Every real runtime, shared or static, asks for this first.
-#undef cuGetProcAddress
-CUresult cuGetProcAddress(const char*, void** function, int, cuuint64_t) {
-  refuse_real_runtime();
-  *function = nullptr;
-  return CUDA_ERROR_NOT_FOUND;
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute id, CUdevice device) {
+  return is_device(device) ? answer(value, attribute(id, device)) : CUDA_ERROR_INVALID_DEVICE;
 }
-
-CUresult cuGetProcAddress_v2(const char* name, void** function, int version, cuuint64_t flags,
-                             CUdriverProcAddressQueryResult*) {
-  return cuGetProcAddress(name, function, version, flags);
+CUresult cuDeviceGetName(char* name, int length, CUdevice) {
+  std::snprintf(name, length, "%s", card().properties.name);
+  return CUDA_SUCCESS;
 }
-
-// NVRTC calls this, and crashes if it is absent.
-CUresult cuGetExportTable(const void**, const CUuuid*) { return CUDA_ERROR_NOT_SUPPORTED; }
-
-CUresult cuDriverGetVersion(int* version) { return give(version, CUDA_VERSION); }
-CUresult cuDeviceGetCount(int* count) { return give(count, card().count); }
-CUresult cuDeviceGet(CUdevice* device, int index) { return give(device, index); }
-CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute id, CUdevice) {
-  return give(value, attribute(id));
+CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
+  return is_device(device) ? answer(uuid, properties_of(visible_cards()[device]).uuid) : CUDA_ERROR_INVALID_DEVICE;
 }
+CUresult cuDeviceTotalMem(size_t* bytes, CUdevice) { return answer(bytes, card().properties.totalGlobalMem); }
+
 CUresult cuGetErrorString(CUresult error, const char** text) {
-  return give<const char*>(
-      text, error == CUDA_ERROR_OUT_OF_MEMORY ? "out of memory" : "error on the virtual GPU");
+  return answer(text, error == CUDA_ERROR_OUT_OF_MEMORY ? "out of memory" : "error on the virtual GPU");
 }
+CUresult cuGetErrorName(CUresult error, const char** text) { return cuGetErrorString(error, text); }
 
-CUresult cuCtxGetCurrent(CUcontext* context) { return give(context, primary_context()); }
-CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) {
-  return give(context, primary_context());
-}
-CUresult cuDevicePrimaryCtxGetState(CUdevice, unsigned* flags, int* active) {
-  *flags = 0;
-  return give(active, 1);
-}
-
-CUresult cuModuleLoadData(CUmodule* module, const void*) {
-  make_handle(module);
+CUresult cuCtxGetCurrent(CUcontext* context) { return answer(context, context_of(current_device())); }
+CUresult cuCtxGetDevice(CUdevice* device) { return answer(device, current_device()); }
+CUresult cuStreamGetCtx(CUstream, CUcontext* context) { return cuCtxGetCurrent(context); }
+CUresult cuCtxSetCurrent(CUcontext context) {
+  if (context != nullptr) current_device() = device_of(context);
   return CUDA_SUCCESS;
 }
-CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char*) {
-  make_handle(function);
+CUresult cuCtxPushCurrent(CUcontext context) {
+  pushed_devices.push_back(current_device());
+  return cuCtxSetCurrent(context);
+}
+CUresult cuCtxPopCurrent(CUcontext* context) {
+  if (pushed_devices.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  cuCtxGetCurrent(context);
+  current_device() = pushed_devices.back();
+  pushed_devices.pop_back();
   return CUDA_SUCCESS;
 }
-
-CUresult cuMemGetAllocationGranularity(size_t* bytes, const CUmemAllocationProp*,
-                                       CUmemAllocationGranularity_flags) {
-  return give(bytes, Arena::page_bytes);
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  return open_context(device) ? answer(context, context_of(device)) : CUDA_ERROR_OUT_OF_MEMORY;
+}
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
+  answer(flags, 0);
+  return answer(active, has_context(device));
 }
 
-CUresult cuMemAddressReserve(CUdeviceptr* address, size_t bytes, size_t, CUdeviceptr,
-                             unsigned long long) {
-  *address = arena().reserve(bytes);
-  return *address != 0 ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+CUresult cuCtxGetLimit(size_t* bytes, CUlimit limit) {
+  if (limit != CU_LIMIT_PRINTF_FIFO_SIZE) unsupported("cuCtxGetLimit");
+  return answer(bytes, 1 << 20);
 }
 
-CUresult cuMemAddressFree(CUdeviceptr address, size_t) {
-  return arena().release(address) != 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  cudaStreamCaptureStatus theirs{};
+  cudaStreamIsCapturing(stream, &theirs);
+  return answer(status, theirs);
 }
 
-// A handle is its allocation's size, which is all that releasing it needs.
-CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t bytes, const CUmemAllocationProp*,
-                     unsigned long long) {
-  *handle = bytes;
-  return commit(bytes) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+CUresult cuModuleLoad(CUmodule* module, const char*) { return make_handle(module); }
+CUresult cuModuleLoadData(CUmodule* module, const void*) { return make_handle(module); }
+CUresult cuModuleLoadDataEx(CUmodule* module, const void*, unsigned, CUjit_option*, void**) {
+  return make_handle(module);
+}
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char*) { return make_handle(function); }
+CUresult cuLibraryLoadData(CUlibrary* library, const void*, CUjit_option*, void**, unsigned, CUlibraryOption*, void**, unsigned) {
+  return make_handle(library);
+}
+CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary, const char*) { return make_handle(kernel); }
+CUresult cuKernelGetFunction(CUfunction* function, CUkernel) { return make_handle(function); }
+
+CUresult cuFuncGetAttribute(int* value, CUfunction_attribute id, CUfunction) {
+  cudaFuncAttributes known{};
+  cudaFuncGetAttributes(&known, nullptr);
+  switch (id) {
+    case CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
+      return answer(value, known.maxThreadsPerBlock);
+    case CU_FUNC_ATTRIBUTE_NUM_REGS:
+      return answer(value, known.numRegs);
+    case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES:
+      return answer(value, known.maxDynamicSharedSizeBytes);
+    case CU_FUNC_ATTRIBUTE_PTX_VERSION:
+    case CU_FUNC_ATTRIBUTE_BINARY_VERSION:
+      return answer(value, known.binaryVersion);
+    case CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES:
+    case CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES:
+    case CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES:
+      return answer(value, 0);
+    default:
+      unsupported(("function attribute " + std::to_string(id)).c_str());
+  }
+}
+CUresult cuKernelGetAttribute(int* value, CUfunction_attribute id, CUkernel, CUdevice) {
+  return cuFuncGetAttribute(value, id, nullptr);
 }
 
-CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
-  arena().uncommit(handle);
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction, int threads, size_t shared_bytes) {
+  return answer(blocks, resident_blocks(threads, shared_bytes));
+}
+CUresult cuOccupancyMaxActiveClusters(int* clusters, CUfunction, const CUlaunchConfig* launch) {
+  // The two structures have one layout.
+  cudaOccupancyMaxActiveClusters(clusters, nullptr, reinterpret_cast<const cudaLaunchConfig_t*>(launch));
   return CUDA_SUCCESS;
 }
 

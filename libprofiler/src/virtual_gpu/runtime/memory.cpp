@@ -1,154 +1,122 @@
-// The CUDA runtime's allocations and copies.
+// The CUDA runtime's allocations: on a card, pinned, managed, and of other processes.
 #include <cuda_runtime_api.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
-#include <algorithm>
 #include <cstdlib>
-#include <cstring>
-#include <map>
-#include <mutex>
+#include <bit>
+#include <optional>
 
+#include "virtual_gpu/board.hpp"
 #include "virtual_gpu/card.hpp"
+#include "virtual_gpu/runtime/allocations.hpp"
 #include "virtual_gpu/state.hpp"
 
 using namespace memprof::virtual_gpu;
-
-namespace {
-
-class PinnedRanges {
- public:
-  void add(const void* start, std::size_t bytes) {
-    const std::scoped_lock lock(mutex_);
-    ranges_[reinterpret_cast<std::uintptr_t>(start)] = bytes;
-  }
-  void remove(const void* start) {
-    const std::scoped_lock lock(mutex_);
-    ranges_.erase(reinterpret_cast<std::uintptr_t>(start));
-  }
-  bool contains(const void* pointer) {
-    const std::scoped_lock lock(mutex_);
-    const auto address = reinterpret_cast<std::uintptr_t>(pointer);
-    auto range = ranges_.upper_bound(address);
-    if (range == ranges_.begin()) return false;
-    --range;
-    return address - range->first < range->second;
-  }
-
- private:
-  std::mutex mutex_;
-  std::map<std::uintptr_t, std::size_t> ranges_;
-};
-
-PinnedRanges& pinned() {
-  static auto* ranges = new PinnedRanges;
-  return *ranges;
-}
-
-cudaError_t copy_rows(void* to, std::size_t to_pitch, const void* from, std::size_t from_pitch,
-                      std::size_t width, std::size_t height) {
-  if (Arena::contains(to)) count_launch();
-  if (Arena::contains(to) || width == 0) return cudaSuccess;
-  const bool read_back = Arena::contains(from);
-  if (read_back) count_read_back();
-  for (std::size_t row = 0; row < height; ++row) {
-    char* target = static_cast<char*>(to) + row * to_pitch;
-    if (read_back) {
-      std::memset(target, 0, width);
-    } else {
-      std::memmove(target, static_cast<const char*>(from) + row * from_pitch, width);
-    }
-  }
-  return cudaSuccess;
-}
-
-}  // namespace
 
 extern "C" {
 
 cudaError_t cudaMalloc(void** pointer, size_t bytes) {
   *pointer = nullptr;
   if (bytes == 0) return cudaSuccess;
-  if (!commit(bytes)) return last_error() = cudaErrorMemoryAllocation;
-  const std::uintptr_t address = arena().reserve(bytes);
-  if (address == 0) {
-    arena().uncommit(Arena::whole_pages(bytes));
+  if (!commit(current_device(), bytes)) return last_error() = cudaErrorMemoryAllocation;
+  *pointer = reinterpret_cast<void*>(arena().reserve(bytes));
+  if (*pointer == nullptr) {
+    uncommit(current_device(), bytes);
     return last_error() = cudaErrorMemoryAllocation;
   }
-  count_request(address, bytes);
-  *pointer = reinterpret_cast<void*>(address);
+  allocations().add(*pointer, bytes, cudaMemoryTypeDevice);
+  return cudaSuccess;
+}
+
+// The host may touch it, so it is the host's memory. It takes nothing of the card, because the
+// driver moves it out when the card runs short.
+cudaError_t cudaMallocManaged(void** pointer, size_t bytes, unsigned /*flags*/) {
+  *pointer = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (*pointer == MAP_FAILED) return last_error() = cudaErrorMemoryAllocation;
+  allocations().add(*pointer, bytes, cudaMemoryTypeManaged);
+  update_seat(current_device(), [&](Seat& seat) { seat.managed.add(static_cast<std::int64_t>(bytes)); });
   return cudaSuccess;
 }
 
 cudaError_t cudaFree(void* pointer) {
   if (pointer == nullptr) return cudaSuccess;
-  const std::size_t bytes = arena().release(reinterpret_cast<std::uintptr_t>(pointer));
-  if (bytes == 0) return last_error() = cudaErrorInvalidValue;
-  arena().uncommit(bytes);
-  count_request(reinterpret_cast<std::uintptr_t>(pointer), 0);
-  return cudaSuccess;
-}
-
-cudaError_t cudaMemGetInfo(size_t* free_bytes, size_t* total_bytes) {
-  *total_bytes = card().properties.totalGlobalMem;
-  *free_bytes = usable_bytes() - std::min(usable_bytes(), arena().committed_bytes());
-  return cudaSuccess;
-}
-
-cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned /*flags*/) {
-  if (posix_memalign(pointer, 4096, bytes) != 0) return last_error() = cudaErrorMemoryAllocation;
-  pinned().add(*pointer, bytes);
-  return cudaSuccess;
-}
-
-cudaError_t cudaMallocHost(void** pointer, size_t bytes) {
-  return cudaHostAlloc(pointer, bytes, 0);
-}
-
-cudaError_t cudaFreeHost(void* pointer) {
-  pinned().remove(pointer);
-  std::free(pointer);
-  return cudaSuccess;
-}
-
-cudaError_t cudaHostRegister(void* pointer, size_t bytes, unsigned /*flags*/) {
-  pinned().add(pointer, bytes);
-  return cudaSuccess;
-}
-
-cudaError_t cudaHostUnregister(void* pointer) {
-  pinned().remove(pointer);
-  return cudaSuccess;
-}
-
-cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
-  *attributes = {};
-  if (Arena::contains(pointer)) {
-    attributes->type = cudaMemoryTypeDevice;
-    attributes->devicePointer = const_cast<void*>(pointer);
-  } else if (pinned().contains(pointer)) {
-    attributes->type = cudaMemoryTypeHost;
-    attributes->devicePointer = attributes->hostPointer = const_cast<void*>(pointer);
+  const std::optional<Allocation> freed = allocations().remove(pointer);
+  if (!freed) return last_error() = cudaErrorInvalidValue;
+  if (freed->type == cudaMemoryTypeManaged) {
+    munmap(pointer, freed->bytes);
+    update_seat(freed->device, [&](Seat& seat) { seat.managed.add(-static_cast<std::int64_t>(freed->bytes)); });
+  } else {
+    arena().release(reinterpret_cast<std::uintptr_t>(pointer));
+    uncommit(freed->device, freed->bytes);
   }
   return cudaSuccess;
 }
 
-cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind /*kind*/) {
-  return copy_rows(to, bytes, from, bytes, bytes, 1);
+cudaError_t cudaMemGetInfo(size_t* free_bytes, size_t* total_bytes) {
+  if (!open_context(current_device())) return last_error() = cudaErrorMemoryAllocation;
+  *total_bytes = card().properties.totalGlobalMem;
+  const auto used = static_cast<size_t>(used_bytes(visible_cards()[current_device()]));
+  return answer(free_bytes, *total_bytes - std::min(*total_bytes, used));
 }
 
-cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind /*kind*/,
-                            cudaStream_t /*stream*/) {
-  return copy_rows(to, bytes, from, bytes, bytes, 1);
+cudaError_t cudaHostRegister(void* pointer, size_t bytes, unsigned /*flags*/) {
+  allocations().add(pointer, bytes, cudaMemoryTypeHost);
+  return cudaSuccess;
 }
 
-cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch,
-                              size_t width, size_t height, cudaMemcpyKind /*kind*/,
-                              cudaStream_t /*stream*/) {
-  return copy_rows(to, to_pitch, from, from_pitch, width, height);
+cudaError_t cudaHostUnregister(void* pointer) {
+  allocations().remove(pointer);
+  return cudaSuccess;
+}
+
+cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned flags) {
+  if (posix_memalign(pointer, 4096, bytes) != 0) return last_error() = cudaErrorMemoryAllocation;
+  return cudaHostRegister(*pointer, bytes, flags);
+}
+
+cudaError_t cudaMallocHost(void** pointer, size_t bytes) { return cudaHostAlloc(pointer, bytes, 0); }
+
+cudaError_t cudaFreeHost(void* pointer) {
+  allocations().remove(pointer);
+  std::free(pointer);
+  return cudaSuccess;
+}
+
+cudaError_t cudaHostGetDevicePointer(void** on_device, void* pointer, unsigned /*flags*/) {
+  return answer(on_device, pointer);
+}
+
+// Field by field, since CUDA 12's structure is shorter.
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
+  const Allocation found = allocations().around(pointer);
+  void* known = found.type != cudaMemoryTypeUnregistered ? const_cast<void*>(pointer) : nullptr;
+  attributes->type = found.type;
+  attributes->device = found.device;
+  attributes->devicePointer = known;
+  attributes->hostPointer = found.type == cudaMemoryTypeDevice ? nullptr : known;
+  return cudaSuccess;
+}
+
+// A handle starts with its allocation's size. Whoever opens it gets addresses, and the owner pays.
+cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t* handle, void* pointer) {
+  const std::array<std::size_t, 8> words = {arena().range_around(reinterpret_cast<std::uintptr_t>(pointer)).second,
+                                            reinterpret_cast<std::size_t>(pointer), static_cast<std::size_t>(getpid())};
+  return answer(handle, std::bit_cast<cudaIpcMemHandle_t>(words));
+}
+
+cudaError_t cudaIpcOpenMemHandle(void** pointer, cudaIpcMemHandle_t handle, unsigned /*flags*/) {
+  *pointer = reinterpret_cast<void*>(arena().reserve(std::bit_cast<std::array<std::size_t, 8>>(handle)[0]));
+  return *pointer != nullptr ? cudaSuccess : last_error() = cudaErrorInvalidValue;
+}
+
+cudaError_t cudaIpcCloseMemHandle(void* pointer) {
+  arena().release(reinterpret_cast<std::uintptr_t>(pointer));
+  return cudaSuccess;
 }
 
 cudaError_t cudaGetSymbolAddress(void** pointer, const void* /*symbol*/) {
-  *pointer = reinterpret_cast<void*>(Arena::bottom);
-  return cudaSuccess;
+  return answer(pointer, reinterpret_cast<void*>(Arena::bottom));
 }
 
 }  // extern "C"

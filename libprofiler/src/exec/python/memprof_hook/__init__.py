@@ -1,11 +1,11 @@
 """Watches a Python program under `memprof exec`, through PyTorch's Python API alone."""
 
-import importlib.util
 import os
 import sys
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec
-from types import ModuleType
+
+from .patching import after_import
+
+_OWN_FOLDER = os.path.dirname(__file__) + os.sep
 
 
 def leave_note(reason: str) -> None:
@@ -15,46 +15,35 @@ def leave_note(reason: str) -> None:
         note.write(reason)
 
 
-def _attach(folder: str, device: int) -> None:
-    try:
-        from .watch import attach
+def calling_line() -> str:
+    """The nearest line that is neither ours nor PyTorch's."""
+    skipped = _OWN_FOLDER, *(path + os.sep for path in getattr(sys.modules.get("torch"), "__path__", ()))
+    frame = sys._getframe()
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(skipped):
+        frame = frame.f_back
+    if frame.f_code.co_filename.startswith(_OWN_FOLDER):
+        return "a thread of PyTorch's, as in a backward pass"
+    file = frame.f_code.co_filename.rpartition("-packages/")[2]
+    return f"{file.removeprefix(os.getcwd() + os.sep)}:{frame.f_lineno}"
 
-        attach(folder, device)
+
+def _attach(_: object) -> None:
+    try:
+        from .attach import attach
+
+        attach()
     except Exception as error:
         leave_note(f"the hook does not work with this PyTorch ({error!r})")
 
 
-class _TorchFinder:
-    """Attaches once the program has imported torch, so that no other program pays for it."""
+def _lead_to_stand_ins(ctypes: object) -> None:
+    from .native import lead_to_stand_ins
 
-    def __init__(self, folder: str, device: int) -> None:
-        self._target = folder, device
-        self._searching = False
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        if name != "torch" or self._searching:
-            return None
-        self._searching = True
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self._searching = False
-        if spec is None or spec.loader is None:
-            return spec
-        execute = spec.loader.exec_module
-
-        def execute_and_attach(module: ModuleType) -> None:
-            execute(module)
-            if self in sys.meta_path and module.__name__ == "torch":
-                sys.meta_path.remove(self)
-                _attach(*self._target)
-
-        spec.loader.exec_module = execute_and_attach  # type: ignore[method-assign]
-        return spec
+    lead_to_stand_ins(ctypes)
 
 
 def wait_for_torch() -> None:
-    if folder := os.environ.get("MEMPROF_EXEC_FOLDER"):
-        sys.meta_path.insert(0, _TorchFinder(folder, int(os.environ["MEMPROF_EXEC_DEVICE"])))
+    """So that no other program pays for the hook."""
+    if os.environ.get("MEMPROF_EXEC_FOLDER"):
+        after_import("ctypes", _lead_to_stand_ins)
+        after_import("torch", _attach)

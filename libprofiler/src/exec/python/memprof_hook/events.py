@@ -23,7 +23,7 @@ _KINDS = {
 Roles = dict[tuple[int, int], tuple[int, str]]
 
 _library = ctypes.CDLL(os.path.join(os.path.dirname(__file__), "..", "libmemprof_hook.so"))
-_library.memprof_hook_record.argtypes = ctypes.c_char_p, ctypes.c_size_t
+_library.memprof_hook_record.argtypes = ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t
 _library.memprof_hook_record.restype = _library.memprof_hook_save.restype = ctypes.c_char_p
 
 
@@ -33,7 +33,10 @@ def _check(problem: bytes | None) -> None:
 
 
 class Events:
-    def __init__(self) -> None:
+    """Of one device."""
+
+    def __init__(self, device: int) -> None:
+        self._device = device
         self._names = {"": 0}
         self._unsent = array.array("q")
 
@@ -69,13 +72,13 @@ class Events:
 
     def _send(self) -> None:
         events, self._unsent = self._unsent.tobytes(), array.array("q")
-        _check(_library.memprof_hook_record(events, len(events)))
+        _check(_library.memprof_hook_record(self._device, events, len(events)))
 
     def live(self) -> list[int]:
         """The bytes of each category now."""
         self._send()
         split = (ctypes.c_int64 * 5)()
-        _library.memprof_hook_live(split)
+        _library.memprof_hook_live(self._device, split)
         return list(split)
 
     def save(self, facts: dict[str, Any], path: str) -> None:

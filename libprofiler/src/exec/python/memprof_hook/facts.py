@@ -1,5 +1,6 @@
 """What only PyTorch can tell of a run, for the library that words the profile."""
 
+import collections
 import sys
 from typing import Any
 
@@ -9,30 +10,38 @@ from .values import Values
 
 
 class Facts:
-    def __init__(self, device: int, values: Values | None) -> None:
-        self._device = device
+    def __init__(self, values: Values | None) -> None:
         self._values = values
         # PyTorch's own peaks, across any resets that the program makes.
-        self._peaks = {"requested": 0, "allocated": 0, "reserved": 0}
+        self._peaks: collections.Counter[tuple[int, str]] = collections.Counter()
+        self.notes: list[str] = []
         self.no_split: str | None = None
         self.trains = False
         self.expandable: bool | None = None
 
-    def note_peaks(self) -> None:
-        stats = torch.cuda.memory_stats(self._device)
-        for name, peak in self._peaks.items():
-            self._peaks[name] = max(peak, stats.get(f"{name}_bytes.all.peak", 0))
+    def note_peaks(self, device: int) -> None:
+        stats = torch.cuda.memory_stats(device)
+        for name in ("requested", "allocated", "reserved"):
+            peak = stats.get(f"{name}_bytes.all.peak", 0)
+            self._peaks[device, name] = max(self._peaks[device, name], peak)
 
-    def allowed_bytes(self) -> int:
+    def was_used(self, device: int) -> bool:
+        self.note_peaks(device)
+        return bool(self._peaks[device, "reserved"] or torch.cuda.memory_stats(device).get("num_ooms"))
+
+    def allowed_bytes(self, device: int) -> int:
         """What lies beyond the program's own memory fraction is not free for it."""
-        fraction = getattr(torch.cuda, "get_per_process_memory_fraction", lambda _: 1)(self._device)
-        return int(fraction * torch.cuda.get_device_properties(self._device).total_memory)
+        fraction = getattr(torch.cuda, "get_per_process_memory_fraction", lambda _: 1)(device)
+        return int(fraction * torch.cuda.get_device_properties(device).total_memory)
 
-    def describe(self) -> dict[str, Any]:
-        self.note_peaks()
+    def describe(self, device: int) -> dict[str, Any]:
         values = self._values
-        card = torch.cuda.get_device_properties(self._device)
-        free, capacity = torch.cuda.mem_get_info(self._device)
+        reads = values.reads + values.decisions if values else {}
+        notes = self.notes.copy()
+        if values and values.floats.were_read:
+            notes.append("Every float that the program read from the GPU, such as a loss, was 0.")
+        card = torch.cuda.get_device_properties(device)
+        free, capacity = torch.cuda.mem_get_info(device)
         run: dict[str, Any] = {
             "id": "",
             "status": "ok",
@@ -42,28 +51,32 @@ class Facts:
                 "capacity_bytes": card.total_memory,
                 "compute_capability": card.major * 10 + card.minor,
                 "multiprocessors": card.multi_processor_count,
+                "index": device,
             },
             "memory": {
-                "peak_bytes": self._peaks["requested"],
-                "peak_allocated_bytes": self._peaks["allocated"],
-                "peak_reserved_bytes": self._peaks["reserved"],
+                "peak_bytes": self._peaks[device, "requested"],
+                "peak_allocated_bytes": self._peaks[device, "allocated"],
+                "peak_reserved_bytes": self._peaks[device, "reserved"],
                 "expandable_segments": self.expandable,
             },
             "unanswered_reads": [
-                {"place": p, "count": n} for p, n in (values.reads if values else {}).items()
+                {"place": p, "count": n} for p, n in reads.items()
             ],
         }
         if version := getattr(sys.modules.get("transformers"), "__version__", None):
             run["engine"] = {"name": "transformers", "version": str(version)}
+        if version := getattr(sys.modules.get("vllm"), "__version__", None):
+            run["engine"] = {"name": "vllm", "version": str(version)}
         return {
             "run": run,
             "libtorch": torch.__version__.partition("+")[0],
             "cuda": torch.version.cuda,
             "uuid": f"GPU-{getattr(card, 'uuid', '')}",
             "used_bytes": capacity - free,
-            "reserved_bytes": torch.cuda.memory_reserved(self._device),
-            "failed_requests": torch.cuda.memory_stats(self._device).get("num_ooms", 0),
+            "reserved_bytes": torch.cuda.memory_reserved(device),
+            "failed_requests": torch.cuda.memory_stats(device).get("num_ooms", 0),
             "no_split": self.no_split,
+            "notes": notes,
             "trains": self.trains,
             "picked_token": values.tokens.picked if values else None,
         }

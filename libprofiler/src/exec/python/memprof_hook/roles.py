@@ -3,7 +3,7 @@
 import functools
 import gc
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -21,8 +21,9 @@ def _addresses(tensor: Any) -> Iterator[tuple[int, int]]:
     """With the bits of the floats there, or 0 for integers."""
     if hasattr(tensor, "__tensor_flatten__"):
         for name in tensor.__tensor_flatten__()[0]:
-            yield from _addresses(getattr(tensor, name))
-    elif tensor.is_cuda and tensor.layout is torch.strided:
+            if isinstance(inner := getattr(tensor, name), torch.Tensor):
+                yield from _addresses(inner)
+    elif tensor.is_cuda and tensor.layout is torch.strided and not hasattr(tensor, "fake_mode"):
         bits = 8 * tensor.element_size() if tensor.is_floating_point() else 0
         yield tensor.untyped_storage().data_ptr(), bits
 
@@ -72,8 +73,8 @@ class ModuleRoles:
         self._cache_places: list[tuple[dict[str, Any], str]] = []
         for path, module in root.named_modules():
             name = re.sub(r"(?<![^.])\d+(?![^.])", "*", path)
-            for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
-                self.weights.update(dict.fromkeys(_addresses(tensor), (WEIGHTS, name)))
+            own = *module.parameters(recurse=False), *module.buffers(recurse=False)
+            self.weights.update(as_weights(own, name))
             for holder in (vars(module), module._buffers):
                 if isinstance(holder, dict):
                     self._cache_places += [
@@ -87,11 +88,10 @@ class ModuleRoles:
             find_cache(holder.get(key), roles, in_cache=True)
 
 
+def as_weights(tensors: Iterable[Any], name: str) -> Roles:
+    return {address: (WEIGHTS, name) for tensor in tensors for address in _addresses(tensor)}
+
+
 def all_parameters() -> Roles:
     """For weights that no module has used yet. This looks at every object, so it is slow."""
-    return {
-        address: (WEIGHTS, "")
-        for thing in gc.get_objects()
-        if issubclass(type(thing), torch.nn.Parameter)
-        for address in _addresses(thing)
-    }
+    return as_weights((x for x in gc.get_objects() if issubclass(type(x), torch.nn.Parameter)), "")

@@ -42,10 +42,10 @@ def rebuilt(value: Any, convert: Any) -> Any:
 
 def is_tracked(tensor: Any) -> bool:
     return bool(
-        tensor.dtype in TRACKED
+        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and tensor.dtype in TRACKED
         and tensor.is_cuda
         and tensor.layout is torch.strided
-        and type(tensor) in (torch.Tensor, torch.nn.Parameter)
     )
 
 
@@ -94,3 +94,10 @@ class Shadows:
                 self.of(tensor).copy_(values)
             except RuntimeError:
                 self.forget(tensor)
+
+    def write(self, tensor: Any, values: Any) -> None:
+        """The same, for a part of a known tensor too."""
+        if self.knows(tensor):
+            self.of(tensor).copy_(values)
+        else:
+            self.assign(tensor, values)

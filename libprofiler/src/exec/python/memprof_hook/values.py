@@ -2,25 +2,29 @@
 
 Every call runs on the device as it would have. One that yields or reads small integer or Boolean
 tensors runs again on their host copies, if all of its inputs have one. A read that this cannot
-answer gets zeros, and is counted under the line that made it.
+answer gets zeros, and is counted under the line that made it, unless floats.py can follow it.
 """
 
 import collections
 import contextlib
 import os
-import sys
 import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
+from . import calling_line
+from .floats import Floats
 from .numbers import known_scalars, without_reads
+from .patching import around
 from .shadows import MOST_ELEMENTS, TRACKED, Shadows, UnknownError, is_tracked, rebuilt, tensors_in
 from .tokens import Tokens
 
 Tensor = torch.Tensor
-_OWN_FOLDERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
 _RANDOM = {"randint", "randint_like", "randperm", "random_", "bernoulli", "bernoulli_"}
+# No float that was never computed is taken to have overflowed.
+_SOUND = {"isnan": False, "isinf": False, "isposinf": False, "isneginf": False, "isfinite": True}
 _OVERWRITES = {"fill_", "zero_", "copy_", "random_"}
 _IN_PLACE = {"__setitem__", "__setstate__"} | {
     f"__i{name}__"
@@ -40,14 +44,6 @@ _IN_PLACE = {"__setitem__", "__setstate__"} | {
 }
 
 
-def _calling_line() -> str:
-    frame = sys._getframe()
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_OWN_FOLDERS):
-        frame = frame.f_back
-    file = frame.f_code.co_filename.rpartition("-packages/")[2]
-    return f"{file.removeprefix(os.getcwd() + os.sep)}:{frame.f_lineno}"
-
-
 def _name_of(func: Any) -> str:
     return str(getattr(func, "__name__", "")).partition(".")[0]
 
@@ -64,6 +60,13 @@ def _written(func: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
     return list(tensors_in((first if in_place or kwargs.get("inplace") else (), kwargs.get("out"))))
 
 
+def _set_modes(modes: list[Any]) -> None:
+    for _ in range(torch._C._len_torch_function_stack()):
+        torch._C._pop_torch_function_stack()
+    for mode in modes:
+        torch._C._push_on_torch_function_stack(mode)
+
+
 class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, counters: Any) -> None:
         """`counters` are the virtual GPU's launches and read-backs, as they change."""
@@ -74,18 +77,70 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self.tokens = Tokens(self._shadows)
         # Those that got their true answer are under the empty place.
         self.reads: collections.Counter[str] = collections.Counter()
+        self.decisions: collections.Counter[str] = collections.Counter()
+        self.floats = Floats(lambda: self.decisions.update([calling_line()]))
         # The counters are the whole process's, so one call runs at a time.
         self._lock = threading.RLock()
         os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.RLock()))
+
+    def _catch_up(self) -> None:
+        if self._counters[0] != self._launches:
+            # Work that no call explains, as TorchScript's, may have written anything.
+            self._shadows.forget_all()
+            self._launches = self._counters[0]
+
+    def known(self, tensor: Any) -> Any:
+        """Its values now. Raises UnknownError."""
+        self._catch_up()
+        return self._shadows.of(tensor)
+
+    def overwrite(self, tensors: list[Any], truth: Callable[[], list[Any]]) -> None:
+        with torch._C.DisableTorchFunction():
+            try:
+                for tensor, values in zip(tensors, truth(), strict=True):
+                    self._shadows.write(tensor, values)
+            except UnknownError:
+                for tensor in tensors:
+                    self._shadows.forget(tensor)
+
+    @contextlib.contextmanager
+    def explaining(self, written: list[Any]) -> Iterator[None]:
+        """For work that the mode does not see, and that changes no other tensors than these."""
+        self._catch_up()
+        with torch._C.DisableTorchFunction():
+            # Holding on to one would change when it is freed.
+            while written:
+                self._shadows.forget(written.pop())
+        yield
+        self._launches = self._counters[0]
+
+    @contextlib.contextmanager
+    def harmless(self, *_: Any, **__: Any) -> Iterator[None]:
+        """For reads that the mode does not see, and that decide nothing."""
+        unseen = self._counters[1] - self.reads.total()
+        yield
+        self.reads[""] += self._counters[1] - self.reads.total() - unseen
+
+    @contextlib.contextmanager
+    def stepping_aside(self) -> Iterator[None]:
+        modes = torch.overrides._get_current_function_mode_stack()
+        if self not in modes:
+            yield
+            return
+        _set_modes([mode for mode in modes if mode is not self])
+        try:
+            yield
+        finally:
+            others = torch.overrides._get_current_function_mode_stack()
+            others.insert(modes.index(self), self)
+            _set_modes(others)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _DESCRIBING and not kwargs:
             return func(*args)
         counters = self._counters
         with self._lock:
-            if counters[0] != self._launches:
-                # Work that no call explains, as TorchScript's, may have written anything.
-                self._shadows.forget_all()
+            self._catch_up()
             try:
                 if func in _INDEXING:
                     # With 0 for a scalar, the first try would reach other elements.
@@ -106,6 +161,10 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 raise
             result = error
         reads = self._counters[1] - reads
+        if not reads and self.floats.on_host:
+            with torch._C.DisableTorchFunction():
+                if self.floats.has_unknown(args, kwargs):
+                    result = self.floats.follow(_name_of(func), args, result)
         if not reads and func is not _embedding:
             kind = type(result)
             if kind in _PLAIN or (func in _SPLITTING and args[0].dtype not in TRACKED):
@@ -139,7 +198,7 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 raise UnknownError
             truth = self._on_host(func, args, kwargs)
             if reads and args and self.tokens.are_tallied(_name_of(func), args[0]):
-                place = _calling_line()
+                place = calling_line()
             if reads and not written:
                 result = self._in_place_of(result, truth)
             if not written:
@@ -147,8 +206,10 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         except Exception:
             for tensor in written:
                 self._shadows.forget(tensor)
-            if reads:
-                place = _calling_line()
+            if reads and self.floats.can_follow(_name_of(func), args):
+                result = self.floats.follow(_name_of(func), args, result)
+            elif reads:
+                place = calling_line()
             elif made and args:
                 self.tokens.pick(_name_of(func), args[0], made[0])
         if reads:
@@ -169,6 +230,11 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         name = _name_of(func)
         if "empty" in name or name in ("new", "resize_", "resize_as_", "set_", "backward", "grad"):
             raise UnknownError
+        # Another library's operator may need a card, or its peers.
+        if not getattr(func, "_qualified_op_name", getattr(func, "_name", "aten::")).startswith("aten::"):
+            raise UnknownError
+        if name in _SOUND and args[0].is_floating_point():
+            return torch.tensor(_SOUND[name], device="cpu").expand(args[0].shape)
         if name in ("to", "cuda") and not args[0].is_cuda:
             return args[0]
         if name == "cuda" or (name == "to" and type(args[1:2] and args[1]) is int):
@@ -233,6 +299,7 @@ def follow_values(counters: Any) -> Values:
     """Enters the mode for good, on this thread and on each that starts later."""
     values = Values(counters)
     values.__enter__()
+    around(torch.serialization, "_save", values.harmless)
     # Its checks read the probabilities back.
     torch.distributions.Distribution.set_default_validate_args(False)
     bootstrap = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]

@@ -1,9 +1,7 @@
 """Reads the allocator's history around each outermost module call, and saves the run."""
 
-import atexit
+import _thread
 import contextlib
-import ctypes
-import functools
 import gc
 import inspect
 import os
@@ -31,8 +29,7 @@ from .events import (
 )
 from .facts import Facts
 from .requests import Requests
-from .roles import ModuleRoles, all_parameters, find_cache
-from .values import Values, follow_values
+from .roles import ModuleRoles, all_parameters, as_weights, find_cache
 
 # Between two module calls. If there are more, the peak among them has no split.
 _MOST_EVENTS = 1_000_000
@@ -51,20 +48,24 @@ def _token_ids(args: Any, kwargs: Any) -> Any:
 
 
 class Watch:
-    def __init__(self, folder: str, device: int, values: Values | None) -> None:
+    def __init__(self, folder: str, devices: range, facts: Facts) -> None:
         self._stem = os.path.join(folder, str(os.getpid()))
         self._folder = folder
         self._pid = os.getpid()
-        self._device = device
+        self._devices = devices
         self._lock = threading.RLock()
-        self._events = Events()
-        self._facts = Facts(device, values)
+        # Of the devices that have been used.
+        self._events: dict[int, Events] = {}
+        # Stretches of history that have been taken and not yet read, and the roles after each.
+        self._unread: list[tuple[dict[str, Any], Roles]] = []
+        self._facts = facts
         self._modules: weakref.WeakKeyDictionary[Any, ModuleRoles] = weakref.WeakKeyDictionary()
         self._requests = Requests()
         self._next_save = 0.0
         self.recording = False
         self._calls_open = 0
         self._sought_parameters = False
+        self._finished = False
 
     def start(self) -> None:
         """When CUDA is initialised, which may be in a forked child."""
@@ -75,6 +76,17 @@ class Watch:
                 self._clear_history()
                 torch._C._cuda_attach_out_of_memory_observer(self._find_weights)
                 self.recording = True
+            if os.environ.get("MEMPROF_EXEC_SERVER"):
+                open(self._stem + ".watched", "w").close()
+                _thread.start_new_thread(self._finish_when_asked, ())
+
+    def _finish_when_asked(self) -> None:
+        while not os.path.exists(os.path.join(self._folder, "ending")):
+            time.sleep(0.1)
+        self.finish()
+
+    def _watched(self) -> list[int]:
+        return [device for device in self._devices if device < torch._C._cuda_getDeviceCount()]
 
     def give_up_split(self, reason: str) -> None:
         self.recording = False
@@ -101,24 +113,51 @@ class Watch:
             _record_history(None)
             _record_history("all", context=None, max_entries=_MOST_EVENTS)
 
-    def _take_history(self) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-        """The trace since the last time, and the segments now."""
+    def _take_history(self, roles: Roles) -> None:
         snapshot = torch.cuda.memory._snapshot()
         self._clear_history()
         self._facts.expandable = snapshot.get("allocator_settings", {}).get("expandable_segments")
-        segments = [s for s in snapshot["segments"] if s["device"] == self._device]
-        return snapshot["device_traces"][self._device], segments
+        traces = snapshot["device_traces"]
+        for device in self._devices:
+            if device not in self._events and device < len(traces) and traces[device]:
+                self._events[device] = Events(device)
+        if all(len(trace) < _MOST_EVENTS for trace in traces):
+            del snapshot["segments"]
+        self._unread.append((snapshot, roles))
 
-    def _read(self, category: int) -> tuple[int, bool]:
+    def _read(self, category: int, phase: str = "", tokens: int = 0) -> tuple[int, bool]:
         """Returns by how much the live bytes grew, and whether any weights were freed."""
-        trace, segments = self._take_history()
-        before = self._events.live()
-        if len(trace) < _MOST_EVENTS:
-            self._events.add_trace(trace, category, self._facts.allowed_bytes())
-        else:
-            self._events.add_state(segments)
-        after = self._events.live()
-        return sum(after) - sum(before), after[WEIGHTS] < before[WEIGHTS]
+        self._take_history({})
+        unread, self._unread = self._unread, []
+        growth, lost_weights = 0, False
+        for device, events in self._events.items():
+            if phase:
+                events.add(BEGIN_PHASE, size=tokens, name=phase)
+            before = events.live()
+            for snapshot, roles in unread:
+                if len(trace := snapshot["device_traces"][device]) < _MOST_EVENTS:
+                    events.add_trace(trace, category, self._facts.allowed_bytes(device))
+                else:
+                    events.add_state([s for s in snapshot["segments"] if s["device"] == device])
+                events.add_roles(roles)
+            after = events.live()
+            growth += sum(after) - sum(before)
+            lost_weights |= after[WEIGHTS] < before[WEIGHTS]
+        return growth, lost_weights
+
+    def _add(self, kind: int) -> None:
+        for events in self._events.values():
+            events.add(kind)
+
+    def _add_roles(self, roles: Roles) -> None:
+        for events in self._events.values():
+            events.add_roles(roles)
+
+    def mark_weights(self, tensors: list[Any]) -> None:
+        """For those that will be gone before the history is next read."""
+        with self._guard():
+            if self.recording:
+                self._take_history(as_weights(tensors, "gathered from shards"))
 
     def _roles(self, module: Any, *values: Any) -> Roles:
         roles: Roles = {}
@@ -139,9 +178,9 @@ class Watch:
                 self._modules.clear()
             # The program may call the parts of a model, and never the whole.
             if not self._sought_parameters:
-                self._events.add_roles(all_parameters())
+                self._add_roles(all_parameters())
                 self._sought_parameters = True
-            self._events.add_roles(self._roles(module, args, kwargs))
+            self._add_roles(self._roles(module, args, kwargs))
 
     def leave_module(self, module: Any, args: Any, kwargs: Any, output: Any) -> None:
         with self._guard():
@@ -154,14 +193,13 @@ class Watch:
                 phase = "decode" if ids.shape[1] == 1 else "prefill"
             batch, length = (0, 0) if ids is None else ids.shape
             if self._requests.begins(module, phase, length) and self._calls_open == 0:
-                self._events.add(IDLE)
-            self._events.add(BEGIN_PHASE, size=batch * length, name=phase)
-            _, lost_weights = self._read(ACTIVATIONS)
+                self._add(IDLE)
+            _, lost_weights = self._read(ACTIVATIONS, phase, batch * length)
             if lost_weights:
                 self._modules.clear()
                 roles = self._roles(module, args, kwargs, output)
-            self._events.add_roles(roles)
-            self._events.add(END_PHASE)
+            self._add_roles(roles)
+            self._add(END_PHASE)
             # A save asks the driver for its free memory, which a graph's capture may not allow.
             if time.monotonic() > self._next_save and not torch.cuda.is_current_stream_capturing():
                 self._save()
@@ -171,18 +209,23 @@ class Watch:
         with self._guard():
             if self.recording and self._calls_open == 0:
                 self._read(OTHER)
-                self._events.add_roles(all_parameters())
-
-    def note_training(self) -> None:
-        self._facts.trains = True
+                self._add_roles(all_parameters())
 
     def note_peaks(self) -> None:
         with self._guard():
-            self._facts.note_peaks()
+            for device in self._watched():
+                self._facts.note_peaks(device)
 
     def finish(self) -> None:
         if os.getpid() != self._pid or not torch.cuda.is_initialized():
             return
+        with self._lock:
+            if not self._finished:
+                self._finished = True
+                self._save_the_last()
+                self.recording = False
+
+    def _save_the_last(self) -> None:
         with self._guard():
             if self.recording:
                 self._read_the_rest()
@@ -195,85 +238,18 @@ class Watch:
 
     def _read_the_rest(self) -> None:
         self._read(OTHER)
-        self._events.add_roles(all_parameters())
+        self._add_roles(all_parameters())
         # cuBLAS's workspaces are the blocks that this frees.
         torch._C._cuda_clearCublasWorkspaces()
-        for entry in self._take_history()[0]:
-            if entry["action"] == "free_completed":
-                self._events.add(TAG, entry["addr"], category=WORKSPACE)
+        self._take_history({})
+        traces = self._unread.pop()[0]["device_traces"]
+        for device, events in self._events.items():
+            for entry in traces[device]:
+                if entry["action"] == "free_completed":
+                    events.add(TAG, entry["addr"], category=WORKSPACE)
 
     def _save(self) -> None:
-        self._events.save(self._facts.describe(), self._stem + ".0.json")
+        for device in filter(self._facts.was_used, self._watched()):
+            events = self._events.get(device, Events(device))
+            events.save(self._facts.describe(device), f"{self._stem}.{device}.json")
         self._next_save = time.monotonic() + _SAVE_SECONDS
-
-
-def _virtual_counters() -> Any:
-    """None on a real card."""
-    tally = getattr(ctypes.CDLL(None), "memprof_virtual_gpu_tally", None)
-    if tally is None:
-        return None
-    tally.restype = ctypes.c_void_p
-    return memoryview((ctypes.c_char * 16).from_address(tally())).cast("B").cast("q")
-
-
-@functools.cache
-def _refuse_compiling() -> None:
-    """Under our mode Dynamo would quietly give up, and the peak would be that of eager code."""
-    from torch._dynamo.callback import on_compile_start
-
-    reason = (
-        b"the virtual GPU cannot stand in for torch.compile and its Triton kernels; use --device "
-        b"cuda, or profile the uncompiled program with TORCHDYNAMO_DISABLE=1"
-    )
-    on_compile_start(lambda *_: ctypes.CDLL(None).memprof_virtual_gpu_stop(reason))
-
-
-def _before(owner: Any, name: str, action: Any) -> None:
-    original = getattr(owner, name)
-
-    @functools.wraps(original)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        action()
-        return original(*args, **kwargs)
-
-    setattr(owner, name, wrapper)
-
-
-def attach(folder: str, device: int) -> None:
-    if torch.version.cuda is None:
-        leave_note("its PyTorch has no CUDA")
-        return
-    counters = _virtual_counters()
-    watch = Watch(folder, device, None if counters is None else follow_values(counters))
-    if os.environ.get("MEMPROF_EXEC_NO_SPLIT"):
-        watch.give_up_split("--no-split was given")
-    if counters is not None:
-        _before(torch, "compile", _refuse_compiling)
-    call = torch.nn.Module.__call__
-    inside = threading.local()
-
-    @functools.wraps(call)
-    def watched_call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling() or not watch.recording or vars(inside):
-            return call(module, *args, **kwargs)
-        output = None
-        inside.call = True
-        try:
-            watch.enter_module(module, args, kwargs)
-            output = call(module, *args, **kwargs)
-        finally:
-            watch.leave_module(module, args, kwargs, output)
-            del inside.call
-        return output
-
-    torch.nn.Module.__call__ = watched_call
-    _before(torch._C, "_cuda_resetPeakMemoryStats", watch.note_peaks)
-    _before(
-        torch.cuda.memory,
-        "_record_memory_history",
-        lambda: watch.give_up_split("the program records PyTorch's memory history itself"),
-    )
-    _before(torch.autograd, "backward", watch.note_training)
-    _before(os, "_exit", watch.finish)
-    torch.cuda._lazy_call(watch.start)
-    atexit.register(watch.finish)

@@ -1,0 +1,44 @@
+// Reads what a program's processes left in the folder of `memprof exec`.
+#pragma once
+
+#include <cstring>
+#include <filesystem>
+#include <map>
+
+#include "memprof/profile.hpp"
+#include "virtual_gpu/seat.hpp"
+#include "virtual_gpu/tally.hpp"
+
+namespace memprof::exec {
+
+/// What one process did on one card.
+struct CardUse {
+  /// The machine's index of the card, where that is known, or else the process's.
+  std::int64_t card = 0;
+  /// Above the virtual GPU.
+  std::optional<virtual_gpu::Seat> seat;
+  /// By their order in time.
+  std::map<long, Profile> stretches;
+
+  /// A context alone does not count.
+  bool allocated() const;
+};
+
+struct Process {
+  std::optional<virtual_gpu::Tally> tally;
+  /// By the process's index of the card.
+  std::map<std::int64_t, CardUse> devices;
+  bool complete = false;
+  /// Why a card has no stretches.
+  std::optional<std::string> note;
+};
+
+/// By their ids.
+std::map<long, Process> read_leavings(const std::filesystem::path& folder);
+
+template <std::size_t size>
+std::string text_of(const std::array<char, size>& text) {
+  return {text.data(), strnlen(text.data(), size)};
+}
+
+}  // namespace memprof::exec

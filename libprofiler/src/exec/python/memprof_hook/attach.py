@@ -1,0 +1,111 @@
+"""Puts the hook's parts into PyTorch, once the program has imported it."""
+
+import atexit
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from . import leave_note
+from .collectives import carry_values
+from .facts import Facts
+from .kernels import follow_kernels
+from .native import virtual_counters
+from .patching import after_import, around, around_compiled, before
+from .values import follow_values
+from .watch import Watch
+
+
+def _watch_calls(watch: Watch) -> None:
+    """The outermost call of a module, or of a compiled function, which may hide any number."""
+    call = torch.nn.Module.__call__
+    inside = threading.local()
+
+    @contextlib.contextmanager
+    def outermost(module: Any, args: Any, kwargs: Any) -> Iterator[list[Any]]:
+        outputs: list[Any] = []
+        inside.call = True
+        try:
+            watch.enter_module(module, args, kwargs)
+            yield outputs
+        finally:
+            watch.leave_module(module, args, kwargs, outputs.pop() if outputs else None)
+            del inside.call
+
+    @functools.wraps(call)
+    def watched_call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling() or not watch.recording or vars(inside):
+            return call(module, *args, **kwargs)
+        with outermost(module, args, kwargs) as outputs:
+            outputs.append(call(module, *args, **kwargs))
+            return outputs[0]
+
+    torch.nn.Module.__call__ = watched_call
+    compiled = torch.nn.Module()
+    around_compiled(
+        lambda: outermost(compiled, (), {})
+        if watch.recording and not vars(inside)
+        else contextlib.nullcontext()
+    )
+
+
+def _watch_shards(watch: Watch) -> None:
+    """FSDP gathers a layer's weights into blocks that are gone again when the call ends."""
+
+    @contextlib.contextmanager
+    def group(self: Any) -> Iterator[None]:
+        yield
+        watch.mark_weights([t for shard in self.fsdp_params for t in shard.all_gather_outputs])
+
+    @contextlib.contextmanager
+    def flat(self: Any) -> Iterator[None]:
+        yield
+        watch.mark_weights([self.flat_param])
+
+    after_import(
+        "torch.distributed.fsdp._fully_shard._fsdp_param_group",
+        lambda module: around(module.FSDPParamGroup, "wait_for_unshard", group),
+    )
+    after_import(
+        "torch.distributed.fsdp._flat_param",
+        lambda module: around(module.FlatParamHandle, "unshard", flat),
+    )
+
+
+def attach() -> None:
+    if torch.version.cuda is None:
+        leave_note("its PyTorch has no CUDA")
+        return
+    counters = virtual_counters()
+    values = None if counters is None else follow_values(counters)
+    facts = Facts(values)
+    first = int(os.environ["MEMPROF_EXEC_DEVICE"])
+    devices = range(first, first + int(os.environ["MEMPROF_EXEC_COUNT"]))
+    watch = Watch(os.environ["MEMPROF_EXEC_FOLDER"], devices, facts)
+    if os.environ.get("MEMPROF_EXEC_NO_SPLIT"):
+        watch.give_up_split("--no-split was given")
+    if values is not None:
+        follow_kernels(values, facts.notes)
+        carry_values(values)
+    _watch_calls(watch)
+    _watch_shards(watch)
+
+    def note_training() -> None:
+        facts.trains = True
+        if values is not None:
+            values.floats.trains = True
+
+    before(torch.autograd, "backward", note_training)
+    before(torch._C, "_cuda_resetPeakMemoryStats", watch.note_peaks)
+    before(
+        torch.cuda.memory,
+        "_record_memory_history",
+        lambda: watch.give_up_split("the program records PyTorch's memory history itself"),
+    )
+    before(os, "_exit", watch.finish)
+    torch.cuda._lazy_call(watch.start)
+    atexit.register(watch.finish)

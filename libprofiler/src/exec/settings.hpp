@@ -1,0 +1,16 @@
+// What is changed in a program's environment, so that it can run above the virtual GPU.
+#pragma once
+
+#include <filesystem>
+
+#include "hardware/catalogue.hpp"
+
+namespace memprof::exec {
+
+/// `folder` is the run's own, and is removed afterwards.
+void present_virtual_cards(const Gpu& gpu, int count, const std::filesystem::path& folder);
+
+/// After the run: the changes that bore on it.
+std::vector<std::string> notes_on_settings(const Gpu& gpu, const std::filesystem::path& folder);
+
+}  // namespace memprof::exec

@@ -1,0 +1,106 @@
+// NCCL's communicators. A collective is a launch that moves nothing, in plain_calls.cpp; Python's
+// hook carries the values that it knows. CUDA comes without NCCL's header.
+#include <unistd.h>
+
+#include <atomic>
+#include <cstring>
+
+#include "virtual_gpu/board.hpp"
+#include "virtual_gpu/callers.hpp"
+#include "virtual_gpu/card.hpp"
+#include "virtual_gpu/control.hpp"
+#include "virtual_gpu/state.hpp"
+
+using namespace memprof::virtual_gpu;
+
+struct ncclUniqueId {
+  std::array<char, 128> bytes;
+};
+
+struct ncclComm {
+  /// Of a split communicator, these are its parent's.
+  int ranks;
+  int rank;
+  int device;
+  bool is_split = false;
+};
+
+namespace {
+
+constexpr int cuda_failed = 1;
+constexpr int no_colour = -1;
+
+/// Those with a peer, by device. One that is alone needs no buffers.
+std::array<std::atomic<std::int64_t>, most_cards> live_communicators{};
+
+int connect(ncclComm** communicator, const ncclComm& made) {
+  if (std::getenv("TRACE_GRAPHS")) std::fprintf(stderr, "COMM %d %d\n", getpid(), made.ranks);
+  if (made.ranks > 1) {
+    const std::int64_t bytes = cost("first_communicator") + (live_communicators[made.device] + 1) * cost("communicator");
+    if (!hold(Part::communication, bytes)) return cuda_failed;
+    ++live_communicators[made.device];
+  }
+  return answer(communicator, new ncclComm(made));
+}
+
+}  // namespace
+
+extern "C" {
+
+int ncclGetUniqueId(ncclUniqueId* id) { return answer(id, ncclUniqueId{{1}}); }
+
+int ncclCommInitRank(ncclComm** communicator, int ranks, ncclUniqueId, int rank) {
+  return connect(communicator, {ranks, rank, current_device()});
+}
+int ncclCommInitRankConfig(ncclComm** communicator, int ranks, ncclUniqueId id, int rank) {
+  return ncclCommInitRank(communicator, ranks, id, rank);
+}
+int ncclCommInitRankScalable(ncclComm** communicator, int ranks, int rank) {
+  return ncclCommInitRank(communicator, ranks, {}, rank);
+}
+
+int ncclCommInitAll(ncclComm** communicators, int ranks, const int* devices) {
+  const int before = current_device();
+  int status = 0;
+  for (int rank = 0; rank < ranks && status == 0; ++rank) {
+    current_device() = devices != nullptr ? devices[rank] : rank;
+    status = ncclCommInitRank(&communicators[rank], ranks, {}, rank);
+  }
+  current_device() = before;
+  return status;
+}
+
+int ncclCommSplit(ncclComm* parent, int colour, int /*key*/, ncclComm** communicator) {
+  if (colour == no_colour) return answer(communicator, nullptr);
+  return connect(communicator, {parent->ranks, parent->rank, parent->device, true});
+}
+
+int ncclCommDestroy(ncclComm* communicator) {
+  if (communicator != nullptr && communicator->ranks > 1) --live_communicators[communicator->device];
+  delete communicator;
+  return 0;
+}
+int ncclCommAbort(ncclComm* communicator) { return ncclCommDestroy(communicator); }
+
+int ncclCommCount(const ncclComm* communicator, int* ranks) {
+  if (communicator->is_split) unsupported("ncclCommCount of a split communicator");
+  return answer(ranks, communicator->ranks);
+}
+int ncclCommUserRank(const ncclComm* communicator, int* rank) {
+  if (communicator->is_split) unsupported("ncclCommUserRank of a split communicator");
+  return answer(rank, communicator->rank);
+}
+int ncclCommCuDevice(const ncclComm* communicator, int* device) { return answer(device, communicator->device); }
+int ncclCommGetAsyncError(ncclComm*, int* error) { return answer(error, 0); }
+const char* ncclGetLastError(ncclComm*) { return "out of memory"; }
+
+int ncclCommRegister(ncclComm*, void*, std::size_t, void** handle) { return make_handle(handle); }
+int ncclCommWindowRegister(ncclComm*, void*, std::size_t, void** handle) { return make_handle(handle); }
+int ncclRedOpCreatePreMulSum(int* operation) { return answer(operation, 16); }
+
+int ncclMemAlloc(void** pointer, std::size_t bytes) {
+  return cudaMalloc(pointer, bytes) == cudaSuccess ? 0 : cuda_failed;
+}
+int ncclMemFree(void* pointer) { return cudaFree(pointer) == cudaSuccess ? 0 : cuda_failed; }
+
+}  // extern "C"

@@ -1,0 +1,48 @@
+// The CUDA runtime's copies. One to a card is dropped, and one from a card gives zeros.
+#include <cuda_runtime_api.h>
+
+#include <cstring>
+
+#include "virtual_gpu/state.hpp"
+
+using namespace memprof::virtual_gpu;
+
+namespace {
+
+cudaError_t copy_rows(void* to, std::size_t to_pitch, const void* from, std::size_t from_pitch,
+                      std::size_t width, std::size_t height) {
+  if (Arena::contains(to)) count_launch();
+  if (Arena::contains(to) || width == 0) return cudaSuccess;
+  const bool read_back = Arena::contains(from);
+  if (read_back) count_read_back();
+  for (std::size_t row = 0; row < height; ++row) {
+    char* target = static_cast<char*>(to) + row * to_pitch;
+    if (read_back) {
+      std::memset(target, 0, width);
+    } else {
+      std::memmove(target, static_cast<const char*>(from) + row * from_pitch, width);
+    }
+  }
+  return cudaSuccess;
+}
+
+}  // namespace
+
+extern "C" {
+
+cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind /*kind*/) {
+  return copy_rows(to, bytes, from, bytes, bytes, 1);
+}
+
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind /*kind*/,
+                            cudaStream_t /*stream*/) {
+  return copy_rows(to, bytes, from, bytes, bytes, 1);
+}
+
+cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch,
+                              size_t width, size_t height, cudaMemcpyKind /*kind*/,
+                              cudaStream_t /*stream*/) {
+  return copy_rows(to, to_pitch, from, from_pitch, width, height);
+}
+
+}  // extern "C"

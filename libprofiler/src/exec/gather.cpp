@@ -135,7 +135,7 @@ void add_outside(Run& run, const Seat& seat, std::int64_t direct_bytes) {
   if (seat.others_bytes > 0) m.other_processes_bytes = seat.others_bytes;
   if (seat.cudnn_workspace_bytes > 0) {
     run.notes.push_back(fmt::format(
-        "cuDNN's workspace is assumed (TORCH_CUDNN_V8_API_DISABLED=1): a copy of a convolution's operands, "
+        "cuDNN's workspace is assumed: a copy of a convolution's operands, "
         "unless their channels come last. Allow {} either way at the peak.", format_size(seat.cudnn_workspace_bytes)));
   }
   if (seat.managed.peak > 0) {

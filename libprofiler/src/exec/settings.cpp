@@ -55,7 +55,6 @@ void present_virtual_cards(const Gpu& gpu, int count, const std::filesystem::pat
   for (const char* variable : cache_variables) setenv(variable, (folder / variable).c_str(), 1);
   for (const char* variable : further_caches) unsetenv(variable);
   for (const char* variable : remote_caches) setenv(variable, "0", 1);
-  setenv("TORCH_CUDNN_V8_API_DISABLED", "1", 1);
   if (gpu.compute_capability >= first_cudnn_attention) setenv("TORCH_CUDNN_SDPA_DEPRIORITIZED", "1", 1);
 }
 

@@ -53,12 +53,8 @@ SUCCEEDS(cuModuleUnload) SUCCEEDS(cuLibraryUnload)
 SUCCEEDS(cuTensorMapEncodeTiled) SUCCEEDS(cuTensorMapEncodeIm2col) SUCCEEDS(cuMemSetAccess)
 SUCCEEDS(cuMulticastAddDevice) SUCCEEDS(cuMulticastBindMem) SUCCEEDS(cuMulticastUnbind)
 
-SUCCEEDS(cudnnDestroy) SUCCEEDS(cudnnSetStream) SUCCEEDS(cudnnDestroyConvolutionDescriptor)
-SUCCEEDS(cudnnSetConvolutionNdDescriptor) SUCCEEDS(cudnnSetConvolutionGroupCount)
-SUCCEEDS(cudnnSetConvolutionMathType) SUCCEEDS(cudnnSetActivationDescriptor)
-SUCCEEDS(cudnnDestroyActivationDescriptor)
-LAUNCHES(cudnnConvolutionForward) LAUNCHES(cudnnConvolutionBackwardData)
-LAUNCHES(cudnnConvolutionBackwardFilter) LAUNCHES(cudnnConvolutionBiasActivationForward)
+SUCCEEDS(cudnnDestroy) SUCCEEDS(cudnnSetStream) SUCCEEDS(cudnnBackendFinalize)
+SUCCEEDS(cudnnSetTensorNdDescriptor) SUCCEEDS(cudnnDestroyTensorDescriptor) LAUNCHES(cudnnBackendExecute)
 LAUNCHES(cudnnBatchNormalizationForwardInference) LAUNCHES(cudnnBatchNormalizationForwardTrainingEx)
 LAUNCHES(cudnnBatchNormalizationBackwardEx)
 
@@ -84,11 +80,11 @@ ALL(LAUNCHES, gemmStridedBatched) ALL(LAUNCHES, trsm_v2) ALL(LAUNCHES, trsmBatch
 REAL(LAUNCHES, dot_v2) COMPLEX(LAUNCHES, dotc_v2) COMPLEX(LAUNCHES, dotu_v2)
 
 // These would take one of our handles to the real library.
-UNSUPPORTED(cudnnBackendCreateDescriptor) UNSUPPORTED(cudnnCreateRNNDescriptor)
+UNSUPPORTED(cudnnCreateFilterDescriptor) UNSUPPORTED(cudnnCreateRNNDescriptor)
 UNSUPPORTED(cudnnCreateDropoutDescriptor) UNSUPPORTED(cudnnDropoutGetStatesSize)
 UNSUPPORTED(cudnnCreateCTCLossDescriptor) UNSUPPORTED(cudnnCreatePoolingDescriptor)
 UNSUPPORTED(cudnnCreateSpatialTransformerDescriptor) UNSUPPORTED(cudnnSetTensor4dDescriptor)
-UNSUPPORTED(cudnnGetTensorNdDescriptor) UNSUPPORTED(cudnnGetFilterNdDescriptor)
+UNSUPPORTED(cudnnGetTensorNdDescriptor) UNSUPPORTED(cudnnCreateConvolutionDescriptor)
 UNSUPPORTED(ncclCommShrink) UNSUPPORTED(ncclCommGrow) UNSUPPORTED(ncclCommRevoke)
 UNSUPPORTED(ncclCommSuspend) UNSUPPORTED(ncclCommResume) UNSUPPORTED(ncclCommMemStats)
 UNSUPPORTED(ncclCommQueryProperties) UNSUPPORTED(ncclDevCommCreate) UNSUPPORTED(ncclGroupSimulateEnd)

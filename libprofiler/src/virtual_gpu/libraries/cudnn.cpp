@@ -1,94 +1,106 @@
-// The cuDNN calls that return something, for convolutions and batch normalisation, in the older of
-// PyTorch's two ways to them. CUDA comes without cuDNN's header, so the types are declared here.
+// The cuDNN calls that return something, for convolutions and batch normalisation. CUDA comes without
+// cuDNN's headers, so the numbers below are from cudnn_graph.h.
 #include <cstdint>
+#include <span>
 
 #include "virtual_gpu/board.hpp"
+#include "virtual_gpu/callers.hpp"
 #include "virtual_gpu/state.hpp"
 
 using namespace memprof::virtual_gpu;
 
 namespace {
 
-/// A tensor or a filter.
-struct Operand {
+/// Tensors go into an operation, that into a graph, and so on up to a plan. Each knows no more than
+/// the tensors under it.
+struct Operands {
   std::int64_t bytes = 0;
   bool channels_first = false;
+  /// Of a tensor, while it is being described.
+  std::int64_t elements = 1;
+  std::int64_t element_bytes = 0;
 };
 
-struct Algorithm {
-  int id;
-  int status;
-  float ms;
-  std::size_t workspace_bytes;
-  int deterministic = 1;
-  int math_type = 0;
-  std::array<int, 3> reserved{};
+/// The kinds after this are for attention, matrix products and fused normalisation.
+constexpr int tensor_kind = 17;
+constexpr int int64_type = 3;
+constexpr int descriptor_type = 15;
+
+enum CudnnAttribute : std::uint16_t {
+  heuristic_results = 202,
+  chosen_engine = 300,
+  engine_workspace = 303,
+  plan_engine = 401,
+  plan_workspace = 402,
+  tensor_type = 901,
+  tensor_sizes = 902,
+  tensor_strides = 903,
 };
-
-/// The other algorithms need no workspace.
-constexpr int fastest_algorithm = 1;
-
-std::int64_t bytes_of(int type, int rank, const int* sizes) {
-  // Float, double, half, int8, int32, and so on to bfloat16.
-  constexpr std::array widths = {4, 8, 2, 1, 4, 1, 1, 1, 1, 2};
-  return std::accumulate(sizes, sizes + rank, std::int64_t{type < std::ssize(widths) ? widths[type] : 1}, std::multiplies{});
-}
 
 /// An assumption, since cuDNN chooses by heuristics that need a card. Tensor cores want the channels
 /// last, so operands in the other order are copied.
-std::size_t assumed_workspace(const Operand* a, const Operand* b, const Operand* c) {
-  const std::int64_t copies = a->bytes + b->bytes + c->bytes;
+std::int64_t assumed_workspace(const Operands& operands) {
   update_seat(current_device(), [&](Seat& seat) {
-    seat.cudnn_workspace_bytes = std::max(seat.cudnn_workspace_bytes, copies);
+    seat.cudnn_workspace_bytes = std::max(seat.cudnn_workspace_bytes, operands.bytes);
   });
-  return a->channels_first || b->channels_first || c->channels_first ? copies : 0;
-}
-
-int list_algorithms(const Operand* a, const Operand* b, const Operand* c, int room, int* count, Algorithm* list) {
-  list[0] = {.id = fastest_algorithm, .status = 0, .ms = 1, .workspace_bytes = assumed_workspace(a, b, c)};
-  if (room > 1) list[1] = {.id = 0, .status = 0, .ms = 2, .workspace_bytes = 0};
-  return answer(count, std::min(room, 2));
+  return operands.channels_first ? operands.bytes : 0;
 }
 
 }  // namespace
 
-// Each pass names its two inputs, the convolution, and then its output.
-#define PASS(name)                                                                                   \
-  int cudnnGetConvolution##name##Algorithm_v7(void*, Operand* a, Operand* b, void*, Operand* c,       \
-                                              int room, int* count, Algorithm* list) {               \
-    return list_algorithms(a, b, c, room, count, list);                                              \
-  }                                                                                                  \
-  int cudnnFindConvolution##name##AlgorithmEx(void*, Operand* a, void*, Operand* b, void*, void*,     \
-                                              Operand* c, void*, int room, int* count, Algorithm* list) { \
-    return list_algorithms(a, b, c, room, count, list);                                              \
-  }                                                                                                  \
-  int cudnnGetConvolution##name##WorkspaceSize(void*, Operand* a, Operand* b, void*, Operand* c,      \
-                                               int algorithm, std::size_t* bytes) {                  \
-    return answer(bytes, algorithm == fastest_algorithm ? assumed_workspace(a, b, c) : 0);           \
-  }
-
 extern "C" {
 
-PASS(Forward)
-PASS(BackwardData)
-PASS(BackwardFilter)
-
 int cudnnCreate(void** handle) { return make_handle(handle); }
-int cudnnCreateConvolutionDescriptor(void** handle) { return make_handle(handle); }
-int cudnnCreateActivationDescriptor(void** handle) { return make_handle(handle); }
-int cudnnCreateTensorDescriptor(Operand** tensor) { return answer(tensor, new Operand); }
-int cudnnCreateFilterDescriptor(Operand** filter) { return answer(filter, new Operand); }
-int cudnnDestroyTensorDescriptor(Operand* tensor) {
-  delete tensor;
+int cudnnCreateTensorDescriptor(void** handle) { return make_handle(handle); }
+
+int cudnnBackendCreateDescriptor(int kind, Operands** descriptor) {
+  if (kind > tensor_kind) unsupported("cudnnBackendCreateDescriptor for anything but a convolution");
+  return answer(descriptor, new Operands);
+}
+
+int cudnnBackendDestroyDescriptor(Operands* descriptor) {
+  delete descriptor;
   return 0;
 }
-int cudnnDestroyFilterDescriptor(Operand* filter) { return cudnnDestroyTensorDescriptor(filter); }
 
-int cudnnSetTensorNdDescriptor(Operand* tensor, int type, int rank, const int* sizes, const int* strides) {
-  return answer(tensor, Operand{bytes_of(type, rank, sizes), strides[1] != 1});
+int cudnnBackendSetAttribute(Operands* own, int attribute, int type, std::int64_t count, const void* values) {
+  // Float, double, half, int8, int32, and so on to bfloat16.
+  constexpr std::array widths = {4, 8, 2, 1, 4, 1, 1, 1, 1, 2};
+  const auto* numbers = static_cast<const std::int64_t*>(values);
+  if (attribute == tensor_type) {
+    const int id = *static_cast<const int*>(values);
+    own->element_bytes = id < std::ssize(widths) ? widths[id] : 1;
+  }
+  if (attribute == tensor_sizes) own->elements = std::accumulate(numbers, numbers + count, std::int64_t{1}, std::multiplies{});
+  if (attribute == tensor_strides) own->channels_first = numbers[1] != 1;
+  if (type != descriptor_type) return 0;
+  for (const Operands* part : std::span(static_cast<const Operands* const*>(values), count)) {
+    own->bytes += part->bytes + part->elements * part->element_bytes;
+    own->channels_first = own->channels_first || part->channels_first;
+  }
+  return 0;
 }
-int cudnnSetFilterNdDescriptor(Operand* filter, int type, int /*format*/, int rank, const int* sizes) {
-  return answer(filter, Operand{bytes_of(type, rank, sizes)});
+
+int cudnnBackendGetAttribute(const Operands* own, int attribute, int type, std::int64_t room, std::int64_t* count, void* values) {
+  auto* descriptors = static_cast<Operands**>(values);
+  switch (attribute) {
+    case heuristic_results:
+      // The second needs no workspace. PyTorch takes it when the first does not fit.
+      if (room > 0 && values != nullptr) *descriptors[0] = *own;
+      return answer(count, room == 1 ? 1 : 2);
+    case chosen_engine:
+    case plan_engine:
+      if (values != nullptr) *descriptors[0] = *own;
+      return answer(count, 1);
+    case engine_workspace:
+    case plan_workspace:
+      answer(static_cast<std::int64_t*>(values), assumed_workspace(*own));
+      return answer(count, 1);
+    default:
+      // An engine's index, and its lists of notes and of knobs.
+      if (type == int64_type && room > 0) answer(static_cast<std::int64_t*>(values), 0);
+      return answer(count, 0);
+  }
 }
 
 // Batch normalisation is assumed to need no workspace.

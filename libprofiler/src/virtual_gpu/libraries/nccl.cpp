@@ -30,16 +30,20 @@ namespace {
 constexpr int cuda_failed = 1;
 constexpr int no_colour = -1;
 
-/// Those with a peer, by device. One that is alone needs no buffers.
-std::array<std::atomic<std::int64_t>, most_cards> live_communicators{};
+/// By device.
+std::array<std::atomic<std::int64_t>, most_cards> buffer_bytes{};
+
+/// One that is alone needs no buffers.
+std::int64_t buffers_of(const ncclComm& communicator) {
+  const int peers = communicator.ranks - 1;
+  return peers > 0 ? cost("communicator") + peers * cost("communicator_peer") : 0;
+}
 
 int connect(ncclComm** communicator, const ncclComm& made) {
   if (std::getenv("TRACE_GRAPHS")) std::fprintf(stderr, "COMM %d %d\n", getpid(), made.ranks);
-  if (made.ranks > 1) {
-    const std::int64_t bytes = cost("first_communicator") + (live_communicators[made.device] + 1) * cost("communicator");
-    if (!hold(Part::communication, bytes)) return cuda_failed;
-    ++live_communicators[made.device];
-  }
+  const std::int64_t bytes = buffer_bytes[made.device] + buffers_of(made);
+  if (bytes > 0 && !hold(Part::communication, cost("first_communicator") + bytes)) return cuda_failed;
+  buffer_bytes[made.device] += buffers_of(made);
   return answer(communicator, new ncclComm(made));
 }
 
@@ -76,7 +80,7 @@ int ncclCommSplit(ncclComm* parent, int colour, int /*key*/, ncclComm** communic
 }
 
 int ncclCommDestroy(ncclComm* communicator) {
-  if (communicator != nullptr && communicator->ranks > 1) --live_communicators[communicator->device];
+  if (communicator != nullptr) buffer_bytes[communicator->device] -= buffers_of(*communicator);
   delete communicator;
   return 0;
 }

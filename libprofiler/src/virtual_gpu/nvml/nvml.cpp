@@ -90,6 +90,16 @@ nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t, nvmlGpuFabricInfoV_t* fab
   return answer(&fabric->state, NVML_GPU_FABRIC_STATE_NOT_SUPPORTED);
 }
 
+// The older names, by which some programs look these up.
+#undef nvmlInit
+#undef nvmlDeviceGetCount
+#undef nvmlDeviceGetHandleByIndex
+nvmlReturn_t nvmlInit() { return NVML_SUCCESS; }
+nvmlReturn_t nvmlDeviceGetCount(unsigned* count) { return nvmlDeviceGetCount_v2(count); }
+nvmlReturn_t nvmlDeviceGetHandleByIndex(unsigned index, nvmlDevice_t* device) {
+  return nvmlDeviceGetHandleByIndex_v2(index, device);
+}
+
 // LibTorch asks while it words an out-of-memory error, and asserts that there is an answer.
 #undef nvmlDeviceGetComputeRunningProcesses
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t, unsigned* count, nvmlProcessInfo_v1_t*) {

@@ -98,6 +98,7 @@ def attach() -> None:
         facts.trains = True
         if values is not None:
             values.floats.trains = True
+            values.answer_masks_in_backward()
 
     before(torch.autograd, "backward", note_training)
     before(torch._C, "_cuda_resetPeakMemoryStats", watch.note_peaks)

@@ -13,8 +13,10 @@ import torch
 
 from .shadows import rebuilt, tensors_in
 
-# What these read goes into a file, or says that no gradient overflowed.
-_HARMLESS = ("torch/serialization.py", "safetensors/torch.py", "grad_scaler.py")
+# What these read goes into a file, or says that no gradient overflowed and no draw must be repeated.
+_HARMLESS = ("torch/serialization.py", "safetensors/torch.py", "grad_scaler.py", "torch/nn/init.py")
+# These read where each expert's rows begin, to write into an output that is made already.
+_GROUPED = {"grouped_mm", "_grouped_mm"}
 _DECIDING = {"__bool__", "__int__", "__index__", "__contains__", "is_nonzero", "equal", "allclose"}
 _LEAVING = {"__float__", "__complex__", "numpy", "__array__", "__dlpack__"}
 _COPYING = {"item", "tolist", "cpu", "to", "copy_", "type", "type_as", "__setitem__"} | _LEAVING
@@ -73,13 +75,15 @@ class Floats:
         """Whether a call that read from the device did no more than bring floats to the host."""
         sources = [tensor for tensor in tensors_in(args) if tensor.is_cuda]
         floats = all(tensor.is_floating_point() for tensor in sources)
-        return name in _TEXT or (name in _COPYING and floats) or is_harmless_here()
+        return name in _TEXT | _GROUPED or (name in _COPYING and floats) or is_harmless_here()
 
     def has_unknown(self, args: Any, kwargs: Any) -> bool:
         return any(_is_marked(t) for t in tensors_in((args, kwargs)) if not t.is_cuda)
 
     def follow(self, name: str, args: Any, result: Any) -> Any:
         """`result` was made of unknown floats. Returns it, marked."""
+        if name in _GROUPED or is_harmless_here():
+            return result
         self.were_read = True
         # A loss: at the most, it ends the training early.
         is_loss = self.trains and name in _LEAVING and args[0].numel() == 1

@@ -31,6 +31,11 @@ def follow_kernels(values: Values, notes: list[str]) -> None:
         "torch._inductor.output_code",
         lambda module: around(module.CompiledFxGraph, "__call__", compiled_graph),
     )
+    # Inductor works out its constants on the device. With zeros, it would drop whole branches.
+    after_import(
+        "torch._inductor.fx_passes.joint_graph",
+        lambda module: around(module.UniformValueConstantFolder, "run", values.following_floats),
+    )
     after_import("triton.runtime.jit", lambda m: around(m.JITFunction, "run", triton_kernel))
 
     def skip_builds(module: Any) -> None:

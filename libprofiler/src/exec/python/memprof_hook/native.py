@@ -3,9 +3,20 @@
 from typing import Any
 
 from . import calling_line
+from .patching import after_import
 
 # The libraries that programs open by name, and the virtual GPU stands in for.
 _STOOD_IN = ("libcudart", "libcublas", "libcudnn", "libnccl")
+# cuda.bindings has a runtime of its own, linked statically. These take integers, and give so many.
+_BOUND = {
+    "cudaDeviceGetAttribute": 1,
+    "cudaDeviceSynchronize": 0,
+    "cudaDriverGetVersion": 1,
+    "cudaGetDevice": 1,
+    "cudaGetDeviceCount": 1,
+    "cudaRuntimeGetVersion": 1,
+    "cudaSetDevice": 0,
+}
 _callbacks = []
 
 
@@ -25,6 +36,20 @@ def lead_to_stand_ins(ctypes: Any) -> None:
         return look_up(library, name)
 
     ctypes.CDLL.__getitem__ = prefer_stand_in
+
+    def forward(runtime: Any, name: str, results: int) -> None:
+        def call(*arguments: Any) -> tuple[Any, ...]:
+            places = [ctypes.c_int() for _ in range(results)]
+            status = process[name](*map(ctypes.byref, places), *map(int, arguments))
+            return runtime.cudaError_t(status), *(place.value for place in places)
+
+        setattr(runtime, name, call)
+
+    def forward_all(runtime: Any) -> None:
+        for name, results in _BOUND.items():
+            forward(runtime, name, results)
+
+    after_import("cuda.bindings.runtime", forward_all)
 
     def give_line(place: int, room: int) -> None:
         line = calling_line().encode(errors="replace")[-room:]

@@ -54,6 +54,11 @@ class Shadows:
 
     def __init__(self) -> None:
         self._epoch = 0
+        self._doubts = 0
+
+    def forget_changed(self) -> None:
+        """After work that PyTorch itself did, and so counted in its tensors' versions."""
+        self._doubts += 1
 
     def forget_all(self) -> None:
         self._epoch += 1
@@ -72,6 +77,11 @@ class Shadows:
         epoch, host = getattr(storage, "memprof_shadow", (-1, None))
         if host is None or epoch != self._epoch or host.nbytes() != storage.nbytes():
             raise UnknownError
+        version = None if tensor.is_inference() else tensor._version
+        doubts, before = getattr(storage, "memprof_version", (self._doubts, None))
+        if doubts != self._doubts and (version is None or version != before):
+            raise UnknownError
+        storage.memprof_version = self._doubts, version
         view = torch.empty(0, dtype=tensor.dtype, device="cpu")
         return view.set_(host, tensor.storage_offset(), tensor.shape, tensor.stride())
 
@@ -82,6 +92,10 @@ class Shadows:
             return False
         return True
 
+    def _start(self, storage: Any) -> None:
+        storage.memprof_shadow = self._epoch, torch.UntypedStorage(storage.nbytes())
+        storage.memprof_version = self._doubts, None
+
     def assign(self, tensor: Any, values: Any) -> None:
         """Gives values to a tensor that fills its storage. Any other stays unknown."""
         if not is_tracked(tensor):
@@ -89,15 +103,25 @@ class Shadows:
         storage = tensor.untyped_storage()
         count = tensor.numel()
         if 0 < count <= MOST_ELEMENTS and count * tensor.element_size() == storage.nbytes():
-            storage.memprof_shadow = (self._epoch, torch.UntypedStorage(storage.nbytes()))
+            self._start(storage)
             try:
                 self.of(tensor).copy_(values)
             except RuntimeError:
                 self.forget(tensor)
 
-    def write(self, tensor: Any, values: Any) -> None:
-        """The same, for a part of a known tensor too."""
-        if self.knows(tensor):
-            self.of(tensor).copy_(values)
-        else:
-            self.assign(tensor, values)
+    def write(self, tensors: list[Any], values: list[Any]) -> None:
+        """For tensors that are parts of a known storage, or that fill theirs between them."""
+        for tensor, new in zip(tensors, values, strict=True):
+            storage = tensor.untyped_storage()
+            covered = sum(t.nbytes for t in tensors if t.untyped_storage() is storage)
+            if covered == storage.nbytes() and not self.knows(tensor):
+                self._start(storage)
+            self.of(tensor).copy_(new)
+
+    def follow_resize(self, tensor: Any) -> None:
+        """What the storage gained is undefined, on a card too."""
+        storage = tensor.untyped_storage()
+        epoch, host = getattr(storage, "memprof_shadow", (-1, None))
+        if host is None or epoch != self._epoch or tensor.numel() > MOST_ELEMENTS:
+            raise UnknownError
+        host.resize_(storage.nbytes())

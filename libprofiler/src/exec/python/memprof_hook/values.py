@@ -7,8 +7,10 @@ answer gets zeros, and is counted under the line that made it, unless floats.py 
 
 import collections
 import contextlib
+import functools
 import os
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -74,6 +76,7 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._counters = counters
         self._launches = counters[0]
         self._shadows = Shadows()
+        self._aside = False
         self.tokens = Tokens(self._shadows)
         # Those that got their true answer are under the empty place.
         self.reads: collections.Counter[str] = collections.Counter()
@@ -86,7 +89,7 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def _catch_up(self) -> None:
         if self._counters[0] != self._launches:
             # Work that no call explains, as TorchScript's, may have written anything.
-            self._shadows.forget_all()
+            (self._shadows.forget_changed if self._aside else self._shadows.forget_all)()
             self._launches = self._counters[0]
 
     def known(self, tensor: Any) -> Any:
@@ -97,8 +100,7 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def overwrite(self, tensors: list[Any], truth: Callable[[], list[Any]]) -> None:
         with torch._C.DisableTorchFunction():
             try:
-                for tensor, values in zip(tensors, truth(), strict=True):
-                    self._shadows.write(tensor, values)
+                self._shadows.write(tensors, truth())
             except UnknownError:
                 for tensor in tensors:
                     self._shadows.forget(tensor)
@@ -127,13 +129,45 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if self not in modes:
             yield
             return
+        self._catch_up()
+        self._aside = True
         _set_modes([mode for mode in modes if mode is not self])
         try:
             yield
         finally:
+            self._catch_up()
+            self._aside = False
             others = torch.overrides._get_current_function_mode_stack()
             others.insert(modes.index(self), self)
             _set_modes(others)
+
+    @contextlib.contextmanager
+    def following_floats(self, *_: Any) -> Iterator[None]:
+        """For a moment's work on a few numbers."""
+        floats = {torch.float16, torch.bfloat16, torch.float32, torch.float64} - TRACKED
+        TRACKED.update(floats)
+        try:
+            with self:
+                yield
+        finally:
+            TRACKED.difference_update(floats)
+
+    @functools.cache  # noqa: B019
+    def answer_masks_in_backward(self) -> Any:
+        """No mode sees a backward pass, where the count of a mask sizes a gradient."""
+
+        def nonzero(mask: Any) -> Any:
+            with torch._C.DisableTorchFunction():
+                places = torch.empty(0, dtype=torch.long, device=mask.device)
+                if torch._C._current_graph_task_id() != -1 and self._shadows.knows(mask):
+                    return places.resize_(int(self._shadows.of(mask).count_nonzero()), mask.dim())
+                return torch.nonzero(mask, out=places)
+
+        library = torch.library.Library("aten", "IMPL")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            library.impl("nonzero", nonzero, "CUDA")
+        return library
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _DESCRIBING and not kwargs:
@@ -228,7 +262,9 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def _on_host(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """The call's true result. Raises if it cannot be had."""
         name = _name_of(func)
-        if "empty" in name or name in ("new", "resize_", "resize_as_", "set_", "backward", "grad"):
+        if name == "resize_":
+            return self._shadows.follow_resize(args[0])
+        if "empty" in name or name in ("new", "resize_as_", "set_", "backward", "grad"):
             raise UnknownError
         # Another library's operator may need a card, or its peers.
         if not getattr(func, "_qualified_op_name", getattr(func, "_name", "aten::")).startswith("aten::"):

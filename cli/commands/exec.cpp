@@ -6,6 +6,7 @@
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "cli/commands/commands.hpp"
+#include "cli/commands/llama_split.hpp"
 #include "cli/commands/profile_file.hpp"
 #include "cli/net/http.hpp"
 #include "exec/launch.hpp"
@@ -75,6 +76,7 @@ int exec_command(const ExecFlags& flags) {
                              .split = !flags.no_split,
 .gpu_count = static_cast<int>(gpu_count),
 .is_healthy = health_check(flags.until_healthy)});
+  split_by_llama_log(outcome.profile, outcome.llama_log);
   const render::NamedProfile named{.name = file.path().string(), .profile = outcome.profile};
   write_all(STDERR_FILENO, "\n" + present({&named, 1}, flags.output, STDERR_FILENO));
   file.save(named.profile);

@@ -46,6 +46,8 @@ std::string method_of(const View& view) {
   const bool is_virtual = view.first.device.kind == DeviceKind::virtual_gpu;
   std::string text = is_virtual ? "Bytes: PyTorch's allocator on a virtual card."
                                 : "Bytes: measured in PyTorch's allocator.";
+  if (is_virtual && view.profile.producer == Producer::exec && !view.profile.environment.libtorch)
+    text = "Bytes: what the program asked of a virtual card.";
   if (estimated) text += " Times: estimated.";
   if (measured) text += is_virtual ? " Times: of the host alone." : " Times: measured.";
   return text;
@@ -93,6 +95,7 @@ std::string runtime_of(const View& view, const Run& run) {
   std::vector<std::string> parts;
   if (run.engine && run.engine->name == "transformers")
     parts.push_back("Transformers " + run.engine->version);
+  if (run.engine && run.engine->name == "vllm") parts.push_back("vLLM " + run.engine->version);
   if (const auto& version = view.profile.environment.libtorch)
     parts.push_back("PyTorch " + *version);
   return parts.empty() ? "" : ", in " + joined(parts, " on ");

@@ -113,7 +113,8 @@ std::vector<std::pair<std::string, std::int64_t>> outside_lines(const Memory& m)
   for (const auto& [key, name] : {std::pair("direct", "outside the allocator"),
                                   {"context", "CUDA context (listed)"},
                                   {"kernels", "loaded kernels (listed)"},
-                                  {"graphs", "CUDA graphs (listed)"},
+                                  {"cublas", "cuBLAS handles (listed)"},
+{"graphs", "CUDA graphs (listed)"},
                                   {"communication", "NCCL buffers (listed)"}}) {
     if (const auto part = rest.extract(key)) lines.emplace_back(name, part.mapped());
   }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import time
 from pathlib import Path
@@ -107,6 +108,17 @@ class Memprof:
 
 def phase(run, name):
     return next(p for p in run["phases"] if p["name"] == name)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def torchrun(python, ranks, *program):
+    flags = f"--nproc-per-node {ranks} --master-addr 127.0.0.1 --master-port {free_port()}"
+    return python, "-m torch.distributed.run", flags, *program
 
 
 def wait_until(condition):

@@ -39,6 +39,9 @@ def test_signals_pass_both_ways(memprof):
         ("--gpu t5 -- true", "unknown GPU"),
         ("--gpu t4,l4 -- true", "one card"),
         ("--device cuda:63 -- true", "cannot use cuda:63"),
+        ("--gpu t4 --gpu-count 0 -- true", "--gpu-count"),
+        ("--gpu t4 --gpu-count 17 -- true", "--gpu-count"),
+        ("--gpu t4 --until-healthy http://example.invalid/health -- true", "on this machine"),
         ("--gpu t4 -- no-such-program", "No such file"),
     ],
 )
@@ -89,11 +92,9 @@ def python(code):
     ("program", "cause"),
     [
         ((TESTS / "static_cuda",), "static CUDA runtime"),
-        ((TESTS / "plain_cuda", "managed"), "cudaMallocManaged"),
-        (python("with torch.cuda.graph(torch.cuda.CUDAGraph()): pass"), "CUDA graphs"),
-        (python("x = torch.ones(1, 3, 8, 8, device='cuda'); torch.conv2d(x, x)"), "cuDNN"),
-        (python("torch.compile(lambda x: x + 1)(torch.ones(4, device='cuda'))"), "Triton"),
-        (python("torch.cuda.nccl.all_reduce([torch.ones(4, device='cuda')])"), "NCCL"),
+        (python("torch.fft.fft(torch.ones(8, device='cuda'))"), "at <string>:2, the virtual GPU"),
+        (python("torch.nn.LSTM(8, 8).cuda()(torch.ones(1, 8).cuda())"), "(cuDNN)"),
+        (python("import ctypes; ctypes.CDLL('libcuda.so.1').cuLinkComplete()"), "cuLinkComplete"),
     ],
 )
 def test_what_it_cannot_stand_in_for_stops_the_run(program, cause, memprof, tmp_path):
@@ -102,14 +103,14 @@ def test_what_it_cannot_stand_in_for_stops_the_run(program, cause, memprof, tmp_
 
 
 def test_another_cuda_major_version_stops_the_run(memprof, tmp_path):
-    (tmp_path / "libcudart.so.12").write_bytes((TESTS / "libnvtx_double.so").read_bytes())
+    (tmp_path / "libcudart.so.11").write_bytes((TESTS / "libnvtx_double.so").read_bytes())
     message = memprof.refusal(
         EXEC,
         TESTS / "plain_cuda",
         status=125,
-        env={"LD_PRELOAD": str(tmp_path / "libcudart.so.12")},
+        env={"LD_PRELOAD": str(tmp_path / "libcudart.so.11")},
     )
-    assert "loaded CUDA 12" in message
+    assert "loaded CUDA 11" in message
 
 
 @pytest.mark.parametrize(

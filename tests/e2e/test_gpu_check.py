@@ -22,7 +22,7 @@ def packed(tmp_path_factory):
 def test_without_a_gpu_everything_is_skipped(packed):
     folder, output = packed
     assert (folder / "memprof-gpu-check.tar.gz").stat().st_size < 40 * MIB
-    assert output.endswith("0 passed, 0 failed, 9 skipped\n")
+    assert output.endswith("0 passed, 0 failed, 14 skipped\n")
 
 
 def test_a_rehearsal_runs_every_check_that_needs_no_hardware(packed):
@@ -38,7 +38,7 @@ def test_a_rehearsal_runs_every_check_that_needs_no_hardware(packed):
         text=True,
     )
     assert result.stdout.startswith("REHEARSAL, on no hardware")
-    for check in ["ledger", "profiles", "CUPTI", "card against", "exec against"]:
+    for check in ["ledger", "profiles", "CUPTI", "card against", "exec against", "a model that", "LoRA"]:
         assert f"PASSED  {check}" in result.stdout, result.stdout + result.stderr
     assert "SKIPPED kernels" in result.stdout
     assert (folder / "gpu-check-results" / "phi3.json").exists()

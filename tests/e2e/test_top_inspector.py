@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 from gguf_files import write_gguf
-from harness import MIB, ROOT
-from top_harness import ON_GPU, FakeServer, Top, fleet, free_port, running, wait_until
+from harness import MIB, ROOT, free_port
+from top_harness import ON_GPU, FakeServer, Top, fleet, running, wait_until
 
 QWEN = {
     "architectures": ["Qwen2ForCausalLM"],

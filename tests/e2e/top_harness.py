@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -80,11 +79,6 @@ def wait_until(probe, describe=lambda: "it never happened"):
         assert time.monotonic() < deadline, describe()
         time.sleep(0.05)
     return result
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 class FakeServer:

@@ -5,6 +5,7 @@ which tests this script and nothing else.
 """
 
 import importlib.metadata
+import importlib.util
 import json
 import os
 import subprocess
@@ -21,7 +22,15 @@ RESULTS = Path("gpu-check-results")
 REHEARSAL = "--rehearse" in sys.argv
 MODELS = ("tinyllama-1.1b", "phi3")
 SWEEP = "--device cuda --dtype fp16,int8 --context 512,2k --new-tokens 64"
+TOO_LARGE = "--model phi3 --device cuda --context 4k --batch 512 --repeats 0 --no-advice"
+STACK_PROGRAMS = "graph lora resnet resnet_half resnet_inference compiled compiled_graph".split()
 TWIN_TOLERANCES = {"peak_bytes": 0, "peak_allocated_bytes": 0.005, "peak_reserved_bytes": 0.03}
+RANDOM_MODEL = """
+import transformers as t
+sizes = {"vocab_size": 1000, "hidden_size": 256, "intermediate_size": 512}
+config = t.LlamaConfig(**sizes, num_hidden_layers=2, num_attention_heads=4)
+t.LlamaForCausalLM(config).half().save_pretrained("random-model")
+"""
 UNTOUCHED = """
 import glob, os, sys, torch
 torch.ones(8, 8, device="cuda").mm(torch.ones(8, 8, device="cuda"))
@@ -43,6 +52,11 @@ class CheckSkipped(Exception):
 def require(condition: object, problem: str) -> None:
     if not condition:
         raise CheckFailed(problem)
+
+
+def need_transformers() -> None:
+    if importlib.util.find_spec("transformers") is None:
+        raise CheckSkipped("it needs Transformers")
 
 
 def use_the_wheel() -> None:
@@ -169,6 +183,62 @@ class Checks:
         execute("untouched.json", "--gpu t4", "-c", UNTOUCHED)
         return compare_twins([(real, twin)]) + "; --gpu left the card alone"
 
+    def catalogue_card(self) -> str:
+        """The flags for the catalogue's virtual card of this kind."""
+        return f"--gpu {self.device['name'].replace(' ', '')}"
+
+    def too_large(self) -> str:
+        command = [str(MEMPROF), "run", *TOO_LARGE.split(), "-o", "too-large.json"]
+        subprocess.run(command, cwd=RESULTS, capture_output=True, check=False)
+        run = json.loads((RESULTS / "too-large.json").read_text())["runs"][0]
+        require(run["status"] == "out_of_memory", f"its status is {run['status']}")
+        return str(run["error"])
+
+    def quality(self) -> str:
+        if REHEARSAL:
+            raise CheckSkipped("a virtual GPU computes nothing")
+        need_transformers()
+        subprocess.check_call([sys.executable, "-c", RANDOM_MODEL], cwd=RESULTS)
+        flags = "--model random-model --weights real --tokens tokens.txt --device cuda"
+        (RESULTS / "tokens.txt").write_text(" ".join(str(n * 7 % 1000) for n in range(512)))
+        run = profile("quality.json", f"{flags} --dtype fp16,int8 --context 256")[-1]
+        require(run["quality"], run["unavailable"].get("quality", ""))
+        return json.dumps(run["quality"])
+
+    def stack(self) -> str:
+        lines, missed = [], []
+        for name in STACK_PROGRAMS[:1] if REHEARSAL else STACK_PROGRAMS:
+            program = str(HERE / "stack.py"), name
+            real = execute(f"{name}.json", "--device cuda", *program)
+            twin = execute(f"{name}-twin.json", self.catalogue_card(), *program)
+            codes = [finding["code"] for finding in real.get("findings", [])]
+            unconfirmed = " (NVML had no figure for it)" * ("context_unconfirmed" in codes)
+            peaks = [run["memory"]["peak_allocated_bytes"] for run in (real, twin)]
+            outside = [run["memory"]["outside_allocator_bytes"] >> 20 for run in (real, twin)]
+            error = peaks[1] / peaks[0] - 1
+            lines.append(f"\n    {name:<18}peak {error:+.2%}, outside {outside} MiB{unconfirmed}")
+            # cuDNN's workspace is assumed.
+            if abs(error) > (0.25 if name.startswith("resnet") else 0.005):
+                missed.append(name)
+        require(not missed, "".join(lines))
+        return "".join(lines)
+
+    def measure(self, script: str, *names: str) -> str:
+        """Saves what a script prints, for the catalogue."""
+        if REHEARSAL:
+            raise CheckSkipped("it measures a card")
+        for name in names:
+            command = [sys.executable, HERE / script, name]
+            (RESULTS / f"{name}.json").write_text(subprocess.check_output(command, text=True))
+        return ", ".join(f"{name}.json" for name in names)
+
+    def driver(self) -> str:
+        return self.measure("driver_costs.py", "libraries", "graphs", "convolutions", "attributes")
+
+    def operators(self) -> str:
+        need_transformers()
+        return self.measure("operator_times.py", "operator-times")
+
     def monitor(self) -> str:
         if REHEARSAL:
             raise CheckSkipped("it needs a driver")
@@ -205,6 +275,11 @@ STEPS: list[tuple[str, Callable[[Checks], str]]] = [
     ("card against its virtual twin", Checks.twin),
     ("exec against its virtual twin", Checks.own_program),
     ("top", Checks.monitor),
+    ("a model that does not fit", Checks.too_large),
+    ("quality", Checks.quality),
+    ("LoRA, ResNet, torch.compile and graphs against the virtual card", Checks.stack),
+    ("what the driver holds", Checks.driver),
+    ("operators' times", Checks.operators),
     ("matrix-vector benchmark", Checks.benchmark),
 ]
 

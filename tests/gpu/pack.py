@@ -14,6 +14,14 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 NAME = "memprof-gpu-check"
 LIMIT_BYTES = 40 << 20
+SCRIPTS = (
+    "bench/kernel_rates.py",
+    "tests/e2e/programs/stack.py",
+    "tests/e2e/programs/train.py",
+    "tests/gpu/check.py",
+    "tests/gpu/driver_costs.py",
+    "tests/gpu/operator_times.py",
+)
 GLIBC = re.compile(r"lib(c|m|dl|rt|pthread|resolv|util)\.so")
 
 
@@ -38,7 +46,7 @@ def gather(build: Path, stage: Path) -> None:
     for program in [*(stage / "bin").iterdir(), stage / "lib" / "memprof" / "memprof-engine"]:
         for library in system_libraries(program, build):
             shutil.copy(library, stage / "lib")
-    for script in ("tests/gpu/check.py", "bench/kernel_rates.py", "tests/e2e/programs/train.py"):
+    for script in SCRIPTS:
         shutil.copy(HERE.parents[1] / script, stage)
 
 

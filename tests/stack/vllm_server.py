@@ -4,10 +4,9 @@ import csv
 import json
 import os
 import re
-import socket
 from pathlib import Path
 
-from harness import DATA
+from harness import DATA, free_port
 from stacks import programs_of
 
 FIGURES = {
@@ -48,13 +47,10 @@ def arguments_of(row, folder):
 
 def serve(memprof, stack, cards, *arguments):
     """Serves the config.json in memprof's folder. Returns the figures of vLLM's log."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     programs = programs_of(stack)
     environment = {
         "PATH": f"{programs}:{os.environ['PATH']}",
-        "HF_HUB_OFFLINE": "1",
         "VLLM_NO_USAGE_STATS": "1",
         "VLLM_HOST_IP": "127.0.0.1",
         "VLLM_LOGGING_LEVEL": "DEBUG",

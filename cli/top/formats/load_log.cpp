@@ -126,7 +126,7 @@ void LoadLog::add(std::string_view as_saved) {
   }
 }
 
-std::vector<Figure> LoadLog::figures() const {
+std::vector<Figure> LoadLog::figures(std::string_view device) const {
   struct Sum {
     double mebibytes = 0;
     std::vector<std::string> devices;
@@ -135,6 +135,7 @@ std::vector<Figure> LoadLog::figures() const {
   for (const Load& load : loads_) {
     if (load.rehearsal()) continue;
     for (const auto& [key, buffer] : load.buffers) {
+      if (!device.empty() && buffer.device != device) continue;
       Sum& sum = sums[{buffer.bucket, location_of(buffer.device)}];
       sum.mebibytes += buffer.mebibytes;
       if (std::ranges::count(sum.devices, buffer.device) == 0) sum.devices.push_back(buffer.device);

@@ -15,8 +15,8 @@ class LoadLog {
  public:
   void add(std::string_view as_saved);
 
-  /// One for each bucket and location that the log names.
-  std::vector<Figure> figures() const;
+  /// One for each bucket and location that the log names, on one device ("CUDA0") or on all.
+  std::vector<Figure> figures(std::string_view device = "") const;
   /// The path that llama.cpp loaded.
   Text model() const;
   /// What vLLM last began to load; empty for other logs.

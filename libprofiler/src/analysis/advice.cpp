@@ -160,7 +160,9 @@ void add_advice_without_reruns(Profile& profile) {
   // For each device, the most demanding run with a verdict, of the first dtype that has one.
   std::map<std::string, const Run*> judged;
   for (const Run& run : profile.runs) {
-    if (!run.workload && !advised.contains(run.id)) {
+    // vLLM's cache takes up whatever a change would save.
+    const bool fills_card = run.engine && run.engine->name == "vllm";
+    if (!run.workload && !fills_card && !advised.contains(run.id)) {
       const std::vector<Recommendation> advice = estimate_from_split(run);
       profile.recommendations.insert(profile.recommendations.end(), advice.begin(), advice.end());
     }

@@ -131,6 +131,7 @@ void add_outside(Run& run, const Seat& seat, std::int64_t direct_bytes) {
     if (seat.driver_bytes[part] > 0) m.outside_parts[virtual_gpu::part_names[part]] = seat.driver_bytes[part];
   }
   if (direct_bytes > 0) m.outside_parts["direct"] = direct_bytes;
+  if (m.outside_parts.size() == 1) m.outside_parts.clear();
   m.outside_allocator_bytes = std::accumulate(seat.driver_bytes.begin(), seat.driver_bytes.end(), direct_bytes);
   if (seat.others_bytes > 0) m.other_processes_bytes = seat.others_bytes;
   if (seat.cudnn_workspace_bytes > 0) {

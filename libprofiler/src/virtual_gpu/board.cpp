@@ -79,9 +79,9 @@ class Turn {
     return true;
   }
 
-  /// The catalogue's figure includes the kernels that any model loads, which come later.
+  /// The catalogue's figure includes what any model's first matrix product takes, later.
   bool open_context(Seat& seat) {
-    static const std::int64_t bytes = static_cast<std::int64_t>(card().outside_bytes) - cost("kernels");
+    static const std::int64_t bytes = static_cast<std::int64_t>(card().outside_bytes) - cost("kernels") - cost("cublas_handle");
     return hold(seat, Part::context, bytes);
   }
 

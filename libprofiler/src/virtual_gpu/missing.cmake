@@ -2,8 +2,8 @@
 # Callers look up whole tables of them, and must find even those that they never call.
 function(memprof_missing_calls target header prefix body)
   file(READ "${header}" text)
-  string(REGEX MATCHALL "(CUDAAPI|DECLDIR) +${prefix}[A-Za-z0-9_]+|${prefix}[A-Za-z0-9]+_v[2-9][^_a-z]" names "${text}")
-  list(TRANSFORM names REPLACE "^[A-Z]+ +|[^A-Za-z0-9]$" "")
+  string(REGEX MATCHALL "(CUDAAPI|DECLDIR)[ \n]+${prefix}[A-Za-z0-9_]+|${prefix}[A-Za-z0-9]+_v[2-9][^_a-z]" names "${text}")
+  list(TRANSFORM names REPLACE "^[A-Z]+[ \n]+|[^A-Za-z0-9]$" "")
   list(REMOVE_DUPLICATES names)
   list(TRANSFORM names REPLACE "(.+)" "MISSING(\\1)")
   list(JOIN names "\n" names)

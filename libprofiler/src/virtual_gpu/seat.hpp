@@ -9,9 +9,10 @@
 
 namespace memprof::virtual_gpu {
 
-/// What the driver holds for a process.
-enum class Part : std::uint8_t { context, kernels, graphs, communication };
-inline constexpr std::array part_names = {"context", "kernels", "graphs", "communication"};
+/// What the driver holds for a process. All kernels share one reserve, which is as large as the most
+/// demanding of them need.
+enum class Part : std::uint8_t { context, kernels, cublas, graphs, communication };
+inline constexpr std::array part_names = {"context", "kernels", "cublas", "graphs", "communication"};
 
 struct Gauge {
   std::int64_t now;

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <csignal>
 #include <cstdlib>
 #include <utility>
 
@@ -77,7 +76,6 @@ std::int64_t launches() { return std::atomic_ref(tally().launches).load(); }
 void count_launch() { std::atomic_ref(tally().launches).fetch_add(1, std::memory_order_relaxed); }
 
 void count_read_back() {
-  if (std::getenv("TRACE_READS")) raise(SIGUSR1);
   if (std::atomic_ref(tally().read_backs)++ >= placed_read_backs || !is_tally_kept()) return;
   const std::string name = calling_place().substr(0, sizeof(Tally::Place::name) - 1);
   const std::scoped_lock lock(tally_mutex);

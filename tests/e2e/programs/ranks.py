@@ -28,11 +28,20 @@ def layers():
     return nn.Sequential(*(nn.Linear(2048, 2048, bias=False) for _ in range(8)))
 
 
-def sharded():
+def shards():
     model = layers()
     for part in (*model, model):
         fsdp.fully_shard(part)
-    train(model)
+    return model
+
+
+def sharded():
+    train(shards())
+
+
+@torch.no_grad()
+def sharded_inference():
+    shards()(torch.ones(4096, 2048, device="cuda"))
 
 
 def sharded_flat():

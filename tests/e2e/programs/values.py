@@ -1,5 +1,6 @@
 """Each read is true, or is on a line that is marked as unknown and gets zeros."""
 
+import io
 import threading
 import warnings
 
@@ -100,3 +101,24 @@ thread.start()
 while thread.is_alive():
     assert ones.sum().item() == 2
 assert count.item() == 2000
+
+loss = scores.mean()
+logged = [f"{loss:.2f}", repr(loss), round(loss.item() / 3, 2), (loss.cpu() * 2).item()]
+logged += scores[0, :2].tolist()
+assert not (loss.isnan() or loss.isinf())
+torch.save(scores, io.BytesIO())
+assert logged[2] < 1  # unknown
+assert int(logged[3] + 2) == 2  # unknown
+assert not logged[4]  # unknown
+assert not scores.cpu().abs().sum() > 1  # unknown
+assert scores.cpu().numpy().shape == (2, 5000)  # unknown
+assert float(loss) == 0  # unknown
+
+# A backward pass counts a mask, and Inductor works out constants, both on the device.
+source = torch.ones(4, device="cuda", requires_grad=True)
+torch.zeros(8).cuda().masked_scatter(torch.arange(8).cuda() < 4, source).sum().backward()
+assert float(loss) == 0
+steps, flags = torch.zeros(2, dtype=torch.int64).cuda(), torch.ones(2, dtype=torch.bool).cuda()
+torch.compile(lambda x, n: (x * (torch.ones_like(x) + 1), n.add_(1)))(scores, steps)
+assert flags.all()
+assert steps.tolist() == [0, 0]  # unknown

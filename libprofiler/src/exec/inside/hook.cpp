@@ -60,6 +60,10 @@ std::vector<std::string> notes_on(const Run& run, const Facts& facts) {
     notes.push_back(fmt::format("Every token picked is id {}, so no generation stopped early.",
                                 *facts.picked_token));
   }
+  if (run.engine && run.engine->name == "vllm") {
+    notes.emplace_back("vLLM sizes its KV cache to fill its share of the card, so any saving makes the cache larger.");
+    return notes;
+  }
   if (facts.trains) {
     notes.emplace_back(
         R"(The program trains. Gradients, the backward pass and the optimiser are in "other", )"

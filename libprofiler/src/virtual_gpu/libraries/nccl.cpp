@@ -42,7 +42,7 @@ std::int64_t buffers_of(const ncclComm& communicator) {
 int connect(ncclComm** communicator, const ncclComm& made) {
   if (std::getenv("TRACE_GRAPHS")) std::fprintf(stderr, "COMM %d %d\n", getpid(), made.ranks);
   const std::int64_t bytes = buffer_bytes[made.device] + buffers_of(made);
-  if (bytes > 0 && !hold(Part::communication, cost("first_communicator") + bytes)) return cuda_failed;
+  if (bytes > 0 && !(hold(Part::kernels, cost("kernels_with_nccl")) && hold(Part::communication, bytes))) return cuda_failed;
   buffer_bytes[made.device] += buffers_of(made);
   return answer(communicator, new ncclComm(made));
 }

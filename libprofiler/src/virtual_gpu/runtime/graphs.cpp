@@ -111,7 +111,7 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* instance, cudaGraph_t
   const std::int64_t bytes = cost("graph") + graph->nodes * cost("graph_node");
   const std::scoped_lock lock(graphs().mutex);
   std::int64_t& live = graphs().live_bytes[current_device()];
-  if (!hold(Part::graphs, cost("first_graph") + live + bytes)) return last_error() = cudaErrorMemoryAllocation;
+  if (!hold(Part::kernels, cost("kernels_with_graphs")) || !hold(Part::graphs, live + bytes)) return last_error() = cudaErrorMemoryAllocation;
   live += bytes;
   if (std::getenv("TRACE_GRAPHS")) std::fprintf(stderr, "GRAPH %d %ld\n", getpid(), graph->nodes);
   return answer(instance, new CUgraphExec_st{bytes, current_device()});

@@ -101,7 +101,8 @@ class _Exchange:
         def combine(of: Any) -> list[Any]:
             parts = [of(rank) for rank in range(group.size())]
             whole = isinstance(outputs, torch.Tensor)
-            return [torch.stack(parts).view(outputs.shape)] if whole else parts
+            # In a gather, only one rank has outputs.
+            return [torch.stack(parts).view(outputs.shape)] if whole else parts if outputs else []
 
         return self._among_all(group, _first(tensors), outputs, combine)
 
@@ -125,7 +126,7 @@ def carry_values(values: Values) -> None:
 
         def on_nccl(step: Any) -> Any:
             def context(group: Any, *args: Any, **kwargs: Any) -> Any:
-                if torch.compiler.is_compiling() or "nccl" not in c10d._world.pg_backend_config.get(group, ""):
+                if torch.compiler.is_dynamo_compiling() or "nccl" not in c10d._world.pg_backend_config.get(group, ""):
                     return contextlib.nullcontext()
                 try:
                     return step(group, *args, **kwargs)
@@ -137,7 +138,10 @@ def carry_values(values: Values) -> None:
 
         for name in ("barrier", "allreduce", "broadcast", "allgather", "send", "recv"):
             around(c10d.ProcessGroup, name, on_nccl(getattr(exchange, name)))
-        for name in ("_allgather_base", "all_gather_single"):
+        for name in ("_allgather_base", "all_gather_single", "gather"):
             around(c10d.ProcessGroup, name, on_nccl(exchange.allgather))
+        # A compiler's passes use these too, while the mode has stepped aside.
+        for name in ("all_gather_object", "gather_object", "broadcast_object_list"):
+            around(torch.distributed, name, values.present)
 
     after_import("torch.distributed.distributed_c10d", patch)

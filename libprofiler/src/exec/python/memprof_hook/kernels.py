@@ -36,6 +36,11 @@ def follow_kernels(values: Values, notes: list[str]) -> None:
         "torch._inductor.fx_passes.joint_graph",
         lambda module: around(module.UniformValueConstantFolder, "run", values.following_floats),
     )
+    # The autotuner puts back what it read.
+    after_import(
+        "torch._inductor.runtime.triton_heuristics",
+        lambda module: around(module.CachingAutotuner, "copy_args_to_cpu_if_needed", values.harmless),
+    )
     after_import("triton.runtime.jit", lambda m: around(m.JITFunction, "run", triton_kernel))
 
     def skip_builds(module: Any) -> None:

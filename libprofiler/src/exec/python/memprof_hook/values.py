@@ -80,11 +80,19 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self.tokens = Tokens(self._shadows)
         # Those that got their true answer are under the empty place.
         self.reads: collections.Counter[str] = collections.Counter()
+        self._counted = 0
         self.decisions: collections.Counter[str] = collections.Counter()
         self.floats = Floats(lambda: self.decisions.update([calling_line()]))
         # The counters are the whole process's, so one call runs at a time.
         self._lock = threading.RLock()
         os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.RLock()))
+
+    def _uncounted(self) -> int:
+        return int(self._counters[1] - self._counted)
+
+    def _count(self, place: str, reads: int) -> None:
+        self.reads[place] += reads
+        self._counted += reads
 
     def _catch_up(self) -> None:
         if self._counters[0] != self._launches:
@@ -119,9 +127,9 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     @contextlib.contextmanager
     def harmless(self, *_: Any, **__: Any) -> Iterator[None]:
         """For reads that the mode does not see, and that decide nothing."""
-        unseen = self._counters[1] - self.reads.total()
+        before = self._uncounted()
         yield
-        self.reads[""] += self._counters[1] - self.reads.total() - unseen
+        self._count("", self._uncounted() - before)
 
     @contextlib.contextmanager
     def stepping_aside(self) -> Iterator[None]:
@@ -141,13 +149,17 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             others.insert(modes.index(self), self)
             _set_modes(others)
 
+    def present(self, *_: Any, **__: Any) -> Any:
+        entered = self in torch.overrides._get_current_function_mode_stack()
+        return contextlib.nullcontext() if entered else self
+
     @contextlib.contextmanager
     def following_floats(self, *_: Any) -> Iterator[None]:
         """For a moment's work on a few numbers."""
         floats = {torch.float16, torch.bfloat16, torch.float32, torch.float64} - TRACKED
         TRACKED.update(floats)
         try:
-            with self:
+            with self.present():
                 yield
         finally:
             TRACKED.difference_update(floats)
@@ -184,17 +196,17 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 self._launches = counters[0]
 
     def _call(self, func: Any, args: Any, kwargs: dict[str, Any], may_retry: bool) -> Any:
-        reads = self._counters[1]
+        reads = self._uncounted()
         try:
             result = func(*args, **kwargs)
         except Exception as error:
-            if self._counters[1] == reads or isinstance(error, torch.cuda.OutOfMemoryError):
+            if self._uncounted() == reads or isinstance(error, torch.cuda.OutOfMemoryError):
                 with torch._C.DisableTorchFunction():
                     for tensor in _written(func, args, kwargs):
                         self._shadows.forget(tensor)
                 raise
             result = error
-        reads = self._counters[1] - reads
+        reads = self._uncounted() - reads
         if not reads and self.floats.on_host:
             with torch._C.DisableTorchFunction():
                 if self.floats.has_unknown(args, kwargs):
@@ -211,7 +223,7 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             with torch._C.DisableTorchFunction():
                 again = without_reads(func, _name_of(func), args, kwargs, self._shadows)
             if again is not None:
-                self.reads[""] += reads
+                self._count("", reads)
                 # A function that takes no number there is called again as it was.
                 with contextlib.suppress(TypeError):
                     return self._call(*again, False)
@@ -247,7 +259,7 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             elif made and args:
                 self.tokens.pick(_name_of(func), args[0], made[0])
         if reads:
-            self.reads[place] += reads
+            self._count(place, reads)
         if isinstance(result, Exception):
             raise result
         return result

@@ -1,0 +1,15 @@
+import sys
+from pathlib import Path
+
+import pytest
+
+sys.path.append(str(Path(__file__).parents[1] / "e2e"))
+
+
+@pytest.fixture
+def memprof(tmp_path):
+    from harness import Memprof
+
+    memprof = Memprof(tmp_path)
+    memprof.environment["HF_HUB_OFFLINE"] = "1"
+    return memprof

@@ -1,0 +1,54 @@
+"""Unchanged vLLM under `exec`, against its logs on real H100s. A row takes minutes for each rank."""
+
+import pytest
+from harness import DATA, GIB
+from vllm_server import arguments_of, row_of, serve
+
+pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="the public test data is absent")
+
+TOLERANCES = {"weights_gib": 0.02, "activation_peak_gib": 0.02, "available_kv_gib": 0.1}
+LLAMA = "meta-llama/Llama-3.1-8B-Instruct"
+# No figure of driver_costs.json comes from these.
+HELD_OUT = {
+    "llama": (LLAMA, {}),
+    "llama-fp32": (LLAMA, {"dtype": "float32"}),
+    "llama-fp8": (LLAMA, {"quantization": "fp8"}),
+    "llama-gptq": ("Llama-3.1-8B", {"quantization": "gptq_marlin"}),
+    "llama-tp2": (LLAMA, {"tp": 2}),
+    "llama-tp4": (LLAMA, {"tp": 4}),
+    "gemma-7b": ("gemma-7b", {}),
+    "qwen3-moe": ("Qwen3-30B-A3B", {}),
+    "gpt-oss": ("gpt-oss-20b", {}),
+}
+
+
+@pytest.mark.parametrize("name", HELD_OUT)
+def test_0_19_logs_what_it_did_on_real_cards(name, memprof):
+    model, columns = HELD_OUT[name]
+    row = row_of(model, **columns)
+    logged = serve(memprof, "vllm-0.19", int(row["tp"]), *arguments_of(row, memprof.folder))
+    print(name, {figure: (float(row[figure]), value) for figure, value in logged.items()})
+    for figure, tolerance in TOLERANCES.items():
+        assert logged[figure] == pytest.approx(float(row[figure]), abs=tolerance + 1e-9)
+    runs = memprof.saved()["runs"]
+    assert len(runs) == int(row["tp"])
+    for run in runs:
+        assert not run.get("unanswered_reads")
+        pool = run["memory"]["kv_cache_bytes"] / GIB
+        assert pool == pytest.approx(logged["available_kv_gib"], abs=0.05)
+        if row["outcome"] == "started":
+            assert run["status"] == "ok"
+        else:
+            codes = [finding["code"] for finding in run["findings"]]
+            assert run["status"] == "out_of_memory" or "thin_margin" in codes
+
+
+def test_0_35_starts_on_two_cards_with_its_defaults(memprof):
+    arguments_of(row_of("Qwen/Qwen2.5-7B-Instruct"), memprof.folder)
+    serve(memprof, "vllm-0.35", 2)
+    runs = memprof.saved()["runs"]
+    assert [run["status"] for run in runs] == ["ok", "ok"]
+    for run in runs:
+        assert not run.get("unanswered_reads")
+        assert run["memory"]["weights_bytes"] / GIB == pytest.approx(7.12, abs=0.1)
+        assert run["memory"]["kv_cache_bytes"] > 55 * GIB

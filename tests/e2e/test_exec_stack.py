@@ -118,6 +118,11 @@ def test_fsdp_holds_half_of_the_weights_and_what_it_has_gathered(memprof):
         assert run["memory"]["at_peak"]["weights"] == (64 + 16) * MIB
 
 
+def test_ddp_holds_all_of_the_weights(memprof):
+    for run in ranks(memprof, "replicated"):
+        assert (run["warnings"], run["memory"]["weights_bytes"]) == ([], 128 * MIB)
+
+
 def test_each_card_of_one_process_has_its_own_capacity(memprof):
     program = code("x = [torch.empty(n << 28, device=f'cuda:{n - 1}') for n in (1, 2, 3)]")
     result = memprof("exec --gpu-memory 2.5GiB --gpu-count 3 --", *program, status=1)

@@ -40,7 +40,7 @@ def test_each_stand_in(stack, name, memprof):
 @ENDS
 @pytest.mark.parametrize(
     ("name", "cards", "weights_mib"),
-    [("sharded", 2, 64), ("sharded", 4, 32), ("sharded_flat", 4, 32), ("replicated", 2, 128), ("agree", 2, 0)],
+    [("sharded", 2, 64), ("sharded", 4, 32), ("sharded_flat", 4, 32 + 16), ("replicated", 2, 128), ("agree", 2, 0)],
 )
 def test_ranks(stack, name, cards, weights_mib, memprof):
     program = torchrun(programs_of(stack) / "python", cards, PROGRAMS / "ranks.py", name)

@@ -71,6 +71,9 @@ Run from_seat(const Process& process, const Seat& seat) {
 /// The Python hook lists the reads that it had no answer to, and those that it answered under an
 /// empty place. Any others were made where it could not see.
 void place_reads(Run& run, const Tally& tally, bool hooked) {
+  // llama.cpp sizes every buffer before it computes anything.
+  const auto is_llama_cpp = [](const Tally::Place& p) { return p.count == 0 || text_of(p.name).starts_with("libggml"); };
+  if (!hooked && std::ranges::all_of(tally.places, is_llama_cpp)) return;
   std::vector<ReadBack>& reads = run.unanswered_reads;
   for (const Tally::Place& place : tally.places) {
     if (!hooked && place.count > 0)
@@ -134,6 +137,9 @@ void add_outside(Run& run, const Seat& seat, std::int64_t direct_bytes) {
   if (m.outside_parts.size() == 1) m.outside_parts.clear();
   m.outside_allocator_bytes = std::accumulate(seat.driver_bytes.begin(), seat.driver_bytes.end(), direct_bytes);
   if (seat.others_bytes > 0) m.other_processes_bytes = seat.others_bytes;
+  const bool is_fitted = m.outside_parts.contains("graphs") || m.outside_parts.contains("communication");
+  if (is_fitted && run.device.gpu != "h100")
+    run.notes.emplace_back("What the driver holds for graphs and for NCCL is derived from other cards.");
   if (seat.cudnn_workspace_bytes > 0) {
     run.notes.push_back(fmt::format(
         "cuDNN's workspace is assumed: a copy of a convolution's operands, "
@@ -168,7 +174,8 @@ Run run_of(const Process& process, const CardUse& use, const Subject& subject) {
       warn(run, "outside_allocator", "The program took {bytes} or more outside PyTorch's allocator.",
            {{"bytes", beyond}});
     }
-    went_on = tally->launches > seat.launches_at_failure;
+    // PyTorch refuses some requests without asking the card.
+    if (seat.failed_bytes > 0 || seat.launches_at_failure > 0) went_on = tally->launches > seat.launches_at_failure;
     if (seat.failed_bytes > 0 && !run.out_of_memory && !went_on)
       run.out_of_memory = {.request_bytes = seat.failed_bytes};
     place_reads(run, *tally, std::ranges::any_of(process.devices, [](const auto& device) {

@@ -1,9 +1,6 @@
 // NCCL's communicators. A collective is a launch that moves nothing, in plain_calls.cpp; Python's
 // hook carries the values that it knows. CUDA comes without NCCL's header.
-#include <unistd.h>
-
 #include <atomic>
-#include <cstring>
 
 #include "virtual_gpu/board.hpp"
 #include "virtual_gpu/callers.hpp"
@@ -40,7 +37,6 @@ std::int64_t buffers_of(const ncclComm& communicator) {
 }
 
 int connect(ncclComm** communicator, const ncclComm& made) {
-  if (std::getenv("TRACE_GRAPHS")) std::fprintf(stderr, "COMM %d %d\n", getpid(), made.ranks);
   const std::int64_t bytes = buffer_bytes[made.device] + buffers_of(made);
   if (bytes > 0 && !(hold(Part::kernels, cost("kernels_with_nccl")) && hold(Part::communication, bytes))) return cuda_failed;
   buffer_bytes[made.device] += buffers_of(made);

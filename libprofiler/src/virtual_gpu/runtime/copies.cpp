@@ -9,11 +9,14 @@ using namespace memprof::virtual_gpu;
 
 namespace {
 
+thread_local bool is_round_trip = false;
+
 cudaError_t copy_rows(void* to, std::size_t to_pitch, const void* from, std::size_t from_pitch,
                       std::size_t width, std::size_t height) {
   if (Arena::contains(to)) count_launch();
   if (Arena::contains(to) || width == 0) return cudaSuccess;
   const bool read_back = Arena::contains(from);
+  if (read_back && is_round_trip) return cudaSuccess;
   if (read_back) count_read_back();
   for (std::size_t row = 0; row < height; ++row) {
     char* target = static_cast<char*>(to) + row * to_pitch;
@@ -29,6 +32,9 @@ cudaError_t copy_rows(void* to, std::size_t to_pitch, const void* from, std::siz
 }  // namespace
 
 extern "C" {
+
+/// For Python's hook, around code that reads back into a buffer just what it sent from there.
+void memprof_virtual_gpu_round_trip(bool begins) { is_round_trip = begins; }
 
 cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind /*kind*/) {
   return copy_rows(to, bytes, from, bytes, bytes, 1);

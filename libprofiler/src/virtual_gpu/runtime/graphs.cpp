@@ -2,8 +2,6 @@
 // to say which streams are being captured, and to charge for what the driver keeps.
 #include "virtual_gpu/runtime/graphs.hpp"
 
-#include <unistd.h>
-#include <cstdio>
 #include <algorithm>
 #include <map>
 #include <mutex>
@@ -113,7 +111,6 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* instance, cudaGraph_t
   std::int64_t& live = graphs().live_bytes[current_device()];
   if (!hold(Part::kernels, cost("kernels_with_graphs")) || !hold(Part::graphs, live + bytes)) return last_error() = cudaErrorMemoryAllocation;
   live += bytes;
-  if (std::getenv("TRACE_GRAPHS")) std::fprintf(stderr, "GRAPH %d %ld\n", getpid(), graph->nodes);
   return answer(instance, new CUgraphExec_st{bytes, current_device()});
 }
 
@@ -128,7 +125,6 @@ cudaError_t cudaGraphExecUpdate(cudaGraphExec_t, cudaGraph_t, cudaGraphExecUpdat
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t instance) {
   const std::scoped_lock lock(graphs().mutex);
   graphs().live_bytes[instance->device] -= instance->bytes;
-  if (std::getenv("TRACE_GRAPHS")) std::fprintf(stderr, "UNGRAPH %d\n", getpid());
   delete instance;
   return cudaSuccess;
 }

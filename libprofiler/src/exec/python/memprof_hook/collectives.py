@@ -6,6 +6,7 @@ ranks agree on, and a rank that does not know its values says so, which makes th
 
 import collections
 import contextlib
+import ctypes
 import functools
 import pickle
 from collections.abc import Callable, Iterator
@@ -120,6 +121,15 @@ class _Exchange:
         return self._writing(tensors, None if batched else lambda: [self._fetch(key, tensors[0])])
 
 
+@contextlib.contextmanager
+def _round_trip(_: Any) -> Iterator[None]:
+    ctypes.CDLL(None).memprof_virtual_gpu_round_trip(True)
+    try:
+        yield
+    finally:
+        ctypes.CDLL(None).memprof_virtual_gpu_round_trip(False)
+
+
 def carry_values(values: Values) -> None:
     def patch(c10d: Any) -> None:
         exchange = _Exchange(values, c10d)
@@ -143,5 +153,9 @@ def carry_values(values: Values) -> None:
         # A compiler's passes use these too, while the mode has stepped aside.
         for name in ("all_gather_object", "gather_object", "broadcast_object_list"):
             around(torch.distributed, name, values.present)
+        # DistributedDataParallel's native code checks that the ranks have one model, and then takes
+        # rank 0's order of its gradients, which here is every rank's own.
+        torch.distributed._verify_params_across_processes = lambda *_: None
+        around(torch.distributed.Reducer, "_rebuild_buckets", _round_trip)
 
     after_import("torch.distributed.distributed_c10d", patch)

@@ -115,7 +115,8 @@ void bind_exec(CLI::App& app, ExecFlags& flags) {
   add_flag(app, "--gpu-memory", flags.gpu_memory, "SIZE", "The virtual GPU's capacity, as 12GiB");
   add_flag(app, "--device", flags.device, "cuda[:N]", "A real GPU [cuda, or else a virtual T4]");
   add_flag(app, "--gpu-count", flags.gpu_count, "N", "How many cards, each a run of its own [1]");
-  add_flag(app, "--until-healthy", flags.until_healthy, "URL", "End a local server once this answers");
+  add_flag(app, "--until-healthy", flags.until_healthy, "URL",
+           "End a local server once this answers");
   app.add_flag("--no-split", flags.no_split, "For Python: totals alone, which is quicker");
   add_flag(app, "--label", flags.label, "NAME", "Pairs the run in `compare` [the program's name]");
   add_flag(app, "-o,--output", flags.profile_path, "FILE", "Where the profile goes [profile.json]");

@@ -30,21 +30,26 @@ std::function<bool()> health_check(const Flag& given) {
   std::string url(trimmed(*given));
   if (url.find("://") == std::string::npos) url = "http://" + url;
   if (!net::is_url(url) || !net::is_loopback(url)) {
-    throw InputError("--until-healthy takes an address on this machine, such as http://127.0.0.1:8000/health, and not " + in_quotes(*given));
+    throw InputError(
+        "--until-healthy takes an address on this machine, such as http://127.0.0.1:8000/health, "
+        "and not " +
+        in_quotes(*given));
   }
   // A server that is up, and has no such page, would never be ended.
   const auto check = [url, told = false]() mutable {
     try {
       const long status = net::send({.url = url, .timeout = std::chrono::seconds(2)}).status;
       if (status >= 300 && status < 500 && !std::exchange(told, true))
-        notice(fmt::format("{} answers with status {}; still waiting for 200 (Ctrl-C reports)", url, status));
+        notice(fmt::format("{} answers with status {}; still waiting for 200 (Ctrl-C reports)", url,
+                           status));
       return status >= 200 && status < 300;
     } catch (const net::NetworkError&) {
       return false;
     }
   };
   std::function<bool()> is_healthy = check;
-  if (is_healthy()) throw InputError(in_quotes(url) + " answers already; stop that server, or use another port");
+  if (is_healthy())
+    throw InputError(in_quotes(url) + " answers already; stop that server, or use another port");
   return is_healthy;
 }
 
@@ -74,8 +79,8 @@ int exec_command(const ExecFlags& flags) {
                              .label = flags.label.value_or(default_label(flags.program)),
                              .devices = devices,
                              .split = !flags.no_split,
-.gpu_count = static_cast<int>(gpu_count),
-.is_healthy = health_check(flags.until_healthy)});
+                             .gpu_count = static_cast<int>(gpu_count),
+                             .is_healthy = health_check(flags.until_healthy)});
   split_by_llama_log(outcome.profile, outcome.llama_log);
   const render::NamedProfile named{.name = file.path().string(), .profile = outcome.profile};
   write_all(STDERR_FILENO, "\n" + present({&named, 1}, flags.output, STDERR_FILENO));

@@ -14,7 +14,8 @@ void split_by_llama_log(Profile& profile, const std::string& log) {
     Memory& m = run.memory;
     if (!m.peak_bytes || run.engine || m.at_peak || run.status != Status::ok) continue;
     Split split;
-    for (const top::Figure& figure : loads.figures("CUDA" + std::to_string(run.device.index.value_or(0)))) {
+    for (const top::Figure& figure :
+         loads.figures("CUDA" + std::to_string(run.device.index.value_or(0)))) {
       Category category = Category::weights;
       if (figure.bucket == top::Bucket::kv_cache) category = Category::kv_cache;
       if (figure.bucket == top::Bucket::compute) category = Category::activations;
@@ -28,7 +29,9 @@ void split_by_llama_log(Profile& profile, const std::string& log) {
     m.weights_bytes = split[Category::weights];
     m.kv_cache_bytes = split[Category::kv_cache];
     m.activations_bytes = split[Category::activations];
-    run.notes.emplace_back("The split is from llama.cpp's own log (LLAMA_LOG_FILE), with its compute buffer as activations.");
+    run.notes.emplace_back(
+        "The split is from llama.cpp's own log (LLAMA_LOG_FILE), with its compute buffer as "
+        "activations.");
     finalise(run);
   }
 }

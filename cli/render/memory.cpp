@@ -83,7 +83,8 @@ std::vector<Line> split_lines(const Run& leading) {
                      .bytes = &Memory::outside_allocator_bytes});
   }
   for (const auto& [name, bytes] : outside_lines(leading.memory))
-    lines.push_back({.name = "    " + name, .bytes = [bytes = bytes](const Memory&) { return bytes; }});
+    lines.push_back(
+        {.name = "    " + name, .bytes = [bytes = bytes](const Memory&) { return bytes; }});
   lines.push_back({.name = "  = nvidia-smi would show",
                    .bytes = &Memory::footprint_bytes,
                    .bar = false,

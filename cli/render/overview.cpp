@@ -208,7 +208,8 @@ Section verdict_section(const View& view) {
     }
   }
   if (const auto& others = view.first.memory.other_processes_bytes)
-    section.emplace_back(remark(fmt::format("The program's other processes held {} of this card.", view.size(*others))));
+    section.emplace_back(remark(
+        fmt::format("The program's other processes held {} of this card.", view.size(*others))));
   const Device& device = view.first.device;
   if (const auto note = resized_note(device.gpu.value_or(""), device.capacity_bytes.value_or(0)))
     section.emplace_back(remark(*note));

@@ -12,7 +12,8 @@ std::vector<View> worst_and_unlike(const std::vector<View>& views) {
     const Run& run = view.first;
     const Memory& m = run.memory;
     return std::tuple(run.status == Status::out_of_memory, run.status == Status::failed,
-                      needed_bytes(m).value_or(m.footprint_bytes.value_or(0)) + m.other_processes_bytes.value_or(0),
+                      needed_bytes(m).value_or(m.footprint_bytes.value_or(0)) +
+                          m.other_processes_bytes.value_or(0),
                       m.peak_bytes);
   };
   std::set<std::string> seen;
@@ -29,12 +30,18 @@ std::vector<View> worst_and_unlike(const std::vector<View>& views) {
 
 Section ranks_section(const View& view) {
   Table table{.columns = {{.title = "The verdict is the worst run's", .align = Align::left},
-                          {.title = "tensors"}, {.title = "nvidia-smi"}, {.title = "spare"}}};
-  const auto size = [&](std::optional<std::int64_t> bytes) { return Cell{.text = bytes ? view.size(*bytes) : "-"}; };
+                          {.title = "tensors"},
+                          {.title = "nvidia-smi"},
+                          {.title = "spare"}}};
+  const auto size = [&](std::optional<std::int64_t> bytes) {
+    return Cell{.text = bytes ? view.size(*bytes) : "-"};
+  };
   for (const Run& run : view.profile.runs) {
     const Memory& m = run.memory;
     const Cell failure{.text = run.status == Status::failed ? "failed" : "OOM", .tone = Tone::bad};
-    table.rows.push_back({{.text = "  " + run.label}, size(m.peak_bytes), size(m.footprint_bytes),
+    table.rows.push_back({{.text = "  " + run.label},
+                          size(m.peak_bytes),
+                          size(m.footprint_bytes),
                           run.status == Status::ok ? size(m.headroom_bytes) : failure});
   }
   return {table};

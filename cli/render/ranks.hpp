@@ -1,4 +1,5 @@
-// A program that ran on several cards, or in several processes. Each is a run, and the worst decides.
+// A program that ran on several cards, or in several processes. Each is a run, and the worst
+// decides.
 #pragma once
 
 #include "cli/render/sections.hpp"

@@ -29,7 +29,8 @@ Document make_report(const Profile& profile, Units units, Detail detail) {
     const bool full = detail == Detail::full;
     add({doubt_section, heading_section, warnings_section, verdict_section});
     if (has_ranks && view.opens_report) add({ranks_section});
-    add({fit_advice_section, post_mortem_section, trend_section, split_section, totals_section, sweep_section});
+    add({fit_advice_section, post_mortem_section, trend_section, split_section, totals_section,
+         sweep_section});
     if (full) add({context_chart, timeline_chart});
     // A program's own source lines or modules are the only lead that its report can give.
     if (full || profile.producer == Producer::imported) add({tensors_section});

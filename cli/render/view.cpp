@@ -114,7 +114,7 @@ std::vector<std::pair<std::string, std::int64_t>> outside_lines(const Memory& m)
                                   {"context", "CUDA context (listed)"},
                                   {"kernels", "loaded kernels (listed)"},
                                   {"cublas", "cuBLAS handles (listed)"},
-{"graphs", "CUDA graphs (listed)"},
+                                  {"graphs", "CUDA graphs (listed)"},
                                   {"communication", "NCCL buffers (listed)"}}) {
     if (const auto part = rest.extract(key)) lines.emplace_back(name, part.mapped());
   }

@@ -7,7 +7,9 @@ import numpy as np
 TINY = 256, 512, 512, 4, 2
 
 
-def write_gguf(path, architecture="llama", layers=6, window=None, sizes=TINY, tied=False, **options):
+def write_gguf(
+    path, architecture="llama", layers=6, window=None, sizes=TINY, tied=False, **options
+):
     """`options` go to the writer, as split_max_tensors does."""
     hidden, width, vocabulary, heads, kv_heads = sizes
     writer = gguf.GGUFWriter(path, architecture, **options)

@@ -33,13 +33,17 @@ def test_a_capture_follows_a_forked_stream_and_its_graph_is_charged(memprof):
 
 
 def test_graphs_can_be_what_does_not_fit(memprof):
-    program = code("x = torch.ones(1).cuda()\nwith torch.cuda.graph(torch.cuda.CUDAGraph()): x += 1")
+    program = code(
+        "x = torch.ones(1).cuda()\nwith torch.cuda.graph(torch.cuda.CUDAGraph()): x += 1"
+    )
     memprof("exec --gpu t4 --gpu-memory 150MiB --", *program, status=1)
     assert memprof.saved()["runs"][0]["status"] == "out_of_memory"
 
 
 def test_compiled_training_is_split_and_leaves_the_users_caches_alone(memprof, tmp_path):
-    caches = {name: str(tmp_path / name) for name in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")}
+    caches = {
+        name: str(tmp_path / name) for name in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
+    }
     memory = stack(memprof, "compiled", "--gpu l4", env=caches)
     assert memory["weights_bytes"] == (2 * 4096 * 1024 + 4096 + 3 * 1024) * 4
     assert memory["at_peak"]["activations"] > 128 * MIB
@@ -62,7 +66,11 @@ def test_compiled_code_allocates_as_it_does_unwatched(memprof, tmp_path):
 
 @pytest.mark.parametrize(
     ("layout", "room", "copies"),
-    [("contiguous_format", "1GiB", 4), ("channels_last", "1GiB", 2), ("contiguous_format", "400MiB", 2)],
+    [
+        ("contiguous_format", "1GiB", 4),
+        ("channels_last", "1GiB", 2),
+        ("contiguous_format", "400MiB", 2),
+    ],
 )
 def test_a_convolutions_workspace_is_assumed_and_bounded(layout, room, copies, memprof):
     program = code(

@@ -38,7 +38,15 @@ def test_a_rehearsal_runs_every_check_that_needs_no_hardware(packed):
         text=True,
     )
     assert result.stdout.startswith("REHEARSAL, on no hardware")
-    for check in ["ledger", "profiles", "CUPTI", "card against", "exec against", "a model that", "LoRA"]:
+    for check in [
+        "ledger",
+        "profiles",
+        "CUPTI",
+        "card against",
+        "exec against",
+        "a model that",
+        "LoRA",
+    ]:
         assert f"PASSED  {check}" in result.stdout, result.stdout + result.stderr
     assert "SKIPPED kernels" in result.stdout
     assert (folder / "gpu-check-results" / "phi3.json").exists()

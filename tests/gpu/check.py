@@ -23,7 +23,15 @@ REHEARSAL = "--rehearse" in sys.argv
 MODELS = ("tinyllama-1.1b", "phi3")
 SWEEP = "--device cuda --dtype fp16,int8 --context 512,2k --new-tokens 64"
 TOO_LARGE = "--model phi3 --device cuda --context 4k --batch 512 --repeats 0 --no-advice"
-STACK_PROGRAMS = "graph lora resnet resnet_half resnet_inference compiled compiled_graph".split()
+STACK_PROGRAMS = [
+    "graph",
+    "lora",
+    "resnet",
+    "resnet_half",
+    "resnet_inference",
+    "compiled",
+    "compiled_graph",
+]
 TWIN_TOLERANCES = {"peak_bytes": 0, "peak_allocated_bytes": 0.005, "peak_reserved_bytes": 0.03}
 RANDOM_MODEL = """
 import transformers as t

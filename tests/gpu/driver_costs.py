@@ -92,7 +92,15 @@ def graphs() -> list[dict[str, Any]]:
     with torch.cuda.stream(stream):
         for name, kernel in kernels.items():
             kernel()
-            for count, nodes in ((1, 1), (2000, 1), (1000, 4), (1000, 10), (300, 40), (50, 400), (5, 4000)):
+            for count, nodes in (
+                (1, 1),
+                (2000, 1),
+                (1000, 4),
+                (1000, 10),
+                (300, 40),
+                (50, 400),
+                (5, 4000),
+            ):
                 before = outside()
                 for _ in range(count):
                     kept.append(torch.cuda.CUDAGraph())

@@ -52,8 +52,8 @@ def on_rows(rows: int) -> dict[str, float]:
         "softmax": lambda: wide.softmax(-1),
         "layer_norm": lambda: functional.layer_norm(x, (4096,), scale, scale),
         "cat": lambda: torch.cat([x.view(8, -1, 128), y.view(8, -1, 128)[:, :1]], 1),
-        "transpose": lambda: x.view(rows, 32, 128).transpose(0, 1).clone(
-            memory_format=torch.contiguous_format
+        "transpose": lambda: (
+            x.view(rows, 32, 128).transpose(0, 1).clone(memory_format=torch.contiguous_format)
         ),
     }
     return {name: graph_ms(call) for name, call in calls.items()}

@@ -1,4 +1,4 @@
-"""Unchanged vLLM under `exec`, against its logs on real H100s. A row takes minutes for each rank."""
+"""Unchanged vLLM under `exec`, against its logs on real H100s. Each rank takes minutes."""
 
 import pytest
 from harness import DATA, GIB

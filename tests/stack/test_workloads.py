@@ -32,7 +32,9 @@ def test_a_workload_fits_and_is_split(name, gpu, memprof):
 @ENDS
 @pytest.mark.parametrize("name", ["graph", "compiled", "compiled_graph", "resnet", "lora"])
 def test_each_stand_in(stack, name, memprof):
-    [run] = runs_of(memprof, "--gpu h100", programs_of(stack) / "python", PROGRAMS / "stack.py", name)
+    [run] = runs_of(
+        memprof, "--gpu h100", programs_of(stack) / "python", PROGRAMS / "stack.py", name
+    )
     assert (run["status"], run["warnings"]) == ("ok", [])
     assert run["memory"]["at_peak"]["weights"] > 0
 
@@ -40,7 +42,13 @@ def test_each_stand_in(stack, name, memprof):
 @ENDS
 @pytest.mark.parametrize(
     ("name", "cards", "weights_mib"),
-    [("sharded", 2, 64), ("sharded", 4, 32), ("sharded_flat", 4, 32 + 16), ("replicated", 2, 128), ("agree", 2, 0)],
+    [
+        ("sharded", 2, 64),
+        ("sharded", 4, 32),
+        ("sharded_flat", 4, 32 + 16),
+        ("replicated", 2, 128),
+        ("agree", 2, 0),
+    ],
 )
 def test_ranks(stack, name, cards, weights_mib, memprof):
     program = torchrun(programs_of(stack) / "python", cards, PROGRAMS / "ranks.py", name)
@@ -53,16 +61,19 @@ def test_ranks(stack, name, cards, weights_mib, memprof):
 def test_running_out_of_memory_is_pytorchs_own_error(stack, allocator, memprof):
     code = Path("import torch; torch.ones(8).cuda(); torch.empty(1 << 33, device='cuda')")
     setting = {"PYTORCH_CUDA_ALLOC_CONF": f"expandable_segments:{allocator}"}
-    result = memprof("exec --gpu t4 --", programs_of(stack) / "python", "-c", code, env=setting, status=1)
+    result = memprof(
+        "exec --gpu t4 --", programs_of(stack) / "python", "-c", code, env=setting, status=1
+    )
     assert "torch.OutOfMemoryError" in result.stderr
     assert memprof.saved()["runs"][0]["status"] == "out_of_memory"
 
 
 def test_cuda_12_sees_the_same_card(memprof):
     code = Path(
-        "import torch; p = torch.cuda.get_device_properties(0); print(p.name, p.major, p.uuid,"
-        "p.total_memory, p.multi_processor_count, p.L2_cache_size, p.max_threads_per_multi_processor,"
-        "p.shared_memory_per_multiprocessor, p.shared_memory_per_block_optin, p.regs_per_multiprocessor)"
+        "import torch; p = torch.cuda.get_device_properties(0)\n"
+        "print(p.name, p.uuid, p.total_memory, p.multi_processor_count, p.L2_cache_size)\n"
+        "print(p.major, p.max_threads_per_multi_processor, p.regs_per_multiprocessor)\n"
+        "print(p.shared_memory_per_multiprocessor, p.shared_memory_per_block_optin)"
     )
     old, new = (
         memprof("exec --gpu h100 --", programs_of(stack) / "python", "-c", code).stdout
@@ -79,5 +90,7 @@ def test_llama_cpp_takes_what_it_did_on_a_real_t4(memprof):
     server = programs_of("llama.cpp") / "llama-server", f"-c 4096 -np 1 --port {port} -m", model
     flags = f"--gpu t4 --until-healthy http://127.0.0.1:{port}/health"
     [run] = runs_of(memprof, flags, *server)
-    split = [run["memory"]["at_peak"][name] / MIB for name in ("weights", "kv_cache", "activations")]
+    split = [
+        run["memory"]["at_peak"][name] / MIB for name in ("weights", "kv_cache", "activations")
+    ]
     assert split == pytest.approx([1252.41, 128, 254.5], abs=0.02)

@@ -59,7 +59,8 @@ def serve(memprof, stack, cards, *arguments):
     log = memprof.folder / "vllm.log"
     with log.open("w") as output:
         memprof.start(
-            f"exec --gpu h100 --gpu-count {cards} --until-healthy http://127.0.0.1:{port}/health --",
+            f"exec --gpu h100 --gpu-count {cards}",
+            f"--until-healthy http://127.0.0.1:{port}/health --",
             Path(programs / "vllm"),
             "serve",
             memprof.folder,

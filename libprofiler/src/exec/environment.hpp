@@ -18,7 +18,7 @@ inline constexpr const char* exec_no_split_variable = "MEMPROF_EXEC_NO_SPLIT";
 /// The path of the library that watches a C++ program.
 inline constexpr const char* exec_agent_variable = "MEMPROF_EXEC_AGENT";
 
-// In the folder, a process leaves PID.N.json, a profile of each stretch or device that was watched; PID.done
-// if the last of those is complete; and PID.note, the reason why it could not be watched.
+// In the folder, a process leaves PID.N.json, a profile of each stretch or device that was watched;
+// PID.done if the last of those is complete; and PID.note, the reason why it could not be watched.
 
 }  // namespace memprof

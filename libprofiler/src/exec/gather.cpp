@@ -19,7 +19,8 @@ namespace {
 using virtual_gpu::Seat;
 using virtual_gpu::Tally;
 
-constexpr const char* not_hooked = "the program was not hooked (Python's -I, -E and -S prevent that)";
+constexpr const char* not_hooked =
+    "the program was not hooked (Python's -I, -E and -S prevent that)";
 
 /// The stretch with the highest peak, and of equals the one with most labels, stands for the whole.
 Run merge_stretches(const CardUse& use) {
@@ -57,8 +58,11 @@ Run merge_stretches(const CardUse& use) {
 Run from_seat(const Process& process, const Seat& seat) {
   Run run;
   const bool has_libtorch = process.tally && process.tally->has_libtorch;
-  const char* unhooked = process.complete ? "memprof watched PyTorch on another card, or saw nothing of it here" : not_hooked;
-  forget_memory(run, has_libtorch ? process.note.value_or(unhooked) : "the program does not use LibTorch");
+  const char* unhooked = process.complete
+                             ? "memprof watched PyTorch on another card, or saw nothing of it here"
+                             : not_hooked;
+  forget_memory(
+      run, has_libtorch ? process.note.value_or(unhooked) : "the program does not use LibTorch");
   run.memory.peak_reserved_bytes = seat.committed.peak;
   if (!has_libtorch) {
     run.memory.peak_bytes = seat.requested.peak;
@@ -72,7 +76,9 @@ Run from_seat(const Process& process, const Seat& seat) {
 /// empty place. Any others were made where it could not see.
 void place_reads(Run& run, const Tally& tally, bool hooked) {
   // llama.cpp sizes every buffer before it computes anything.
-  const auto is_llama_cpp = [](const Tally::Place& p) { return p.count == 0 || text_of(p.name).starts_with("libggml"); };
+  const auto is_llama_cpp = [](const Tally::Place& p) {
+    return p.count == 0 || text_of(p.name).starts_with("libggml");
+  };
   if (!hooked && std::ranges::all_of(tally.places, is_llama_cpp)) return;
   std::vector<ReadBack>& reads = run.unanswered_reads;
   for (const Tally::Place& place : tally.places) {
@@ -131,24 +137,30 @@ void put_on_card(Run& run, const Gpu& gpu) {
 void add_outside(Run& run, const Seat& seat, std::int64_t direct_bytes) {
   Memory& m = run.memory;
   for (std::size_t part = 0; part < seat.driver_bytes.size(); ++part) {
-    if (seat.driver_bytes[part] > 0) m.outside_parts[virtual_gpu::part_names[part]] = seat.driver_bytes[part];
+    if (seat.driver_bytes[part] > 0)
+      m.outside_parts[virtual_gpu::part_names[part]] = seat.driver_bytes[part];
   }
   if (direct_bytes > 0) m.outside_parts["direct"] = direct_bytes;
   if (m.outside_parts.size() == 1) m.outside_parts.clear();
-  m.outside_allocator_bytes = std::accumulate(seat.driver_bytes.begin(), seat.driver_bytes.end(), direct_bytes);
+  m.outside_allocator_bytes = seat.driver_total() + direct_bytes;
   if (seat.others_bytes > 0) m.other_processes_bytes = seat.others_bytes;
-  const bool is_fitted = m.outside_parts.contains("graphs") || m.outside_parts.contains("communication");
+  const bool is_fitted =
+      m.outside_parts.contains("graphs") || m.outside_parts.contains("communication");
   if (is_fitted && run.device.gpu != "h100")
-    run.notes.emplace_back("What the driver holds for graphs and for NCCL is derived from other cards.");
+    run.notes.emplace_back(
+        "What the driver holds for graphs and for NCCL is derived from other cards.");
   if (seat.cudnn_workspace_bytes > 0) {
-    run.notes.push_back(fmt::format(
-        "cuDNN's workspace is assumed: a copy of a convolution's operands, "
-        "unless their channels come last. Allow {} either way at the peak.", format_size(seat.cudnn_workspace_bytes)));
+    run.notes.push_back(
+        fmt::format("cuDNN's workspace is assumed: a copy of a convolution's operands, "
+                    "unless their channels come last. Allow {} either way at the peak.",
+                    format_size(seat.cudnn_workspace_bytes)));
   }
   if (seat.managed.peak > 0) {
     warn(run, "managed_memory",
-         "{bytes} of managed memory is not counted. A real card holds as much of it as there is room for, "
-         "and runs slowly on the rest.", {{"bytes", seat.managed.peak}});
+         "{bytes} of managed memory is not counted. A real card holds as much of it as there is "
+         "room for, "
+         "and runs slowly on the rest.",
+         {{"bytes", seat.managed.peak}});
   }
 }
 
@@ -165,23 +177,27 @@ Run run_of(const Process& process, const CardUse& use, const Subject& subject) {
   run.device.index = subject.gpu_count > 1 ? std::optional(use.card) : std::nullopt;
   bool went_on = subject.ending.succeeded();
   if (const auto& tally = process.tally) {
-    const std::int64_t beyond =
+    std::int64_t beyond =
         std::max<std::int64_t>(0, seat.committed.peak - m.peak_reserved_bytes.value_or(0));
+    // The two peaks need not coincide. The hook saw all that lay outside at the end.
+    if (subject.gpu && !cut && seat.others_bytes == 0 && run.engine && run.engine->name == "vllm")
+      beyond = std::max(beyond, m.outside_allocator_bytes.value_or(0) - seat.driver_total());
     // Unless the last figures were lost, that is what the program took with cudaMalloc.
     if (cut) m.peak_reserved_bytes = m.peak_reserved_bytes.value_or(0) + beyond;
     if (subject.gpu) add_outside(run, seat, cut ? 0 : beyond);
     if (!cut && beyond > 0) {
-      warn(run, "outside_allocator", "The program took {bytes} or more outside PyTorch's allocator.",
-           {{"bytes", beyond}});
+      warn(run, "outside_allocator",
+           "The program took {bytes} or more outside PyTorch's allocator.", {{"bytes", beyond}});
     }
     // PyTorch refuses some requests without asking the card.
-    if (seat.failed_bytes > 0 || seat.launches_at_failure > 0) went_on = tally->launches > seat.launches_at_failure;
+    if (seat.failed_bytes > 0 || seat.launches_at_failure > 0)
+      went_on = tally->launches > seat.launches_at_failure;
     if (seat.failed_bytes > 0 && !run.out_of_memory && !went_on)
       run.out_of_memory = {.request_bytes = seat.failed_bytes};
     place_reads(run, *tally, std::ranges::any_of(process.devices, [](const auto& device) {
-      const auto& stretches = device.second.stretches;
-      return !stretches.empty() && stretches.begin()->second.producer == Producer::exec;
-    }));
+                  const auto& stretches = device.second.stretches;
+                  return !stretches.empty() && stretches.begin()->second.producer == Producer::exec;
+                }));
   }
   settle_status(run, went_on, subject);
   finalise(run);
@@ -232,7 +248,8 @@ Profile gather(const std::filesystem::path& folder, const Subject& subject) {
   for (const auto& [pid, process] : read_leavings(folder)) {
     if (process.tally && process.tally->stop_reason[0] != 0)
       throw RunError(text_of(process.tally->stop_reason));
-    if (process.devices.empty() && !process.complete) note = ": " + process.note.value_or(not_hooked);
+    if (process.devices.empty() && !process.complete)
+      note = ": " + process.note.value_or(not_hooked);
     for (const auto& [device, use] : process.devices) {
       if (!use.allocated()) continue;
       profile.runs.push_back(run_of(process, use, subject));

@@ -76,9 +76,12 @@ DeviceChoice choose_card(const Program& program, std::vector<std::string>& notes
   const auto* real = std::get_if<CudaDevice>(&device);
   if (real == nullptr) return device;
   const int real_gpus = count_real_gpus();
-  if (program.gpu_count > 1 && real_gpus > 0 && (real->index > 0 || program.gpu_count > real_gpus)) {
-    throw InputError(fmt::format("--gpu-count {} watches real cards from cuda:0 on, and CUDA sees {}; --gpu profiles on virtual cards instead",
-                                 program.gpu_count, real_gpus));
+  if (program.gpu_count > 1 && real_gpus > 0 &&
+      (real->index > 0 || program.gpu_count > real_gpus)) {
+    throw InputError(
+        fmt::format("--gpu-count {} watches real cards from cuda:0 on, and CUDA sees {}; --gpu "
+                    "profiles on virtual cards instead",
+                    program.gpu_count, real_gpus));
   }
   if (real->index < real_gpus) return device;
   if (!named.empty()) {
@@ -90,7 +93,8 @@ DeviceChoice choose_card(const Program& program, std::vector<std::string>& notes
   return fallback_gpu();
 }
 
-void prepare_environment(const Program& program, const DeviceChoice& device, const fs::path& folder) {
+void prepare_environment(const Program& program, const DeviceChoice& device,
+                         const fs::path& folder) {
   const auto* real = std::get_if<CudaDevice>(&device);
   const fs::path hooks = private_folder() / "exec";
   setenv(exec_folder_variable, folder.c_str(), 1);
@@ -140,18 +144,25 @@ Outcome profile_program(const Program& program) {
   }
   const std::optional<Exit> own_exit = run_in_foreground(program.command, has_done_enough);
   Exit exit = own_exit.value_or(Exit{});
-  Profile profile = gather(folder.path(), {.label = program.label, .gpu = gpu, .gpu_count = program.gpu_count,
-                                           .ending = exit, .never_healthy = program.is_healthy && own_exit});
+  Profile profile = gather(folder.path(), {.label = program.label,
+                                           .gpu = gpu,
+                                           .gpu_count = program.gpu_count,
+                                           .ending = exit,
+                                           .never_healthy = program.is_healthy && own_exit});
   if (program.is_healthy && own_exit && exit.succeeded()) exit.status = 1;
-  if (gpu != nullptr) std::ranges::copy(notes_on_settings(*gpu, folder.path()), std::back_inserter(notes));
-  if (!own_exit) notes.emplace_back("The server was ended once it was healthy, before any request.");
+  if (gpu != nullptr)
+    std::ranges::copy(notes_on_settings(*gpu, folder.path()), std::back_inserter(notes));
+  if (!own_exit)
+    notes.emplace_back("The server was ended once it was healthy, before any request.");
   const auto lacks_figures = [](const Run& run) {
     return !run.memory.peak_bytes ||
            std::ranges::count(run.findings, codes::ended_abruptly, &Finding::code) > 0;
   };
   if (std::ranges::any_of(profile.runs, lacks_figures)) folder.check_room();
   profile.notes.insert(profile.notes.begin(), notes.begin(), notes.end());
-  return {.profile = std::move(profile), .exit = exit, .llama_log = fs::exists(llama_log) ? read_bytes(llama_log, 256 * mib) : ""};
+  return {.profile = std::move(profile),
+          .exit = exit,
+          .llama_log = fs::exists(llama_log) ? read_bytes(llama_log, 256 * mib) : ""};
 }
 
 }  // namespace memprof::exec

@@ -20,7 +20,8 @@ std::optional<Mapped> read_mapped(const std::filesystem::path& path) {
 }  // namespace
 
 bool CardUse::allocated() const {
-  if (seat && (seat->committed.peak > 0 || seat->failed_bytes > 0 || seat->managed.peak > 0)) return true;
+  if (seat && (seat->committed.peak > 0 || seat->failed_bytes > 0 || seat->managed.peak > 0))
+    return true;
   return std::ranges::any_of(stretches, [](const auto& s) {
     return s.second.runs[0].memory.peak_reserved_bytes > 0 || s.second.runs[0].out_of_memory;
   });
@@ -35,18 +36,21 @@ std::map<long, Process> read_leavings(const std::filesystem::path& folder) {
     Process& process = processes[pid];
     if (path.extension() == ".done") process.complete = true;
     if (path.extension() == ".note") process.note = read_bytes(path, mib);
-    if (path.extension() == virtual_gpu::tally_extension) process.tally = read_mapped<virtual_gpu::Tally>(path);
+    if (path.extension() == virtual_gpu::tally_extension)
+      process.tally = read_mapped<virtual_gpu::Tally>(path);
     if (path.extension() == ".json") {
       Profile stretch = Profile::load(path);
       const std::int64_t device = stretch.runs.at(0).device.index.value_or(0);
       CardUse& use = process.devices[device];
       use.card = device;
-      use.stretches[std::strtol(path.stem().extension().c_str() + 1, nullptr, 10)] = std::move(stretch);
+      use.stretches[std::strtol(path.stem().extension().c_str() + 1, nullptr, 10)] =
+          std::move(stretch);
     }
   }
   const std::filesystem::path board = folder / virtual_gpu::board_name;
   if (!std::filesystem::exists(board)) return processes;
-  for (const virtual_gpu::Seat& seat : read_mapped<virtual_gpu::Board>(board).value_or(virtual_gpu::Board{})) {
+  for (const virtual_gpu::Seat& seat :
+       read_mapped<virtual_gpu::Board>(board).value_or(virtual_gpu::Board{})) {
     if (seat.pid == 0) break;
     CardUse& use = processes[seat.pid].devices[seat.device];
     use.card = seat.card;

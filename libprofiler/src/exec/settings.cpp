@@ -18,12 +18,15 @@ namespace {
 constexpr std::int64_t first_cudnn_attention = 90;
 
 /// An autotuner would save what it chose among kernels that take no time, under a real card's name.
-constexpr std::array cache_variables = {"TRITON_CACHE_DIR",  "TORCHINDUCTOR_CACHE_DIR",   "VLLM_CACHE_ROOT",
-                                        "SGLANG_CACHE_DIR",  "FLASHINFER_WORKSPACE_BASE", "TILELANG_CACHE_DIR"};
+constexpr std::array cache_variables = {"TRITON_CACHE_DIR",          "TORCHINDUCTOR_CACHE_DIR",
+                                        "VLLM_CACHE_ROOT",           "SGLANG_CACHE_DIR",
+                                        "FLASHINFER_WORKSPACE_BASE", "TILELANG_CACHE_DIR"};
 /// These would lead past the folders above.
-constexpr std::array further_caches = {"VLLM_FLASHINFER_AUTOTUNE_CACHE_DIR", "TRITON_CACHE_MANAGER", "TRITON_REMOTE_CACHE_BACKEND"};
-constexpr std::array remote_caches = {"TORCHINDUCTOR_AUTOTUNE_REMOTE_CACHE", "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE",
-                                      "TORCHINDUCTOR_AUTOGRAD_REMOTE_CACHE", "TORCHINDUCTOR_BUNDLED_AUTOTUNE_REMOTE_CACHE"};
+constexpr std::array further_caches = {"VLLM_FLASHINFER_AUTOTUNE_CACHE_DIR", "TRITON_CACHE_MANAGER",
+                                       "TRITON_REMOTE_CACHE_BACKEND"};
+constexpr std::array remote_caches = {
+    "TORCHINDUCTOR_AUTOTUNE_REMOTE_CACHE", "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE",
+    "TORCHINDUCTOR_AUTOGRAD_REMOTE_CACHE", "TORCHINDUCTOR_BUNDLED_AUTOTUNE_REMOTE_CACHE"};
 
 bool has_files(const std::filesystem::path& folder) {
   std::error_code error;
@@ -47,7 +50,8 @@ void present_virtual_cards(const Gpu& gpu, int count, const std::filesystem::pat
   std::filesystem::create_directory(drivers);
   for (const std::string name : {"libcuda.so", "libnvidia-ml.so"}) {
     for (const std::string& link : {name, name + ".1"})
-      std::filesystem::create_symlink(private_folder() / "virtual-gpu" / (name + ".1"), drivers / link);
+      std::filesystem::create_symlink(private_folder() / "virtual-gpu" / (name + ".1"),
+                                      drivers / link);
   }
   prepend_to_list("LD_LIBRARY_PATH", drivers);
   setenv("TRITON_LIBCUDA_PATH", drivers.c_str(), 1);
@@ -55,21 +59,24 @@ void present_virtual_cards(const Gpu& gpu, int count, const std::filesystem::pat
   for (const char* variable : cache_variables) setenv(variable, (folder / variable).c_str(), 1);
   for (const char* variable : further_caches) unsetenv(variable);
   for (const char* variable : remote_caches) setenv(variable, "0", 1);
-  if (gpu.compute_capability >= first_cudnn_attention) setenv("TORCH_CUDNN_SDPA_DEPRIORITIZED", "1", 1);
+  if (gpu.compute_capability >= first_cudnn_attention)
+    setenv("TORCH_CUDNN_SDPA_DEPRIORITIZED", "1", 1);
 }
 
 std::vector<std::string> notes_on_settings(const Gpu& gpu, const std::filesystem::path& folder) {
   std::vector<std::string> notes = {"No kernel ran, so the program's own timings mean nothing."};
   if (gpu.compute_capability >= first_cudnn_attention) {
-    notes.emplace_back("PyTorch's own attention kernels ran, where the real card may choose cuDNN's "
-                       "(TORCH_CUDNN_SDPA_DEPRIORITIZED=1).");
+    notes.emplace_back(
+        "PyTorch's own attention kernels ran, where the real card may choose cuDNN's "
+        "(TORCH_CUDNN_SDPA_DEPRIORITIZED=1).");
   }
   std::vector<std::string> used;
   for (const char* variable : cache_variables) {
     if (has_files(folder / variable)) used.emplace_back(variable);
   }
   if (!used.empty())
-    notes.push_back(fmt::format("It compiled from nothing, into temporary caches and no remote one ({}).", joined(used)));
+    notes.push_back(fmt::format(
+        "It compiled from nothing, into temporary caches and no remote one ({}).", joined(used)));
   return notes;
 }
 

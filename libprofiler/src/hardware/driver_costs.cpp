@@ -14,7 +14,8 @@ std::string describe_driver_costs(const Gpu& gpu) {
   for (const Json& cost : costs) {
     const auto cards = cost.value("cards", std::vector{gpu.key});
     if (std::ranges::count(cards, gpu.key) == 0) continue;
-    text += fmt::format("{}={} ", cost["name"].get<std::string>(), cost["bytes"].get<std::int64_t>());
+    text +=
+        fmt::format("{}={} ", cost["name"].get<std::string>(), cost["bytes"].get<std::int64_t>());
   }
   return text;
 }

@@ -28,7 +28,8 @@ class Turn {
     for (Seat& seat : *shared_.board) {
       if (seat.pid == 0) break;
       if (seat.card != index) continue;
-      if (seat.pid == pid_ || lock(offset_of(seat), F_GETLK, F_WRLCK) != F_UNLCK) seats.push_back(&seat);
+      if (seat.pid == pid_ || lock(offset_of(seat), F_GETLK, F_WRLCK) != F_UNLCK)
+        seats.push_back(&seat);
     }
     return seats;
   }
@@ -47,7 +48,9 @@ class Turn {
     Seat* next = std::ranges::find(*shared_.board, 0, &Seat::pid);
     if (next == shared_.board->end()) stop("more than 1024 processes used the virtual GPU");
     lock(offset_of(*next), F_SETLK, F_WRLCK);
-    *next = {.pid = pid_, .card = static_cast<std::int16_t>(visible_cards()[device]), .device = static_cast<std::int16_t>(device)};
+    *next = {.pid = pid_,
+             .card = static_cast<std::int16_t>(visible_cards()[device]),
+             .device = static_cast<std::int16_t>(device)};
     return *next;
   }
 
@@ -81,7 +84,8 @@ class Turn {
 
   /// The catalogue's figure includes what any model's first matrix product takes, later.
   bool open_context(Seat& seat) {
-    static const std::int64_t bytes = static_cast<std::int64_t>(card().outside_bytes) - cost("kernels") - cost("cublas_handle");
+    static const std::int64_t bytes =
+        static_cast<std::int64_t>(card().outside_bytes) - cost("kernels") - cost("cublas_handle");
     return hold(seat, Part::context, bytes);
   }
 
@@ -108,7 +112,9 @@ class Turn {
     return *instance;
   }
 
-  off_t offset_of(const Seat& seat) const { return (&seat - shared_.board->data()) * off_t{sizeof(Seat)}; }
+  off_t offset_of(const Seat& seat) const {
+    return (&seat - shared_.board->data()) * off_t{sizeof(Seat)};
+  }
 
   /// Returns the kind of lock that is in the way, for F_GETLK.
   short lock(off_t byte, int command, short kind) const {

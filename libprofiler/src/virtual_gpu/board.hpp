@@ -1,4 +1,5 @@
-// Takes and gives back memory of the cards. What returns false did not fit, and is noted in the seat.
+// Takes and gives back memory of the cards. What returns false did not fit, and is noted in the
+// seat.
 #pragma once
 
 #include <functional>

@@ -93,7 +93,9 @@ void stop(const std::string& reason) {
 
 void unsupported(const char* call) {
   const std::string_view name = call;
-  const char* library = name.starts_with("cudnn") ? " (cuDNN)" : name.starts_with("nccl") ? " (NCCL)" : "";
+  const char* library = name.starts_with("cudnn")  ? " (cuDNN)"
+                        : name.starts_with("nccl") ? " (NCCL)"
+                                                   : "";
   stop("the virtual GPU cannot stand in for " + std::string(call) + library + use_real_gpu);
 }
 
@@ -142,7 +144,8 @@ void refuse_real_runtime() {
          "nvcc -cudart shared (CUDA_RUNTIME_LIBRARY Shared in CMake), or use a real GPU with "
          "--device cuda");
   }
-  unsupported(((entry->function.empty() ? "a call" : entry->function) + " in " + entry->file).c_str());
+  unsupported(
+      ((entry->function.empty() ? "a call" : entry->function) + " in " + entry->file).c_str());
 }
 
 // For the hook in Python.

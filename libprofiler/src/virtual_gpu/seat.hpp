@@ -1,5 +1,5 @@
-// What each process holds of each virtual card. Under `memprof exec` the processes share one file of
-// these, through which they share the cards, and which outlasts them.
+// What each process holds of each virtual card. Under `memprof exec` the processes share one file
+// of these, through which they share the cards, and which outlasts them.
 #pragma once
 
 #include <algorithm>
@@ -9,10 +9,11 @@
 
 namespace memprof::virtual_gpu {
 
-/// What the driver holds for a process. All kernels share one reserve, which is as large as the most
-/// demanding of them need.
+/// What the driver holds for a process. All kernels share one reserve, which is as large as the
+/// most demanding of them need.
 enum class Part : std::uint8_t { context, kernels, cublas, graphs, communication };
-inline constexpr std::array part_names = {"context", "kernels", "cublas", "graphs", "communication"};
+inline constexpr std::array part_names = {"context", "kernels", "cublas", "graphs",
+                                          "communication"};
 
 struct Gauge {
   std::int64_t now;
@@ -43,9 +44,10 @@ struct Seat {
   /// The largest that was assumed for a convolution, or 0 if there was none.
   std::int64_t cudnn_workspace_bytes;
 
-  std::int64_t held_bytes() const {
-    return std::accumulate(driver_bytes.begin(), driver_bytes.end(), committed.now);
+  std::int64_t driver_total() const {
+    return std::reduce(driver_bytes.begin(), driver_bytes.end());
   }
+  std::int64_t held_bytes() const { return driver_total() + committed.now; }
 };
 
 using Board = std::array<Seat, 1024>;

@@ -69,7 +69,9 @@ class Bottleneck(nn.Module):
             *normed(width, 4 * width, 1, 1),
         )
         same = channels == 4 * width
-        self.skip = nn.Identity() if same else nn.Sequential(*normed(channels, 4 * width, 1, stride))
+        self.skip = (
+            nn.Identity() if same else nn.Sequential(*normed(channels, 4 * width, 1, stride))
+        )
 
     def forward(self, x):
         return self.body(x).add_(self.skip(x)).relu_()

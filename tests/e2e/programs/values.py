@@ -105,7 +105,7 @@ assert count.item() == 2000
 loss = scores.mean()
 logged = [f"{loss:.2f}", repr(loss), round(loss.item() / 3, 2), (loss.cpu() * 2).item()]
 logged += scores[0, :2].tolist()
-assert not (loss.isnan() or loss.isinf())
+assert not (loss.isnan() | loss.isinf())
 torch.save(scores, io.BytesIO())
 assert logged[2] < 1  # unknown
 assert int(logged[3] + 2) == 2  # unknown

@@ -22,6 +22,8 @@ struct Facts {
   std::int64_t used_bytes = 0;
   std::int64_t reserved_bytes = 0;
   std::int64_t failed_requests = 0;
+  /// Of a KV cache outside PyTorch's allocator.
+  std::int64_t pool_bytes = 0;
   /// By NameId.
   std::vector<std::string> names;
   /// Why the events stopped, if they did.
@@ -41,6 +43,7 @@ void describe(Fields& f, Facts& facts) {
   f.required("used_bytes", facts.used_bytes);
   f.required("reserved_bytes", facts.reserved_bytes);
   f.required("failed_requests", facts.failed_requests);
+  f.required("pool_bytes", facts.pool_bytes);
   f.required("names", facts.names);
   f.always("no_split", facts.no_split);
   f.always("trains", facts.trains);
@@ -61,7 +64,9 @@ std::vector<std::string> notes_on(const Run& run, const Facts& facts) {
                                 *facts.picked_token));
   }
   if (run.engine && run.engine->name == "vllm") {
-    notes.emplace_back("vLLM sizes its KV cache to fill its share of the card, so any saving makes the cache larger.");
+    notes.emplace_back(
+        "vLLM sizes its KV cache to fill its share of the card, so any saving makes the cache "
+        "larger.");
     return notes;
   }
   if (facts.trains) {
@@ -80,13 +85,27 @@ std::vector<std::string> notes_on(const Run& run, const Facts& facts) {
   return notes;
 }
 
+/// It grows after the warm-up, and the steps that follow need as much as the warm-up's did.
+void add_pool(Run& run, std::int64_t bytes) {
+  Memory& m = run.memory;
+  for (auto* figure :
+       {&m.peak_bytes, &m.peak_allocated_bytes, &m.peak_reserved_bytes, &m.kv_cache_bytes}) {
+    if (*figure) **figure += bytes;
+  }
+  if (m.at_peak) (*m.at_peak)[Category::kv_cache] += bytes;
+  run.notes.emplace_back(
+      "The KV cache is mapped outside PyTorch's allocator. Its final size is added to each peak.");
+}
+
 Profile profile_of(const Facts& facts) {
   Profile profile{.producer = Producer::exec,
                   .environment = {.libtorch = facts.libtorch, .cuda = facts.cuda},
                   .runs = {facts.run}};
   Run& run = profile.runs[0];
-  measure_context(run, facts.uuid, facts.used_bytes, facts.reserved_bytes);
-  summarise(replay_of(run.device.index.value_or(0)).recorder(), [&](NameId id) { return facts.names.at(id); }, run);
+  measure_context(run, facts.uuid, facts.used_bytes, facts.reserved_bytes + facts.pool_bytes);
+  summarise(
+      replay_of(run.device.index.value_or(0)).recorder(),
+      [&](NameId id) { return facts.names.at(id); }, run);
   profile.notes = notes_on(run, facts);
 
   const Memory& theirs = facts.run.memory;
@@ -98,6 +117,7 @@ Profile profile_of(const Facts& facts) {
   }
   run.memory.peak_bytes = theirs.peak_bytes;
   run.memory.peak_reserved_bytes = theirs.peak_reserved_bytes;
+  if (facts.pool_bytes > 0) add_pool(run, facts.pool_bytes);
   if (!run.out_of_memory && facts.failed_requests > 0)
     warn(run, "unseen_failure", "The program ran out of memory at least once.");
   explain(run, {"time", "bound", "trace", "sensors", "quality"}, "exec measures memory alone");
@@ -129,7 +149,9 @@ MEMPROF_API const char* memprof_hook_record(int device, const Event* events, std
   });
 }
 
-MEMPROF_API void memprof_hook_live(int device, Split* split) { *split = replay_of(device).recorder().ledger().current(); }
+MEMPROF_API void memprof_hook_live(int device, Split* split) {
+  *split = replay_of(device).recorder().ledger().current();
+}
 
 MEMPROF_API const char* memprof_hook_save(const char* facts, const char* path) {
   return guarded([&] { profile_of(from_json_value<Facts>(parse_json(facts))).save(path); });

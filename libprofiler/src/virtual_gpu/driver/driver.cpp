@@ -39,16 +39,22 @@ CUresult cuDeviceGetName(char* name, int length, CUdevice) {
   return CUDA_SUCCESS;
 }
 CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
-  return is_device(device) ? answer(uuid, properties_of(visible_cards()[device]).uuid) : CUDA_ERROR_INVALID_DEVICE;
+  return is_device(device) ? answer(uuid, properties_of(visible_cards()[device]).uuid)
+                           : CUDA_ERROR_INVALID_DEVICE;
 }
-CUresult cuDeviceTotalMem(size_t* bytes, CUdevice) { return answer(bytes, card().properties.totalGlobalMem); }
+CUresult cuDeviceTotalMem(size_t* bytes, CUdevice) {
+  return answer(bytes, card().properties.totalGlobalMem);
+}
 
 CUresult cuGetErrorString(CUresult error, const char** text) {
-  return answer(text, error == CUDA_ERROR_OUT_OF_MEMORY ? "out of memory" : "error on the virtual GPU");
+  return answer(text,
+                error == CUDA_ERROR_OUT_OF_MEMORY ? "out of memory" : "error on the virtual GPU");
 }
 CUresult cuGetErrorName(CUresult error, const char** text) { return cuGetErrorString(error, text); }
 
-CUresult cuCtxGetCurrent(CUcontext* context) { return answer(context, context_of(current_device())); }
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  return answer(context, context_of(current_device()));
+}
 CUresult cuCtxGetDevice(CUdevice* device) { return answer(device, current_device()); }
 CUresult cuStreamGetCtx(CUstream, CUcontext* context) { return cuCtxGetCurrent(context); }
 CUresult cuCtxSetCurrent(CUcontext context) {
@@ -90,11 +96,16 @@ CUresult cuModuleLoadData(CUmodule* module, const void*) { return make_handle(mo
 CUresult cuModuleLoadDataEx(CUmodule* module, const void*, unsigned, CUjit_option*, void**) {
   return make_handle(module);
 }
-CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char*) { return make_handle(function); }
-CUresult cuLibraryLoadData(CUlibrary* library, const void*, CUjit_option*, void**, unsigned, CUlibraryOption*, void**, unsigned) {
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char*) {
+  return make_handle(function);
+}
+CUresult cuLibraryLoadData(CUlibrary* library, const void*, CUjit_option*, void**, unsigned,
+                           CUlibraryOption*, void**, unsigned) {
   return make_handle(library);
 }
-CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary, const char*) { return make_handle(kernel); }
+CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary, const char*) {
+  return make_handle(kernel);
+}
 CUresult cuKernelGetFunction(CUfunction* function, CUkernel) { return make_handle(function); }
 
 CUresult cuFuncGetAttribute(int* value, CUfunction_attribute id, CUfunction) {
@@ -122,12 +133,14 @@ CUresult cuKernelGetAttribute(int* value, CUfunction_attribute id, CUkernel, CUd
   return cuFuncGetAttribute(value, id, nullptr);
 }
 
-CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction, int threads, size_t shared_bytes) {
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction, int threads,
+                                                     size_t shared_bytes) {
   return answer(blocks, resident_blocks(threads, shared_bytes));
 }
 CUresult cuOccupancyMaxActiveClusters(int* clusters, CUfunction, const CUlaunchConfig* launch) {
   // The two structures have one layout.
-  cudaOccupancyMaxActiveClusters(clusters, nullptr, reinterpret_cast<const cudaLaunchConfig_t*>(launch));
+  cudaOccupancyMaxActiveClusters(clusters, nullptr,
+                                 reinterpret_cast<const cudaLaunchConfig_t*>(launch));
   return CUDA_SUCCESS;
 }
 

@@ -32,10 +32,12 @@ void* entry_point(const std::string& name) {
 
 extern "C" {
 
-cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned, unsigned long long,
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned,
+                                             unsigned long long,
                                              cudaDriverEntryPointQueryResult* status) {
   *function = entry_point(name);
-  return answer(status, *function != nullptr ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound);
+  return answer(status, *function != nullptr ? cudaDriverEntryPointSuccess
+                                             : cudaDriverEntryPointSymbolNotFound);
 }
 
 CUresult cuGetProcAddress_v2(const char* name, void** function, int version, cuuint64_t,
@@ -43,7 +45,8 @@ CUresult cuGetProcAddress_v2(const char* name, void** function, int version, cuu
   // This one's older form is in use too.
   const bool older = version < 12000 && std::string_view(name) == "cuGetProcAddress";
   *function = older ? dlsym(RTLD_DEFAULT, name) : entry_point(name);
-  return answer(status, *function != nullptr ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND);
+  return answer(status, *function != nullptr ? CU_GET_PROC_ADDRESS_SUCCESS
+                                             : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND);
 }
 
 #undef cuGetProcAddress

@@ -65,7 +65,8 @@ CUresult cuMemGetInfo(size_t* free_bytes, size_t* total_bytes) {
   return through_runtime([&] { return cudaMemGetInfo(free_bytes, total_bytes); });
 }
 CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t bytes) {
-  return through_runtime([&] { return cudaMemcpy(to, pointer_to(from), bytes, cudaMemcpyDefault); });
+  return through_runtime(
+      [&] { return cudaMemcpy(to, pointer_to(from), bytes, cudaMemcpyDefault); });
 }
 CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream) {
   return cuMemcpyDtoH(to, from, bytes);
@@ -86,7 +87,8 @@ CUresult cuPointerGetAttribute(void* value, CUpointer_attribute id, CUdeviceptr 
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
       return answer(static_cast<int*>(value), found.device);
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-      return answer(static_cast<int*>(value), found.type == cudaMemoryTypeHost ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE);
+      return answer(static_cast<int*>(value),
+                    found.type == cudaMemoryTypeHost ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE);
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
       return cuMemGetAddressRange(static_cast<CUdeviceptr*>(value), nullptr, address);
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
@@ -96,16 +98,19 @@ CUresult cuPointerGetAttribute(void* value, CUpointer_attribute id, CUdeviceptr 
   }
 }
 
-CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* ids, void** values, CUdeviceptr address) {
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* ids, void** values,
+                                CUdeviceptr address) {
   for (unsigned i = 0; i < count; ++i) cuPointerGetAttribute(values[i], ids[i], address);
   return CUDA_SUCCESS;
 }
 
-CUresult cuMemGetAllocationGranularity(size_t* bytes, const CUmemAllocationProp*, CUmemAllocationGranularity_flags) {
+CUresult cuMemGetAllocationGranularity(size_t* bytes, const CUmemAllocationProp*,
+                                       CUmemAllocationGranularity_flags) {
   return answer(bytes, Arena::page_bytes);
 }
 
-CUresult cuMemAddressReserve(CUdeviceptr* address, size_t bytes, size_t, CUdeviceptr, unsigned long long) {
+CUresult cuMemAddressReserve(CUdeviceptr* address, size_t bytes, size_t, CUdeviceptr,
+                             unsigned long long) {
   *address = arena().reserve(bytes);
   return *address != 0 ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
@@ -114,7 +119,8 @@ CUresult cuMemAddressFree(CUdeviceptr address, size_t) {
   return arena().release(address) != 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
-CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t bytes, const CUmemAllocationProp* wanted, unsigned long long) {
+CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t bytes,
+                     const CUmemAllocationProp* wanted, unsigned long long) {
   if (wanted->requestedHandleTypes == CU_MEM_HANDLE_TYPE_FABRIC) return CUDA_ERROR_NOT_SUPPORTED;
   if (wanted->location.type != CU_MEM_LOCATION_TYPE_DEVICE) unsupported("cuMemCreate on the host");
   if (!commit(wanted->location.id, bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
@@ -126,7 +132,8 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t, CUmemGenericAllocationHandle handle, unsigned long long) {
+CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t, CUmemGenericAllocationHandle handle,
+                  unsigned long long) {
   const Share& share = *reinterpret_cast<Share*>(handle);
   allocations().add(pointer_to(address), bytes, cudaMemoryTypeDevice, share->device);
   const std::scoped_lock lock(mappings().mutex);
@@ -137,18 +144,20 @@ CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t, CUmemGenericAllocat
 CUresult cuMemUnmap(CUdeviceptr address, size_t bytes) {
   const std::scoped_lock lock(mappings().mutex);
   auto& mapped = mappings().by_address;
-  for (auto each = mapped.lower_bound(address); each != mapped.end() && each->first < address + bytes;
-       each = mapped.erase(each))
+  for (auto each = mapped.lower_bound(address);
+       each != mapped.end() && each->first < address + bytes; each = mapped.erase(each))
     allocations().remove(pointer_to(each->first));
   return CUDA_SUCCESS;
 }
 
-CUresult cuMemExportToShareableHandle(void* file, CUmemGenericAllocationHandle, CUmemAllocationHandleType type, unsigned long long) {
+CUresult cuMemExportToShareableHandle(void* file, CUmemGenericAllocationHandle,
+                                      CUmemAllocationHandleType type, unsigned long long) {
   if (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) return CUDA_ERROR_NOT_SUPPORTED;
   return answer(static_cast<int*>(file), open("/dev/null", O_RDONLY | O_CLOEXEC));
 }
 
-CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* handle, void*, CUmemAllocationHandleType) {
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* handle, void*,
+                                        CUmemAllocationHandleType) {
   return give_share(handle, std::make_shared<Pages>());
 }
 
@@ -157,8 +166,10 @@ CUresult cuMulticastCreate(CUmemGenericAllocationHandle* handle, const CUmultica
   return give_share(handle, std::make_shared<Pages>());
 }
 
-CUresult cuMulticastGetGranularity(size_t* bytes, const CUmulticastObjectProp*, CUmulticastGranularity_flags which) {
-  const std::size_t advised = which == CU_MULTICAST_GRANULARITY_RECOMMENDED ? cost("multicast_granule") : 0;
+CUresult cuMulticastGetGranularity(size_t* bytes, const CUmulticastObjectProp*,
+                                   CUmulticastGranularity_flags which) {
+  const std::size_t advised =
+      which == CU_MULTICAST_GRANULARITY_RECOMMENDED ? cost("multicast_granule") : 0;
   return answer(bytes, std::max(Arena::page_bytes, advised));
 }
 

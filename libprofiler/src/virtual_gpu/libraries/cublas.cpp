@@ -16,7 +16,8 @@ extern "C" {
 cublasStatus_t cublasCreate_v2(cublasHandle_t* handle) {
   static std::array<std::atomic<std::int64_t>, most_cards> handles{};
   const std::int64_t bytes = ++handles[current_device()] * cost("cublas_handle");
-  if (!hold(Part::kernels, cost("kernels")) || !hold(Part::cublas, bytes)) return CUBLAS_STATUS_ALLOC_FAILED;
+  if (!hold(Part::kernels, cost("kernels")) || !hold(Part::cublas, bytes))
+    return CUBLAS_STATUS_ALLOC_FAILED;
   return make_handle(handle);
 }
 

@@ -1,5 +1,5 @@
-// The cuDNN calls that return something, for convolutions and batch normalisation. CUDA comes without
-// cuDNN's headers, so the numbers below are from cudnn_graph.h.
+// The cuDNN calls that return something, for convolutions and batch normalisation. CUDA comes
+// without cuDNN's headers, so the numbers below are from cudnn_graph.h.
 #include <cstdint>
 #include <span>
 
@@ -37,8 +37,8 @@ enum CudnnAttribute : std::uint16_t {
   tensor_strides = 903,
 };
 
-/// An assumption, since cuDNN chooses by heuristics that need a card. Tensor cores want the channels
-/// last, so operands in the other order are copied.
+/// An assumption, since cuDNN chooses by heuristics that need a card. Tensor cores want the
+/// channels last, so operands in the other order are copied.
 std::int64_t assumed_workspace(const Operands& operands) {
   update_seat(current_device(), [&](Seat& seat) {
     seat.cudnn_workspace_bytes = std::max(seat.cudnn_workspace_bytes, operands.bytes);
@@ -54,7 +54,8 @@ int cudnnCreate(void** handle) { return make_handle(handle); }
 int cudnnCreateTensorDescriptor(void** handle) { return make_handle(handle); }
 
 int cudnnBackendCreateDescriptor(int kind, Operands** descriptor) {
-  if (kind > tensor_kind) unsupported("cudnnBackendCreateDescriptor for anything but a convolution");
+  if (kind > tensor_kind)
+    unsupported("cudnnBackendCreateDescriptor for anything but a convolution");
   return answer(descriptor, new Operands);
 }
 
@@ -63,7 +64,8 @@ int cudnnBackendDestroyDescriptor(Operands* descriptor) {
   return 0;
 }
 
-int cudnnBackendSetAttribute(Operands* own, int attribute, int type, std::int64_t count, const void* values) {
+int cudnnBackendSetAttribute(Operands* own, int attribute, int type, std::int64_t count,
+                             const void* values) {
   // Float, double, half, int8, int32, and so on to bfloat16.
   constexpr std::array widths = {4, 8, 2, 1, 4, 1, 1, 1, 1, 2};
   const auto* numbers = static_cast<const std::int64_t*>(values);
@@ -71,7 +73,8 @@ int cudnnBackendSetAttribute(Operands* own, int attribute, int type, std::int64_
     const int id = *static_cast<const int*>(values);
     own->element_bytes = id < std::ssize(widths) ? widths[id] : 1;
   }
-  if (attribute == tensor_sizes) own->elements = std::accumulate(numbers, numbers + count, std::int64_t{1}, std::multiplies{});
+  if (attribute == tensor_sizes)
+    own->elements = std::accumulate(numbers, numbers + count, std::int64_t{1}, std::multiplies{});
   if (attribute == tensor_strides) own->channels_first = numbers[1] != 1;
   if (type != descriptor_type) return 0;
   for (const Operands* part : std::span(static_cast<const Operands* const*>(values), count)) {
@@ -81,7 +84,8 @@ int cudnnBackendSetAttribute(Operands* own, int attribute, int type, std::int64_
   return 0;
 }
 
-int cudnnBackendGetAttribute(const Operands* own, int attribute, int type, std::int64_t room, std::int64_t* count, void* values) {
+int cudnnBackendGetAttribute(const Operands* own, int attribute, int type, std::int64_t room,
+                             std::int64_t* count, void* values) {
   auto* descriptors = static_cast<Operands**>(values);
   switch (attribute) {
     case heuristic_results:
@@ -104,13 +108,16 @@ int cudnnBackendGetAttribute(const Operands* own, int attribute, int type, std::
 }
 
 // Batch normalisation is assumed to need no workspace.
-int cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize(void*, int, int, void*, void*, void*, void*, void*, std::size_t* bytes) {
+int cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize(void*, int, int, void*, void*, void*,
+                                                             void*, void*, std::size_t* bytes) {
   return answer(bytes, 0);
 }
-int cudnnGetBatchNormalizationTrainingExReserveSpaceSize(void*, int, int, void*, void*, std::size_t* bytes) {
+int cudnnGetBatchNormalizationTrainingExReserveSpaceSize(void*, int, int, void*, void*,
+                                                         std::size_t* bytes) {
   return answer(bytes, 0);
 }
-int cudnnGetBatchNormalizationBackwardExWorkspaceSize(void*, int, int, void*, void*, void*, void*, void*, void*, void*, std::size_t* bytes) {
+int cudnnGetBatchNormalizationBackwardExWorkspaceSize(void*, int, int, void*, void*, void*, void*,
+                                                      void*, void*, void*, std::size_t* bytes) {
   return answer(bytes, 0);
 }
 

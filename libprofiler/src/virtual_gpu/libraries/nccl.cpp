@@ -38,7 +38,9 @@ std::int64_t buffers_of(const ncclComm& communicator) {
 
 int connect(ncclComm** communicator, const ncclComm& made) {
   const std::int64_t bytes = buffer_bytes[made.device] + buffers_of(made);
-  if (bytes > 0 && !(hold(Part::kernels, cost("kernels_with_nccl")) && hold(Part::communication, bytes))) return cuda_failed;
+  if (bytes > 0 &&
+      !(hold(Part::kernels, cost("kernels_with_nccl")) && hold(Part::communication, bytes)))
+    return cuda_failed;
   buffer_bytes[made.device] += buffers_of(made);
   return answer(communicator, new ncclComm(made));
 }
@@ -90,12 +92,16 @@ int ncclCommUserRank(const ncclComm* communicator, int* rank) {
   if (communicator->is_split) unsupported("ncclCommUserRank of a split communicator");
   return answer(rank, communicator->rank);
 }
-int ncclCommCuDevice(const ncclComm* communicator, int* device) { return answer(device, communicator->device); }
+int ncclCommCuDevice(const ncclComm* communicator, int* device) {
+  return answer(device, communicator->device);
+}
 int ncclCommGetAsyncError(ncclComm*, int* error) { return answer(error, 0); }
 const char* ncclGetLastError(ncclComm*) { return "out of memory"; }
 
 int ncclCommRegister(ncclComm*, void*, std::size_t, void** handle) { return make_handle(handle); }
-int ncclCommWindowRegister(ncclComm*, void*, std::size_t, void** handle) { return make_handle(handle); }
+int ncclCommWindowRegister(ncclComm*, void*, std::size_t, void** handle) {
+  return make_handle(handle);
+}
 int ncclRedOpCreatePreMulSum(int* operation) { return answer(operation, 16); }
 
 int ncclMemAlloc(void** pointer, std::size_t bytes) {

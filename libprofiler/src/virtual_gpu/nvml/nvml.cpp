@@ -12,7 +12,9 @@ using namespace memprof::virtual_gpu;
 
 namespace {
 
-int index_of(nvmlDevice_t device) { return static_cast<int>(reinterpret_cast<std::uintptr_t>(device) - 1); }
+int index_of(nvmlDevice_t device) {
+  return static_cast<int>(reinterpret_cast<std::uintptr_t>(device) - 1);
+}
 
 nvmlReturn_t give_text(char* out, unsigned room, const std::string& text) {
   std::snprintf(out, room, "%s", text.c_str());
@@ -34,11 +36,17 @@ nvmlReturn_t nvmlInit_v2() { return NVML_SUCCESS; }
 nvmlReturn_t nvmlInitWithFlags(unsigned) { return NVML_SUCCESS; }
 nvmlReturn_t nvmlShutdown() { return NVML_SUCCESS; }
 const char* nvmlErrorString(nvmlReturn_t) { return "not supported on the virtual GPU"; }
-nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int* version) { return answer(version, driver_version); }
-nvmlReturn_t nvmlSystemGetCudaDriverVersion(int* version) { return answer(version, driver_version); }
+nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int* version) {
+  return answer(version, driver_version);
+}
+nvmlReturn_t nvmlSystemGetCudaDriverVersion(int* version) {
+  return answer(version, driver_version);
+}
 
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned* count) { return answer(count, card().count); }
-nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned* index) { return answer(index, index_of(device)); }
+nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned* index) {
+  return answer(index, index_of(device));
+}
 
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t* device) {
   if (index >= static_cast<unsigned>(card().count)) return NVML_ERROR_INVALID_ARGUMENT;
@@ -47,7 +55,8 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t* device)
 
 nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char* id, nvmlDevice_t* device) {
   unsigned bus = 0;
-  if (std::sscanf(id, "%*x:%x", &bus) != 1) return NVML_ERROR_INVALID_ARGUMENT;  // NOLINT(cert-err34-c)
+  if (std::sscanf(id, "%*x:%x", &bus) != 1)
+    return NVML_ERROR_INVALID_ARGUMENT;  // NOLINT(cert-err34-c)
   return nvmlDeviceGetHandleByIndex_v2(bus, device);
 }
 
@@ -61,7 +70,8 @@ nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t, char* name, unsigned room) {
 }
 
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char* uuid, unsigned room) {
-  std::snprintf(uuid, room, "GPU-76767676-7676-7676-7676-7676767676%02x", properties_of(index_of(device)).uuid.bytes[15]);
+  std::snprintf(uuid, room, "GPU-76767676-7676-7676-7676-7676767676%02x",
+                properties_of(index_of(device)).uuid.bytes[15]);
   return NVML_SUCCESS;
 }
 
@@ -70,7 +80,9 @@ nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t, int* major, int* m
   return answer(minor, card().properties.minor);
 }
 
-nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t* memory) { return give_memory(device, memory); }
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t* memory) {
+  return give_memory(device, memory);
+}
 nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t* memory) {
   memory->reserved = 0;
   return give_memory(device, memory);
@@ -80,9 +92,13 @@ nvmlReturn_t nvmlDeviceGetMaxClockInfo(nvmlDevice_t, nvmlClockType_t clock, unsi
   return answer(mhz, (clock == NVML_CLOCK_MEM ? card().memory_khz : clock_khz) / 1000);
 }
 
-nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t, nvmlDevice_t, nvmlGpuP2PCapsIndex_t kind, nvmlGpuP2PStatus_t* status) {
-  const bool has_nvlink = card().switched || (card().properties.major == 8 && card().properties.minor == 0);
-  return answer(status, kind != NVML_P2P_CAPS_INDEX_NVLINK || has_nvlink ? NVML_P2P_STATUS_OK : NVML_P2P_STATUS_NOT_SUPPORTED);
+nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t, nvmlDevice_t, nvmlGpuP2PCapsIndex_t kind,
+                                    nvmlGpuP2PStatus_t* status) {
+  const bool has_nvlink =
+      card().switched || (card().properties.major == 8 && card().properties.minor == 0);
+  return answer(status, kind != NVML_P2P_CAPS_INDEX_NVLINK || has_nvlink
+                            ? NVML_P2P_STATUS_OK
+                            : NVML_P2P_STATUS_NOT_SUPPORTED);
 }
 
 // The cards are in one machine, and in no fabric of several.
@@ -102,7 +118,8 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex(unsigned index, nvmlDevice_t* device) {
 
 // LibTorch asks while it words an out-of-memory error, and asserts that there is an answer.
 #undef nvmlDeviceGetComputeRunningProcesses
-nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t, unsigned* count, nvmlProcessInfo_v1_t*) {
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t, unsigned* count,
+                                                  nvmlProcessInfo_v1_t*) {
   return answer(count, 0);
 }
 

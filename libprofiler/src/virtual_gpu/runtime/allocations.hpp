@@ -19,7 +19,8 @@ struct Allocation {
 
 class Allocations {
  public:
-  void add(const void* start, std::size_t bytes, cudaMemoryType type, int device = current_device()) {
+  void add(const void* start, std::size_t bytes, cudaMemoryType type,
+           int device = current_device()) {
     const std::scoped_lock lock(mutex_);
     ranges_[static_cast<const char*>(start)] = {bytes, type, device};
   }
@@ -39,7 +40,8 @@ class Allocations {
       if (address < range->first + range->second.bytes) return range->second;
     }
     // Such as another process's.
-    return Arena::contains(pointer) ? Allocation{0, cudaMemoryTypeDevice, current_device()} : Allocation{};
+    return Arena::contains(pointer) ? Allocation{0, cudaMemoryTypeDevice, current_device()}
+                                    : Allocation{};
   }
 
  private:

@@ -34,15 +34,15 @@ cudaError_t cudaGetDeviceProperties_v2(char* out, int device) {
 #define AFTER(field) (AT(field) + sizeof p.field)
   insert(AFTER(maxGridSize), clock_khz);
   align_at(AFTER(maxGridSize), AT(totalConstMem));
-  insert(AT(multiProcessorCount), 1);  // deviceOverlap
-  insert(AFTER(multiProcessorCount), 0);  // kernelExecTimeoutEnabled
-  insert(AFTER(canMapHostMemory), 0);  // computeMode
+  insert(AT(multiProcessorCount), 1);          // deviceOverlap
+  insert(AFTER(multiProcessorCount), 0);       // kernelExecTimeoutEnabled
+  insert(AFTER(canMapHostMemory), 0);          // computeMode
   insert(AFTER(maxTexture1DMipmap), 1 << 28);  // maxTexture1DLinear
   align_at(AFTER(maxSurfaceCubemapLayered), AT(surfaceAlignment));
   insert(AFTER(unifiedAddressing), card().memory_khz);
   align_at(AFTER(localL1CacheSupported), AT(sharedMemPerMultiprocessor));
   insert(AFTER(hostNativeAtomicSupported), 2);  // singleToDoublePrecisionPerfRatio
-  insert(AFTER(cooperativeLaunch), 1);  // cooperativeMultiDeviceLaunch
+  insert(AFTER(cooperativeLaunch), 1);          // cooperativeMultiDeviceLaunch
   align_at(AFTER(cooperativeLaunch), AT(sharedMemPerBlockOptin));
   align_at(AFTER(accessPolicyMaxWindowSize), AT(reservedSharedMemPerBlock));
   copy_up_to(AFTER(unifiedFunctionPointers));

@@ -53,7 +53,8 @@ CaptureId capture_of(cudaStream_t stream) {
 void join_capture(cudaStream_t stream, CaptureId capture) {
   const std::scoped_lock lock(graphs().mutex);
   auto& capturing = graphs().capturing;
-  const auto open = std::ranges::find(capturing, capture, [](auto& c) { return c.second->capture; });
+  const auto open =
+      std::ranges::find(capturing, capture, [](auto& c) { return c.second->capture; });
   if (open != capturing.end()) capturing.emplace(stream, open->second);
 }
 
@@ -79,8 +80,9 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   return cudaSuccess;
 }
 
-cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status, CaptureId* id,
-                                     cudaGraph_t* graph, const cudaGraphNode_t** dependencies,
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status,
+                                     CaptureId* id, cudaGraph_t* graph,
+                                     const cudaGraphNode_t** dependencies,
                                      const cudaGraphEdgeData** edges, size_t* count) {
   cudaGraph_t open = graph_of(stream);
   if (open == nullptr) return answer(status, cudaStreamCaptureStatusNone);
@@ -105,20 +107,24 @@ cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
   return cudaSuccess;
 }
 
-cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* instance, cudaGraph_t graph, unsigned long long) {
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* instance, cudaGraph_t graph,
+                                          unsigned long long) {
   const std::int64_t bytes = cost("graph") + graph->nodes * cost("graph_node");
   const std::scoped_lock lock(graphs().mutex);
   std::int64_t& live = graphs().live_bytes[current_device()];
-  if (!hold(Part::kernels, cost("kernels_with_graphs")) || !hold(Part::graphs, live + bytes)) return last_error() = cudaErrorMemoryAllocation;
+  if (!hold(Part::kernels, cost("kernels_with_graphs")) || !hold(Part::graphs, live + bytes))
+    return last_error() = cudaErrorMemoryAllocation;
   live += bytes;
   return answer(instance, new CUgraphExec_st{bytes, current_device()});
 }
 
-cudaError_t cudaGraphInstantiate(cudaGraphExec_t* instance, cudaGraph_t graph, unsigned long long flags) {
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t* instance, cudaGraph_t graph,
+                                 unsigned long long flags) {
   return cudaGraphInstantiateWithFlags(instance, graph, flags);
 }
 
-cudaError_t cudaGraphExecUpdate(cudaGraphExec_t, cudaGraph_t, cudaGraphExecUpdateResultInfo* result) {
+cudaError_t cudaGraphExecUpdate(cudaGraphExec_t, cudaGraph_t,
+                                cudaGraphExecUpdateResultInfo* result) {
   return answer(result, cudaGraphExecUpdateResultInfo{});
 }
 
@@ -129,7 +135,8 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t instance) {
   return cudaSuccess;
 }
 
-cudaError_t cudaUserObjectCreate(cudaUserObject_t* object, void*, cudaHostFn_t, unsigned, unsigned) {
+cudaError_t cudaUserObjectCreate(cudaUserObject_t* object, void*, cudaHostFn_t, unsigned,
+                                 unsigned) {
   return make_handle(object);
 }
 
@@ -137,6 +144,8 @@ cudaError_t cudaUserObjectCreate(cudaUserObject_t* object, void*, cudaHostFn_t, 
 cudaError_t cudaDeviceGetGraphMemAttribute(int, cudaGraphMemAttributeType, void* bytes) {
   return answer(static_cast<std::uint64_t*>(bytes), 0);
 }
-cudaError_t cudaDeviceSetGraphMemAttribute(int, cudaGraphMemAttributeType, void*) { return cudaSuccess; }
+cudaError_t cudaDeviceSetGraphMemAttribute(int, cudaGraphMemAttributeType, void*) {
+  return cudaSuccess;
+}
 
 }  // extern "C"

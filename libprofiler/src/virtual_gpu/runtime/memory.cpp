@@ -3,8 +3,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <cstdlib>
 #include <bit>
+#include <cstdlib>
 #include <optional>
 
 #include "virtual_gpu/board.hpp"
@@ -32,10 +32,12 @@ cudaError_t cudaMalloc(void** pointer, size_t bytes) {
 // The host may touch it, so it is the host's memory. It takes nothing of the card, because the
 // driver moves it out when the card runs short.
 cudaError_t cudaMallocManaged(void** pointer, size_t bytes, unsigned /*flags*/) {
-  *pointer = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  *pointer = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (*pointer == MAP_FAILED) return last_error() = cudaErrorMemoryAllocation;
   allocations().add(*pointer, bytes, cudaMemoryTypeManaged);
-  update_seat(current_device(), [&](Seat& seat) { seat.managed.add(static_cast<std::int64_t>(bytes)); });
+  update_seat(current_device(),
+              [&](Seat& seat) { seat.managed.add(static_cast<std::int64_t>(bytes)); });
   return cudaSuccess;
 }
 
@@ -45,7 +47,8 @@ cudaError_t cudaFree(void* pointer) {
   if (!freed) return last_error() = cudaErrorInvalidValue;
   if (freed->type == cudaMemoryTypeManaged) {
     munmap(pointer, freed->bytes);
-    update_seat(freed->device, [&](Seat& seat) { seat.managed.add(-static_cast<std::int64_t>(freed->bytes)); });
+    update_seat(freed->device,
+                [&](Seat& seat) { seat.managed.add(-static_cast<std::int64_t>(freed->bytes)); });
   } else {
     arena().release(reinterpret_cast<std::uintptr_t>(pointer));
     uncommit(freed->device, freed->bytes);
@@ -75,7 +78,9 @@ cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned flags) {
   return cudaHostRegister(*pointer, bytes, flags);
 }
 
-cudaError_t cudaMallocHost(void** pointer, size_t bytes) { return cudaHostAlloc(pointer, bytes, 0); }
+cudaError_t cudaMallocHost(void** pointer, size_t bytes) {
+  return cudaHostAlloc(pointer, bytes, 0);
+}
 
 cudaError_t cudaFreeHost(void* pointer) {
   allocations().remove(pointer);
@@ -100,13 +105,15 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
 
 // A handle starts with its allocation's size. Whoever opens it gets addresses, and the owner pays.
 cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t* handle, void* pointer) {
-  const std::array<std::size_t, 8> words = {arena().range_around(reinterpret_cast<std::uintptr_t>(pointer)).second,
-                                            reinterpret_cast<std::size_t>(pointer), static_cast<std::size_t>(getpid())};
+  const std::array<std::size_t, 8> words = {
+      arena().range_around(reinterpret_cast<std::uintptr_t>(pointer)).second,
+      reinterpret_cast<std::size_t>(pointer), static_cast<std::size_t>(getpid())};
   return answer(handle, std::bit_cast<cudaIpcMemHandle_t>(words));
 }
 
 cudaError_t cudaIpcOpenMemHandle(void** pointer, cudaIpcMemHandle_t handle, unsigned /*flags*/) {
-  *pointer = reinterpret_cast<void*>(arena().reserve(std::bit_cast<std::array<std::size_t, 8>>(handle)[0]));
+  *pointer = reinterpret_cast<void*>(
+      arena().reserve(std::bit_cast<std::array<std::size_t, 8>>(handle)[0]));
   return *pointer != nullptr ? cudaSuccess : last_error() = cudaErrorInvalidValue;
 }
 

@@ -22,12 +22,16 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
 }
 
 cudaError_t cudaStreamCreate(cudaStream_t* stream) { return make_handle(stream); }
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) { return make_handle(stream); }
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) {
+  return make_handle(stream);
+}
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned, int) {
   return make_handle(stream);
 }
 cudaError_t cudaStreamGetPriority(cudaStream_t, int* priority) { return answer(priority, 0); }
-cudaError_t cudaStreamGetDevice(cudaStream_t, int* device) { return answer(device, current_device()); }
+cudaError_t cudaStreamGetDevice(cudaStream_t, int* device) {
+  return answer(device, current_device());
+}
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   return capture_of(stream) == 0 ? cudaSuccess : last_error() = cudaErrorStreamCaptureUnsupported;
@@ -50,7 +54,9 @@ cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t call
 }
 
 cudaError_t cudaEventCreate(cudaEvent_t* event) { return answer(event, new CUevent_st); }
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { return cudaEventCreate(event); }
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) {
+  return cudaEventCreate(event);
+}
 cudaError_t cudaIpcOpenEventHandle(cudaEvent_t* event, cudaIpcEventHandle_t) {
   return cudaEventCreate(event);
 }
@@ -60,7 +66,8 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  return answer(event, CUevent_st{std::chrono::steady_clock::now(), launches(), capture_of(stream)});
+  return answer(event,
+                CUevent_st{std::chrono::steady_clock::now(), launches(), capture_of(stream)});
 }
 cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned) {
   return cudaEventRecord(event, stream);
@@ -69,7 +76,8 @@ cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, uns
 cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_t end) {
   // By this clock an autotuner chooses the same in every run, and is soon done.
   if (is_tally_kept()) return answer(ms, 10 * (1 + end->launches - start->launches));
-  return answer(ms, std::chrono::duration<float, std::milli>(end->recorded - start->recorded).count());
+  return answer(ms,
+                std::chrono::duration<float, std::milli>(end->recorded - start->recorded).count());
 }
 
 }  // extern "C"

@@ -17,7 +17,10 @@ def leave_note(reason: str) -> None:
 
 def calling_line() -> str:
     """The nearest line that is neither ours nor PyTorch's."""
-    skipped = _OWN_FOLDER, *(path + os.sep for path in getattr(sys.modules.get("torch"), "__path__", ()))
+    skipped = (
+        _OWN_FOLDER,
+        *(path + os.sep for path in getattr(sys.modules.get("torch"), "__path__", ())),
+    )
     frame = sys._getframe()
     while frame.f_back is not None and frame.f_code.co_filename.startswith(skipped):
         frame = frame.f_back

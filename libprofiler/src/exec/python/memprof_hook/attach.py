@@ -47,9 +47,11 @@ def _watch_calls(watch: Watch) -> None:
     torch.nn.Module.__call__ = watched_call
     compiled = torch.nn.Module()
     around_compiled(
-        lambda: outermost(compiled, (), {})
-        if watch.recording and not vars(inside)
-        else contextlib.nullcontext()
+        lambda: (
+            outermost(compiled, (), {})
+            if watch.recording and not vars(inside)
+            else contextlib.nullcontext()
+        )
     )
 
 
@@ -76,6 +78,23 @@ def _watch_shards(watch: Watch) -> None:
     )
 
 
+def _watch_vllm(watch: Watch, facts: Facts) -> None:
+    @contextlib.contextmanager
+    def growing(pool: Any, *_: Any, **__: Any) -> Iterator[None]:
+        yield
+        facts.note_pool(torch.cuda.current_device(), pool.physical_bytes)
+
+    # Some of its kernels keep their weights in objects of their own.
+    after_import(
+        "vllm.v1.worker.gpu_worker",
+        lambda module: around(module.Worker, "load_model", watch.loading_weights),
+    )
+    after_import(
+        "vllm.v1.worker.extensible_kv_cache",
+        lambda module: around(module.ExtensibleKVCache, "commit", growing),
+    )
+
+
 def attach() -> None:
     if torch.version.cuda is None:
         leave_note("its PyTorch has no CUDA")
@@ -93,6 +112,7 @@ def attach() -> None:
         carry_values(values)
     _watch_calls(watch)
     _watch_shards(watch)
+    _watch_vllm(watch, facts)
 
     def note_training() -> None:
         facts.trains = True

@@ -78,7 +78,9 @@ class _Exchange:
     def _among_all(self, group: Any, source: Any, outputs: Any, combine: Any) -> Any:
         """`combine` gets a function that fetches a rank's values."""
         # A collective of one number is also how programs wait for each other.
-        if source is not None and not (source.is_cuda and (is_tracked(source) or source.numel() == 1)):
+        if source is not None and not (
+            source.is_cuda and (is_tracked(source) or source.numel() == 1)
+        ):
             return self._writing(outputs, None)
         key = self._key(group, "all")
         self._post(f"{key}/{group.rank()}", source)
@@ -136,7 +138,10 @@ def carry_values(values: Values) -> None:
 
         def on_nccl(step: Any) -> Any:
             def context(group: Any, *args: Any, **kwargs: Any) -> Any:
-                if torch.compiler.is_dynamo_compiling() or "nccl" not in c10d._world.pg_backend_config.get(group, ""):
+                if (
+                    torch.compiler.is_dynamo_compiling()
+                    or "nccl" not in c10d._world.pg_backend_config.get(group, "")
+                ):
                     return contextlib.nullcontext()
                 try:
                     return step(group, *args, **kwargs)

@@ -25,9 +25,15 @@ class Facts:
             peak = stats.get(f"{name}_bytes.all.peak", 0)
             self._peaks[device, name] = max(self._peaks[device, name], peak)
 
+    def note_pool(self, device: int, size: int) -> None:
+        """A KV cache that the program maps for itself, outside PyTorch's allocator."""
+        self._peaks[device, "pool"] = max(self._peaks[device, "pool"], size)
+
     def was_used(self, device: int) -> bool:
         self.note_peaks(device)
-        return bool(self._peaks[device, "reserved"] or torch.cuda.memory_stats(device).get("num_ooms"))
+        return bool(
+            self._peaks[device, "reserved"] or torch.cuda.memory_stats(device).get("num_ooms")
+        )
 
     def allowed_bytes(self, device: int) -> int:
         """What lies beyond the program's own memory fraction is not free for it."""
@@ -59,9 +65,7 @@ class Facts:
                 "peak_reserved_bytes": self._peaks[device, "reserved"],
                 "expandable_segments": self.expandable,
             },
-            "unanswered_reads": [
-                {"place": p, "count": n} for p, n in reads.items()
-            ],
+            "unanswered_reads": [{"place": p, "count": n} for p, n in reads.items()],
         }
         if version := getattr(sys.modules.get("transformers"), "__version__", None):
             run["engine"] = {"name": "transformers", "version": str(version)}
@@ -77,6 +81,7 @@ class Facts:
             "failed_requests": torch.cuda.memory_stats(device).get("num_ooms", 0),
             "no_split": self.no_split,
             "notes": notes,
+            "pool_bytes": self._peaks[device, "pool"],
             "trains": self.trains,
             "picked_token": values.tokens.picked if values else None,
         }

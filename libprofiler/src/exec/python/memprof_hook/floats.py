@@ -13,7 +13,7 @@ import torch
 
 from .shadows import rebuilt, tensors_in
 
-# What these read goes into a file, or says that no gradient overflowed and no draw must be repeated.
+# What these read goes into a file, or says that no gradient overflowed or no draw is out of range.
 _HARMLESS = ("torch/serialization.py", "safetensors/torch.py", "grad_scaler.py", "torch/nn/init.py")
 # These read where each expert's rows begin, to write into an output that is made already.
 _GROUPED = {"grouped_mm", "_grouped_mm"}

@@ -39,7 +39,9 @@ def follow_kernels(values: Values, notes: list[str]) -> None:
     # The autotuner puts back what it read.
     after_import(
         "torch._inductor.runtime.triton_heuristics",
-        lambda module: around(module.CachingAutotuner, "copy_args_to_cpu_if_needed", values.harmless),
+        lambda module: around(
+            module.CachingAutotuner, "copy_args_to_cpu_if_needed", values.harmless
+        ),
     )
     after_import("triton.runtime.jit", lambda m: around(m.JITFunction, "run", triton_kernel))
 
@@ -49,7 +51,9 @@ def follow_kernels(values: Values, notes: list[str]) -> None:
         def build_or_skip(spec: Any, *args: Any, **kwargs: Any) -> Any:
             if not _ONLY_LAUNCH.fullmatch(spec.name):
                 return build(spec, *args, **kwargs)
-            notes.append(f"FlashInfer's {spec.name} kernels were not compiled, since none would run.")
+            notes.append(
+                f"FlashInfer's {spec.name} kernels were not compiled, since none would run."
+            )
             return _NoKernels()
 
         module.JitSpec.build_and_load = build_or_skip

@@ -279,7 +279,9 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if "empty" in name or name in ("new", "resize_as_", "set_", "backward", "grad"):
             raise UnknownError
         # Another library's operator may need a card, or its peers.
-        if not getattr(func, "_qualified_op_name", getattr(func, "_name", "aten::")).startswith("aten::"):
+        if not getattr(func, "_qualified_op_name", getattr(func, "_name", "aten::")).startswith(
+            "aten::"
+        ):
             raise UnknownError
         if name in _SOUND and args[0].is_floating_point():
             return torch.tensor(_SOUND[name], device="cpu").expand(args[0].shape)

@@ -64,6 +64,8 @@ class Watch:
         self._next_save = 0.0
         self.recording = False
         self._calls_open = 0
+        # The category of what is allocated outside any call.
+        self._between_calls = OTHER
         self._sought_parameters = False
         self._finished = False
 
@@ -159,6 +161,20 @@ class Watch:
             if self.recording:
                 self._take_history(as_weights(tensors, "gathered from shards"))
 
+    @contextlib.contextmanager
+    def loading_weights(self, *_: Any, **__: Any) -> Iterator[None]:
+        with self._guard():
+            if self.recording:
+                self._read(OTHER)
+            self._between_calls = WEIGHTS
+        try:
+            yield
+        finally:
+            with self._guard():
+                if self.recording:
+                    self._read(WEIGHTS)
+                self._between_calls = OTHER
+
     def _roles(self, module: Any, *values: Any) -> Roles:
         roles: Roles = {}
         tree = self._modules.get(module)
@@ -173,7 +189,9 @@ class Watch:
     def enter_module(self, module: Any, args: Any, kwargs: Any) -> None:
         with self._guard():
             self._calls_open += 1
-            growth, lost_weights = self._read(ACTIVATIONS if self._calls_open > 1 else OTHER)
+            growth, lost_weights = self._read(
+                ACTIVATIONS if self._calls_open > 1 else self._between_calls
+            )
             if lost_weights or growth > _NOTICEABLE_BYTES:
                 self._modules.clear()
             # The program may call the parts of a model, and never the whole.
@@ -208,7 +226,7 @@ class Watch:
         """When memory runs out: a model that is half built will not outlive the error."""
         with self._guard():
             if self.recording and self._calls_open == 0:
-                self._read(OTHER)
+                self._read(self._between_calls)
                 self._add_roles(all_parameters())
 
     def note_peaks(self) -> None:

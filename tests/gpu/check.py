@@ -236,7 +236,7 @@ class Checks:
         if REHEARSAL:
             raise CheckSkipped("it measures a card")
         for name in names:
-            command = [sys.executable, HERE / script, name]
+            command = [sys.executable, str(HERE / script), name]
             (RESULTS / f"{name}.json").write_text(subprocess.check_output(command, text=True))
         return ", ".join(f"{name}.json" for name in names)
 

@@ -82,7 +82,7 @@ def libraries() -> dict[str, int]:
 def graphs() -> list[dict[str, Any]]:
     x, square = ones(64, 1024), ones(1024, 1024)
     heads = x.view(1, 8, 64, 128)
-    kernels = {
+    kernels: dict[str, Callable[[], object]] = {
         "add": lambda: x.add_(1),
         "product": lambda: x @ square,
         "flash": lambda: torch.ops.aten._scaled_dot_product_flash_attention(heads, heads, heads),

@@ -35,7 +35,7 @@ def graph_ms(call: Callable[[], object], repeats: int = 10) -> float:
         end.record()
         end.synchronize()
         times.append(start.elapsed_time(end) / repeats)
-    return round(statistics.median(times), 5)
+    return round(float(statistics.median(times)), 5)
 
 
 def on_rows(rows: int) -> dict[str, float]:

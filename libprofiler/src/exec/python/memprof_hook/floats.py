@@ -65,7 +65,7 @@ class Floats:
     """Its methods must be called with torch functions disabled."""
 
     def __init__(self, alarm: Callable[[], None]) -> None:
-        self._alarm = lambda: None if is_harmless_here() else alarm()
+        self._alarm: Callable[[], None] = lambda: None if is_harmless_here() else alarm()
         self._unknown = _unknown_float(self._alarm)
         self.trains = False
         self.were_read = False

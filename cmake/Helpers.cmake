@@ -84,6 +84,15 @@ function(memprof_folder folder)
   endforeach()
 endfunction()
 
+# Puts a folder's Python files where a program under `exec`, and the installed engine, find them.
+function(memprof_copy_python folder)
+  cmake_path(ABSOLUTE_PATH folder NORMALIZE)
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE "${folder}" "${folder}/*.py")
+  foreach(file ${files})
+    configure_file("${folder}/${file}" "${MEMPROF_PRIVATE_DIR}/exec/${file}" COPYONLY)
+  endforeach()
+endfunction()
+
 # A shared library that exports only what the version script `exports` names.
 function(memprof_export_only target exports)
   cmake_path(ABSOLUTE_PATH exports)

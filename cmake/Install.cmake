@@ -38,9 +38,9 @@ install(TARGETS memprof-engine RUNTIME DESTINATION lib/memprof)
 install(TARGETS memprof_virtual_gpu memprof_virtual_driver memprof_virtual_nvml
   LIBRARY DESTINATION lib/memprof/virtual-gpu)
 install(TARGETS memprof_agent LIBRARY DESTINATION lib/memprof)
-install(TARGETS memprof_exec memprof_hook LIBRARY DESTINATION lib/memprof/exec)
-install(DIRECTORY "${PROJECT_SOURCE_DIR}/libprofiler/src/exec/python/" DESTINATION lib/memprof/exec
-  PATTERN __pycache__ EXCLUDE)
+install(TARGETS memprof_exec memprof_hook memprof_stored LIBRARY DESTINATION lib/memprof/exec)
+install(DIRECTORY "${PROJECT_SOURCE_DIR}/libprofiler/src/exec/python/" "${PROJECT_SOURCE_DIR}/models/engine/installed/"
+  DESTINATION lib/memprof/exec FILES_MATCHING PATTERN "*.py" PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY "${PROJECT_SOURCE_DIR}/libprofiler/include/memprof" "${PROJECT_SOURCE_DIR}/models/include/memprof"
   DESTINATION include)
 

@@ -19,6 +19,8 @@ memprof_folder(engine USES decoder job TORCH)
 # LibTorch ships the headers of another fmt, without its library, and they hide the system's.
 target_compile_definitions(memprof.engine PUBLIC FMT_HEADER_ONLY)
 
+add_subdirectory(engine/installed)
+
 add_executable(memprof-engine engine/engine_main.cpp)
 target_link_libraries(memprof-engine PRIVATE memprof.engine)
 memprof_optimise(memprof-engine)

@@ -33,6 +33,8 @@ struct RequestFlags {
   Flag weights;
   Flag repeats;
   Flag tokens;
+  Flag engine;
+  Flag python;
   /// By the keys of option_rows.
   std::map<std::string, Flag> options;
   std::vector<std::string> input_shapes;

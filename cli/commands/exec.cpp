@@ -38,7 +38,7 @@ std::function<bool()> health_check(const Flag& given) {
   // A server that is up, and has no such page, would never be ended.
   const auto check = [url, told = false]() mutable {
     try {
-      const long status = net::send({.url = url, .timeout = std::chrono::seconds(2)}).status;
+      const long status = net::send({.url = url, .timeout = std::chrono::seconds(10)}).status;
       if (status >= 300 && status < 500 && !std::exchange(told, true))
         notice(fmt::format("{} answers with status {}; still waiting for 200 (Ctrl-C reports)", url,
                            status));

@@ -71,6 +71,13 @@ RunnerOptions read_options(const RequestFlags& f) {
   return options;
 }
 
+EngineChoice read_engine(const std::string& text) {
+  const std::vector<std::string> names = {"auto", "builtin", "installed"};
+  const auto found = std::ranges::find(names, lower_case(trimmed(text)));
+  if (found == names.end()) throw InputError(unknown_name("engine", text, names));
+  return static_cast<EngineChoice>(found - names.begin());
+}
+
 Request read_flags(const RequestFlags& f) {
   Request request{.model = f.model,
                   .device = f.device.value_or(""),
@@ -84,6 +91,8 @@ Request read_flags(const RequestFlags& f) {
   if (f.gpu_memory) request.gpu_memory_bytes = parse_size(*f.gpu_memory, "--gpu-memory");
   if (f.weights) request.weights = parse_name<Weights>(*f.weights, "--weights");
   if (f.repeats) request.repeats = parse_count(*f.repeats, "--repeats");
+  if (f.engine) request.engine = read_engine(*f.engine);
+  request.python = f.python.value_or("");
   if (f.tokens) request.quality_tokens = read_token_ids(*f.tokens);
   return request;
 }

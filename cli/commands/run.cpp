@@ -59,7 +59,7 @@ Request read_request(const RunFlags& flags, ProfileFile& file) {
 /// The command that answers the question which usually follows.
 std::string next_step(const RunFlags& flags, const Profile& profile) {
   const Run& run = profile.runs.back();
-  if (!run.workload || !run.device.gpu) return "";
+  if (!run.workload || !run.device.gpu || !run.engine || run.engine->name != "builtin") return "";
   const RequestFlags& asked = flags.request;
   std::string text = "How many users fit? memprof fit";
   const auto add = [&](std::string flag, const Flag& value) {

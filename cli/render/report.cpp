@@ -21,13 +21,15 @@ Document make_report(const Profile& profile, Units units, Detail detail) {
   std::vector<View> views = make_views(profile, units);
   const bool has_ranks = profile.producer == Producer::exec && views.size() > 1;
   if (has_ranks) views = worst_and_unlike(views);
+  for (const View& view : has_ranks ? views : std::vector<View>()) document.push_back(doubt_section(view));
   for (View& view : views) {
     view.opens_report = &view == views.data();
     const auto add = [&](std::initializer_list<Section (*)(const View&)> sections) {
       for (const auto section : sections) document.push_back(section(view));
     };
     const bool full = detail == Detail::full;
-    add({doubt_section, heading_section, warnings_section, verdict_section});
+    if (!has_ranks) add({doubt_section});
+    add({heading_section, warnings_section, verdict_section});
     if (has_ranks && view.opens_report) add({ranks_section});
     add({fit_advice_section, post_mortem_section, trend_section, split_section, totals_section,
          sweep_section});

@@ -53,8 +53,10 @@ std::vector<const TensorSpec*> other_tensors_of(const ModelSpec& model) {
   std::vector<const TensorSpec*> all;
   for (const LayerSpec& layer : model.layers) {
     for (const TensorSpec* tensor : mixer_contents(layer).others) all.push_back(tensor);
+    if (layer.output_scale) all.push_back(&*layer.output_scale);
     const auto& experts = layer.experts;
     if (!experts) continue;
+    for (const TensorSpec& scale : experts->scales) all.push_back(&scale);
     if (const auto& bias = experts->choice_bias) all.push_back(&*bias);
   }
   return all;
@@ -122,6 +124,7 @@ std::vector<const NormSpec*> norms_of(const ModelSpec& model) {
     all.insert(all.end(), {&layer.attention_norm, &layer.mlp_norm});
     for (const NormSpec* norm : mixer_contents(layer).norms) all.push_back(norm);
     for (const NormSpec& norm : layer.output_norms) all.push_back(&norm);
+    for (const NormSpec& norm : layer.branch_norms) all.push_back(&norm);
   }
   return all;
 }

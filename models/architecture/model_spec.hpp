@@ -85,7 +85,11 @@ struct AttentionSpec : Scoring {
   bool partial_rope = false;
   /// Whether each head's query is followed by a gate for its output.
   bool gated = false;
-  /// Q, K and V: one matrix or three.
+  /// Gemma 4's: values pass through a norm that has no weights.
+  bool normed_values = false;
+  /// Its last layer with a window keeps its keys and values for later layers, though none takes them.
+  bool offers_states = false;
+  /// Q, K and V: one matrix or three. With two, K's gives the values too.
   std::vector<LinearSpec> projections;
   LinearSpec output;
   /// For Q and K, or empty.
@@ -180,6 +184,8 @@ struct ExpertsSpec {
   std::int64_t groups_per_token = 1;
   double routing_scale = 1;
   std::optional<TensorSpec> choice_bias;
+  /// Gemma 4's, or empty: for the router's input, and for each expert's weight.
+  std::vector<TensorSpec> scales;
   bool normalize_routing = false;
   /// Whether routing weights stay in FP32, which makes the weighted outputs FP32 too.
   bool fp32_routing = false;
@@ -198,6 +204,12 @@ struct LayerSpec {
   std::optional<ExpertsSpec> experts;
   /// After attention and after the MLP, or empty.
   std::vector<NormSpec> output_norms;
+  /// Gemma 4's, where the MLP and the experts are two branches: after the first, and before and
+  /// after the second. Else empty.
+  std::vector<NormSpec> branch_norms;
+  /// For what attention and the MLP add to the residual. 0 is none.
+  double branch_scale = 0;
+  std::optional<TensorSpec> output_scale;
   /// GPT-2's block keeps the attention's output alive while its MLP runs.
   bool holds_attention_output = false;
 };
@@ -210,6 +222,8 @@ struct StoredFormat {
   std::string name;
   /// Also the dtype of what is left unquantised.
   Dtype activations = Dtype::fp16;
+  /// Whether it has scales for an 8-bit KV cache, which serving engines then use.
+  bool fp8_cache = false;
 };
 
 struct ModelSpec {
@@ -228,14 +242,21 @@ struct ModelSpec {
   /// Learned positions: [max_context, hidden].
   std::optional<LinearSpec> positions;
   std::vector<RopeSpec> ropes;
+  /// Empty for a model that only the installed engine can build.
   std::vector<LayerSpec> layers;
   NormSpec final_norm;
   /// Unset when it is tied to the embedding.
   std::optional<LinearSpec> head;
   /// 0 is none.
   double logit_softcap = 0;
+  /// 0 is none.
+  double logit_divisor = 0;
   /// The token that starts a text.
   std::int64_t first_token = 0;
+  /// Of a vision tower and its projector. Nothing runs through them.
+  std::int64_t vision_parameters = 0;
+  /// Whether Transformers has a class for the text model alone, which loads no tower.
+  bool has_text_class = false;
   /// What was assumed or left out.
   std::vector<std::string> notes;
 

@@ -42,7 +42,7 @@ struct Splitter {
     // With fewer KV heads than ranks, each rank holds a copy of one.
     a.kv_heads = ranks % a.kv_heads == 0 ? 1 : share(a.kv_heads, "KV heads");
     const std::vector<std::int64_t> rows = a.projection_rows();
-    for (std::size_t i = 0; i < rows.size(); ++i) a.projections[i].rows = rows[i];
+    for (std::size_t i = 0; i < a.projections.size(); ++i) a.projections[i].rows = rows[i];
     split_inputs(a.output, a.heads * a.head_dim);
     if (a.sinks) a.sinks->shape = {a.heads};
   }

@@ -80,6 +80,8 @@ std::vector<StoredArray> stored_arrays(const Storage& s, std::int64_t rows, std:
       return bnb_4bit_arrays(s, rows * columns);
     case Layout::mxfp4:
       return {array({rows, groups, s.block_columns / 2}, 1), array({rows, groups}, 1)};
+    case Layout::mxfp8:
+      return {array({rows, columns}, 1), array({rows, groups}, 1)};
     case Layout::nvfp4:
       all = {array({rows, columns / 2}, 1), array({rows, groups}, 1), array({1}, 4)};
       break;
@@ -99,6 +101,7 @@ bool can_store(const Storage& s, std::int64_t rows, std::int64_t columns) {
     case Layout::awq:
       return rows * s.bits % word_bits == 0 && whole_groups;
     case Layout::mxfp4:
+    case Layout::mxfp8:
     case Layout::nvfp4:
       return whole_groups;
     default:

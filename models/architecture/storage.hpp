@@ -13,6 +13,7 @@ enum class Layout : std::uint8_t {
   bnb_8bit,
   bnb_4bit,
   mxfp4,
+  mxfp8,
   compressed_bytes,   ///< compressed-tensors, with a byte for each weight.
   compressed_packed,  ///< compressed-tensors, with integers packed into 32-bit words.
   nvfp4,

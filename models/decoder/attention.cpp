@@ -86,12 +86,13 @@ at::Tensor fused_attention(const Heads& h, const AttentionInputs& in, const Fuse
   const bool repeats_always = in.options.attention == Attention::repeat_kv;
   const std::int64_t tokens = h.q.size(2);
   const bool causal = tokens > 1 && !in.mask.defined();
-  const bool packs = runtime.packs_masked_queries && tokens == 1 && in.mask.defined();
+  // No fused kernel takes grouped heads together with a mask, or wider than this.
+  const bool must_ungroup = in.mask.defined() || h.k.size(3) > 256;
+  const bool packs = runtime.packs_masked_queries && tokens == 1 && must_ungroup;
   if ((runtime.shares_kv_heads || packs) && !repeats_always && h.groups() > 1) {
     return by_token(shared_kv_attention(h, kernel, causal));
   }
-  // No fused kernel takes grouped heads together with a mask.
-  Heads passed = repeats_always || in.mask.defined() ? with_repeated_kv(h) : h;
+  Heads passed = repeats_always || must_ungroup ? with_repeated_kv(h) : h;
   if (causal && in.past == 0 && passed.k.size(2) > tokens) {
     passed = {.q = h.q, .k = passed.k.narrow(2, 0, tokens), .v = passed.v.narrow(2, 0, tokens)};
   }
@@ -172,6 +173,23 @@ AttentionOutput GatedAttention::operator()(const at::Tensor& x, const AttentionI
   AttentionOutput out = weigh(h, in);
   out.values = out.values.view({x.size(0), -1}).mul(gate.sigmoid());
   out.values = output_(out.values);
+  return out;
+}
+
+AttentionOutput NormedAttention::operator()(const at::Tensor& x, const AttentionInputs& in,
+                                            LayerCache& cache) const {
+  const auto by_head = [&](std::size_t index) {
+    return projections_[index](x).view({in.batch, x.size(0) / in.batch, -1, spec_.head_dim}).transpose(1, 2);
+  };
+  Heads h{.q = rotate(project(0, x, in.batch), *in.rotation, false), .k = by_head(1)};
+  h.v = projections_.size() == 3 ? by_head(2) : h.k;
+  h.k = head_norms_[1](h.k);
+  h.k = rotate(h.k, *in.rotation, false);
+  h.v = head_norms_[1].without_weight()(h.v);
+  h = {.q = h.q, .k = cache.keys.append(h.k, in.past), .v = cache.values.append(h.v, in.past)};
+  if (spec_.offers_states && !traits_of(in.options).serves_users) *in.held = {h.k, h.v};
+  AttentionOutput out = weigh(h, in);
+  out.values = output_(out.values.view({x.size(0), -1}));
   return out;
 }
 

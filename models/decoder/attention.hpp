@@ -67,4 +67,13 @@ class GatedAttention : public SelfAttention {
                              LayerCache& cache) const override;
 };
 
+/// Gemma 4's: the values are normalised too, and may come from the keys' matrix.
+class NormedAttention : public SelfAttention {
+ public:
+  using SelfAttention::SelfAttention;
+
+  AttentionOutput operator()(const at::Tensor& x, const AttentionInputs& in,
+                             LayerCache& cache) const override;
+};
+
 }  // namespace memprof::decoder

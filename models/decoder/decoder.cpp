@@ -2,6 +2,7 @@
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/embedding.h>
+#include <ATen/ops/empty.h>
 
 #include <map>
 
@@ -36,6 +37,7 @@ at::Tensor normalize(const Norm& norm, const at::Tensor& x) {
 
 std::unique_ptr<Mixer> make_mixer(const AttentionSpec& spec, const Loader& loader) {
   if (spec.sinks) return std::make_unique<SinkAttention>(spec, *spec.sinks, loader);
+  if (spec.normed_values) return std::make_unique<NormedAttention>(spec, loader);
   if (spec.gated) return std::make_unique<GatedAttention>(spec, loader);
   return std::make_unique<SelfAttention>(spec, loader);
 }
@@ -74,12 +76,22 @@ Decoder::Layer::Layer(const LayerSpec& layer_spec, const Loader& loader)
   attention_norm = loader.load(spec.attention_norm);
   mlp_norm = loader.load(spec.mlp_norm);
   output_norms = loader.load(spec.output_norms);
+  branch_norms = loader.load(spec.branch_norms);
+  if (spec.output_scale) output_scale = loader.load(*spec.output_scale);
 }
 
 at::Tensor Decoder::Layer::feed_forward(const at::Tensor& x, const ExpertStep& step) const {
   const Region region(mlp_region);
   const Mlp* dense = mlp ? &*mlp : nullptr;
-  return experts ? (*experts)(x, dense, step) : (*dense)(x);
+  return experts && branch_norms.empty() ? (*experts)(x, dense, step) : (*dense)(x);
+}
+
+at::Tensor Decoder::Layer::add_experts(const at::Tensor& dense, const at::Tensor& residual, const ExpertStep& step) const {
+  const Region region(mlp_region);
+  const at::Tensor first = branch_norms[0](dense);
+  at::Tensor second = experts.value().as_branch(residual, branch_norms[1], step);  // NOLINT(bugprone-unchecked-optional-access)
+  second = branch_norms[2](second);
+  return first.add(second);
 }
 
 at::Tensor Decoder::Layer::operator()(const at::Tensor& x, const AttentionInputs& in,
@@ -88,12 +100,14 @@ at::Tensor Decoder::Layer::operator()(const at::Tensor& x, const AttentionInputs
   AttentionOutput attended = in_region(mixer_region, [&] { return (*mixer)(y, in, cache); });
   y = spec.holds_attention_output ? attended.values : std::move(attended.values);
   if (!output_norms.empty()) y = normalize(output_norms[0], y);
-  const at::Tensor residual = y = x.add(y);
+  const at::Tensor residual = y = x.add(spec.branch_scale > 0 ? y.mul(spec.branch_scale) : y);
 
   y = normalize(mlp_norm, y);
   y = feed_forward(y, step);
+  if (!branch_norms.empty()) y = add_experts(y, residual, step);
   if (!output_norms.empty()) y = normalize(output_norms[1], y);
-  return residual.add(y);
+  y = residual.add(spec.branch_scale > 0 ? y.mul(spec.branch_scale) : y);
+  return output_scale.defined() ? y.mul_(output_scale) : y;
 }
 
 Decoder::Decoder(const ModelSpec& spec, Loader loader) : spec_(spec) {
@@ -111,6 +125,10 @@ Decoder::Decoder(const ModelSpec& spec, Loader loader) : spec_(spec) {
   final_norm_ = in_region(norm_region, [&] { return loader.load(spec.final_norm); });
   head_ = in_region(head_region, [&] { return spec.head ? loader.load(*spec.head) : embedding_; });
   for (const RopeSpec& rope : spec.ropes) ropes_.emplace_back(rope, loader.device);
+  if (spec.vision_parameters == 0) return;
+  const Region region("vision");
+  const Scope scope(Category::weights);
+  vision_ = at::empty({spec.vision_parameters}, at::TensorOptions(loader.device).dtype(loader.floats));
 }
 
 Sequences Decoder::start(const Workload& workload) const {
@@ -170,6 +188,7 @@ at::Tensor Decoder::hidden_states(const at::Tensor& tokens, Sequences& sequences
     }
   }
 
+  std::vector<at::Tensor> held;
   const ExpertStep step{.runtime = runtime,
                         .decodes = past >= workload.prompt_tokens(),
                         .always_copies = sequences.copies_experts};
@@ -183,7 +202,8 @@ at::Tensor Decoder::hidden_states(const at::Tensor& tokens, Sequences& sequences
                     .past = past,
                     .mask = masks[attention.window],
                     .rotation = attention.rope ? &rotations[*attention.rope] : nullptr,
-                    .kernels = sequences.kernels},
+                    .kernels = sequences.kernels,
+.held = &held},
                    sequences.caches[i], step);
   }
   return normalize(final_norm_, x);
@@ -199,6 +219,7 @@ at::Tensor Decoder::forward(const at::Tensor& tokens, Sequences& sequences, Outp
           .unflatten(0, {batch, -1});
   // Every rank's share of the vocabulary is gathered for sampling.
   if (spec_.ranks > 1) logits = logits.repeat({1, 1, spec_.ranks});
+  if (spec_.logit_divisor > 0) logits = logits.div(spec_.logit_divisor);
   if (spec_.logit_softcap > 0) {
     logits = logits.div(spec_.logit_softcap);
     logits = logits.tanh();

@@ -50,6 +50,8 @@ class Decoder {
     at::Tensor operator()(const at::Tensor& x, const AttentionInputs& in, LayerCache& cache,
                           const ExpertStep& step) const;
     at::Tensor feed_forward(const at::Tensor& x, const ExpertStep& step) const;
+    /// `dense` is the MLP's output.
+    at::Tensor add_experts(const at::Tensor& dense, const at::Tensor& residual, const ExpertStep& step) const;
 
     const LayerSpec& spec;
     const char* mixer_region;
@@ -59,6 +61,8 @@ class Decoder {
     Norm attention_norm;
     Norm mlp_norm;
     std::vector<Norm> output_norms;
+    std::vector<Norm> branch_norms;
+    at::Tensor output_scale;
   };
 
   /// [batch * n, hidden]
@@ -71,6 +75,8 @@ class Decoder {
   Norm final_norm_;
   Linear head_;
   std::vector<Rope> ropes_;
+  /// As large as the tower, and never read.
+  at::Tensor vision_;
 };
 
 }  // namespace memprof::decoder

@@ -36,6 +36,8 @@ class Experts {
   /// `shared` is the layer's dense MLP, or null. Where the runtime would, unquantised experts'
   /// weights are copied for each token instead, as Transformers' batched_mm does.
   at::Tensor operator()(const at::Tensor& tokens, const Mlp* shared, const ExpertStep& step) const;
+  /// Gemma 4's: the router reads `residual`, and the experts get it through `norm`.
+  at::Tensor as_branch(const at::Tensor& residual, const Norm& norm, const ExpertStep& step) const;
 
  private:
   /// Both are [tokens, experts for each].
@@ -50,6 +52,7 @@ class Experts {
   at::Tensor biases_of(const Linear& stacked, const at::Tensor& experts) const;
   bool copies(const at::Tensor& tokens, const ExpertStep& step) const;
   at::Tensor route(const at::Tensor& tokens, const ExpertStep& step) const;
+  at::Tensor apply(const at::Tensor& tokens, const Choice& choice, const ExpertStep& step) const;
   at::Tensor apply_copies(const at::Tensor& tokens, const at::Tensor& experts,
                           const at::Tensor& weights) const;
   std::vector<std::int64_t> count_tokens(const at::Tensor& chosen) const;
@@ -62,6 +65,7 @@ class Experts {
   Linear down_;
   std::optional<Linear> shared_gate_;
   at::Tensor choice_bias_;
+  std::vector<at::Tensor> scales_;
 };
 
 }  // namespace memprof::decoder

@@ -22,6 +22,8 @@ struct AttentionInputs {
   const Rotation* rotation;
   /// May be null.
   KernelLog* kernels;
+  /// What is put here lives until the last layer has run.
+  std::vector<at::Tensor>* held = nullptr;
 };
 
 struct AttentionOutput {

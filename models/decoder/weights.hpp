@@ -42,6 +42,7 @@ struct Norm {
   at::Tensor bias;
 
   at::Tensor operator()(const at::Tensor& x) const;
+  Norm without_weight() const { return {.kind = NormKind::rms_fp32, .epsilon = epsilon}; }
 };
 
 /// Makes each module directly in its final dtype on its device, and fills it a few MiB at a time.

@@ -74,6 +74,7 @@ class Runner::Impl {
     check_workload(spec, task.workload, is_virtual);
     std::optional<Checkpoint> checkpoint;
     if (model.folder) checkpoint.emplace(*model.folder).check(spec);
+    if (!loads_vision(spec, task.workload.options)) spec.vision_parameters = 0;
     spec = shard(std::move(spec), task.workload.dtype, task.workload.options.tp);
 
     Subject subject{.spec = spec,

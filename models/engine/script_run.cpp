@@ -136,7 +136,7 @@ Reply run_script(const Task& task, c10::Device device, bool timed,
     }
     run.phases.at(0).time = {.median_ms = median(samples_ms), .samples_ms = samples_ms};
   }
-  return {.run = run, .parameters = count_parameters(*module)};
+  return {.run = run, .counts = Counts{.parameters = count_parameters(*module)}};
 }
 
 }  // namespace memprof::runner

@@ -40,6 +40,15 @@ void check_address_space() {
       format_size(static_cast<std::int64_t>(limit.rlim_cur)), format_size(least_address_space)));
 }
 
+[[noreturn]] void become_installed_engine(const std::string& chosen, const std::string& device) {
+  const char* usual = std::getenv("MEMPROF_PYTHON");
+  const std::string python = !chosen.empty() ? chosen : usual != nullptr ? usual : "python3";
+  const std::string engine = private_folder() / "exec" / "memprof_installed.py";
+  execlp(python.c_str(), python.c_str(), engine.c_str(), device.c_str(), MEMPROF_VERSION, nullptr);
+  throw InputError(fmt::format("the installed engine cannot run {}: {}; --python names the Python that has your Transformers",
+                               in_quotes(python), std::strerror(errno)));
+}
+
 [[noreturn]] void become_engine() {
   const auto greeting = decode<Greeting>(read_first_line());
   if (greeting.version != MEMPROF_VERSION) {
@@ -47,9 +56,10 @@ void check_address_space() {
                                  MEMPROF_VERSION, printable(greeting.version)));
   }
   check_address_space();
-  check_linked_libtorch();
+  if (!greeting.python) check_linked_libtorch();
   for (const char* variable : allocator_variables) unsetenv(variable);
   if (greeting.device == virtual_device) preload_virtual_gpu(greeting.card);
+  if (greeting.python) become_installed_engine(*greeting.python, greeting.device);
   const std::string engine = private_folder() / "memprof-engine";
   execl(engine.c_str(), engine.c_str(), greeting.device.c_str(), nullptr);
   throw RunError(fmt::format("cannot run {}: {}", in_quotes(engine), std::strerror(errno)));

@@ -1,12 +1,15 @@
 #include "models/formats/config.hpp"
 
 #include <cmath>
+#include <ranges>
 
 #include "base/json_fields.hpp"
 #include "models/formats/feed_forward.hpp"
 #include "models/formats/mixers.hpp"
 #include "models/formats/quantization.hpp"
+#include "models/formats/quantization_schemes.hpp"
 #include "models/formats/rope.hpp"
+#include "models/formats/vision.hpp"
 
 namespace memprof {
 namespace {
@@ -18,15 +21,20 @@ void refuse_unsupported_settings(const Json& config, const Settings& settings) {
   // Each of these changes the tensors of a family that we otherwise know.
   for (const char* key :
        {"quantization", "compression_config", "add_cross_attention", "is_encoder_decoder",
-        "reorder_and_upcast_attn", "use_bidirectional_attention", "attention_chunk_size",
+        "reorder_and_upcast_attn", "attention_chunk_size",
         "num_kv_shared_layers", "dual_chunk_attention_config", "pruned_heads", "kv_lora_rank",
         "q_lora_rank", "n_routed_experts", "index_topk"}) {
     const Json& value = member(config, key);
     if (!value.empty() && value != false && value != 0 && !settings.has_default(key))
       refuse_unsupported(key);
   }
+  // Gemma 4's "vision" is for images alone.
+  if (const Json& both_ways = member(config, "use_bidirectional_attention"); both_ways == true || both_ways == "all")
+    refuse_unsupported("use_bidirectional_attention");
+  if (const char* key = "hidden_size_per_layer_input"; settings.has_default(key) && settings.value(key) != 0)
+    refuse_unsupported(key);
   for (const char* key : {"num_experts", "num_local_experts"}) {
-    if (settings.name("experts").empty() && member(config, key).is_number() && config[key] > 1) {
+    if (settings.name("experts").empty() && !settings.has_default("enable_moe_block") && member(config, key).is_number() && config[key] > 1) {
       refuse_unsupported(std::string(key) + " in this family");
     }
   }
@@ -59,6 +67,7 @@ void note_assumptions(const Json& config, const Settings& settings, ModelSpec& m
   if (classes.is_array() && !classes.empty() && classes[0].is_string()) {
     const std::string name = classes[0];
     std::string family = model.architecture.substr(0, model.architecture.rfind("_text"));
+    if (family == "kimi_k2") family = "deepseek_v3";
     std::string plain_name = lower_case(name);
     std::erase(family, '_');
     std::erase(plain_name, '_');
@@ -76,12 +85,33 @@ void note_assumptions(const Json& config, const Settings& settings, ModelSpec& m
 /// A multimodal model's text model, with the settings that its outer config passes down.
 Json text_config(const Json& config) {
   Json text = member(config, "text_config");
-  if (text.is_null()) text = Json::object();
+  // Qwen2.5-VL's first configs are flat.
+  if (text.is_null()) text = config.contains("hidden_size") ? config : Json::object();
   if (!text.is_object()) throw InputError("text_config must be an object, not " + excerpt(text));
   for (const char* key : {"dtype", "torch_dtype", "tie_word_embeddings", "quantization_config"}) {
     if (!member(config, key).is_null()) text[key] = config[key];
   }
   return text;
+}
+
+std::string text_family(const std::string& type, const Json& text) {
+  if (type != "mistral3") return type + "_text";
+  const Json& own = member(text, "model_type");
+  if (!own.is_null() && own != "mistral") refuse_unsupported("the text model " + excerpt(own));
+  return "mistral";
+}
+
+/// Transformers saves the settings of Gemma 4's global layers with each of them.
+Json with_global_settings(Json config) {
+  const Json layers = member(config, "per_layer_config");
+  for (const Json& layer : layers) {
+    for (const auto& [key, value] : layer.items()) {
+      const bool known = config.value("model_type", "gemma4_text") == "gemma4_text" && (key == "head_dim" || key == "num_key_value_heads");
+      if (!known || layer != layers.front()) refuse_unsupported("per_layer_config");
+      config[key == "head_dim" ? "global_head_dim" : "num_global_key_value_heads"] = value;
+    }
+  }
+  return config;
 }
 
 std::vector<LayerSpec> read_layers(const Settings& settings, std::int64_t hidden) {
@@ -95,7 +125,16 @@ std::vector<LayerSpec> read_layers(const Settings& settings, std::int64_t hidden
     layer.mlp_norm = in.norm(settings.name("mlp_norm"), hidden);
     read_feed_forward(in, hidden, index, layer);
     layer.output_norms = in.norms("output_norms", hidden);
+    if (const char* key = "residual_multiplier"; settings.has_default(key)) layer.branch_scale = settings.number(key);
+    if (const std::string name = settings.name("output_scale"); !name.empty())
+      layer.output_scale = {.name = in.prefix + name, .shape = {1}, .buffer = true};
     layer.holds_attention_output = settings.trait("holds_attention_output");
+  }
+  for (LayerSpec& layer : std::views::reverse(layers)) {
+    auto* attention = std::get_if<AttentionSpec>(&layer.mixer);
+    if (attention == nullptr || attention->window == 0) continue;
+    attention->offers_states = attention->normed_values;
+    break;
   }
   return layers;
 }
@@ -107,23 +146,51 @@ std::vector<std::string> module_prefixes(const ModelSpec& model) {
   return {model.architecture == "gpt2" ? "transformer." : "model."};
 }
 
-}  // namespace
-
-ModelSpec parse_config(std::string_view text) {
+/// It has a model_type.
+Json read_object(std::string_view text) {
   Json config = parse_json(text);
   if (!config.is_object()) throw InputError("it must be a JSON object, not " + excerpt(config));
   if (member(config, "model_type").is_null()) {
     throw InputError("model_type is missing; is this a Hugging Face config.json?");
   }
-  ModelSpec model;
-  model.architecture = from_json_value<std::string>(config["model_type"], "model_type");
+  from_json_value<std::string>(config["model_type"], "model_type");
+  return config;
+}
+
+}  // namespace
+
+Json quantization_of(const Json& config) {
+  const Json text = text_config(config);
+  Json quantization = member(text, "quantization_config");
+  if (quantization.is_object() && config.contains("expert_dtype")) quantization["expert_dtype"] = config["expert_dtype"];
+  return quantization;
+}
+
+ModelSpec parse_outline(std::string_view text) {
+  const Json config = read_object(text);
+  const Json decoder = member(config, "text_config").is_null() ? config : text_config(config);
+  ModelSpec model{.architecture = config["model_type"], .checkpoint_dtype = read_dtype(decoder)};
+  for (const char* key : {"max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "model_max_length"}) {
+    if (model.max_context == 0 && member(decoder, key).is_number_unsigned() && decoder[key] > 1)
+      model.max_context = std::min(decoder[key].get<std::int64_t>(), largest_context);
+  }
+  if (model.max_context == 0) model.max_context = largest_context;
+  if (const Json quantization = quantization_of(config); !quantization.is_null())
+    model.stored = read_scheme(quantization, model.checkpoint_dtype).format;
+  return model;
+}
+
+ModelSpec parse_config(std::string_view text) {
+  const Json config = read_object(text);
+  ModelSpec model{.architecture = config["model_type"]};
   const bool multimodal = is_multimodal(model.architecture);
-  const Json decoder = multimodal ? text_config(config) : config;
-  const Settings settings(decoder, model.architecture + (multimodal ? "_text" : ""));
+  const Json decoder = with_global_settings(multimodal ? text_config(config) : config);
+  const Settings settings(decoder, multimodal ? text_family(model.architecture, decoder) : model.architecture);
   refuse_unsupported_settings(config, settings);
   if (multimodal) {
     refuse_unsupported_settings(decoder, settings);
-    model.notes.emplace_back("This is the text model only: the vision tower is left out.");
+    model.vision_parameters = count_vision_parameters(config, settings.count("hidden_size", largest_hidden));
+    model.has_text_class = model.architecture.starts_with("qwen3_5");
   }
   for (const char* key : {"num_nextn_predict_layers", "mtp_num_hidden_layers"}) {
     if (!member(decoder, key).is_number() || decoder[key] <= 0) continue;
@@ -141,6 +208,10 @@ ModelSpec parse_config(std::string_view text) {
   model.embedding =
       table(settings.name("embedding"), settings.count("vocab_size", largest_vocabulary));
   if (settings.trait("scaled_embedding")) model.embedding_scale = std::sqrt(hidden);
+  if (settings.has_default("embedding_multiplier")) {
+    model.embedding_scale = settings.number("embedding_multiplier");
+    model.logit_divisor = settings.number("logits_scaling");
+  }
   model.layers = read_layers(settings, hidden);
   model.final_norm = Modules{.settings = settings}.norm(settings.name("final_norm"), hidden);
   if (!settings.flag("tie_word_embeddings")) model.head = table(head_module, model.vocabulary());
@@ -160,7 +231,7 @@ ModelSpec parse_config(std::string_view text) {
     throw InputError(fmt::format("it describes {} parameters, and the limit is {}", parameters,
                                  most_parameters));
   }
-  if (const Json& quantization = member(decoder, "quantization_config"); !quantization.is_null()) {
+  if (const Json quantization = quantization_of(config); !quantization.is_null()) {
     apply_quantization(quantization, module_prefixes(model), model);
   }
   return model;

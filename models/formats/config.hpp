@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "base/json.hpp"
 #include "memprof/error.hpp"
 #include "models/architecture/model_spec.hpp"
 
@@ -20,5 +21,11 @@ inline constexpr std::int64_t largest_context = 1 << 24;
 
 /// Throws InputError or UnsupportedModel, naming the key.
 ModelSpec parse_config(std::string_view text);
+
+/// What can be said of any model: its type, dtype, limit and format. It has no layers.
+ModelSpec parse_outline(std::string_view text);
+
+/// Wherever in the config it stands. Null if there is none.
+Json quantization_of(const Json& config);
 
 }  // namespace memprof

@@ -123,6 +123,11 @@ void read_feed_forward(const Modules& in, std::int64_t hidden, std::int64_t inde
   if (!has_experts(s, index)) {
     const auto width = s.optional_count("intermediate_size", largest_intermediate);
     layer.mlp = read_mlp(in.under("mlp"), hidden, width.value_or(4 * hidden));
+    if (!s.has_default("enable_moe_block") || !s.flag("enable_moe_block")) return;
+    ExpertsSpec& experts = layer.experts.emplace(read_experts(in, hidden));
+    experts.scales = {{.name = in.prefix + "router.scale", .shape = {hidden}},
+                      {.name = in.prefix + "router.per_expert_scale", .shape = {experts.count}}};
+    layer.branch_norms = in.norms("branch_norms", hidden);
     return;
   }
   ExpertsSpec experts = read_experts(in.under(s.name("experts")), hidden);

@@ -27,6 +27,7 @@ bool is_local_by_rule(const Settings& s, std::int64_t layer) {
 LayerType layer_type(const Settings& s, std::int64_t layer, std::int64_t layers) {
   const Json& types = s.value("layer_types");
   const bool hybrid = s.has_default("full_attention_interval");
+  if (s.has_default("global_head_dim") && layer == layers - 1) return LayerType::full;
   if (types.is_null()) {
     if (hybrid && (layer + 1) % s.count("full_attention_interval", most_layers) != 0)
       return LayerType::linear;
@@ -56,6 +57,8 @@ std::int64_t read_window(const Settings& s) {
 }
 
 double attention_scale(const Settings& s, std::int64_t head_dim, std::int64_t layer) {
+  if (s.trait("normed_values")) return 1;
+  if (s.has_default("attention_multiplier")) return s.number("attention_multiplier");
   if (s.has_default("query_pre_attn_scalar"))
     return 1 / std::sqrt(s.number("query_pre_attn_scalar"));
   double scale = 1 / std::sqrt(static_cast<double>(head_dim));
@@ -84,11 +87,14 @@ AttentionSpec read_attention(const Modules& in, std::int64_t hidden, std::int64_
   a.heads = s.count("num_attention_heads", most_heads);
   const bool ungrouped = s.nullable("num_key_value_heads").is_null();
   a.kv_heads = ungrouped ? a.heads : s.count("num_key_value_heads", most_heads);
+  const bool values_are_keys = !local && s.has_default("attention_k_eq_v") && s.flag("attention_k_eq_v");
+  if (values_are_keys) a.kv_heads = s.optional_count("num_global_key_value_heads", most_heads).value_or(a.kv_heads);
   if (a.heads % a.kv_heads != 0) {
     throw InputError(fmt::format("num_key_value_heads ({}) must divide num_attention_heads ({})",
                                  a.kv_heads, a.heads));
   }
-  a.head_dim = read_head_dim(s);
+  a.head_dim = !local && s.has_default("global_head_dim") ? s.count("global_head_dim", largest_head) : read_head_dim(s);
+  a.normed_values = s.trait("normed_values");
   a.window = local ? read_window(s) : 0;
   a.scale = attention_scale(s, a.head_dim, layer);
   a.softcap = read_softcap(s, "attention_softcap", "attn_logit_softcapping");
@@ -98,7 +104,8 @@ AttentionSpec read_attention(const Modules& in, std::int64_t hidden, std::int64_
 
   a.gated = s.has_default("attn_output_gate");
   if (a.gated && !s.flag("attn_output_gate")) refuse_unsupported("attn_output_gate: false");
-  const std::vector<std::string> names = s.names("qkv");
+  std::vector<std::string> names = s.names("qkv");
+  if (values_are_keys) names.pop_back();
   a.projections.resize(names.size());
   const std::vector<std::int64_t> rows = a.projection_rows();
   for (std::size_t i = 0; i < names.size(); ++i) {

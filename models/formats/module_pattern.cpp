@@ -1,6 +1,7 @@
 #include "models/formats/module_pattern.hpp"
 
 #include <fmt/format.h>
+#include <fnmatch.h>
 
 #include <regex>
 
@@ -59,6 +60,10 @@ ModulePattern module_pattern(const std::string& text, PatternKind kind) {
   } else if (kind == PatternKind::substring) {
     pattern.matches = [text](const std::string& name) {
       return name.find(text) != std::string::npos;
+    };
+  } else if (kind == PatternKind::glob) {
+    pattern.matches = [text, within = text + ".*"](const std::string& name) {
+      return fnmatch(text.c_str(), name.c_str(), 0) == 0 || fnmatch(within.c_str(), name.c_str(), 0) == 0;
     };
   } else if (kind == PatternKind::path && plain) {
     pattern.matches = [parts = text.substr(0, text.find_last_not_of('.') + 1)](

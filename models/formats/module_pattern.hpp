@@ -14,6 +14,8 @@ enum class PatternKind : std::uint8_t {
   path,
   /// From the start of the name, as Python's re.match.
   regex,
+  /// A shell's pattern, for the module or for one that holds it.
+  glob,
 };
 
 struct ModulePattern {

@@ -7,18 +7,10 @@
 namespace memprof {
 namespace {
 
-bool picks_experts(const Scheme& scheme) {
-  const auto any = [](const std::vector<ModulePattern>& patterns) {
-    return std::ranges::any_of(patterns, &ModulePattern::picks_experts);
-  };
-  return any(scheme.skipped) ||
-         std::ranges::any_of(scheme.groups, [&](const auto& group) { return any(group.targets); });
-}
-
 class Assigner {
  public:
   Assigner(const Scheme& scheme, const std::vector<std::string>& prefixes)
-      : scheme_(scheme), prefixes_(prefixes), picks_experts_(picks_experts(scheme)) {}
+      : scheme_(scheme), prefixes_(prefixes), picks_experts_(scheme.picks_experts()) {}
 
   /// `stacked` is how many experts the matrix holds.
   void assign(LinearSpec& linear, std::int64_t stacked = 1) {
@@ -50,16 +42,7 @@ class Assigner {
     } else {
       for (const std::string& prefix : prefixes_) names.push_back(prefix + module);
     }
-    const auto named_by = [&](const std::vector<ModulePattern>& patterns) {
-      return std::ranges::any_of(patterns, [&](const ModulePattern& pattern) {
-        return std::ranges::any_of(names, std::cref(pattern.matches));
-      });
-    };
-    if (named_by(scheme_.skipped)) return std::nullopt;
-    for (const Scheme::Group& group : scheme_.groups) {
-      if (named_by(group.targets)) return group.storage;
-    }
-    return is_linear ? scheme_.others : std::nullopt;
+    return scheme_.storage_of(names, is_linear);
   }
 
   std::int64_t quantized() const { return quantized_; }

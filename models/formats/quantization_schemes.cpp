@@ -1,76 +1,11 @@
 #include "models/formats/quantization_schemes.hpp"
 
-#include "base/json_fields.hpp"
-#include "models/formats/settings.hpp"
+#include "models/formats/modelopt.hpp"
 
 namespace memprof {
 namespace {
 
-constexpr std::int64_t largest_group = 1 << 20;
-constexpr std::size_t most_patterns = 4096;
-
-/// One object of a quantization_config.
-struct Options {
-  const Json& json;
-  std::string path;
-
-  const Json& operator[](const char* key) const { return member(json, key); }
-  std::string name(const std::string& key) const { return path + "." + printable(key); }
-  Options under(const std::string& key) const {
-    return {.json = member(json, key), .path = name(key)};
-  }
-
-  [[noreturn]] void refuse(const std::string& key) const {
-    refuse_unsupported(fmt::format("{} {}", name(key), excerpt(member(json, key))));
-  }
-  /// Refuses any other key that is set. `known` is apart by spaces.
-  void allow(std::string_view known) const {
-    if (!json.is_object()) throw InputError(path + " must be an object, not " + excerpt(json));
-    const std::vector<std::string> keys = split_at(known, ' ');
-    for (const auto& [key, value] : json.items()) {
-      const bool set = !value.empty() && value != false;
-      if (set && key != "quant_method" && std::ranges::count(keys, key) == 0) refuse(key);
-    }
-  }
-  /// In lower case. The first of `choices`, which are apart by spaces, is the default.
-  std::string choice(const char* key, std::string_view choices) const {
-    const std::vector<std::string> all = split_at(choices, ' ');
-    if ((*this)[key].is_null()) return all[0];
-    std::string value = lower_case(from_json_value<std::string>((*this)[key], name(key)));
-    if (std::ranges::count(all, value) == 0) refuse(key);
-    return value;
-  }
-  bool flag(const char* key, bool absent = false) const {
-    return (*this)[key].is_null() ? absent : from_json_value<bool>((*this)[key], name(key));
-  }
-  std::int64_t bits(const char* key, std::initializer_list<std::int64_t> choices) const {
-    const std::int64_t value = read_count((*this)[key], name(key), 64);
-    if (std::ranges::count(choices, value) == 0) refuse(key);
-    return value;
-  }
-  /// 0 for a whole row.
-  std::int64_t group_size() const {
-    const Json& size = (*this)["group_size"];
-    if (size.is_null()) return 128;
-    return size == -1 ? 0 : read_count(size, name("group_size"), largest_group);
-  }
-  void read_block(const char* key, Storage& storage) const {
-    const Json& block = (*this)[key];
-    if (!block.is_array() || block.size() != 2) refuse(key);
-    storage.block_rows = read_count(block[0], name(key), largest_group);
-    storage.block_columns = read_count(block[1], name(key), largest_group);
-  }
-  std::vector<std::string> texts(const char* key) const {
-    if ((*this)[key].is_null()) return {};
-    if ((*this)[key].size() > most_patterns) {
-      refuse_unsupported(fmt::format("more than {} entries in {}", most_patterns, name(key)));
-    }
-    return from_json_value<std::vector<std::string>>((*this)[key], name(key));
-  }
-  void skip(const char* key, PatternKind kind, Scheme& scheme) const {
-    for (const std::string& text : texts(key)) scheme.skipped.push_back(module_pattern(text, kind));
-  }
-};
+using namespace quantization;
 
 std::string in_groups(const char* method, const Storage& s) {
   if (s.block_columns == 0) return fmt::format("{}-bit {} with a scale a row", s.bits, method);
@@ -80,8 +15,11 @@ std::string in_groups(const char* method, const Storage& s) {
 void read_fp8(const Options& o, Scheme& scheme) {
   o.allow(
       "activation_scheme fmt scale_fmt weight_block_size modules_to_not_convert ignored_layers "
-      "weight_per_tensor act_per_tensor");
-  o.choice("fmt", "e4m3");
+      "weight_per_tensor act_per_tensor expert_dtype "
+      // ModelOpt adds these when it converts only the experts of such a checkpoint.
+      "quantized_layers quant_algo moe_quant_algo config_groups group_size ignore producer");
+  o.choice("fmt", "e4m3 float8_e4m3fn");
+  if (!o["quant_algo"].is_null()) o.choice("quant_algo", "mixed_precision");
   o.choice("scale_fmt", "float ue8m0");
   Storage storage{.layout = Layout::fp8,
                   .input_scale = o.choice("activation_scheme", "dynamic static") == "static"};
@@ -95,6 +33,20 @@ void read_fp8(const Options& o, Scheme& scheme) {
   o.skip("modules_to_not_convert", PatternKind::path, scheme);
   o.skip("ignored_layers", PatternKind::path, scheme);
   scheme.others = storage;
+  if (!o["quantized_layers"].is_null()) {
+    read_listed_modules(o, scheme);
+    scheme.format.name += ", with experts from ModelOpt";
+  } else if (o.choice("expert_dtype", "fp8 fp4") == "fp4") {
+    scheme.groups.push_back({{module_pattern("experts", PatternKind::path)}, mxfp4_storage});
+    scheme.format.name += ", with experts in MXFP4";
+  }
+}
+
+void read_fbgemm(const Options& o, Scheme& scheme) {
+  o.allow("activation_scale_ub modules_to_not_convert");
+  scheme.format.name = "FP8 with a scale a row";
+  o.skip("modules_to_not_convert", PatternKind::path, scheme);
+  scheme.others = {.layout = Layout::fp8, .block_rows = 1, .input_scale = true};
 }
 
 void read_gptq(const Options& o, Scheme& scheme) {
@@ -120,8 +72,11 @@ void read_gptq(const Options& o, Scheme& scheme) {
   if (dynamic.json.size() > most_patterns) o.refuse("dynamic");
   for (const auto& rule : dynamic.json.items()) {
     // "-:" leaves modules out. Other rules change their bits, in an order that JSON does not keep.
-    if (!rule.key().starts_with("-:")) dynamic.refuse(rule.key());
-    scheme.skipped.push_back(module_pattern(rule.key().substr(2), PatternKind::regex));
+    if (rule.key().starts_with("-:")) {
+      scheme.skipped.push_back(module_pattern(rule.key().substr(2), PatternKind::regex));
+    } else if (!rule.value().empty()) {
+      dynamic.refuse(rule.key());
+    }
   }
   const char* key = "modules_in_block_to_quantize";
   if (o[key].is_null()) {
@@ -181,9 +136,6 @@ void read_bitsandbytes(const Options& o, Scheme& scheme) {
   scheme.reaches_head = !o["llm_int8_skip_modules"].is_null();
   o.skip("llm_int8_skip_modules", PatternKind::path, scheme);
 }
-
-constexpr Storage mxfp4_storage = {
-    .layout = Layout::mxfp4, .bits = 4, .block_rows = 1, .block_columns = 32};
 
 void read_mxfp4(const Options& o, Scheme& scheme) {
   o.allow("modules_to_not_convert");
@@ -257,7 +209,8 @@ ModulePattern compressed_pattern(const std::string& text) {
 void read_compressed_tensors(const Options& o, Scheme& scheme) {
   o.allow(
       "config_groups format ignore quantization_status global_compression_ratio version "
-      "run_compressed sparsity_config");
+      "run_compressed sparsity_config kv_cache_scheme");
+  scheme.format.fp8_cache = has_fp8_cache(o, "kv_cache_scheme");
   // Zeros that are stored like any other weight change nothing.
   o.under("sparsity_config").choice("format", "dense");
   scheme.format.name =
@@ -291,19 +244,49 @@ void read_compressed_tensors(const Options& o, Scheme& scheme) {
 
 }  // namespace
 
+std::optional<Storage> Scheme::storage_of(const std::vector<std::string>& names, bool is_linear) const {
+  for (const std::string& name : listed.empty() || !is_linear ? std::vector<std::string>() : names) {
+    const std::string first = with_first_expert(name);
+    for (std::size_t end = first.size(); end != std::string::npos && end > 0; end = first.rfind('.', end - 1)) {
+      if (const auto found = listed.find(first.substr(0, end)); found != listed.end()) return found->second;
+    }
+  }
+  const auto named_by = [&](const std::vector<ModulePattern>& patterns) {
+    return std::ranges::any_of(patterns, [&](const ModulePattern& pattern) {
+      return std::ranges::any_of(names, std::cref(pattern.matches));
+    });
+  };
+  if (named_by(skipped)) return std::nullopt;
+  for (const Group& group : groups) {
+    if (named_by(group.targets)) return group.storage;
+  }
+  return is_linear ? others : std::nullopt;
+}
+
+bool Scheme::picks_experts() const {
+  const auto any = [](const std::vector<ModulePattern>& patterns) {
+    return std::ranges::any_of(patterns, &ModulePattern::picks_experts);
+  };
+  return any(skipped) || std::ranges::any_of(groups, [&](const Group& group) { return any(group.targets); });
+}
+
 Scheme read_scheme(const Json& quantization, std::optional<Dtype> dtype) {
   static const std::map<std::string, void (*)(const Options&, Scheme&)> readers = {
       {"awq", read_awq},
       {"bitsandbytes", read_bitsandbytes},
       {"compressed-tensors", read_compressed_tensors},
+      {"fbgemm_fp8", read_fbgemm},
       {"fp8", read_fp8},
       {"gptq", read_gptq},
+      {"modelopt", read_modelopt},
       {"mxfp4", read_mxfp4}};
   const Options options{.json = quantization, .path = "quantization_config"};
   // Early bitsandbytes checkpoints name no method.
   const bool unnamed = options["quant_method"].is_null() &&
                        (options["load_in_4bit"] == true || options["load_in_8bit"] == true);
-  const Json method = unnamed ? Json("bitsandbytes") : options["quant_method"];
+  Json method = unnamed ? Json("bitsandbytes") : options["quant_method"];
+  // Nor do ModelOpt's.
+  if (method.is_null() && !options["quant_algo"].is_null()) method = "modelopt";
   const auto reader = readers.find(method.is_string() ? lower_case(method.get<std::string>()) : "");
   if (reader == readers.end()) {
     std::vector<std::string> known;

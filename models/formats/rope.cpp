@@ -127,6 +127,16 @@ void add_rope(const Settings& settings, const Json& own, const char* theta_key,
   const double share =
       p.get(share_key, settings.value(share_key).is_null() ? 1 : settings.number(share_key));
   if (share > 1) throw InputError("partial_rotary_factor must be at most 1");
+  const std::string type = rope_type(settings, own);
+  if (type == "proportional") {
+    // Every pair is rotated, and all but this share of them by nothing.
+    p.dims = head_dim;
+    const auto turning = static_cast<std::int64_t>(share * static_cast<double>(head_dim) / 2);
+    ropes.specs.push_back({.frequencies = frequencies(p, [&](std::int64_t pair, double f) {
+                             return pair < turning ? f / p.get("factor", 1) : 0;
+                           })});
+    return;
+  }
   if (share < 1 && !settings.trait("partial_rope")) {
     refuse_unsupported("partial_rotary_factor in this family");
   }
@@ -141,9 +151,8 @@ void add_rope(const Settings& settings, const Json& own, const char* theta_key,
   p.original_context = static_cast<double>(
       original.is_null() ? max_positions : read_count(original, original_key, largest_context));
 
-  const std::string type = rope_type(settings, own);
   // "dynamic" differs from the default only past max_position_embeddings, where no run goes.
-  if (type == "default" || type == "dynamic") {
+  if (type == "default" || type == "dynamic" || type == "mrope") {
     ropes.specs.push_back(linear(p, 1));
   } else if (type == "linear") {
     ropes.specs.push_back(linear(p, p.get("factor")));
@@ -181,7 +190,8 @@ Ropes read_ropes(const Settings& settings, std::int64_t head_dim, std::int64_t m
   }
 
   Ropes ropes;
-  add_rope(settings, global, "rope_theta", head_dim, max_positions, ropes);
+  const bool wider = settings.has_default("global_head_dim");
+  add_rope(settings, global, "rope_theta", wider ? settings.count("global_head_dim", 1024) : head_dim, max_positions, ropes);
   ropes.specs[0].per_sequence = settings.trait("plain_mrope");
   if (local_rope) {
     add_rope(settings, member(modern, "sliding_attention"), "rope_local_base_freq", head_dim,

@@ -6,7 +6,7 @@
 namespace memprof {
 namespace {
 
-constexpr std::array<std::string_view, 3> multimodal_types = {"gemma3", "qwen3_5", "qwen3_5_moe"};
+constexpr std::array<std::string_view, 8> multimodal_types = {"gemma3", "gemma4", "mistral3", "qwen2_5_vl", "qwen3_5", "qwen3_5_moe", "qwen3_vl", "qwen3_vl_moe"};
 
 const Json& families() {
   static const Json table = parse_json(
@@ -48,10 +48,7 @@ double read_positive(const Json& value, const std::string& key) {
 }
 
 void refuse_unsupported(const std::string& what) {
-  throw UnsupportedModel(fmt::format(
-      "the built-in decoder does not implement {}; profile your own program instead, as in "
-      "`memprof exec --gpu t4 -- python infer.py`",
-      what));
+  throw UnsupportedModel("memprof does not implement " + what);
 }
 
 bool is_multimodal(std::string_view model_type) {

@@ -5,11 +5,14 @@
 #include "base/units.hpp"
 #include "models/formats/checkpoint.hpp"
 #include "models/formats/config.hpp"
+#include "models/formats/settings.hpp"
 
 namespace memprof {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::int64_t largest_side_file_bytes = 32 * mib;
 
 [[noreturn]] void refuse_unknown(const std::string& model) {
   if (model.find('/') != std::string::npos || model.ends_with(".json")) {
@@ -32,15 +35,51 @@ std::string size_as_lower_bound(const fs::path& folder) {
   }
 }
 
-ModelSpec parse_config_file(const std::string& text, const fs::path& file) {
+/// As a quantization_config would have it.
+Json read_side_file(const fs::path& file) {
+  Json side = parse_json(read_text(file, largest_side_file_bytes));
+  if (!side.is_object()) throw InputError(file.filename().string() + " must hold a JSON object");
+  if (file.filename() == "hf_quant_config.json") {
+    side = member(side, "quantization");
+    if (!side.is_object()) throw InputError("hf_quant_config.json has no quantization object");
+    side["quant_method"] = "modelopt";
+  }
+  // AutoAWQ's first names.
+  for (const auto& [old_key, key] : {std::pair("w_bit", "bits"), {"q_group_size", "group_size"}}) {
+    if (!side.contains(old_key)) continue;
+    side[key] = side[old_key];
+    side.erase(old_key);
+  }
+  side.emplace("quant_method", file.filename() == "quant_config.json" ? "awq" : "gptq");
+  return side;
+}
+
+void add_side_file(const fs::path& folder, ModelSource& source) {
+  for (const char* name : side_files) {
+    if (std::error_code error; !fs::exists(folder / name, error)) continue;
+    Json config = parse_json(source.config);
+    if (!config.is_object() || !quantization_of(config).is_null()) return;
+    config["quantization_config"] = read_side_file(folder / name);
+    source.config = config.dump();
+  }
+}
+
+void read_spec(const fs::path& file, ModelSource& source) {
   const std::string label = in_quotes(file.string());
+  const fs::path folder = fs::absolute(file).parent_path();
+  const bool own_folder = file.filename() == "config.json";
   try {
-    return parse_config(text);
+    if (own_folder) add_side_file(folder, source);
+    try {
+      source.spec = parse_config(source.config);
+    } catch (const UnsupportedModel& error) {
+      source.spec = parse_outline(source.config);
+      source.unsupported = error.what();
+    }
   } catch (const UnsupportedModel& error) {
-    const bool own_folder = file.filename() == "config.json";
-    throw UnsupportedModel(
-        fmt::format("{}: {}{}", label, error.what(),
-                    own_folder ? size_as_lower_bound(fs::absolute(file).parent_path()) : ""));
+    throw UnsupportedModel(fmt::format(
+        "{}: {}; profile your own program instead, as in `memprof exec --gpu t4 -- python infer.py`{}",
+        label, error.what(), own_folder ? size_as_lower_bound(folder) : ""));
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}", label, error.what()));
   }
@@ -89,16 +128,8 @@ ModelSource load_from_disk(const fs::path& path, Weights weights) {
   const bool own_folder = file.filename() == "config.json";
   ModelSource source{.name = own_folder ? folder.filename() : file.stem(),
                      .config = read_text(file, largest_config_bytes)};
-  source.spec = parse_config_file(source.config, file);
-  for (const char* side : {"hf_quant_config.json", "quantize_config.json", "quant_config.json"}) {
-    if (!own_folder || source.spec.stored || !fs::exists(folder / side, error)) continue;
-    source.spec.notes.push_back(
-        fmt::format("WARNING: {} says that this checkpoint is quantised, and memprof does not read "
-                    "that file. These "
-                    "figures are for the unquantised model; --dtype fp8 or int4 comes nearer.",
-                    side));
-  }
-  if (weights == Weights::real) {
+  read_spec(file, source);
+  if (weights == Weights::real && !source.unsupported) {
     refuse_stored_weights(source.spec);
     check_weights(folder, source);
     source.folder = folder;

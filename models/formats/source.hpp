@@ -1,6 +1,7 @@
 // Finds the model that a request names: a preset, a config.json or a folder.
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -23,6 +24,9 @@ const std::vector<Preset>& presets();
 /// By key or name, ignoring case. Null when there is none.
 const Preset* find_preset(std::string_view name);
 
+/// Where a checkpoint may keep its quantisation, if its config does not.
+inline constexpr std::array side_files = {"hf_quant_config.json", "quantize_config.json", "quant_config.json"};
+
 struct ModelSource {
   std::string name;
   /// The text of config.json.
@@ -30,12 +34,14 @@ struct ModelSource {
   ModelSpec spec;
   /// Where its checked safetensors are. Unset for synthetic weights.
   std::optional<std::filesystem::path> folder;
+  /// Why the built-in decoder cannot run it, if so. Then `spec` is an outline.
+  std::optional<std::string> unsupported;
 };
 
 /// Throws InputError for a quantised checkpoint, whose real weights the decoder cannot read.
 void refuse_stored_weights(const ModelSpec& spec);
 
-/// Throws InputError for a model that is unknown, broken or not implemented.
+/// Throws InputError for a model that is unknown or broken, or in a format that we do not know.
 ModelSource load_model_source(const std::string& model, Weights weights);
 
 }  // namespace memprof

@@ -148,7 +148,7 @@ class Advisor {
     for (const std::vector<Change>& set : sets) {
       if (auto change = fit_with(set)) return change;
     }
-    if (!baseline_.device.gpu) return std::nullopt;
+    if (!baseline_.device.gpu || model_.layers.empty()) return std::nullopt;
     for (const std::vector<Change>& set : sets) {
       for (const std::int64_t degree : tp_degrees(model_, workload_.dtype)) {
         if (degree <= workload_.options.tp || degree > gpus_in_a_machine) continue;

@@ -46,11 +46,12 @@ Profile empty_profile(const Request& request, const Plan& plan) {
   if (const ModelSpec* spec = plan.spec()) {
     profile.model = {.name = plan.model_name,
                      .architecture = spec->architecture,
-                     .parameters = count_parameters(*spec),
+                     .parameters = plan.installed ? 0 : count_parameters(*spec),
                      .weights = request.weights,
                      .max_context = spec->max_context,
                      .sliding_window = sliding_window(*spec),
                      .digest = digest_of(request, plan)};
+    if (spec->vision_parameters > 0) profile.model->vision_parameters = spec->vision_parameters;
   }
   for (const char* variable : allocator_variables) {
     if (std::getenv(variable) == nullptr) continue;
@@ -134,7 +135,11 @@ void Board::resume(const Profile& earlier) {
     }
     const auto [place, index] = slot->second;
     const auto* gpu = std::get_if<Gpu>(&place->device);
-    if ((run.workload && run.workload != plan_.workloads[index]) ||
+    Workload wanted = plan_.workloads[index];
+    if (wanted.options.runtime_version == any_version && run.workload)
+      wanted.options.runtime_version = run.workload->options.runtime_version;
+    const bool other_engine = run.engine && (run.engine->name != "builtin") != plan_.installed;
+    if (other_engine || (run.workload && run.workload != wanted) ||
         (gpu != nullptr && run.device.capacity_bytes != gpu->capacity_bytes)) {
       refuse_resuming("its run " + in_quotes(run.id) + " was made with other flags" +
                       (run.workload ? ", in " + runtime_name(run.workload->options) : ""));
@@ -195,11 +200,14 @@ std::optional<std::size_t> Board::take(std::size_t site) {
 }
 
 void Board::finish(std::size_t site, std::size_t workload, Run run,
-                   std::optional<std::int64_t> parameters) {
+                   const std::optional<Counts>& counts) {
   const std::scoped_lock lock(mutex_);
   sites_[site].runs[workload] = std::move(run);
   --sites_[site].taken;
-  if (parameters && base_.model) base_.model->parameters = *parameters;
+  if (counts && base_.model) {
+    base_.model->parameters = counts->parameters;
+    base_.model->vision_parameters = counts->vision_parameters;
+  }
   grown_ = has_new_runs_ = true;
   changed_.notify_all();
 }

@@ -159,7 +159,7 @@ class Job {
       try {
         Run run =
             target.run(workload, [&](const std::string& step) { board_.report(name, step); }, {});
-        board_.finish(site, *index, std::move(run), target.script_parameters());
+        board_.finish(site, *index, std::move(run), target.counts());
       } catch (...) {
         board_.give_back(site, *index);
         throw;
@@ -169,7 +169,10 @@ class Job {
       const auto report = [&](const std::string& step) {
         board_.report(device + ", trying changes", step);
       };
-      board_.finish_advice(site, try_changes(target, request_, *plan_.spec(), *runs, report));
+      // What we know of a model's layers need not hold for the installed engine's.
+      const ModelSpec& spec = *plan_.spec();
+      const ModelSpec model = plan_.installed ? ModelSpec{.stored = spec.stored} : spec;
+      board_.finish_advice(site, try_changes(target, request_, model, *runs, report));
     }
   }
 

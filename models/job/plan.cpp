@@ -10,6 +10,7 @@
 #include "memprof/error.hpp"
 #include "models/architecture/shard.hpp"
 #include "models/formats/config.hpp"
+#include "models/job/engine_choice.hpp"
 #include "models/job/input_shape.hpp"
 #include "models/runtimes/traits.hpp"
 #include "profile/names.hpp"
@@ -66,18 +67,18 @@ std::vector<Dtype> read_dtypes(const Request& request, const ModelSpec& spec, Pl
     if (!spec.checkpoint_dtype && !spec.stored)
       plan.notes.emplace_back("The config names no dtype, so auto is fp32.");
   }
-  // Of a hub model we have only config.json, and some keep their quantisation in another file.
   const std::string name = lower_case(request.model_name);
   const auto is_named = [&](const char* format) { return name.find(format) != std::string::npos; };
   if (!spec.stored && std::ranges::any_of(std::array{"fp8", "fp4", "awq", "gptq"}, is_named)) {
     plan.notes.emplace_back(
-        "WARNING: the name suggests a quantised checkpoint, but its config has no "
-        "quantization_config. With "
+        "WARNING: the name suggests a quantised checkpoint, but its files do not say so. With "
         "--dtype auto, these figures are for the unquantised model.");
   }
   std::vector<std::string> others;
   for (const Dtype dtype : dtypes) {
-    check_workload(spec, {.dtype = dtype, .options = request.options}, may_be_virtual);
+    const Workload workload{.dtype = dtype, .options = request.options};
+    if (plan.installed) check_installed(workload, may_be_virtual);
+    check_workload(spec, workload, may_be_virtual);
     if (dtype != Dtype::stored) others.push_back(name_of(dtype));
   }
   if (spec.stored && !others.empty()) {
@@ -86,6 +87,19 @@ std::vector<Dtype> read_dtypes(const Request& request, const ModelSpec& spec, Pl
         spec.stored->name, joined(others)));
   }
   return dtypes;
+}
+
+RunnerOptions options_for(const Request& request, Dtype dtype, Plan& plan) {
+  RunnerOptions options = request.options;
+  if (plan.installed && !options.runtime_version) options.runtime_version = any_version;
+  options = plan.installed ? options.resolved() : settled(options);
+  const auto& stored = plan.spec()->stored;
+  if (dtype != Dtype::stored || !stored || !stored->fp8_cache || options.kv_dtype != KvDtype::model) return options;
+  const bool uses_it = !plan.installed && traits_of(options).serves_users;
+  if (uses_it) options.kv_dtype = KvDtype::fp8;
+  plan.notes.emplace_back(uses_it ? "The KV cache is FP8, as the checkpoint asks."
+                                  : "The checkpoint asks for an FP8 KV cache, which serving engines give it and Transformers does not.");
+  return options;
 }
 
 Plan plan_script(const Request& request) {
@@ -126,7 +140,7 @@ std::vector<std::int64_t> default_contexts(std::int64_t max_context, std::int64_
 void check_request(const Request& request) {
   if (request.model.empty()) throw InputError("--model is empty (memprof list models)");
   devices_of(request);
-  settled(request.options);
+  if (request.engine != EngineChoice::installed) settled(request.options);
   check_range("--new-tokens", request.new_tokens, 1, largest_context);
   check_range("--repeats", request.repeats, 0, most_repeats);
   if (request.batches.empty()) throw InputError("--batch is empty");
@@ -158,7 +172,7 @@ void check_workload(const ModelSpec& model, const Workload& workload, bool on_vi
           model.stored->name));
     }
   }
-  check_tp(model, workload.dtype, tp);
+  if (!model.layers.empty()) check_tp(model, workload.dtype, tp);
   if (tp > 1 && !on_virtual_gpu) {
     throw InputError(fmt::format(
         "--tp {} runs one GPU's share of the model, which only a virtual GPU can do; use --gpu",
@@ -174,7 +188,15 @@ Plan make_plan(const Request& request) {
   const ModelSpec& spec = model.spec;
   Plan plan{.model_name = model.name, .model = model, .devices = devices_of(request)};
   plan.notes = spec.notes;
+  choose_engine(request, model, plan);
   check_quality_tokens(request, spec);
+  if (spec.vision_parameters > 0 && !plan.installed) {
+    plan.notes.push_back(fmt::format(
+        "Its vision tower has {} M parameters, which {}. No image is sent.",
+        format_figure(static_cast<double>(spec.vision_parameters) / 1e6),
+        loads_vision(spec, settled(request.options)) ? "count among the weights, unquantised and on every GPU"
+            : "Transformers' class for text leaves out, and --runtime server counts"));
+  }
 
   const std::vector<Dtype> dtypes = read_dtypes(request, spec, plan);
   const std::vector<std::int64_t> contexts = read_contexts(request, model);
@@ -183,13 +205,14 @@ Plan make_plan(const Request& request) {
                             std::max<std::int64_t>(1, std::ssize(plan.devices));
   check_range("the number of runs in the sweep", runs, 1, most_runs);
   for (const Dtype dtype : dtypes) {
+    const RunnerOptions options = options_for(request, dtype, plan);
     for (const std::int64_t batch : batches) {
       for (const std::int64_t context : contexts) {
         plan.workloads.push_back({.dtype = dtype,
                                   .batch = batch,
                                   .context = context,
                                   .new_tokens = request.new_tokens,
-                                  .options = settled(request.options)});
+                                  .options = options});
       }
     }
   }

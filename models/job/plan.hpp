@@ -16,6 +16,9 @@ inline constexpr std::int64_t most_runs = 1000;
 inline constexpr std::int64_t most_repeats = 10000;
 inline constexpr std::int64_t most_quality_tokens = 2048;
 
+/// A workload's runtime_version until the installed engine has said which it has.
+inline constexpr const char* any_version = "installed";
+
 struct Plan {
   std::string model_name;
   std::variant<ModelSource, Script> model;
@@ -24,6 +27,7 @@ struct Plan {
   /// For each device: by dtype, then batch, then rising context.
   std::vector<Workload> workloads;
   std::vector<std::string> notes;
+  bool installed = false;
 
   /// Null for a TorchScript model.
   const ModelSpec* spec() const {

@@ -9,6 +9,7 @@ void describe(Fields& f, Greeting& greeting) {
   f.required("version", greeting.version);
   f.required("device", greeting.device);
   f.if_set("card", greeting.card);
+  f.if_set("python", greeting.python);
 }
 
 template <class Fields>
@@ -43,6 +44,12 @@ void describe(Fields& f, Ready& ready) {
 }
 
 template <class Fields>
+void describe(Fields& f, Counts& counts) {
+  f.required("parameters", counts.parameters);
+  f.if_set("vision_parameters", counts.vision_parameters);
+}
+
+template <class Fields>
 void describe(Fields& f, Reply& reply) {
   f.always("memprof", reply.version);
   f.if_set("ready", reply.ready);
@@ -50,7 +57,7 @@ void describe(Fields& f, Reply& reply) {
   f.always("bad_input", reply.bad_input);
   f.if_set("step", reply.step);
   f.if_set("run", reply.run);
-  f.if_set("parameters", reply.parameters);
+  f.if_set("counts", reply.counts);
 }
 
 template <class Message>

@@ -23,9 +23,11 @@ struct Greeting {
   std::string device;
   /// For a virtual device: the value of virtual_gpu::card_variable.
   std::string card;
+  /// Set for the installed engine. Empty means the worker's own choice.
+  std::optional<std::string> python;
 };
 
-/// A model for the built-in decoder.
+/// A model that generates text.
 struct DecoderModel {
   /// The text of config.json.
   std::string config;
@@ -58,6 +60,11 @@ struct Ready {
   double bandwidth_gb_per_s = 0;
 };
 
+struct Counts {
+  std::int64_t parameters = 0;
+  std::optional<std::int64_t> vision_parameters;
+};
+
 struct Reply {
   std::optional<Ready> ready;
   std::optional<std::string> refused;
@@ -65,8 +72,8 @@ struct Reply {
   bool bad_input = false;
   std::optional<std::string> step;
   std::optional<Run> run;
-  /// With the run of a TorchScript model.
-  std::optional<std::int64_t> parameters;
+  /// With a run, where the job cannot count them.
+  std::optional<Counts> counts;
   std::string version = MEMPROF_VERSION;
 };
 

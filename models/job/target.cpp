@@ -4,6 +4,7 @@
 
 #include "base/installation.hpp"
 #include "base/units.hpp"
+#include "models/job/engine_choice.hpp"
 #include "models/job/roofline.hpp"
 #include "models/runtimes/caveats.hpp"
 #include "profile/finalise.hpp"
@@ -16,6 +17,7 @@ namespace {
 
 Launch launch_of(const Target::Context& context) {
   return {.launcher = context.request.launcher,
+          .python = context.plan.installed ? std::optional(context.request.python) : std::nullopt,
           .should_stop = context.should_stop,
           .on_notice = context.on_notice};
 }
@@ -82,7 +84,7 @@ void Target::rerun_uncapped(Run& run, Task task) {
                      .capacity_bytes = virtual_gpu::uncapped_bytes,
                      .bandwidth_gb_per_s = ready().bandwidth_gb_per_s};
       // Always here: through a scheduler it might wait for the GPU that this target holds.
-      Launch launch{.should_stop = context_.should_stop};
+      Launch launch{.python = launch_of(context_).python, .should_stop = context_.should_stop};
       if (!context_.request.launcher.empty()) launch.program = own_worker_path();
       twin_ = std::make_unique<Worker>(twin, launch);
     }
@@ -105,6 +107,7 @@ void Target::rerun_uncapped(Run& run, Task task) {
   run.phases = std::move(rerun.phases);
   run.timeline = std::move(rerun.timeline);
   run.unavailable = std::move(rerun.unavailable);
+  run.unanswered_reads = std::move(rerun.unanswered_reads);
   explain(run, {"time", "bound"}, "the run does not fit");
   run.out_of_memory->rerun_uncapped = true;
 }
@@ -115,8 +118,10 @@ Run Target::run(const Workload& workload, const Worker::StepCallback& on_step, c
             .workload = workload,
             .repeats = trial.repeats.value_or(context_.request.repeats)};
   if (gpu != nullptr) task.capacity_bytes = trial.capacity_bytes.value_or(gpu->capacity_bytes);
+  const bool installed = context_.plan.installed;
+  if (installed) check_installed(workload, gpu != nullptr);
   Run run = run_once(task, on_step);
-  run.engine = {.name = "builtin", .version = MEMPROF_VERSION};
+  if (!installed) run.engine = {.name = "builtin", .version = MEMPROF_VERSION};
   run.id = run_id(key_of(device_), workload, context_.request);
   if (gpu != nullptr) run.device.capacity_bytes = gpu->capacity_bytes;
   if (run.out_of_memory && trial.verdict_only) {
@@ -127,7 +132,7 @@ Run Target::run(const Workload& workload, const Worker::StepCallback& on_step, c
   }
   if (gpu != nullptr) run.device.gpu = gpu->key;
   const ModelSpec* spec = context_.plan.spec();
-  if (spec != nullptr) {
+  if (spec != nullptr && !installed) {
     if (gpu != nullptr && run.status == Status::ok)
       run.ceilings = listed_ceilings(*gpu, *spec, workload.dtype);
     apply_roofline(run, *spec);
@@ -138,7 +143,7 @@ Run Target::run(const Workload& workload, const Worker::StepCallback& on_step, c
     run.label = joined(context_.request.input_shapes, " ");
     return run;
   }
-  add_warnings(run, *spec);
+  (installed ? add_installed_warnings : add_warnings)(run, *spec);
 
   run.label = fmt::format("{}, batch {}, context {}", name_of(workload.dtype), workload.batch,
                           workload.context);

@@ -35,7 +35,7 @@ class Target {
 
   const Ready& ready() const { return worker_.ready(); }
 
-  std::optional<std::int64_t> script_parameters() const { return worker_.parameters(); }
+  std::optional<Counts> counts() const { return worker_.counts(); }
 
   /// Why the weights cannot be loaded into the CPU's memory, if that is so.
   std::optional<std::string> host_shortage(Dtype dtype) const;

@@ -17,6 +17,7 @@ constexpr std::int64_t first_flash_capability = 80;
 std::int64_t least_capability(const Run& run, const Workload& workload, const ModelSpec& model) {
   if (run.device.compute_capability.value_or(first_flash_capability) < first_flash_capability)
     return 0;
+  if (model.layers.empty()) return first_flash_capability;
   const bool passes_groups = passes_grouped_heads(model, workload.options);
   return passes_groups || float_dtype(model, workload.dtype) == Dtype::bf16 ? first_flash_capability
                                                                             : 0;
@@ -48,6 +49,7 @@ std::optional<TimeRatio> time_ratio(const Run& baseline, const Run& trial, const
                      .prefill = ratio(prefill_phase),
                      .decode = ratio(decode_phase)};
   }
+  if (model.layers.empty()) return std::nullopt;
   const auto floor_of = [&](const Workload& workload, auto work) -> double {
     if (baseline.device.gpu) {
       return floor_ms(work(model, workload),

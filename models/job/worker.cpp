@@ -10,7 +10,7 @@
 namespace memprof {
 
 Worker::Worker(const DeviceChoice& device, Launch launch)
-    : greeting_{.version = MEMPROF_VERSION, .device = key_of(device)}, launch_(std::move(launch)) {
+    : greeting_{.version = MEMPROF_VERSION, .device = key_of(device), .python = launch.python}, launch_(std::move(launch)) {
   if (const auto* gpu = std::get_if<Gpu>(&device)) {
     greeting_.device = virtual_device;
     greeting_.card = describe_card(*gpu);
@@ -81,7 +81,7 @@ Run Worker::run(const Task& task, const StepCallback& on_step) {
       Reply reply = next_reply();
       if (reply.step && on_step) on_step(*reply.step);
       if (reply.refused) throw InputError(*reply.refused);
-      if (reply.parameters) parameters_ = reply.parameters;
+      if (reply.counts) counts_ = reply.counts;
       if (!reply.run) continue;
       // A failure may have left the device in any state.
       if (reply.run->status == Status::failed) process_.reset();

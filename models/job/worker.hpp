@@ -29,6 +29,8 @@ struct Launch {
   std::vector<std::string> launcher;
   /// Empty means worker_path().
   std::filesystem::path program;
+  /// As the Greeting's.
+  std::optional<std::string> python;
   std::function<bool()> should_stop;
   std::function<void(const std::string&)> on_notice;
 };
@@ -42,8 +44,8 @@ class Worker {
 
   const Ready& ready() const { return ready_; }
 
-  /// Of the last TorchScript model that loaded.
-  std::optional<std::int64_t> parameters() const { return parameters_; }
+  /// Of the last model that it counted.
+  std::optional<Counts> counts() const { return counts_; }
 
   /// A worker that dies gives a failed Run, and the next task starts a new one. Throws as the
   /// constructor does if that cannot start, and InputError for a model that the worker refuses.
@@ -61,7 +63,7 @@ class Worker {
   int stray_lines_ = 0;
   std::unique_ptr<Process> process_;
   Ready ready_;
-  std::optional<std::int64_t> parameters_;
+  std::optional<Counts> counts_;
 };
 
 }  // namespace memprof

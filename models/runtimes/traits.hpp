@@ -82,6 +82,10 @@ std::string runtime_name(const RunnerOptions& options);
 /// The same for a list of assumptions.
 const char* runtime_description(const RunnerOptions& options);
 
+inline bool loads_vision(const ModelSpec& model, const RunnerOptions& options) {
+  return !model.has_text_class || traits_of(options).serves_users;
+}
+
 /// The attention that runs, which is not always the one that was asked for.
 Attention attention_used(const ModelSpec& model, const RunnerOptions& options);
 

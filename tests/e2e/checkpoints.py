@@ -79,6 +79,27 @@ LATENT = {
 }
 GROUPS = {"n_group": 4, "topk_group": 2, "q_lora_rank": 20}
 
+GEMMA4 = WINDOW | {
+    "head_dim": 8,
+    "global_head_dim": 16,
+    "hidden_size_per_layer_input": 0,
+    "final_logit_softcapping": 5.0,
+}
+GEMMA4_EXPERTS = {
+    "attention_k_eq_v": True,
+    "num_global_key_value_heads": 1,
+    "enable_moe_block": True,
+    "num_experts": 5,
+    "top_k_experts": 2,
+    "moe_intermediate_size": 24,
+}
+GRANITE = {
+    "embedding_multiplier": 3.0,
+    "attention_multiplier": 0.1,
+    "residual_multiplier": 0.4,
+    "logits_scaling": 2.0,
+}
+
 # name: (model_type, settings over SMALL)
 VARIANTS = {
     "gpt2": ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
@@ -136,8 +157,15 @@ VARIANTS = {
         LATENT | GROUPS | {"topk_method": "group_limited_greedy"},
     ),
     "deepseek_v3": ("deepseek_v3", LATENT | GROUPS | {"attention_bias": True}),
+    "gemma4_text": ("gemma4_text", GEMMA4),
+    "gemma4": ("gemma4", GEMMA4 | GEMMA4_EXPERTS),
+    "granite": ("granite", GRANITE),
+    "mistral3": ("mistral3", {"sliding_window": None}),
+    "qwen2_5_vl": ("qwen2_5_vl", {}),
+    "qwen3_vl": ("qwen3_vl", {"head_dim": 16}),
+    "qwen3_vl_moe": ("qwen3_vl_moe", EXPERTS | {"head_dim": 16}),
 }
-WITH_QWEN_VISION = ("qwen3_5", "qwen3_5_moe")
+WITH_QWEN_VISION = ("qwen3_5", "qwen3_5_moe", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe")
 
 
 def make_config(variant, **overrides):
@@ -148,6 +176,11 @@ def make_config(variant, **overrides):
         del settings["num_key_value_heads"]
     if model_type == "gemma3":
         settings = {"text_config": settings, "vision_config": VISION, "mm_tokens_per_image": 4}
+    if model_type in ("gemma4", "mistral3"):
+        settings = {"text_config": settings, "vision_config": VISION.copy()}
+    if "_vl" in model_type:
+        pairs = settings.get("head_dim", settings["hidden_size"] // 4) // 2
+        settings["rope_scaling"] = {"rope_type": "default", "mrope_section": [pairs - 4, 2, 2]}
     if model_type in WITH_QWEN_VISION:
         settings = {"text_config": settings, "vision_config": QWEN_VISION}
     return transformers.AutoConfig.for_model(model_type, **settings)
@@ -157,7 +190,7 @@ def save_random(variant, folder, overrides=None, **save_options):
     """Every parameter is random, biases and norms too, so that leaving one out shows."""
     torch.manual_seed(0)
     auto = transformers.AutoModelForCausalLM
-    if variant in WITH_QWEN_VISION:
+    if variant in (*WITH_QWEN_VISION, "mistral3"):
         # With each layer's experts in one tensor, as Qwen publishes them.
         auto, save_options["save_original_format"] = transformers.AutoModelForImageTextToText, False
     model = auto.from_config(make_config(variant, **overrides or {})).eval()
@@ -167,5 +200,7 @@ def save_random(variant, folder, overrides=None, **save_options):
         for module in model.modules():
             if hasattr(module, "e_score_correction_bias"):
                 module.e_score_correction_bias.normal_(0, 0.15)
+            if hasattr(module, "layer_scalar"):
+                module.layer_scalar.normal_(1, 0.15)
     model.save_pretrained(folder, **save_options)
     return model

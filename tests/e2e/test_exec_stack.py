@@ -116,7 +116,7 @@ def test_ranks_agree_on_true_values_and_the_worst_gives_the_verdict(memprof):
 
 def test_a_value_that_one_rank_does_not_know_is_unanswered_on_all(memprof):
     for run in ranks(memprof, "guess"):
-        assert "ranks.py" in run["unanswered_reads"][0]["place"]
+        assert ["ranks.py" in read["place"] for read in run["unanswered_reads"]] == [True, True]
 
 
 def test_fsdp_holds_half_of_the_weights_and_what_it_has_gathered(memprof):
@@ -152,6 +152,14 @@ def test_processes_on_one_card_share_it(visible, status, memprof):
     assert second["device"]["index"] == int(visible)
     assert second["status"] == ("out_of_memory" if status else "ok")
     assert second["memory"].get("other_processes_bytes") == (GIB + 133 * MIB if status else None)
+
+
+def test_peaks_at_different_times_do_not_add_up(memprof):
+    take = "import torch; torch.empty(10 << 28, device='cuda'); torch.cuda.empty_cache()"
+    program = code(f"{take}\nimport subprocess, sys; subprocess.call([sys.executable, '-c', {take!r}])")
+    memprof("exec --gpu t4 --", *program)
+    spare = 15637086208 - 10 * GIB - 2 * 133 * MIB
+    assert [run["memory"]["headroom_bytes"] for run in memprof.saved()["runs"]] == [spare, spare]
 
 
 def server(port):

@@ -7,7 +7,7 @@ import sys
 import torch
 import transformers
 
-# Linear attention's convolution would go to cuDNN, which cannot run here.
+# cuDNN's workspace for linear attention's convolution is only assumed here.
 torch.backends.cudnn.enabled = False
 
 
@@ -26,7 +26,9 @@ def cache_bytes(cache):
 def build(folder, dtype, **settings):
     config = transformers.AutoConfig.from_pretrained(folder)
     with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype, **settings)
+        auto = transformers.AutoModelForCausalLM
+        auto = auto if type(config) in auto._model_mapping else transformers.AutoModelForImageTextToText
+        model = auto.from_config(config, dtype=dtype, **settings)
     model.to_empty(device="cuda").eval().tie_weights()
     return model
 

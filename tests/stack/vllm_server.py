@@ -19,6 +19,11 @@ FIGURES = {
     "free_at_start_gib": r"worker init memory snapshot: .*?free_memory=([\d.]+)GiB",
 }
 GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 128, "desc_act": True, "sym": True}
+# Without this list, vLLM looks in the safetensors for what is quantised, and there are none.
+GPTQ["modules_in_block_to_quantize"] = [
+    *(f"self_attn.{name}_proj" for name in "qkvo"),
+    *(f"mlp.{name}_proj" for name in ("gate", "up", "down")),
+]
 
 
 def row_of(model, **columns):

@@ -14,6 +14,7 @@ cmake_prefix_path = str(_PREFIX)
 def _become(name: str) -> None:
     # Python ignores SIGPIPE, and a program that it becomes would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.environ.setdefault("MEMPROF_PYTHON", sys.executable)
     os.execv(_PREFIX / "bin" / name, [name, *sys.argv[1:]])
 
 

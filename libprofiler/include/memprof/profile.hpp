@@ -35,6 +35,8 @@ struct ModelInfo {
   std::optional<std::int64_t> sliding_window;
   /// Differs when the config does, or a TorchScript model's file.
   std::optional<std::string> digest;
+  /// Of a vision or audio tower, which `parameters` leaves out.
+  std::optional<std::int64_t> vision_parameters;
 };
 
 struct Savings {

@@ -7,6 +7,7 @@
 #include <chrono>
 #include <csignal>
 #include <fstream>
+#include <set>
 #include <thread>
 
 namespace memprof::exec {
@@ -17,30 +18,19 @@ using namespace std::chrono_literals;
 /// A server's workers outlive it by a moment, in which they save their figures.
 constexpr auto time_to_end = 20s;
 
-/// Returns whether no child is left.
-bool wait_for_children() {
+/// Sends a signal, or 0 for none, once to each child, and waits for all to end. The program's orphans
+/// become our children too. Returns whether none is left.
+bool wait_for_children(int number, std::set<pid_t> told = {}) {
   const auto deadline = std::chrono::steady_clock::now() + time_to_end;
   while (waitpid(-1, nullptr, WNOHANG) >= 0) {
     if (std::chrono::steady_clock::now() > deadline) return false;
+    std::ifstream list("/proc/thread-self/children");
+    for (pid_t child = 0; list >> child;) {
+      if (told.insert(child).second) kill(child, number);
+    }
     std::this_thread::sleep_for(20ms);
   }
   return true;
-}
-
-/// The program's orphans are our children too.
-void signal_children(int number) {
-  std::ifstream list("/proc/thread-self/children");
-  for (pid_t child = 0; list >> child;) kill(child, number);
-}
-
-void end_program(pid_t pid) {
-  kill(pid, SIGTERM);
-  if (wait_for_children()) return;
-  kill(pid, SIGKILL);
-  for (int round = 0; round < 50 && waitpid(-1, nullptr, WNOHANG) >= 0; ++round) {
-    signal_children(SIGKILL);
-    std::this_thread::sleep_for(20ms);
-  }
 }
 
 }  // namespace
@@ -67,11 +57,12 @@ std::optional<Exit> run_in_foreground(const std::vector<std::string>& command,
     if (number > 0 && number != SIGCHLD && info.si_code != SI_KERNEL) kill(pid, number);
     interrupted = interrupted || number == SIGINT || number == SIGTERM;
     if (number < 0 && has_done_enough && has_done_enough()) {
-      end_program(pid);
+      kill(pid, SIGTERM);
+      if (!wait_for_children(SIGTERM, {pid})) wait_for_children(SIGKILL);
       return std::nullopt;
     }
   }
-  if (interrupted) wait_for_children();
+  if (interrupted) wait_for_children(0);
   // The signals stay blocked, so that a second Ctrl-C does not cost the profile.
   return Exit::of(status);
 }

@@ -5,6 +5,7 @@
 
 #include "base/files.hpp"
 #include "base/units.hpp"
+#include "exec/environment.hpp"
 
 namespace memprof::exec {
 namespace {
@@ -34,7 +35,11 @@ std::map<long, Process> read_leavings(const std::filesystem::path& folder) {
     const long pid = std::strtol(path.filename().c_str(), nullptr, 10);
     if (pid <= 0) continue;
     Process& process = processes[pid];
-    if (path.extension() == ".done") process.complete = true;
+    if (path.extension() == ".done") {
+      std::error_code never_asked;
+      process.complete = true;
+      process.ended_first = entry.last_write_time() < std::filesystem::last_write_time(folder / exec_ending_name, never_asked);
+    }
     if (path.extension() == ".note") process.note = read_bytes(path, mib);
     if (path.extension() == virtual_gpu::tally_extension)
       process.tally = read_mapped<virtual_gpu::Tally>(path);

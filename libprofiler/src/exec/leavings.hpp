@@ -29,6 +29,8 @@ struct Process {
   /// By the process's index of the card.
   std::map<std::int64_t, CardUse> devices;
   bool complete = false;
+  /// Before we asked a server for its last figures.
+  bool ended_first = false;
   /// Why a card has no stretches.
   std::optional<std::string> note;
 };

@@ -22,6 +22,7 @@ void describe(Fields& f, ModelInfo& model) {
   f.if_set("max_context", model.max_context);
   f.if_set("sliding_window", model.sliding_window);
   f.if_set("digest", model.digest);
+  f.if_set("vision_parameters", model.vision_parameters);
 }
 
 template <class Fields>

@@ -1,4 +1,4 @@
-// Profiles a model with the built-in decoder, as `memprof run` does.
+// Profiles a model as `memprof run` does.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +11,13 @@
 #include "memprof/profile.hpp"
 
 namespace memprof {
+
+/// What builds and runs the model.
+enum class EngineChoice : std::uint8_t {
+  automatic,  ///< The built-in one where it knows the model, and else the installed one.
+  builtin,
+  installed,  ///< The Transformers of a Python on the worker's machine.
+};
 
 struct Request {
   /// A preset, a config.json, or a folder that holds one; with `input_shapes`, a TorchScript file.
@@ -47,6 +54,9 @@ struct Request {
   std::int64_t jobs = 1;
   /// An earlier profile of this request. Its runs are kept, and only the others are made.
   std::optional<Profile> resume;
+  EngineChoice engine = EngineChoice::automatic;
+  /// For the installed engine. Empty means $MEMPROF_PYTHON, or else the python3 on the PATH.
+  std::string python;
 };
 
 struct Progress {

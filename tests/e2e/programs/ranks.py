@@ -60,6 +60,9 @@ def agree():
     distributed.all_gather_object(names, "r" * (rank + 1))
     shared = [rank, "text"]
     distributed.broadcast_object_list(shared, 1)
+    mine = [None]
+    distributed.scatter_object_list(mine, names)
+    assert mine == [names[rank]]
     sent = torch.tensor([rank + 7], device="cuda")
     (distributed.recv if rank else distributed.send)(sent, 1 - rank)
     assert (names, shared, sent.item()) == (["r", "rr"], [1, "text"], 7)
@@ -75,6 +78,9 @@ def guess():
     size = torch.ones(1, device="cuda").long() if rank else torch.tensor([5], device="cuda")
     distributed.all_reduce(size, distributed.ReduceOp.MAX)
     torch.empty(size.item(), device="cuda")
+    counts = torch.zeros(2, dtype=torch.int64, device="cuda")
+    distributed.all_to_all_single(counts, counts + 8)
+    torch.empty(counts.sum().item(), device="cuda")
 
 
 rank = int(os.environ["LOCAL_RANK"])

@@ -113,11 +113,26 @@ assert not logged[4]  # unknown
 assert not scores.cpu().abs().sum() > 1  # unknown
 assert scores.cpu().numpy().shape == (2, 5000)  # unknown
 assert float(loss) == 0  # unknown
+assert float(logged[2]) is not None  # unknown
+assert (torch.tensor(logged[4:]) > 0.1).shape == (2,)  # unknown
+
+
+@torch.library.custom_op("test::count", mutates_args=["n"])
+def count_up(n: torch.Tensor) -> torch.Tensor:
+    return n.add_(5).float()
+
+
+known = torch.zeros(1, dtype=torch.int64, device="cuda")
+count_up(known)
+assert known.item() == 0  # unknown
 
 # A backward pass counts a mask, and Inductor works out constants, both on the device.
 source = torch.ones(4, device="cuda", requires_grad=True)
-torch.zeros(8).cuda().masked_scatter(torch.arange(8).cuda() < 4, source).sum().backward()
-assert float(loss) == 0
+trained = torch.zeros(8).cuda().masked_scatter(torch.arange(8).cuda() < 4, source).sum()
+logged = float(trained.detach())
+trained.backward()
+assert min(logged, trained.item()) == 0
+assert float(loss) == 0  # unknown
 steps, flags = torch.zeros(2, dtype=torch.int64).cuda(), torch.ones(2, dtype=torch.bool).cuda()
 torch.compile(lambda x, n: (x * (torch.ones_like(x) + 1), n.add_(1)))(scores, steps)
 assert flags.all()

@@ -51,9 +51,10 @@ void describe(Fields& f, Facts& facts) {
   f.required("notes", facts.notes);
 }
 
+/// By device. Never destroyed: Python saves while the process exits.
+auto* const replays = new std::map<std::int64_t, Replay>;
+
 Replay& replay_of(std::int64_t device) {
-  // Never destroyed: Python saves while the process exits.
-  static auto* const replays = new std::map<std::int64_t, Replay>;
   return replays->try_emplace(device, Labels::afterwards).first->second;
 }
 
@@ -148,6 +149,8 @@ MEMPROF_API const char* memprof_hook_record(int device, const Event* events, std
     for (const Event& event : std::span(events, bytes / sizeof(Event))) replay.play(event);
   });
 }
+
+MEMPROF_API void memprof_hook_forget() { replays->clear(); }
 
 MEMPROF_API void memprof_hook_live(int device, Split* split) {
   *split = replay_of(device).recorder().ledger().current();

@@ -20,7 +20,7 @@ from .values import follow_values
 from .watch import Watch
 
 
-def _watch_calls(watch: Watch) -> None:
+def watch_calls(watch: Watch) -> None:
     """The outermost call of a module, or of a compiled function, which may hide any number."""
     call = torch.nn.Module.__call__
     inside = threading.local()
@@ -86,8 +86,8 @@ def _watch_vllm(watch: Watch, facts: Facts) -> None:
 
     # Some of its kernels keep their weights in objects of their own.
     after_import(
-        "vllm.v1.worker.gpu_worker",
-        lambda module: around(module.Worker, "load_model", watch.loading_weights),
+        "vllm.model_executor.model_loader.base_loader",
+        lambda module: around(module.BaseModelLoader, "load_model", watch.loading_weights),
     )
     after_import(
         "vllm.v1.worker.extensible_kv_cache",
@@ -110,17 +110,18 @@ def attach() -> None:
     if values is not None:
         follow_kernels(values, facts.notes)
         carry_values(values)
-    _watch_calls(watch)
+    watch_calls(watch)
     _watch_shards(watch)
     _watch_vllm(watch, facts)
 
-    def note_training() -> None:
+    def note_training(losses: Any = (), *_: Any, **__: Any) -> Any:
         facts.trains = True
         if values is not None:
-            values.floats.trains = True
+            values.floats.note_losses(losses)
             values.answer_masks_in_backward()
+        return contextlib.nullcontext()
 
-    before(torch.autograd, "backward", note_training)
+    around(torch.autograd, "backward", note_training)
     before(torch._C, "_cuda_resetPeakMemoryStats", watch.note_peaks)
     before(
         torch.cuda.memory,

@@ -32,6 +32,10 @@ def _check(problem: bytes | None) -> None:
         raise RuntimeError(problem.decode(errors="replace"))
 
 
+def forget_events() -> None:
+    _library.memprof_hook_forget()
+
+
 class Events:
     """Of one device."""
 

@@ -9,6 +9,18 @@ import torch
 from .values import Values
 
 
+def describe_device(device: int, is_virtual: bool) -> dict[str, Any]:
+    card = torch.cuda.get_device_properties(device)
+    return {
+        "kind": "virtual" if is_virtual else "cuda",
+        "name": card.name,
+        # The properties are read once, and a virtual card may have been resized since.
+        "capacity_bytes": torch.cuda.mem_get_info(device)[1],
+        "compute_capability": card.major * 10 + card.minor,
+        "multiprocessors": card.multi_processor_count,
+    }
+
+
 class Facts:
     def __init__(self, values: Values | None) -> None:
         self._values = values
@@ -38,27 +50,21 @@ class Facts:
     def allowed_bytes(self, device: int) -> int:
         """What lies beyond the program's own memory fraction is not free for it."""
         fraction = getattr(torch.cuda, "get_per_process_memory_fraction", lambda _: 1)(device)
-        return int(fraction * torch.cuda.get_device_properties(device).total_memory)
+        total = torch.cuda.get_device_properties(device).total_memory
+        return int(fraction * total) if fraction < 1 else 0
 
     def describe(self, device: int) -> dict[str, Any]:
         values = self._values
-        reads = values.reads + values.decisions if values else {}
+        reads = values.reads + values.floats.decisions if values else {}
         notes = self.notes.copy()
         if values and values.floats.were_read:
-            notes.append("Every float that the program read from the GPU, such as a loss, was 0.")
+            notes.append("Every float read from the GPU, such as a loss, was 0, and none was NaN or infinite.")
         card = torch.cuda.get_device_properties(device)
         free, capacity = torch.cuda.mem_get_info(device)
         run: dict[str, Any] = {
             "id": "",
             "status": "ok",
-            "device": {
-                "kind": "cuda" if values is None else "virtual",
-                "name": card.name,
-                "capacity_bytes": card.total_memory,
-                "compute_capability": card.major * 10 + card.minor,
-                "multiprocessors": card.multi_processor_count,
-                "index": device,
-            },
+            "device": describe_device(device, values is not None) | {"index": device},
             "memory": {
                 "peak_bytes": self._peaks[device, "requested"],
                 "peak_allocated_bytes": self._peaks[device, "allocated"],

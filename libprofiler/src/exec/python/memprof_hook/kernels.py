@@ -32,10 +32,11 @@ def follow_kernels(values: Values, notes: list[str]) -> None:
         lambda module: around(module.CompiledFxGraph, "__call__", compiled_graph),
     )
     # Inductor works out its constants on the device. With zeros, it would drop whole branches.
-    after_import(
-        "torch._inductor.fx_passes.joint_graph",
-        lambda module: around(module.UniformValueConstantFolder, "run", values.following_floats),
-    )
+    def fold_truly(module: Any) -> None:
+        for name in ("__init__", "run"):
+            around(module.UniformValueConstantFolder, name, values.following_floats)
+
+    after_import("torch._inductor.fx_passes.joint_graph", fold_truly)
     # The autotuner puts back what it read.
     after_import(
         "torch._inductor.runtime.triton_heuristics",

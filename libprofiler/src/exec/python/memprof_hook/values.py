@@ -24,6 +24,7 @@ from .shadows import MOST_ELEMENTS, TRACKED, Shadows, UnknownError, is_tracked, 
 from .tokens import Tokens
 
 Tensor = torch.Tensor
+_OPERATORS = torch._ops.OpOverload, torch._ops.OpOverloadPacket
 _RANDOM = {"randint", "randint_like", "randperm", "random_", "bernoulli", "bernoulli_"}
 # No float that was never computed is taken to have overflowed.
 _SOUND = {"isnan": False, "isinf": False, "isposinf": False, "isneginf": False, "isfinite": True}
@@ -53,7 +54,7 @@ def _name_of(func: Any) -> str:
 def _written(func: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
     """The tensors that a call may have changed."""
     name = _name_of(func)
-    if isinstance(func, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
+    if isinstance(func, _OPERATORS):
         schema = getattr(func, "_schema", None)
         if schema is None or schema.is_mutable:
             return list(tensors_in((args, kwargs)))
@@ -81,8 +82,7 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         # Those that got their true answer are under the empty place.
         self.reads: collections.Counter[str] = collections.Counter()
         self._counted = 0
-        self.decisions: collections.Counter[str] = collections.Counter()
-        self.floats = Floats(lambda: self.decisions.update([calling_line()]))
+        self.floats = Floats()
         # The counters are the whole process's, so one call runs at a time.
         self._lock = threading.RLock()
         os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.RLock()))
@@ -93,6 +93,16 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def _count(self, place: str, reads: int) -> None:
         self.reads[place] += reads
         self._counted += reads
+
+    def forget_reads(self) -> None:
+        self._counted = self._counters[1]
+        self.reads.clear()
+        self.floats.decisions.clear()
+
+    def unanswered(self) -> dict[str, int]:
+        """By place, the most frequent first."""
+        all_reads = self.reads + self.floats.decisions + collections.Counter({"native code": self._uncounted()})
+        return {place: count for place, count in all_reads.most_common() if place}
 
     def _catch_up(self) -> None:
         if self._counters[0] != self._launches:
@@ -154,7 +164,7 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return contextlib.nullcontext() if entered else self
 
     @contextlib.contextmanager
-    def following_floats(self, *_: Any) -> Iterator[None]:
+    def following_floats(self, *_: Any, **__: Any) -> Iterator[None]:
         """For a moment's work on a few numbers."""
         floats = {torch.float16, torch.bfloat16, torch.float32, torch.float64} - TRACKED
         TRACKED.update(floats)
@@ -184,6 +194,9 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _DESCRIBING and not kwargs:
             return func(*args)
+        if str(getattr(func, "__module__", "")).startswith("torch.distributed"):
+            # collectives.py explains those that it can.
+            return func(*args, **(kwargs or {}))
         counters = self._counters
         with self._lock:
             self._catch_up()
@@ -207,11 +220,11 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 raise
             result = error
         reads = self._uncounted() - reads
-        if not reads and self.floats.on_host:
+        if not reads and self.floats.were_read:
             with torch._C.DisableTorchFunction():
-                if self.floats.has_unknown(args, kwargs):
+                if self.floats.has_unknown(_name_of(func), args, kwargs):
                     result = self.floats.follow(_name_of(func), args, result)
-        if not reads and func is not _embedding:
+        if not reads and func is not _embedding and not isinstance(func, _OPERATORS):
             kind = type(result)
             if kind in _PLAIN or (func in _SPLITTING and args[0].dtype not in TRACKED):
                 return result
@@ -242,7 +255,12 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         try:
             if not reads and any(tensor.numel() > MOST_ELEMENTS for tensor in made):
                 raise UnknownError
-            truth = self._on_host(func, args, kwargs)
+            counted = self._counted
+            with self.harmless():
+                truth = self._on_host(func, args, kwargs)
+            # Then an argument that is no tensor led to the device.
+            if self._counted != counted:
+                raise UnknownError
             if reads and args and self.tokens.are_tallied(_name_of(func), args[0]):
                 place = calling_line()
             if reads and not written:
@@ -284,6 +302,7 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         ):
             raise UnknownError
         if name in _SOUND and args[0].is_floating_point():
+            self.floats.were_read = True
             return torch.tensor(_SOUND[name], device="cpu").expand(args[0].shape)
         if name in ("to", "cuda") and not args[0].is_cuda:
             return args[0]
@@ -349,7 +368,8 @@ def follow_values(counters: Any) -> Values:
     """Enters the mode for good, on this thread and on each that starts later."""
     values = Values(counters)
     values.__enter__()
-    around(torch.serialization, "_save", values.harmless)
+    for name in ("_save", "_legacy_save"):
+        around(torch.serialization, name, values.harmless)
     # Its checks read the probabilities back.
     torch.distributions.Distribution.set_default_validate_args(False)
     bootstrap = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]

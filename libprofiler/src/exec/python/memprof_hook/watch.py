@@ -4,6 +4,7 @@ import _thread
 import contextlib
 import gc
 import inspect
+import math
 import os
 import threading
 import time
@@ -26,6 +27,7 @@ from .events import (
     WORKSPACE,
     Events,
     Roles,
+    forget_events,
 )
 from .facts import Facts
 from .requests import Requests
@@ -48,26 +50,49 @@ def _token_ids(args: Any, kwargs: Any) -> Any:
 
 
 class Watch:
-    def __init__(self, folder: str, devices: range, facts: Facts) -> None:
-        self._stem = os.path.join(folder, str(os.getpid()))
-        self._folder = folder
+    def __init__(self, folder: str | None, devices: range, facts: Facts) -> None:
+        """Without a folder, it saves only when `end` is called."""
+        self._folder = folder or ""
+        self._stem = os.path.join(self._folder, str(os.getpid()))
         self._pid = os.getpid()
         self._devices = devices
         self._lock = threading.RLock()
-        # Of the devices that have been used.
-        self._events: dict[int, Events] = {}
-        # Stretches of history that have been taken and not yet read, and the roles after each.
-        self._unread: list[tuple[dict[str, Any], Roles]] = []
-        self._facts = facts
-        self._modules: weakref.WeakKeyDictionary[Any, ModuleRoles] = weakref.WeakKeyDictionary()
-        self._requests = Requests()
-        self._next_save = 0.0
+        self._next_save = 0.0 if folder else math.inf
         self.recording = False
         self._calls_open = 0
         # The category of what is allocated outside any call.
         self._between_calls = OTHER
-        self._sought_parameters = False
         self._finished = False
+        self._forget(facts)
+
+    def _forget(self, facts: Facts) -> None:
+        self._facts = facts
+        # Of the devices that have been used.
+        self._events: dict[int, Events] = {}
+        # Stretches of history that have been taken and not yet read, and the roles after each.
+        self._unread: list[tuple[dict[str, Any], Roles]] = []
+        self._modules: weakref.WeakKeyDictionary[Any, ModuleRoles] = weakref.WeakKeyDictionary()
+        self._requests = Requests()
+        self._sought_parameters = False
+
+    def begin_again(self, facts: Facts) -> None:
+        """Another run, on an allocator that has been emptied."""
+        forget_events()
+        self._forget(facts)
+        self._clear_history()
+        self.recording = True
+
+    def live(self, device: int) -> list[int]:
+        with self._guard():
+            self._read(OTHER)
+        return self._events.get(device, Events(device)).live()
+
+    def end(self, device: int, path: str) -> None:
+        with self._guard():
+            self._read_the_rest()
+        self.recording = False
+        _record_history(None)
+        self._save_device(device, path)
 
     def start(self) -> None:
         """When CUDA is initialised, which may be in a forked child."""
@@ -266,8 +291,11 @@ class Watch:
                 if entry["action"] == "free_completed":
                     events.add(TAG, entry["addr"], category=WORKSPACE)
 
+    def _save_device(self, device: int, path: str) -> None:
+        self._facts.note_peaks(device)
+        self._events.get(device, Events(device)).save(self._facts.describe(device), path)
+
     def _save(self) -> None:
         for device in filter(self._facts.was_used, self._watched()):
-            events = self._events.get(device, Events(device))
-            events.save(self._facts.describe(device), f"{self._stem}.{device}.json")
+            self._save_device(device, f"{self._stem}.{device}.json")
         self._next_save = time.monotonic() + _SAVE_SECONDS

@@ -1,0 +1,1 @@
+"""Builds a model from its config with Transformers, and generates under the hook."""

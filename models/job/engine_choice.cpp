@@ -1,0 +1,65 @@
+#include "models/job/engine_choice.hpp"
+
+#include <fmt/format.h>
+
+#include "analysis/card_caveats.hpp"
+#include "base/text.hpp"
+#include "memprof/error.hpp"
+#include "profile/findings.hpp"
+#include "profile/names.hpp"
+
+namespace memprof {
+namespace {
+
+/// Empty where it can.
+std::string what_installed_lacks(const Workload& workload, bool on_virtual_gpu) {
+  const RunnerOptions& options = workload.options;
+  if (options.runtime != Runtime::transformers) return "--runtime " + name_of(options.runtime);
+  if (options.tp > 1) return "--tp";
+  if (options.kv_dtype != KvDtype::model) return "--kv-dtype " + name_of(options.kv_dtype);
+  if (options.attention == Attention::repeat_kv) return "--attention repeat-kv";
+  return workload.dtype == Dtype::fp8 && !on_virtual_gpu ? "--dtype fp8 on a real GPU" : "";
+}
+
+}  // namespace
+
+void choose_engine(const Request& request, const ModelSource& model, Plan& plan) {
+  plan.installed = request.engine == EngineChoice::installed || model.unsupported;
+  if (!plan.installed) return;
+  const bool on_cpu = !plan.devices.empty() && std::holds_alternative<CpuDevice>(plan.devices[0]);
+  std::string lacking = what_installed_lacks({.options = request.options}, true);
+  if (on_cpu) lacking = "--device cpu";
+  if (request.weights == Weights::real) lacking = "--weights real";
+  const std::string refusal = fmt::format("the built-in decoder cannot run {}: {}", in_quotes(model.name), model.unsupported.value_or(""));
+  if (request.engine == EngineChoice::builtin) throw InputError(refusal + "; --engine installed may");
+  if (!lacking.empty())
+    throw InputError((model.unsupported ? refusal + "; and " : "") + "the installed engine does not take " + lacking);
+  // These tell of the built-in decoder's reading.
+  plan.notes.clear();
+  if (request.engine == EngineChoice::automatic) {
+    const std::string reason = model.unsupported.value_or("");
+    plan.notes.push_back(fmt::format("Your own Transformers ran this model, since {}.", reason.substr(0, reason.find(" (it has"))));
+  }
+}
+
+void check_installed(const Workload& workload, bool on_virtual_gpu) {
+  const std::string lacking = what_installed_lacks(workload, on_virtual_gpu);
+  if (!lacking.empty()) throw InputError("the installed engine does not take " + lacking);
+}
+
+void add_installed_warnings(Run& run, const ModelSpec& model) {
+  if (!run.unanswered_reads.empty()) {
+    doubt(run, codes::unanswered_reads,
+          "the model read values that the virtual GPU does not compute, most often at " + run.unanswered_reads[0].place + ".");
+  }
+  const Dtype dtype = run.workload.value_or(Workload{}).dtype;
+  if (run.memory.peak_bytes && (dtype == Dtype::stored || dtype == Dtype::fp8)) {
+    warn(run, "stored_weights",
+         fmt::format("The weights have the sizes in which they are stored: {}. Their products have no scratch memory "
+                     "here, and Transformers expands a format for which it has no kernel: see --dtype bf16.",
+                     dtype == Dtype::stored && model.stored ? model.stored->name : "FP8 in blocks of 128 x 128"));
+  }
+  add_virtual_card_warnings(run);
+}
+
+}  // namespace memprof

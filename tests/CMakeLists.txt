@@ -85,6 +85,7 @@ foreach(double cupti nvml nvtx)
 endforeach()
 # The virtual GPU's own stand-in supplies the calls that LibTorch makes.
 target_sources(nvml_double PRIVATE ../libprofiler/src/virtual_gpu/nvml/nvml.cpp)
+memprof_missing_calls(nvml_double "${CudaParts_NVML_INCLUDE_DIR}/nvml.h" "nvml[A-Z]" "return 3")
 set_target_properties(nvml_double PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1
   LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/nvml")
 

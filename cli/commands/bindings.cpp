@@ -42,7 +42,8 @@ void add_model_flags(CLI::App& app, RequestFlags& f) {
   add_flag(app, "--gpu", f.gpu, "LIST", "Virtual GPUs (memprof list gpus)");
   add_flag(app, "--gpu-memory", f.gpu_memory, "SIZE", "A virtual GPU's capacity, as 12GiB");
   add_flag(app, "--new-tokens", f.new_tokens, "N", "Decode steps [32]");
-  add_flag(app, "--engine", f.engine, "NAME", "builtin, installed (your Transformers) or auto [auto]");
+  add_flag(app, "--engine", f.engine, "NAME",
+           "builtin, installed (your Transformers) or auto [auto]");
   add_flag(app, "--python", f.python, "PATH", "The installed engine's Python [the environment's]");
 }
 

@@ -36,7 +36,7 @@ Section doubt_section(const View& view) {
 
 Section totals_section(const View& view) {
   const Memory& m = view.first.memory;
-  if (view.first.workload || m.at_peak) return {};
+  if (m.at_peak || (view.first.workload && !m.peak_bytes)) return {};
   Table table{
       .columns = {{.title = "Memory at its highest", .align = Align::left}, {.title = "size"}}};
   const auto add = [&](const std::string& name, std::optional<std::int64_t> bytes) {

@@ -21,7 +21,7 @@ std::optional<Workload> answer_of(const FitResult& result) {
 }
 
 bool serves_users(const FitResult& result) {
-  return traits_of(result.workload.options).serves_users;
+  return traits_of({.runtime = result.workload.options.runtime}).serves_users;
 }
 
 std::string cards_of(const FitResult& result) {

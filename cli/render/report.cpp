@@ -21,7 +21,8 @@ Document make_report(const Profile& profile, Units units, Detail detail) {
   std::vector<View> views = make_views(profile, units);
   const bool has_ranks = profile.producer == Producer::exec && views.size() > 1;
   if (has_ranks) views = worst_and_unlike(views);
-  for (const View& view : has_ranks ? views : std::vector<View>()) document.push_back(doubt_section(view));
+  for (const View& view : has_ranks ? views : std::vector<View>())
+    document.push_back(doubt_section(view));
   for (View& view : views) {
     view.opens_report = &view == views.data();
     const auto add = [&](std::initializer_list<Section (*)(const View&)> sections) {

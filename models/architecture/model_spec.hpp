@@ -87,7 +87,8 @@ struct AttentionSpec : Scoring {
   bool gated = false;
   /// Gemma 4's: values pass through a norm that has no weights.
   bool normed_values = false;
-  /// Its last layer with a window keeps its keys and values for later layers, though none takes them.
+  /// Its last layer with a window keeps its keys and values for later layers, though none takes
+  /// them.
   bool offers_states = false;
   /// Q, K and V: one matrix or three. With two, K's gives the values too.
   std::vector<LinearSpec> projections;

@@ -179,7 +179,9 @@ AttentionOutput GatedAttention::operator()(const at::Tensor& x, const AttentionI
 AttentionOutput NormedAttention::operator()(const at::Tensor& x, const AttentionInputs& in,
                                             LayerCache& cache) const {
   const auto by_head = [&](std::size_t index) {
-    return projections_[index](x).view({in.batch, x.size(0) / in.batch, -1, spec_.head_dim}).transpose(1, 2);
+    return projections_[index](x)
+        .view({in.batch, x.size(0) / in.batch, -1, spec_.head_dim})
+        .transpose(1, 2);
   };
   Heads h{.q = rotate(project(0, x, in.batch), *in.rotation, false), .k = by_head(1)};
   h.v = projections_.size() == 3 ? by_head(2) : h.k;

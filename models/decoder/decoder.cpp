@@ -86,10 +86,12 @@ at::Tensor Decoder::Layer::feed_forward(const at::Tensor& x, const ExpertStep& s
   return experts && branch_norms.empty() ? (*experts)(x, dense, step) : (*dense)(x);
 }
 
-at::Tensor Decoder::Layer::add_experts(const at::Tensor& dense, const at::Tensor& residual, const ExpertStep& step) const {
+at::Tensor Decoder::Layer::add_experts(const at::Tensor& dense, const at::Tensor& residual,
+                                       const ExpertStep& step) const {
   const Region region(mlp_region);
   const at::Tensor first = branch_norms[0](dense);
-  at::Tensor second = experts.value().as_branch(residual, branch_norms[1], step);  // NOLINT(bugprone-unchecked-optional-access)
+  at::Tensor second = experts.value().as_branch(
+      residual, branch_norms[1], step);  // NOLINT(bugprone-unchecked-optional-access)
   second = branch_norms[2](second);
   return first.add(second);
 }
@@ -128,7 +130,8 @@ Decoder::Decoder(const ModelSpec& spec, Loader loader) : spec_(spec) {
   if (spec.vision_parameters == 0) return;
   const Region region("vision");
   const Scope scope(Category::weights);
-  vision_ = at::empty({spec.vision_parameters}, at::TensorOptions(loader.device).dtype(loader.floats));
+  vision_ =
+      at::empty({spec.vision_parameters}, at::TensorOptions(loader.device).dtype(loader.floats));
 }
 
 Sequences Decoder::start(const Workload& workload) const {
@@ -203,7 +206,7 @@ at::Tensor Decoder::hidden_states(const at::Tensor& tokens, Sequences& sequences
                     .mask = masks[attention.window],
                     .rotation = attention.rope ? &rotations[*attention.rope] : nullptr,
                     .kernels = sequences.kernels,
-.held = &held},
+                    .held = &held},
                    sequences.caches[i], step);
   }
   return normalize(final_norm_, x);

@@ -51,7 +51,8 @@ class Decoder {
                           const ExpertStep& step) const;
     at::Tensor feed_forward(const at::Tensor& x, const ExpertStep& step) const;
     /// `dense` is the MLP's output.
-    at::Tensor add_experts(const at::Tensor& dense, const at::Tensor& residual, const ExpertStep& step) const;
+    at::Tensor add_experts(const at::Tensor& dense, const at::Tensor& residual,
+                           const ExpertStep& step) const;
 
     const LayerSpec& spec;
     const char* mixer_region;

@@ -129,7 +129,7 @@ Experts::Experts(const ExpertsSpec& spec, const Loader& loader)
       router_(loader.load(spec.router)),
       gate_up_(loader.load(spec.stacked.inputs[0])),
       down_(loader.load(spec.stacked.output)),
- scales_(loader.load(spec.scales)) {
+      scales_(loader.load(spec.scales)) {
   if (spec.shared_gate) shared_gate_ = loader.load(*spec.shared_gate);
   if (spec.choice_bias) choice_bias_ = loader.load(*spec.choice_bias);
 }
@@ -210,15 +210,18 @@ at::Tensor Experts::route(const at::Tensor& tokens, const ExpertStep& step) cons
   return apply(tokens, choose(logits), step);
 }
 
-at::Tensor Experts::as_branch(const at::Tensor& residual, const Norm& norm, const ExpertStep& step) const {
+at::Tensor Experts::as_branch(const at::Tensor& residual, const Norm& norm,
+                              const ExpertStep& step) const {
   const double shrink = 1 / std::sqrt(static_cast<double>(residual.size(1)));
-  const at::Tensor scores = router_(norm.without_weight()(residual).mul_(scales_[0]).mul_(shrink)).to(at::kFloat);
+  const at::Tensor scores =
+      router_(norm.without_weight()(residual).mul_(scales_[0]).mul_(shrink)).to(at::kFloat);
   Choice choice = choose(scores);
   choice.weights.mul_(scales_[1].take(choice.experts));
   return apply(norm(residual), choice, step);
 }
 
-at::Tensor Experts::apply(const at::Tensor& tokens, const Choice& choice, const ExpertStep& step) const {
+at::Tensor Experts::apply(const at::Tensor& tokens, const Choice& choice,
+                          const ExpertStep& step) const {
   const at::Tensor& weights = choice.weights;
   const at::Tensor& experts = choice.experts;
   if (copies(tokens, step)) return apply_copies(tokens, experts, weights);

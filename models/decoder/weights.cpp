@@ -167,7 +167,8 @@ at::Tensor Norm::operator()(const at::Tensor& x) const {
   const at::Tensor variance = y.pow(2).mean(-1, true);
   y = y.mul(variance.add_(epsilon).rsqrt_());
   if (kind == NormKind::rms) return weight.mul(y.to(x.scalar_type()));
-  if (weight.defined()) y = y.mul(kind == NormKind::rms_fp32 ? weight : weight.to(at::kFloat).add(1.0));
+  if (weight.defined())
+    y = y.mul(kind == NormKind::rms_fp32 ? weight : weight.to(at::kFloat).add(1.0));
   return y.to(x.scalar_type());
 }
 

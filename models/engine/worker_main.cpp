@@ -45,8 +45,10 @@ void check_address_space() {
   const std::string python = !chosen.empty() ? chosen : usual != nullptr ? usual : "python3";
   const std::string engine = private_folder() / "exec" / "memprof_installed.py";
   execlp(python.c_str(), python.c_str(), engine.c_str(), device.c_str(), MEMPROF_VERSION, nullptr);
-  throw InputError(fmt::format("the installed engine cannot run {}: {}; --python names the Python that has your Transformers",
-                               in_quotes(python), std::strerror(errno)));
+  throw InputError(
+      fmt::format("the installed engine cannot run {}: {}; --python names the Python that has your "
+                  "Transformers",
+                  in_quotes(python), std::strerror(errno)));
 }
 
 [[noreturn]] void become_engine() {

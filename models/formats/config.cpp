@@ -20,21 +20,23 @@ constexpr std::int64_t most_parameters = 4'000'000'000'000;
 void refuse_unsupported_settings(const Json& config, const Settings& settings) {
   // Each of these changes the tensors of a family that we otherwise know.
   for (const char* key :
-       {"quantization", "compression_config", "add_cross_attention", "is_encoder_decoder",
-        "reorder_and_upcast_attn", "attention_chunk_size",
-        "num_kv_shared_layers", "dual_chunk_attention_config", "pruned_heads", "kv_lora_rank",
-        "q_lora_rank", "n_routed_experts", "index_topk"}) {
+       {"add_cross_attention", "is_encoder_decoder", "reorder_and_upcast_attn",
+        "attention_chunk_size", "num_kv_shared_layers", "dual_chunk_attention_config",
+        "pruned_heads", "kv_lora_rank", "q_lora_rank", "n_routed_experts", "index_topk"}) {
     const Json& value = member(config, key);
     if (!value.empty() && value != false && value != 0 && !settings.has_default(key))
       refuse_unsupported(key);
   }
   // Gemma 4's "vision" is for images alone.
-  if (const Json& both_ways = member(config, "use_bidirectional_attention"); both_ways == true || both_ways == "all")
+  if (const Json& both_ways = member(config, "use_bidirectional_attention");
+      both_ways == true || both_ways == "all")
     refuse_unsupported("use_bidirectional_attention");
-  if (const char* key = "hidden_size_per_layer_input"; settings.has_default(key) && settings.value(key) != 0)
+  if (const char* key = "hidden_size_per_layer_input";
+      settings.has_default(key) && settings.value(key) != 0)
     refuse_unsupported(key);
   for (const char* key : {"num_experts", "num_local_experts"}) {
-    if (settings.name("experts").empty() && !settings.has_default("enable_moe_block") && member(config, key).is_number() && config[key] > 1) {
+    if (settings.name("experts").empty() && !settings.has_default("enable_moe_block") &&
+        member(config, key).is_number() && config[key] > 1) {
       refuse_unsupported(std::string(key) + " in this family");
     }
   }
@@ -106,7 +108,8 @@ Json with_global_settings(Json config) {
   const Json layers = member(config, "per_layer_config");
   for (const Json& layer : layers) {
     for (const auto& [key, value] : layer.items()) {
-      const bool known = config.value("model_type", "gemma4_text") == "gemma4_text" && (key == "head_dim" || key == "num_key_value_heads");
+      const bool known = config.value("model_type", "gemma4_text") == "gemma4_text" &&
+                         (key == "head_dim" || key == "num_key_value_heads");
       if (!known || layer != layers.front()) refuse_unsupported("per_layer_config");
       config[key == "head_dim" ? "global_head_dim" : "num_global_key_value_heads"] = value;
     }
@@ -125,7 +128,8 @@ std::vector<LayerSpec> read_layers(const Settings& settings, std::int64_t hidden
     layer.mlp_norm = in.norm(settings.name("mlp_norm"), hidden);
     read_feed_forward(in, hidden, index, layer);
     layer.output_norms = in.norms("output_norms", hidden);
-    if (const char* key = "residual_multiplier"; settings.has_default(key)) layer.branch_scale = settings.number(key);
+    if (const char* key = "residual_multiplier"; settings.has_default(key))
+      layer.branch_scale = settings.number(key);
     if (const std::string name = settings.name("output_scale"); !name.empty())
       layer.output_scale = {.name = in.prefix + name, .shape = {1}, .buffer = true};
     layer.holds_attention_output = settings.trait("holds_attention_output");
@@ -161,8 +165,13 @@ Json read_object(std::string_view text) {
 
 Json quantization_of(const Json& config) {
   const Json text = text_config(config);
+  if (!member(config, "quantization").empty())
+    refuse_unsupported("quantization, which is MLX's format");
   Json quantization = member(text, "quantization_config");
-  if (quantization.is_object() && config.contains("expert_dtype")) quantization["expert_dtype"] = config["expert_dtype"];
+  // compressed-tensors' first name for it.
+  if (quantization.is_null()) quantization = member(config, "compression_config");
+  if (quantization.is_object() && config.contains("expert_dtype"))
+    quantization["expert_dtype"] = config["expert_dtype"];
   return quantization;
 }
 
@@ -170,7 +179,8 @@ ModelSpec parse_outline(std::string_view text) {
   const Json config = read_object(text);
   const Json decoder = member(config, "text_config").is_null() ? config : text_config(config);
   ModelSpec model{.architecture = config["model_type"], .checkpoint_dtype = read_dtype(decoder)};
-  for (const char* key : {"max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "model_max_length"}) {
+  for (const char* key : {"max_position_embeddings", "n_positions", "max_seq_len", "seq_length",
+                          "model_max_length"}) {
     if (model.max_context == 0 && member(decoder, key).is_number_unsigned() && decoder[key] > 1)
       model.max_context = std::min(decoder[key].get<std::int64_t>(), largest_context);
   }
@@ -185,11 +195,16 @@ ModelSpec parse_config(std::string_view text) {
   ModelSpec model{.architecture = config["model_type"]};
   const bool multimodal = is_multimodal(model.architecture);
   const Json decoder = with_global_settings(multimodal ? text_config(config) : config);
-  const Settings settings(decoder, multimodal ? text_family(model.architecture, decoder) : model.architecture);
+  const Settings settings(
+      decoder, multimodal ? text_family(model.architecture, decoder) : model.architecture);
   refuse_unsupported_settings(config, settings);
   if (multimodal) {
     refuse_unsupported_settings(decoder, settings);
-    model.vision_parameters = count_vision_parameters(config, settings.count("hidden_size", largest_hidden));
+    model.vision_parameters =
+        count_vision_parameters(config, settings.count("hidden_size", largest_hidden));
+    if (model.vision_parameters > 0 && member(config, "vision_config").is_null())
+      model.notes.emplace_back(
+          "The config lacks vision_config; Transformers' default tower applies.");
     model.has_text_class = model.architecture.starts_with("qwen3_5");
   }
   for (const char* key : {"num_nextn_predict_layers", "mtp_num_hidden_layers"}) {

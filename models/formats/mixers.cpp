@@ -87,13 +87,16 @@ AttentionSpec read_attention(const Modules& in, std::int64_t hidden, std::int64_
   a.heads = s.count("num_attention_heads", most_heads);
   const bool ungrouped = s.nullable("num_key_value_heads").is_null();
   a.kv_heads = ungrouped ? a.heads : s.count("num_key_value_heads", most_heads);
-  const bool values_are_keys = !local && s.has_default("attention_k_eq_v") && s.flag("attention_k_eq_v");
-  if (values_are_keys) a.kv_heads = s.optional_count("num_global_key_value_heads", most_heads).value_or(a.kv_heads);
+  const bool values_are_keys =
+      !local && s.has_default("attention_k_eq_v") && s.flag("attention_k_eq_v");
+  if (values_are_keys)
+    a.kv_heads = s.optional_count("num_global_key_value_heads", most_heads).value_or(a.kv_heads);
   if (a.heads % a.kv_heads != 0) {
     throw InputError(fmt::format("num_key_value_heads ({}) must divide num_attention_heads ({})",
                                  a.kv_heads, a.heads));
   }
-  a.head_dim = !local && s.has_default("global_head_dim") ? s.count("global_head_dim", largest_head) : read_head_dim(s);
+  a.head_dim = !local && s.has_default("global_head_dim") ? s.count("global_head_dim", largest_head)
+                                                          : read_head_dim(s);
   a.normed_values = s.trait("normed_values");
   a.window = local ? read_window(s) : 0;
   a.scale = attention_scale(s, a.head_dim, layer);

@@ -1,4 +1,5 @@
-// Checkpoints from NVIDIA's ModelOpt, whose settings stand in the config or in hf_quant_config.json.
+// Checkpoints from NVIDIA's ModelOpt, whose settings stand in the config or in
+// hf_quant_config.json.
 #pragma once
 
 #include "models/formats/quantization_options.hpp"

@@ -63,7 +63,8 @@ ModulePattern module_pattern(const std::string& text, PatternKind kind) {
     };
   } else if (kind == PatternKind::glob) {
     pattern.matches = [text, within = text + ".*"](const std::string& name) {
-      return fnmatch(text.c_str(), name.c_str(), 0) == 0 || fnmatch(within.c_str(), name.c_str(), 0) == 0;
+      return fnmatch(text.c_str(), name.c_str(), 0) == 0 ||
+             fnmatch(within.c_str(), name.c_str(), 0) == 0;
     };
   } else if (kind == PatternKind::path && plain) {
     pattern.matches = [parts = text.substr(0, text.find_last_not_of('.') + 1)](

@@ -244,11 +244,15 @@ void read_compressed_tensors(const Options& o, Scheme& scheme) {
 
 }  // namespace
 
-std::optional<Storage> Scheme::storage_of(const std::vector<std::string>& names, bool is_linear) const {
-  for (const std::string& name : listed.empty() || !is_linear ? std::vector<std::string>() : names) {
+std::optional<Storage> Scheme::storage_of(const std::vector<std::string>& names,
+                                          bool is_linear) const {
+  for (const std::string& name :
+       listed.empty() || !is_linear ? std::vector<std::string>() : names) {
     const std::string first = with_first_expert(name);
-    for (std::size_t end = first.size(); end != std::string::npos && end > 0; end = first.rfind('.', end - 1)) {
-      if (const auto found = listed.find(first.substr(0, end)); found != listed.end()) return found->second;
+    for (std::size_t end = first.size(); end != std::string::npos && end > 0;
+         end = first.rfind('.', end - 1)) {
+      if (const auto found = listed.find(first.substr(0, end)); found != listed.end())
+        return found->second;
     }
   }
   const auto named_by = [&](const std::vector<ModulePattern>& patterns) {
@@ -267,7 +271,8 @@ bool Scheme::picks_experts() const {
   const auto any = [](const std::vector<ModulePattern>& patterns) {
     return std::ranges::any_of(patterns, &ModulePattern::picks_experts);
   };
-  return any(skipped) || std::ranges::any_of(groups, [&](const Group& group) { return any(group.targets); });
+  return any(skipped) ||
+         std::ranges::any_of(groups, [&](const Group& group) { return any(group.targets); });
 }
 
 Scheme read_scheme(const Json& quantization, std::optional<Dtype> dtype) {

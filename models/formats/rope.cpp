@@ -191,7 +191,8 @@ Ropes read_ropes(const Settings& settings, std::int64_t head_dim, std::int64_t m
 
   Ropes ropes;
   const bool wider = settings.has_default("global_head_dim");
-  add_rope(settings, global, "rope_theta", wider ? settings.count("global_head_dim", 1024) : head_dim, max_positions, ropes);
+  add_rope(settings, global, "rope_theta",
+           wider ? settings.count("global_head_dim", 1024) : head_dim, max_positions, ropes);
   ropes.specs[0].per_sequence = settings.trait("plain_mrope");
   if (local_rope) {
     add_rope(settings, member(modern, "sliding_attention"), "rope_local_base_freq", head_dim,

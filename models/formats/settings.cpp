@@ -6,7 +6,9 @@
 namespace memprof {
 namespace {
 
-constexpr std::array<std::string_view, 8> multimodal_types = {"gemma3", "gemma4", "mistral3", "qwen2_5_vl", "qwen3_5", "qwen3_5_moe", "qwen3_vl", "qwen3_vl_moe"};
+constexpr std::array<std::string_view, 8> multimodal_types = {
+    "gemma3",  "gemma4",      "mistral3", "qwen2_5_vl",
+    "qwen3_5", "qwen3_5_moe", "qwen3_vl", "qwen3_vl_moe"};
 
 const Json& families() {
   static const Json table = parse_json(

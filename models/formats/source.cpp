@@ -42,6 +42,8 @@ Json read_side_file(const fs::path& file) {
   if (file.filename() == "hf_quant_config.json") {
     side = member(side, "quantization");
     if (!side.is_object()) throw InputError("hf_quant_config.json has no quantization object");
+    // Then at most the cache is quantised.
+    if (side.contains("quant_algo") && side["quant_algo"].is_null()) return nullptr;
     side["quant_method"] = "modelopt";
   }
   // AutoAWQ's first names.
@@ -75,11 +77,13 @@ void read_spec(const fs::path& file, ModelSource& source) {
     } catch (const UnsupportedModel& error) {
       source.spec = parse_outline(source.config);
       source.unsupported = error.what();
+      if (own_folder) source.lower_bound = size_as_lower_bound(folder);
     }
   } catch (const UnsupportedModel& error) {
-    throw UnsupportedModel(fmt::format(
-        "{}: {}; profile your own program instead, as in `memprof exec --gpu t4 -- python infer.py`{}",
-        label, error.what(), own_folder ? size_as_lower_bound(folder) : ""));
+    throw UnsupportedModel(
+        fmt::format("{}: {}; profile your own program instead, as in `memprof exec --gpu t4 -- "
+                    "python infer.py`{}",
+                    label, error.what(), own_folder ? size_as_lower_bound(folder) : ""));
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}", label, error.what()));
   }

@@ -25,7 +25,8 @@ const std::vector<Preset>& presets();
 const Preset* find_preset(std::string_view name);
 
 /// Where a checkpoint may keep its quantisation, if its config does not.
-inline constexpr std::array side_files = {"hf_quant_config.json", "quantize_config.json", "quant_config.json"};
+inline constexpr std::array side_files = {"hf_quant_config.json", "quantize_config.json",
+                                          "quant_config.json", "quantization_config.json"};
 
 struct ModelSource {
   std::string name;
@@ -36,6 +37,8 @@ struct ModelSource {
   std::optional<std::filesystem::path> folder;
   /// Why the built-in decoder cannot run it, if so. Then `spec` is an outline.
   std::optional<std::string> unsupported;
+  /// What can still be said if no engine runs it, to end a refusal with. It may be empty.
+  std::string lower_bound;
 };
 
 /// Throws InputError for a quantised checkpoint, whose real weights the decoder cannot read.

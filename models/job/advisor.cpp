@@ -31,7 +31,13 @@ class Advisor {
         repeats_(
             baseline.device.kind == DeviceKind::cpu ? 0 : std::min(request.repeats, trial_repeats)),
         known_(runs.begin(), runs.end()),
-        changes_(suited_to(model, changes_for(baseline, workload_))) {}
+        changes_(suited_to(model, changes_for(baseline, workload_))) {
+    // The installed engine would refuse these.
+    std::erase_if(changes_, [&](const Change& change) {
+      return model.layers.empty() &&
+             (change.harm == Harm::int8_cache || change.flags[1] == "repeat-kv");
+    });
+  }
 
   std::vector<Recommendation> advise() {
     std::vector<Recommendation> advice;

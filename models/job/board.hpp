@@ -40,8 +40,7 @@ class Board {
 
   /// The index of a workload, which must then be finished or given back.
   std::optional<std::size_t> take(std::size_t site);
-  void finish(std::size_t site, std::size_t workload, Run run,
-              const std::optional<Counts>& counts);
+  void finish(std::size_t site, std::size_t workload, Run run, const std::optional<Counts>& counts);
   void give_back(std::size_t site, std::size_t workload);
   /// The site's runs, once, when all have finished and advice is due.
   std::optional<std::vector<Run>> take_advice(std::size_t site);

@@ -5,6 +5,7 @@
 #include "analysis/card_caveats.hpp"
 #include "base/text.hpp"
 #include "memprof/error.hpp"
+#include "profile/finalise.hpp"
 #include "profile/findings.hpp"
 #include "profile/names.hpp"
 
@@ -30,15 +31,20 @@ void choose_engine(const Request& request, const ModelSource& model, Plan& plan)
   std::string lacking = what_installed_lacks({.options = request.options}, true);
   if (on_cpu) lacking = "--device cpu";
   if (request.weights == Weights::real) lacking = "--weights real";
-  const std::string refusal = fmt::format("the built-in decoder cannot run {}: {}", in_quotes(model.name), model.unsupported.value_or(""));
-  if (request.engine == EngineChoice::builtin) throw InputError(refusal + "; --engine installed may");
+  std::string reason = model.unsupported.value_or("");
+  // The list of the types that it has helps only those who asked for it.
+  if (request.engine != EngineChoice::builtin) reason = reason.substr(0, reason.find(" (it has"));
+  const std::string refusal =
+      fmt::format("the built-in decoder cannot run {}: {}", in_quotes(model.name), reason);
+  if (request.engine == EngineChoice::builtin)
+    throw InputError(refusal + "; --engine installed may" + model.lower_bound);
   if (!lacking.empty())
-    throw InputError((model.unsupported ? refusal + "; and " : "") + "the installed engine does not take " + lacking);
+    throw InputError((model.unsupported ? refusal + "; and " : "") +
+                     "the installed engine does not take " + lacking + model.lower_bound);
   // These tell of the built-in decoder's reading.
   plan.notes.clear();
   if (request.engine == EngineChoice::automatic) {
-    const std::string reason = model.unsupported.value_or("");
-    plan.notes.push_back(fmt::format("Your own Transformers ran this model, since {}.", reason.substr(0, reason.find(" (it has"))));
+    plan.notes.push_back(fmt::format("Your own Transformers ran this model, since {}.", reason));
   }
 }
 
@@ -48,16 +54,22 @@ void check_installed(const Workload& workload, bool on_virtual_gpu) {
 }
 
 void add_installed_warnings(Run& run, const ModelSpec& model) {
+  if (run.status == Status::failed) forget_memory(run, "the run failed");
   if (!run.unanswered_reads.empty()) {
     doubt(run, codes::unanswered_reads,
-          "the model read values that the virtual GPU does not compute, most often at " + run.unanswered_reads[0].place + ".");
+          "the model read values that the virtual GPU does not compute, most often at " +
+              run.unanswered_reads[0].place + ".");
   }
   const Dtype dtype = run.workload.value_or(Workload{}).dtype;
   if (run.memory.peak_bytes && (dtype == Dtype::stored || dtype == Dtype::fp8)) {
-    warn(run, "stored_weights",
-         fmt::format("The weights have the sizes in which they are stored: {}. Their products have no scratch memory "
-                     "here, and Transformers expands a format for which it has no kernel: see --dtype bf16.",
-                     dtype == Dtype::stored && model.stored ? model.stored->name : "FP8 in blocks of 128 x 128"));
+    warn(
+        run, "stored_weights",
+        fmt::format(
+            "The weights have the sizes in which they are stored: {}. Their products have no "
+            "scratch memory "
+            "here, and Transformers expands a format for which it has no kernel: see --dtype bf16.",
+            dtype == Dtype::stored && model.stored ? model.stored->name
+                                                   : "FP8 in blocks of 128 x 128"));
   }
   add_virtual_card_warnings(run);
 }

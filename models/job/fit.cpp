@@ -74,6 +74,8 @@ Fit find_fit(const FitRequest& request, const JobCallbacks& callbacks) {
                         .limit = fit.axis == Axis::batch ? most_batch : plan.spec()->max_context,
                         .margin_bytes = margin_bytes,
                         .run = run});
+      if (const auto& found = result.found.run; found && found->workload)
+        result.workload.options.runtime_version = found->workload->options.runtime_version;
     } catch (const RunError& error) {
       result.error = error.what();
     }

@@ -94,11 +94,13 @@ RunnerOptions options_for(const Request& request, Dtype dtype, Plan& plan) {
   if (plan.installed && !options.runtime_version) options.runtime_version = any_version;
   options = plan.installed ? options.resolved() : settled(options);
   const auto& stored = plan.spec()->stored;
-  if (dtype != Dtype::stored || !stored || !stored->fp8_cache || options.kv_dtype != KvDtype::model) return options;
+  if (dtype != Dtype::stored || !stored || !stored->fp8_cache || options.kv_dtype != KvDtype::model)
+    return options;
   const bool uses_it = !plan.installed && traits_of(options).serves_users;
   if (uses_it) options.kv_dtype = KvDtype::fp8;
   plan.notes.emplace_back(uses_it ? "The KV cache is FP8, as the checkpoint asks."
-                                  : "The checkpoint asks for an FP8 KV cache, which serving engines give it and Transformers does not.");
+                                  : "The checkpoint asks for an FP8 KV cache, which serving "
+                                    "engines give it and Transformers does not.");
   return options;
 }
 
@@ -140,7 +142,7 @@ std::vector<std::int64_t> default_contexts(std::int64_t max_context, std::int64_
 void check_request(const Request& request) {
   if (request.model.empty()) throw InputError("--model is empty (memprof list models)");
   devices_of(request);
-  if (request.engine != EngineChoice::installed) settled(request.options);
+  if (request.engine == EngineChoice::builtin) settled(request.options);
   check_range("--new-tokens", request.new_tokens, 1, largest_context);
   check_range("--repeats", request.repeats, 0, most_repeats);
   if (request.batches.empty()) throw InputError("--batch is empty");
@@ -191,11 +193,12 @@ Plan make_plan(const Request& request) {
   choose_engine(request, model, plan);
   check_quality_tokens(request, spec);
   if (spec.vision_parameters > 0 && !plan.installed) {
-    plan.notes.push_back(fmt::format(
-        "Its vision tower has {} M parameters, which {}. No image is sent.",
-        format_figure(static_cast<double>(spec.vision_parameters) / 1e6),
-        loads_vision(spec, settled(request.options)) ? "count among the weights, unquantised and on every GPU"
-            : "Transformers' class for text leaves out, and --runtime server counts"));
+    plan.notes.push_back(
+        fmt::format("Its vision tower has {} M parameters, which {}. No image is sent.",
+                    format_figure(static_cast<double>(spec.vision_parameters) / 1e6),
+                    loads_vision(spec, settled(request.options))
+                        ? "count among the weights, unquantised and on every GPU"
+                        : "Transformers' class for text leaves out, and --runtime server counts"));
   }
 
   const std::vector<Dtype> dtypes = read_dtypes(request, spec, plan);

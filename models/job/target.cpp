@@ -57,7 +57,12 @@ std::optional<std::string> Target::host_shortage(Dtype dtype) const {
 
 Run Target::run_once(const Task& task, const Worker::StepCallback& on_step) {
   const auto shortage = host_shortage(task.workload.dtype);
-  if (!shortage) return worker_.run(task, on_step);
+  try {
+    if (!shortage) return worker_.run(task, on_step);
+  } catch (const InputError& refusal) {
+    const auto* source = std::get_if<ModelSource>(&context_.plan.model);
+    throw InputError(refusal.what() + (source != nullptr ? source->lower_bound : ""));
+  }
   Run run{.device = ready().device,
           .workload = task.workload,
           .status = Status::out_of_memory,

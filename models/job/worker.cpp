@@ -10,7 +10,8 @@
 namespace memprof {
 
 Worker::Worker(const DeviceChoice& device, Launch launch)
-    : greeting_{.version = MEMPROF_VERSION, .device = key_of(device), .python = launch.python}, launch_(std::move(launch)) {
+    : greeting_{.version = MEMPROF_VERSION, .device = key_of(device), .python = launch.python},
+      launch_(std::move(launch)) {
   if (const auto* gpu = std::get_if<Gpu>(&device)) {
     greeting_.device = virtual_device;
     greeting_.card = describe_card(*gpu);

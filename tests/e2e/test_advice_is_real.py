@@ -5,7 +5,11 @@ import re
 import pytest
 import transformers
 from checkpoints import make_config
-from test_transformers_peak import FAMILIES, SHAPES, run_there
+from test_transformers_peak import FAMILIES as ALL_FAMILIES
+from test_transformers_peak import SHAPES, run_there
+
+# Those that AutoModelForCausalLM loads.
+FAMILIES = {k: v for k, v in ALL_FAMILIES.items() if k != "mistral3" and "_vl" not in k}
 
 WIDE = {"hidden_size": 512, "intermediate_size": 2048}
 # Our flags, the same for Transformers, the batch and the context; then what must be advised.

@@ -156,7 +156,9 @@ def test_processes_on_one_card_share_it(visible, status, memprof):
 
 def test_peaks_at_different_times_do_not_add_up(memprof):
     take = "import torch; torch.empty(10 << 28, device='cuda'); torch.cuda.empty_cache()"
-    program = code(f"{take}\nimport subprocess, sys; subprocess.call([sys.executable, '-c', {take!r}])")
+    program = code(
+        f"{take}\nimport subprocess, sys; subprocess.call([sys.executable, '-c', {take!r}])"
+    )
     memprof("exec --gpu t4 --", *program)
     spare = 15637086208 - 10 * GIB - 2 * 133 * MIB
     assert [run["memory"]["headroom_bytes"] for run in memprof.saved()["runs"]] == [spare, spare]

@@ -26,12 +26,16 @@ def olmo(memprof):
 
 def ask_worker(tasks, card="8.0,108,85094825984,573571072,NVIDIA A100-SXM4-80GB;2039", **engine):
     """One process for all, where the command would start one for each model."""
-    version = subprocess.check_output([BUILD / "bin" / "memprof", "--version"], text=True).split()[1]
+    version = subprocess.check_output([BUILD / "bin" / "memprof", "--version"], text=True).split()[
+        1
+    ]
     lines = [{"version": version, "device": "virtual", "card": card} | engine, *tasks]
     text = "".join(json.dumps(line) + "\n" for line in lines)
     output = subprocess.check_output([BUILD / "bin" / "memprof-worker"], input=text, text=True)
     replies = map(json.loads, output.splitlines())
-    return [reply.get("run") or reply["refused"] for reply in replies if {"run", "refused"} & set(reply)]
+    return [
+        reply.get("run") or reply["refused"] for reply in replies if {"run", "refused"} & set(reply)
+    ]
 
 
 def test_the_two_engines_agree_on_every_built_in_family():
@@ -78,6 +82,24 @@ def test_fit_finds_the_edge(memprof, olmo):
     [found] = json.loads(memprof("fit", *flags, "--margin 0% --json").stdout)["results"]
     edge = memprof.runs(*flags, f"--batch {found['batch']},{found['batch'] + 1}")
     assert [run["status"] for run in edge] == ["ok", "out_of_memory"]
+    assert "Transformers" in memprof("fit", *flags).stdout
+
+
+def test_a_recurrent_state_does_not_count_as_growing(memprof):
+    memprof.write(
+        "config.json", {"model_type": "mamba2", "num_hidden_layers": 2, "dtype": "bfloat16"}
+    )
+    [run] = memprof.runs("--model . --gpu h200 --context 64 --new-tokens 1")
+    assert run["memory"]["recurrent_state_bytes"] == run["memory"]["kv_cache_bytes"] > 0
+
+
+def test_a_format_under_another_key_is_never_taken_for_unquantised(memprof):
+    memprof.write("config.json", SMALL | {"model_type": "llama", "quantization": {"bits": 4}})
+    assert "MLX" in memprof.refusal("run --model . --gpu t4")
+    older = {"compression_config": {"quant_method": "fp8"}}
+    memprof.write("config.json", SMALL | {"model_type": "olmo2"} | older)
+    [run] = memprof.runs("--model . --gpu l4 --context 64 --new-tokens 1")
+    assert run["workload"]["dtype"] == "stored"
 
 
 def test_dtypes_are_the_librarys(memprof, olmo):
@@ -127,7 +149,11 @@ def test_a_repositorys_own_code_never_runs(memprof, tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    ["Qwen--Qwen3-32B-FP8-Static-PerTensor", "nvidia--Qwen3.6-27B-NVFP4", "nvidia--Gemma-4-26B-A4B-NVFP4"],
+    [
+        "Qwen--Qwen3-32B-FP8-Static-PerTensor",
+        "nvidia--Qwen3.6-27B-NVFP4",
+        "nvidia--Gemma-4-26B-A4B-NVFP4",
+    ],
 )
 def test_both_engines_size_a_quantised_checkpoint_alike(name, memprof, data):
     flags = "--gpu h200 --context 8 --new-tokens 1 --model", data / "configs-2026" / name

@@ -113,8 +113,24 @@ def test_a_stored_head_that_differs_is_untied(folder, memprof):
     assert "untied" in memprof.report()
 
 
-def test_quantisation_in_a_side_file_gets_a_warning(memprof, tmp_path):
-    (tmp_path / "config.json").write_text('{"model_type": "gpt2"}')
-    (tmp_path / "hf_quant_config.json").write_text("{}")
+@pytest.mark.parametrize(
+    ("name", "settings", "stored"),
+    [
+        ("hf_quant_config.json", {"quantization": {"quant_algo": "NVFP4"}}, "ModelOpt's NVFP4"),
+        ("quantize_config.json", {"bits": 4, "group_size": 64}, "4-bit GPTQ in groups of 64"),
+        ("quant_config.json", {"w_bit": 4, "q_group_size": 64}, "4-bit AWQ in groups of 64"),
+    ],
+)
+def test_quantisation_in_a_side_file_is_read(name, settings, stored, memprof):
+    memprof.write("config.json", {"model_type": "llama", "num_hidden_layers": 1})
+    memprof.write(name, settings)
     memprof.profile("--model . --gpu t4 --context 64")
-    assert "WARNING: hf_quant_config.json" in memprof.report()
+    assert stored in memprof.report()
+    memprof.write(name, [])
+    assert name in memprof.refusal("run --model . --gpu t4")
+
+
+def test_a_checkpoints_fp8_cache_is_a_servers(memprof, data):
+    flags = "--gpu h100 --context 1k --model", data / "cases" / "modelopt-side-file"
+    plain, served = (memprof.runs(*flags, "--runtime", r)[0] for r in ("transformers", "server"))
+    assert plain["memory"]["kv_cache_bytes"] == 2 * served["memory"]["kv_cache_bytes"]

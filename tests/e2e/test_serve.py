@@ -152,6 +152,6 @@ def test_clients_that_stall_hold_up_no_other(serve):
 
 
 def test_an_error_in_a_config_names_no_scratch_file(serve):
-    status, body = serve().call("POST", "/api/runs", {"config": {"model_type": "unheard_of"}})
+    status, body = serve().call("POST", "/api/runs", {"config": {"model_type": 7}})
     assert status == 400
     assert body["error"].startswith("config: ")

@@ -141,10 +141,12 @@ def test_published_configs(row, memprof):
     assert profile["model"]["parameters"] == int(row["parameters"])
     # DeepSeek-V3's 58 routers each have an FP32 bias for 256 experts, which is not a parameter.
     buffers = 58 * 256 * 4 if row["model_type"] == "deepseek_v3" else 0
-    assert memory["weights_bytes"] == 2 * int(row["parameters"]) + buffers
+    # Transformers has no class for Gemma 3's text alone.
+    tower = 2 * profile["model"]["vision_parameters"] if row["model_type"] == "gemma3" else 0
+    assert memory["weights_bytes"] == 2 * int(row["parameters"]) + buffers + tower
     if row["kv_cache_bytes"]:
         assert memory["kv_cache_bytes"] == int(row["kv_cache_bytes"])
-        assert memory["peak_allocated_bytes"] == pytest.approx(
+        assert memory["peak_allocated_bytes"] - tower == pytest.approx(
             int(row["peak_allocated_bytes"]), rel=0.01
         )
 
@@ -155,7 +157,9 @@ def test_every_other_config_gives_a_profile_or_a_named_refusal(data, memprof):
         if path.name in listed:
             continue
         result = memprof(
-            "run --gpu h200 --context 64 --new-tokens 1 --no-advice --model", path, status=None
+            "run --gpu h200 --context 64 --new-tokens 1 --no-advice --engine builtin --model",
+            path,
+            status=None,
         )
         if result.returncode == 0:
             profile = memprof.saved()
@@ -169,6 +173,6 @@ def test_every_other_config_gives_a_profile_or_a_named_refusal(data, memprof):
             assert (run["status"] == "ok") == (memory["headroom_bytes"] > 0), path.name
             continue
         assert result.returncode == 2
-        assert "memprof exec" in result.stderr
+        assert "--engine installed" in result.stderr
         cause = json.loads(path.read_text())["model_type"]
         assert f'model_type "{cause}"' in result.stderr

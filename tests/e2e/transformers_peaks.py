@@ -27,7 +27,11 @@ def build(folder, dtype, **settings):
     config = transformers.AutoConfig.from_pretrained(folder)
     with torch.device("meta"):
         auto = transformers.AutoModelForCausalLM
-        auto = auto if type(config) in auto._model_mapping else transformers.AutoModelForImageTextToText
+        auto = (
+            auto
+            if type(config) in auto._model_mapping
+            else transformers.AutoModelForImageTextToText
+        )
         model = auto.from_config(config, dtype=dtype, **settings)
     model.to_empty(device="cuda").eval().tie_weights()
     return model

@@ -96,7 +96,7 @@ TEST(Config, NamesABrokenKey) {
 
 TEST(Config, RefusesByNameWhatItWouldGetWrong) {
   EXPECT_INPUT_ERROR(parse("mamba"), R"(model_type "mamba")");
-  EXPECT_INPUT_ERROR(parse("mamba"), "`memprof exec --gpu t4 -- python infer.py`");
+  EXPECT_INPUT_ERROR(parse("gemma4_text"), "hidden_size_per_layer_input");
   EXPECT_INPUT_ERROR(parse("deepseek_v3", R"("index_topk": 2048)"), "index_topk");
   EXPECT_INPUT_ERROR(parse("deepseek_v3", R"("moe_layer_freq": 2)"), "moe_layer_freq");
   EXPECT_INPUT_ERROR(parse("qwen3_next", R"("attn_output_gate": false)"), "attn_output_gate");

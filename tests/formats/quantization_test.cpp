@@ -57,6 +57,27 @@ TEST(Quantization, EachFormatNamesWhatItLeavesAlone) {
               ElementsAre("layers.0.self_attn.o_proj", "layers.1.self_attn.o_proj"));
   EXPECT_THAT(unquantized(compressed(R"(, "ignore": ["re:.*0.*up_proj$", "up_proj"])")),
               ElementsAre("layers.0.mlp.up_proj"));
+  EXPECT_THAT(
+      unquantized(R"("quant_algo": "NVFP4", "ignore": ["model.layers.1.mlp.u*", "*0.mlp"])"),
+      UnorderedElementsAre("layers.0.mlp.gate_proj", "layers.0.mlp.up_proj",
+                           "layers.0.mlp.down_proj", "layers.1.mlp.up_proj", "lm_head"));
+  EXPECT_THAT(
+      unquantized(R"("quant_method": "fbgemm_fp8", "modules_to_not_convert": ["0.mlp.up_proj"])"),
+      ElementsAre("layers.0.mlp.up_proj", "lm_head"));
+  EXPECT_THAT(unquantized(R"("quant_method": "gptq", "bits": 4, "dynamic": {"lm_head": {}})"),
+              ElementsAre("lm_head"));
+}
+
+TEST(Quantization, ModelOptMayListAFormatForEachModule) {
+  const ModelSpec model = parse_quantized(
+      R"("quant_algo": "MIXED_PRECISION", "kv_cache_quant_algo": "FP8", "quantized_layers": {
+      "model.layers.0.mlp": {"quant_algo": "NVFP4"}, "lm_head": {"quant_algo": "MXFP8"}})");
+  EXPECT_TRUE(model.stored.value_or(StoredFormat{}).fp8_cache);
+  for (const LinearSpec* linear : linears_of(model)) {
+    const std::string& name = linear->parts[0];
+    const int bits = name.starts_with("layers.0.mlp") ? 4 : name == "lm_head" ? 8 : 0;
+    EXPECT_EQ(linear->storage.value_or(Storage{.bits = 0}).bits, bits) << name;
+  }
 }
 
 TEST(Quantization, RefusesByNameWhatItDoesNotKnow) {
@@ -70,8 +91,9 @@ TEST(Quantization, RefusesByNameWhatItDoesNotKnow) {
       "dynamic.+:.*");
   EXPECT_INPUT_ERROR(parse_quantized(R"("load_in_8bit": true, "llm_int8_has_fp16_weight": true)"),
                      "llm_int8_has_fp16_weight");
-  EXPECT_INPUT_ERROR(parse_quantized(compressed(R"(, "kv_cache_scheme": {"num_bits": 8})")),
+  EXPECT_INPUT_ERROR(parse_quantized(compressed(R"(, "kv_cache_scheme": {"num_bits": 4})")),
                      "kv_cache_scheme");
+  EXPECT_INPUT_ERROR(parse_quantized(R"("quant_algo": "INT4_AWQ")"), R"(quant_algo "INT4_AWQ")");
   EXPECT_INPUT_ERROR(
       parse_quantized(compressed(R"(, "sparsity_config": {"format": "sparse-24-bitmask"})")),
       "sparse-24-bitmask");

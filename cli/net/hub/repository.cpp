@@ -10,8 +10,8 @@
 #include "cli/console/output.hpp"
 #include "cli/net/hub/download.hpp"
 #include "memprof/error.hpp"
-#include "models/formats/source.hpp"
 #include "models/formats/checkpoint.hpp"
+#include "models/formats/source.hpp"
 
 namespace memprof::hub {
 namespace {
@@ -207,7 +207,9 @@ fs::path Repository::fetch_config() {
           fmt::format("{} has no config.json, so it is not a Transformers model", id_));
     }
     cache_.set_commit(revision_, commit_);
-    if (!environment_.offline && read_bytes(cache_.snapshot(commit_) / config_file, largest_header_bytes).find("quantization_config") == std::string::npos)
+    if (!environment_.offline &&
+        read_bytes(cache_.snapshot(commit_) / config_file, largest_header_bytes)
+                .find("quantization_config") == std::string::npos)
       std::ignore = std::ranges::any_of(side_files, [&](const char* name) { return fetch(name); });
   } catch (const HubUnavailable& error) {
     if (!use_cache(error)) throw;

@@ -18,8 +18,8 @@ using namespace std::chrono_literals;
 /// A server's workers outlive it by a moment, in which they save their figures.
 constexpr auto time_to_end = 20s;
 
-/// Sends a signal, or 0 for none, once to each child, and waits for all to end. The program's orphans
-/// become our children too. Returns whether none is left.
+/// Sends a signal, or 0 for none, once to each child, and waits for all to end. The program's
+/// orphans become our children too. Returns whether none is left.
 bool wait_for_children(int number, std::set<pid_t> told = {}) {
   const auto deadline = std::chrono::steady_clock::now() + time_to_end;
   while (waitpid(-1, nullptr, WNOHANG) >= 0) {

@@ -144,7 +144,9 @@ void add_outside(Run& run, const Seat& seat, std::int64_t direct_bytes) {
   if (m.outside_parts.size() == 1) m.outside_parts.clear();
   m.outside_allocator_bytes = seat.driver_total() + direct_bytes;
   // Its own peak may have come at another time than the card's.
-  const std::int64_t others = seat.failed_bytes > 0 ? seat.others_bytes : seat.card_peak_bytes - seat.committed.peak - seat.driver_total();
+  const std::int64_t others =
+      seat.failed_bytes > 0 ? seat.others_bytes
+                            : seat.card_peak_bytes - seat.committed.peak - seat.driver_total();
   if (others > 0) m.other_processes_bytes = others;
   const bool is_fitted =
       m.outside_parts.contains("graphs") || m.outside_parts.contains("communication");
@@ -176,7 +178,9 @@ Run run_of(const Process& process, const CardUse& use, const Subject& subject) {
          "The process ended abruptly, so its tensors are known only up to a moment before that.");
   }
   if (process.ended_first && !subject.never_healthy) {
-    warn(run, "ended_before_healthy", "This process had ended before the server was healthy. If it failed, its figures are too low.");
+    warn(run, "ended_before_healthy",
+         "This process had ended before the server was healthy. If it failed, its figures are too "
+         "low.");
   }
   if (subject.gpu) put_on_card(run, *subject.gpu);
   run.device.index = subject.gpu_count > 1 ? std::optional(use.card) : std::nullopt;

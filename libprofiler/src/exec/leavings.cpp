@@ -38,7 +38,8 @@ std::map<long, Process> read_leavings(const std::filesystem::path& folder) {
     if (path.extension() == ".done") {
       std::error_code never_asked;
       process.complete = true;
-      process.ended_first = entry.last_write_time() < std::filesystem::last_write_time(folder / exec_ending_name, never_asked);
+      process.ended_first = entry.last_write_time() < std::filesystem::last_write_time(
+                                                          folder / exec_ending_name, never_asked);
     }
     if (path.extension() == ".note") process.note = read_bytes(path, mib);
     if (path.extension() == virtual_gpu::tally_extension)

@@ -90,6 +90,8 @@ UNSUPPORTED(ncclCommSuspend) UNSUPPORTED(ncclCommResume) UNSUPPORTED(ncclCommMem
 UNSUPPORTED(ncclCommQueryProperties) UNSUPPORTED(ncclDevCommCreate) UNSUPPORTED(ncclGroupSimulateEnd)
 UNSUPPORTED(cublasLtMatmulAlgoCheck) UNSUPPORTED(cublasLtMatmulAlgoInit)
 
+UNSUPPORTED(cudaGraphDebugDotPrint) UNSUPPORTED(cudaGraphNodeGetDependencies)
+
 // The cudaMallocAsync back end, whose pool lives in the driver.
 UNSUPPORTED(cudaMallocAsync) UNSUPPORTED(cudaFreeAsync) UNSUPPORTED(cudaDeviceGetDefaultMemPool)
 UNSUPPORTED(cudaMemPoolGetAttribute) UNSUPPORTED(cudaMemPoolSetAccess)

@@ -21,7 +21,9 @@ os.dup2(2, 1)
 
 
 def reply(**message: Any) -> None:
-    print(json.dumps({"memprof": VERSION} | message, separators=(",", ":")), file=REPLIES, flush=True)
+    print(
+        json.dumps({"memprof": VERSION} | message, separators=(",", ":")), file=REPLIES, flush=True
+    )
 
 
 def exit_when_unheard() -> None:

@@ -17,6 +17,7 @@ def read_config(text: str) -> Any:
     settings = json.loads(text)
     for part in (settings, settings.get("text_config") or {}):
         part.pop("quantization_config", None)
+        part.pop("compression_config", None)
         part.pop("auto_map", None)
     if settings["model_type"] == "kimi_k2":
         settings["model_type"] = "deepseek_v3"
@@ -27,8 +28,9 @@ def read_config(text: str) -> Any:
     kind, library = settings["model_type"], f"Transformers {transformers.__version__}"
     if kind not in transformers.CONFIG_MAPPING:
         raise RefusalError(
-            f"neither memprof nor {library} has the model_type {kind!r}. Upgrade Transformers; or "
-            "if the model brings its own code, which memprof never runs, use `memprof exec`"
+            f"neither memprof nor {library} has the model_type {json.dumps(kind)}. "
+            "Upgrade Transformers; or if the model brings its own code, which memprof never "
+            "runs, use `memprof exec`"
         )
     try:
         return transformers.CONFIG_MAPPING[kind].from_dict(_with_infinities(settings))
@@ -64,13 +66,22 @@ def _build(kind: Any, config: Any, dtype: Any, **options: Any) -> Any:
         raise RefusalError(f"{library} cannot build this model ({first_line(error)})") from None
 
 
+def text_parts(model: Any) -> list[Any]:
+    return [m for m in (model.get_decoder(), model.get_output_embeddings()) if m is not None]
+
+
+def holds_experts(module: Any, parameter_name: str) -> bool:
+    """All of a layer's, in one tensor."""
+    return ".experts." in parameter_name and type(module) is not torch.nn.Linear
+
+
 def _count(*modules: Any) -> int:
-    distinct = {id(p): p for module in modules if module is not None for p in module.parameters()}
+    distinct = {id(p): p for module in modules for p in module.parameters()}
     return sum(parameter.numel() for parameter in distinct.values())
 
 
 def has_towers(model: Any) -> bool:
-    return _count(model) > _count(model.get_decoder(), model.get_output_embeddings())
+    return _count(model) > _count(*text_parts(model))
 
 
 def count_parameters(config: Any, model: Any) -> dict[str, int]:
@@ -79,5 +90,5 @@ def count_parameters(config: Any, model: Any) -> dict[str, int]:
         return {"parameters": _count(model)}
     if type(model) is not multimodal._model_mapping[type(config)]:
         whole = _build(multimodal, config, torch.bfloat16)
-    text = _count(model.get_decoder(), model.get_output_embeddings())
+    text = _count(*text_parts(model))
     return {"parameters": text, "vision_parameters": _count(whole) - text}

@@ -9,10 +9,11 @@ from typing import Any
 
 import torch
 from memprof_hook.attach import watch_calls
-from memprof_hook.events import KV_CACHE
+from memprof_hook.events import KV_CACHE, Roles
 from memprof_hook.facts import Facts
 from memprof_hook.kernels import follow_kernels
 from memprof_hook.native import virtual_counters
+from memprof_hook.roles import STATE, find_cache
 from memprof_hook.values import follow_values
 from memprof_hook.watch import Watch
 
@@ -21,6 +22,19 @@ class _Control(ctypes.Structure):
     """The start of virtual_gpu::Control."""
 
     _fields_ = (("set_capacity", ctypes.CFUNCTYPE(None, ctypes.c_int64)),)
+
+
+def _state_bytes(output: Any) -> int:
+    roles: Roles = {}
+    find_cache(output, roles)
+    states = {address for (address, _), (_, module) in roles.items() if module == STATE}
+    total = 0
+    for segment in torch.cuda.memory_snapshot() if states else ():
+        address = segment["address"]
+        for block in segment["blocks"]:
+            total += block["requested_size"] if address in states else 0
+            address += block["size"]
+    return total
 
 
 class Meter:
@@ -50,8 +64,9 @@ class Meter:
             self._values.forget_reads()
         self.watch.begin_again(Facts(self._values))
 
-    def finish(self) -> dict[str, Any]:
-        """The run, with the cache as it is now."""
+    def finish(self, output: Any) -> dict[str, Any]:
+        """The run, with the cache as it is now in `output`."""
+        state_bytes = _state_bytes(output)
         cache_bytes = self.watch.live(self._device)[KV_CACHE]
         with tempfile.TemporaryDirectory() as folder:
             path = os.path.join(folder, "profile.json")
@@ -60,6 +75,8 @@ class Meter:
                 run: dict[str, Any] = json.load(file)["runs"][0]
         if run["memory"]["kv_cache_bytes"] is not None:
             run["memory"]["kv_cache_bytes"] = cache_bytes
+            if state_bytes:
+                run["memory"]["recurrent_state_bytes"] = state_bytes
         reads = self._values.unanswered() if self._values is not None else {}
         run["unanswered_reads"] = [{"place": p, "count": n} for p, n in reads.items()]
         del run["device"]["index"]

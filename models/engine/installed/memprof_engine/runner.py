@@ -25,13 +25,17 @@ def _index_of(device: str) -> int:
 
 def why_unusable(device: str) -> str | None:
     if torch.version.cuda is None:
-        raise RefusalError(f"the installed engine needs a PyTorch for CUDA, not {torch.__version__}")
+        raise RefusalError(
+            f"the installed engine needs a PyTorch for CUDA, not {torch.__version__}"
+        )
     return None if _index_of(device) < torch.cuda.device_count() else "CUDA sees no such device"
 
 
 @functools.lru_cache(maxsize=4)
 def _stored_sizes(config: str) -> dict[str, int]:
-    return stored.stored_sizes(config, blueprint.draw(blueprint.read_config(config), torch.bfloat16))
+    return stored.stored_sizes(
+        config, blueprint.draw(blueprint.read_config(config), torch.bfloat16)
+    )
 
 
 class Runner:
@@ -63,9 +67,12 @@ class Runner:
         model = blueprint.draw(config, floats, workload.get("attention") == "eager")
         self._counts = self._counts or blueprint.count_parameters(config, model)
         if dtype in ("int8", "int4"):
-            if any(p.dim() == 3 and "experts" in name for name, p in model.named_parameters()):
+            owners = {
+                n: model.get_submodule(n.rpartition(".")[0]) for n, _ in model.named_parameters()
+            }
+            if any(blueprint.holds_experts(module, name) for name, module in owners.items()):
                 raise RefusalError(
-                    f"--dtype {dtype} is bitsandbytes in Transformers, which does not convert experts"
+                    f"--dtype {dtype} is bitsandbytes here, which does not convert experts"
                 )
             weights.with_bitsandbytes(model, int(dtype[-1]))
         return model, _stored_sizes(text) if is_stored else {}
@@ -81,7 +88,9 @@ class Runner:
         run = self._measure(model, sizes, workload)
         run["workload"] = workload | {"runtime_version": _RELEASE}
         if tower := self._counts.get("vision_parameters"):
-            fate = "count among the weights" if blueprint.has_towers(model) else "its class leaves out"
+            fate = (
+                "count among the weights" if blueprint.has_towers(model) else "its class leaves out"
+            )
             run["notes"] = [f"Its towers have {tower / 1e6:.0f} M parameters, which {fate}."]
         if run["status"] == "ok":
             self._time(model, workload, task["repeats"], run)
@@ -102,11 +111,15 @@ class Runner:
             raise
         except Exception as error:
             failure = {"status": "failed", "error": f"Transformers raised {first_line(error)}"}
-        run = self._meter.finish() | failure
+        run = self._meter.finish(output) | failure
         del output
         if failure.get("status") != "out_of_memory":
             run["out_of_memory"] = None
-        elif run.get("out_of_memory") and not run["out_of_memory"].get("phase"):
+        elif run.get("out_of_memory") and run["out_of_memory"].get("phase") in (
+            "",
+            None,
+            "forward",
+        ):
             run["out_of_memory"]["phase"] = doing
         return run
 

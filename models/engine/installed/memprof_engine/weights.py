@@ -35,7 +35,7 @@ def with_bitsandbytes(model: Any, bits: int) -> None:
 
 
 def _weightless(like: Any) -> Any:
-    """It has the shape for the kernels of a virtual GPU, which read nothing, and takes no memory."""
+    """A shape for the kernels of a virtual GPU, which read nothing. It takes no memory."""
     interface = {"shape": (like.nbytes,), "typestr": "|u1", "data": (_NOWHERE, False), "version": 2}
     place = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device="cuda")
     return place.view(like.dtype).view(like.shape)
@@ -68,7 +68,9 @@ def fill(model: Any, stored: dict[str, int], has_values: bool) -> None:
             made[id(parameter)] = _parameter_like(parameter, torch.float32 if upcast else None)
         setattr(module, attribute, made[id(parameter)])
         # Transformers' initialisers pass over these.
-        made[id(parameter)]._is_hf_initialized = not (has_values and made[id(parameter)].is_floating_point())
+        made[id(parameter)]._is_hf_initialized = not (
+            has_values and made[id(parameter)].is_floating_point()
+        )
     for module in model.modules():
         for attribute, buffer in list(module.named_buffers(recurse=False)):
             if buffer.is_meta:

@@ -115,7 +115,9 @@ class _Exchange:
         key = self._key(group, "scatter")
         for rank, part in enumerate(tensors_in(inputs)):
             self._post(f"{key}/{rank}", part)
-        return self._writing(outputs, lambda: [self._fetch(f"{key}/{group.rank()}", _first(outputs))])
+        return self._writing(
+            outputs, lambda: [self._fetch(f"{key}/{group.rank()}", _first(outputs))]
+        )
 
     def send(self, group: Any, tensors: Any, peer: int, *_: Any) -> Any:
         if is_tracked(tensors[0]):
@@ -164,7 +166,12 @@ def carry_values(values: Values) -> None:
         for name in ("_allgather_base", "all_gather_single", "gather"):
             around(c10d.ProcessGroup, name, on_nccl(exchange.allgather))
         # A compiler's passes use these too, while the mode has stepped aside.
-        for name in ("all_gather_object", "gather_object", "broadcast_object_list", "scatter_object_list"):
+        for name in (
+            "all_gather_object",
+            "gather_object",
+            "broadcast_object_list",
+            "scatter_object_list",
+        ):
             around(torch.distributed, name, values.present)
         # DistributedDataParallel's native code checks that the ranks have one model, and then takes
         # rank 0's order of its gradients, which here is every rank's own.

@@ -58,7 +58,9 @@ class Facts:
         reads = values.reads + values.floats.decisions if values else {}
         notes = self.notes.copy()
         if values and values.floats.were_read:
-            notes.append("Every float read from the GPU, such as a loss, was 0, and none was NaN or infinite.")
+            notes.append(
+                "Every float read from the GPU, such as a loss, was 0, and none NaN or infinite."
+            )
         card = torch.cuda.get_device_properties(device)
         free, capacity = torch.cuda.mem_get_info(device)
         run: dict[str, Any] = {

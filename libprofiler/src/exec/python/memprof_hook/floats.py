@@ -64,7 +64,20 @@ def _unknown_float(alarm: Callable[[], None]) -> type:
     binary = "add", "sub", "mul", "truediv", "floordiv", "mod", "divmod", "pow"
     for name in (*binary, *(f"r{each}" for each in binary), "neg", "pos", "abs", "round"):
         setattr(Unknown, f"__{name}__", method(f"__{name}__", False))
-    for name in ("lt", "le", "gt", "ge", "eq", "ne", "bool", "int", "float", "floor", "ceil", "trunc"):
+    for name in (
+        "lt",
+        "le",
+        "gt",
+        "ge",
+        "eq",
+        "ne",
+        "bool",
+        "int",
+        "float",
+        "floor",
+        "ceil",
+        "trunc",
+    ):
         setattr(Unknown, f"__{name}__", method(f"__{name}__", True))
     return Unknown
 
@@ -112,7 +125,11 @@ class Floats:
         if name in _GROUPED or is_harmless_here():
             return result
         self.were_read = True
-        if name in _COPYING and name not in ("copy_", "__setitem__") and _has("memprof_loss", args[0]):
+        if (
+            name in _COPYING
+            and name not in ("copy_", "__setitem__")
+            and _has("memprof_loss", args[0])
+        ):
             return result
         if name in _DECIDING | _LEAVING:
             self._alarm()

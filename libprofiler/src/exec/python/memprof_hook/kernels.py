@@ -31,6 +31,7 @@ def follow_kernels(values: Values, notes: list[str]) -> None:
         "torch._inductor.output_code",
         lambda module: around(module.CompiledFxGraph, "__call__", compiled_graph),
     )
+
     # Inductor works out its constants on the device. With zeros, it would drop whole branches.
     def fold_truly(module: Any) -> None:
         for name in ("__init__", "run"):

@@ -54,6 +54,8 @@ def without_reads(
         return torch.Tensor.__getitem__, (values, indices(mask)), {}
     if name == "repeat_interleave" and len(args) > 1 and is_known(args[1]) and args[1].numel() > 1:
         return func, args, kwargs | {"output_size": int(shadows.of(args[1]).sum())}
+    if name == "resize_" and len(args) == 2 and is_known(args[1]):
+        return func, (args[0], shadows.of(args[1]).item()), kwargs
     # A method's first argument must stay a tensor.
     start = 1 if hasattr(torch.Tensor, name) or name.startswith("__") else 0
     rest = args[start:], kwargs

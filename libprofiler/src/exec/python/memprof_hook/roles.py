@@ -13,6 +13,9 @@ from .events import KV_CACHE, WEIGHTS, Roles
 _CACHE_NAME = re.compile(
     r"(^|[._])((kv|k|v|key|value)s?_?caches?|caches?_(k|v|kv|params)|past(_\w+)?|presents?)$|^caches?$"
 )
+# As memprof::recurrent_module.
+STATE = "layers.*.linear_attention"
+_STATE_NAMES = {"conv_states", "recurrent_states", "ssm_states"}
 _DEEPEST = 5
 _WIDEST = 1024
 
@@ -41,11 +44,13 @@ def _names_cache(name: Any) -> bool:
     return isinstance(name, str) and _CACHE_NAME.search(name) is not None
 
 
-def find_cache(value: Any, roles: Roles, in_cache: bool = False, depth: int = 0) -> None:
+def find_cache(
+    value: Any, roles: Roles, in_cache: bool = False, depth: int = 0, module: str = ""
+) -> None:
     """A cache is what lies under a name or a class that says so, or 4-D tensors in nested lists."""
     if isinstance(value, torch.Tensor):
         if in_cache and value.dim() > 1:
-            roles.update(dict.fromkeys(_addresses(value), (KV_CACHE, "")))
+            roles.update(dict.fromkeys(_addresses(value), (KV_CACHE, module)))
     elif depth < _DEEPEST and not isinstance(value, (type, torch.nn.Module)):
         in_cache = in_cache or "cache" in type(value).__name__.lower()
         members = _members(value, in_cache)
@@ -55,7 +60,11 @@ def find_cache(value: Any, roles: Roles, in_cache: bool = False, depth: int = 0)
         in_cache = in_cache or (pair and depth > 1)
         for name, member in members:
             find_cache(
-                member, roles, in_cache or (isinstance(name, str) and _names_cache(name)), depth + 1
+                member,
+                roles,
+                in_cache or (isinstance(name, str) and _names_cache(name)),
+                depth + 1,
+                STATE if name in _STATE_NAMES else module,
             )
 
 

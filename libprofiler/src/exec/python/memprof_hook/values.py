@@ -101,7 +101,11 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def unanswered(self) -> dict[str, int]:
         """By place, the most frequent first."""
-        all_reads = self.reads + self.floats.decisions + collections.Counter({"native code": self._uncounted()})
+        all_reads = (
+            self.reads
+            + self.floats.decisions
+            + collections.Counter({"native code": self._uncounted()})
+        )
         return {place: count for place, count in all_reads.most_common() if place}
 
     def _catch_up(self) -> None:

@@ -51,7 +51,7 @@ def _parameter_like(drawn: Any, dtype: Any) -> Any:
 
 def fill(model: Any, stored: dict[str, int], has_values: bool) -> None:
     """`stored` has the bytes of the parameters that a checkpoint holds in fewer."""
-    in_fp32 = getattr(model, "_get_dtype_plan", lambda _: {})(model.dtype)
+    in_fp32: dict[str, Any] = getattr(model, "_get_dtype_plan", lambda _: {})(model.dtype)
     made: dict[int, Any] = {}
     drawn = list(model.named_parameters(remove_duplicate=False))
     for name, parameter in drawn:

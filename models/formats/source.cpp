@@ -38,10 +38,10 @@ std::string size_as_lower_bound(const fs::path& folder) {
 /// As a quantization_config would have it.
 Json read_side_file(const fs::path& file) {
   Json side = parse_json(read_text(file, largest_side_file_bytes));
-  if (!side.is_object()) throw InputError(file.filename().string() + " must hold a JSON object");
+  if (!side.is_object()) throw InputError("it must be a JSON object");
   if (file.filename() == "hf_quant_config.json") {
     side = member(side, "quantization");
-    if (!side.is_object()) throw InputError("hf_quant_config.json has no quantization object");
+    if (!side.is_object()) throw InputError("it has no quantization object");
     // Then at most the cache is quantised.
     if (side.contains("quant_algo") && side["quant_algo"].is_null()) return nullptr;
     side["quant_method"] = "modelopt";
@@ -61,7 +61,11 @@ void add_side_file(const fs::path& folder, ModelSource& source) {
     if (std::error_code error; !fs::exists(folder / name, error)) continue;
     Json config = parse_json(source.config);
     if (!config.is_object() || !quantization_of(config).is_null()) return;
-    config["quantization_config"] = read_side_file(folder / name);
+    try {
+      config["quantization_config"] = read_side_file(folder / name);
+    } catch (const InputError& error) {
+      throw InputError(fmt::format("{} beside it: {}", name, error.what()));
+    }
     source.config = config.dump();
   }
 }

@@ -1,4 +1,5 @@
 // memprof exec
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>

@@ -49,15 +49,23 @@ Contents mixer_contents(const LayerSpec& layer) {
   return std::visit([](const auto& kind) { return contents_of(kind); }, layer.mixer);
 }
 
+/// Those that are not its mixer's.
+std::vector<const TensorSpec*> own_tensors_of(const LayerSpec& layer) {
+  const auto address = [](const std::optional<TensorSpec>& t) { return t ? &*t : nullptr; };
+  std::vector all = {address(layer.output_scale)};
+  if (const ExpertsSpec* experts = layer.experts ? &*layer.experts : nullptr) {
+    all.push_back(address(experts->choice_bias));
+    for (const TensorSpec& scale : experts->scales) all.push_back(&scale);
+  }
+  std::erase(all, nullptr);
+  return all;
+}
+
 std::vector<const TensorSpec*> other_tensors_of(const ModelSpec& model) {
   std::vector<const TensorSpec*> all;
   for (const LayerSpec& layer : model.layers) {
     for (const TensorSpec* tensor : mixer_contents(layer).others) all.push_back(tensor);
-    if (layer.output_scale) all.push_back(&*layer.output_scale);
-    const auto& experts = layer.experts;
-    if (!experts) continue;
-    for (const TensorSpec& scale : experts->scales) all.push_back(&scale);
-    if (const auto& bias = experts->choice_bias) all.push_back(&*bias);
+    for (const TensorSpec* tensor : own_tensors_of(layer)) all.push_back(tensor);
   }
   return all;
 }

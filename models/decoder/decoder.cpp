@@ -88,10 +88,10 @@ at::Tensor Decoder::Layer::feed_forward(const at::Tensor& x, const ExpertStep& s
 
 at::Tensor Decoder::Layer::add_experts(const at::Tensor& dense, const at::Tensor& residual,
                                        const ExpertStep& step) const {
+  if (!experts || branch_norms.empty()) return dense;
   const Region region(mlp_region);
   const at::Tensor first = branch_norms[0](dense);
-  at::Tensor second = experts.value().as_branch(
-      residual, branch_norms[1], step);  // NOLINT(bugprone-unchecked-optional-access)
+  at::Tensor second = experts->as_branch(residual, branch_norms[1], step);
   second = branch_norms[2](second);
   return first.add(second);
 }
@@ -106,7 +106,7 @@ at::Tensor Decoder::Layer::operator()(const at::Tensor& x, const AttentionInputs
 
   y = normalize(mlp_norm, y);
   y = feed_forward(y, step);
-  if (!branch_norms.empty()) y = add_experts(y, residual, step);
+  y = add_experts(y, residual, step);
   if (!output_norms.empty()) y = normalize(output_norms[1], y);
   y = residual.add(spec.branch_scale > 0 ? y.mul(spec.branch_scale) : y);
   return output_scale.defined() ? y.mul_(output_scale) : y;

@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -63,7 +64,7 @@ def check_profile(profile):
 class Memprof:
     def __init__(self, folder):
         self.folder = folder
-        self.environment = dict(os.environ)
+        self.environment = os.environ | {"MEMPROF_PYTHON": sys.executable}
 
     def start(self, *arguments, env=None, **options):
         return subprocess.Popen(

@@ -166,7 +166,9 @@ def test_peaks_at_different_times_do_not_add_up(memprof):
 
 def server(port):
     return code(
-        "import http.server, os\n"
+        "import http.server, os, signal\n"
+        # A test run in the background inherits a Ctrl-C that is ignored.
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "model = torch.nn.Linear(1024, 1024, bias=False).cuda()\n"
         "print(os.getpid(), flush=True)\n"
         f"http.server.HTTPServer(('127.0.0.1', {port}), http.server.SimpleHTTPRequestHandler)"

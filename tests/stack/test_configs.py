@@ -14,7 +14,8 @@ def test_its_parameters_are_transformers(row, memprof):
     flags = "run --gpu h200 --gpu-memory 4TiB --context 1k --new-tokens 2 --no-advice --model"
     result = memprof(flags, FOLDER / row["folder"], status=0 if row["text_parameters"] else None)
     if not row["text_parameters"]:
-        assert result.returncode in (0, 2), result.stderr
+        # Transformers may lack such a model, or fail on it.
+        assert result.returncode in (0, 2) or "Transformers raised" in result.stdout, result.stderr
         return
     profile = memprof.saved()
     model, [run] = profile["model"], profile["runs"]

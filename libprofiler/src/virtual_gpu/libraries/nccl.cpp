@@ -10,11 +10,11 @@
 
 using namespace memprof::virtual_gpu;
 
-struct ncclUniqueId {
+struct UniqueId {
   std::array<char, 128> bytes;
 };
 
-struct ncclComm {
+struct Communicator {
   /// Of a split communicator, these are its parent's.
   int ranks;
   int rank;
@@ -31,37 +31,37 @@ constexpr int no_colour = -1;
 std::array<std::atomic<std::int64_t>, most_cards> buffer_bytes{};
 
 /// One that is alone needs no buffers.
-std::int64_t buffers_of(const ncclComm& communicator) {
+std::int64_t buffers_of(const Communicator& communicator) {
   const int peers = communicator.ranks - 1;
   return peers > 0 ? cost("communicator") + peers * cost("communicator_peer") : 0;
 }
 
-int connect(ncclComm** communicator, const ncclComm& made) {
+int connect(Communicator** communicator, const Communicator& made) {
   const std::int64_t bytes = buffer_bytes[made.device] + buffers_of(made);
   if (bytes > 0 &&
       !(hold(Part::kernels, cost("kernels_with_nccl")) && hold(Part::communication, bytes)))
     return cuda_failed;
   buffer_bytes[made.device] += buffers_of(made);
-  return answer(communicator, new ncclComm(made));
+  return answer(communicator, new Communicator(made));
 }
 
 }  // namespace
 
 extern "C" {
 
-int ncclGetUniqueId(ncclUniqueId* id) { return answer(id, ncclUniqueId{{1}}); }
+int ncclGetUniqueId(UniqueId* id) { return answer(id, UniqueId{{1}}); }
 
-int ncclCommInitRank(ncclComm** communicator, int ranks, ncclUniqueId, int rank) {
+int ncclCommInitRank(Communicator** communicator, int ranks, UniqueId, int rank) {
   return connect(communicator, {ranks, rank, current_device()});
 }
-int ncclCommInitRankConfig(ncclComm** communicator, int ranks, ncclUniqueId id, int rank) {
+int ncclCommInitRankConfig(Communicator** communicator, int ranks, UniqueId id, int rank) {
   return ncclCommInitRank(communicator, ranks, id, rank);
 }
-int ncclCommInitRankScalable(ncclComm** communicator, int ranks, int rank) {
+int ncclCommInitRankScalable(Communicator** communicator, int ranks, int rank) {
   return ncclCommInitRank(communicator, ranks, {}, rank);
 }
 
-int ncclCommInitAll(ncclComm** communicators, int ranks, const int* devices) {
+int ncclCommInitAll(Communicator** communicators, int ranks, const int* devices) {
   const int before = current_device();
   int status = 0;
   for (int rank = 0; rank < ranks && status == 0; ++rank) {
@@ -72,34 +72,36 @@ int ncclCommInitAll(ncclComm** communicators, int ranks, const int* devices) {
   return status;
 }
 
-int ncclCommSplit(ncclComm* parent, int colour, int /*key*/, ncclComm** communicator) {
+int ncclCommSplit(Communicator* parent, int colour, int /*key*/, Communicator** communicator) {
   if (colour == no_colour) return answer(communicator, nullptr);
   return connect(communicator, {parent->ranks, parent->rank, parent->device, true});
 }
 
-int ncclCommDestroy(ncclComm* communicator) {
+int ncclCommDestroy(Communicator* communicator) {
   if (communicator != nullptr) buffer_bytes[communicator->device] -= buffers_of(*communicator);
   delete communicator;
   return 0;
 }
-int ncclCommAbort(ncclComm* communicator) { return ncclCommDestroy(communicator); }
+int ncclCommAbort(Communicator* communicator) { return ncclCommDestroy(communicator); }
 
-int ncclCommCount(const ncclComm* communicator, int* ranks) {
+int ncclCommCount(const Communicator* communicator, int* ranks) {
   if (communicator->is_split) unsupported("ncclCommCount of a split communicator");
   return answer(ranks, communicator->ranks);
 }
-int ncclCommUserRank(const ncclComm* communicator, int* rank) {
+int ncclCommUserRank(const Communicator* communicator, int* rank) {
   if (communicator->is_split) unsupported("ncclCommUserRank of a split communicator");
   return answer(rank, communicator->rank);
 }
-int ncclCommCuDevice(const ncclComm* communicator, int* device) {
+int ncclCommCuDevice(const Communicator* communicator, int* device) {
   return answer(device, communicator->device);
 }
-int ncclCommGetAsyncError(ncclComm*, int* error) { return answer(error, 0); }
-const char* ncclGetLastError(ncclComm*) { return "out of memory"; }
+int ncclCommGetAsyncError(Communicator*, int* error) { return answer(error, 0); }
+const char* ncclGetLastError(Communicator*) { return "out of memory"; }
 
-int ncclCommRegister(ncclComm*, void*, std::size_t, void** handle) { return make_handle(handle); }
-int ncclCommWindowRegister(ncclComm*, void*, std::size_t, void** handle) {
+int ncclCommRegister(Communicator*, void*, std::size_t, void** handle) {
+  return make_handle(handle);
+}
+int ncclCommWindowRegister(Communicator*, void*, std::size_t, void** handle) {
   return make_handle(handle);
 }
 int ncclRedOpCreatePreMulSum(int* operation) { return answer(operation, 16); }

@@ -3,6 +3,8 @@
 #include <nvml.h>
 
 #include <cstdio>
+#include <cstdlib>
+#include <cstring>
 
 #include "virtual_gpu/board.hpp"
 #include "virtual_gpu/card.hpp"
@@ -54,10 +56,9 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t* device)
 }
 
 nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char* id, nvmlDevice_t* device) {
-  unsigned bus = 0;
-  if (std::sscanf(id, "%*x:%x", &bus) != 1)
-    return NVML_ERROR_INVALID_ARGUMENT;  // NOLINT(cert-err34-c)
-  return nvmlDeviceGetHandleByIndex_v2(bus, device);
+  const char* bus = std::strchr(id, ':');
+  if (bus == nullptr) return NVML_ERROR_INVALID_ARGUMENT;
+  return nvmlDeviceGetHandleByIndex_v2(std::strtoul(bus + 1, nullptr, 16), device);
 }
 
 nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t* pci) {

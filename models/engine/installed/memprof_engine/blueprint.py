@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 from typing import Any
 
 import torch
@@ -38,12 +39,15 @@ def read_config(text: str) -> Any:
         raise RefusalError(f"{library} cannot read this config ({first_line(error)})") from None
 
 
-def _with_infinities(settings: Any) -> Any:
-    """Transformers writes them as {"__float__": "Infinity"}."""
-    return json.loads(
-        json.dumps(settings),
-        object_hook=lambda part: float(part["__float__"]) if "__float__" in part else part,
-    )
+def _with_infinities(value: Any) -> Any:
+    """JSON has none, so configs write {"__float__": "Infinity"}, "Infinity" or 1e308."""
+    if isinstance(value, list):
+        return [_with_infinities(item) for item in value]
+    if isinstance(value, dict):
+        items = {key: _with_infinities(item) for key, item in value.items()}
+        return float(value["__float__"]) if "__float__" in value else items
+    endless = value == "Infinity" or (isinstance(value, float) and value > 1e300)
+    return math.inf if endless else value
 
 
 def draw(config: Any, dtype: Any, eager: bool = False) -> Any:

@@ -122,6 +122,7 @@ def attach() -> None:
         return contextlib.nullcontext()
 
     around(torch.autograd, "backward", note_training)
+    around(torch.amp.GradScaler, "scale", lambda _, *losses, **__: note_training(losses))
     before(torch._C, "_cuda_resetPeakMemoryStats", watch.note_peaks)
     before(
         torch.cuda.memory,

@@ -22,7 +22,7 @@ void split_by_llama_log(Profile& profile, const std::string& log) {
       split[category] += figure.bytes;
     }
     // The log rounds each size. A larger excess means that it tells of another process.
-    const std::int64_t rest = *m.peak_bytes - split.total();
+    const std::int64_t rest = m.peak_bytes.value_or(0) - split.total();
     if (split[Category::weights] < mib || rest < -mib) continue;
     split[rest < 0 ? Category::weights : Category::other] += rest;
     m.at_peak = split;

@@ -127,14 +127,12 @@ def read_rows(path: Path) -> list[Row]:
     return rows
 
 
-def old_transformers(cache: Path) -> Path:
-    folder, pins = (
-        cache / "transformers-4.52.4",
-        HERE.parent / "cmake" / "requirements" / "accuracy.txt",
-    )
+def pinned_packages(cache: Path, name: str) -> Path:
+    """A folder with the versions of some measurements, to go ahead of the environment's."""
+    folder, pins = cache / f"pinned-{name}", HERE.parent / "cmake" / "requirements" / f"{name}.txt"
     mark = folder / "installed.txt"
     if not mark.exists() or mark.read_text() != pins.read_text():
-        print(f"installing Transformers 4.52.4 from PyPI into {folder}", file=sys.stderr)
+        print(f"installing the packages of {pins.name} into {folder}", file=sys.stderr)
         options = [
             "-q",
             "--disable-pip-version-check",
@@ -270,7 +268,9 @@ def main(build: Path, cache: Path, arguments: list[str]) -> int:
         return 2
     jobs = int(os.environ.get("MEMPROF_JOBS", min(8, len(os.sched_getaffinity(0)))))
     with tempfile.TemporaryDirectory(dir=cache) as folder, ThreadPoolExecutor(jobs) as pool:
-        replayer = Replayer(build / "bin" / "memprof", Path(folder), old_transformers(cache))
+        replayer = Replayer(
+            build / "bin" / "memprof", Path(folder), pinned_packages(cache, "accuracy")
+        )
         list(pool.map(replayer.write_checkpoint, {row.model for row in rows}))
         print(
             f"{'real MiB, and our error':<29}batch   in  out   alloc.    exec  reserv.   exec"

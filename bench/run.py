@@ -16,6 +16,7 @@ from typing import Any
 import accuracy
 import fit_curves
 import latency
+import training
 import llama_cpp_peer
 import top as top_monitor
 from kernel_rates import kernel_rates
@@ -250,6 +251,8 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Row]]] = {
 def main(names: list[str]) -> int:
     if names[:1] == ["accuracy"]:
         return accuracy.main(BUILD, CACHE, names[1:])
+    if names[:1] == ["training"]:
+        return training.main(BUILD, CACHE, names[1:])
     if names[:1] in (["latency"], ["curves"]):
         if not (accuracy.DATA / "latency").is_dir():
             print(f"{accuracy.DATA} has no folder latency; set MEMPROF_TEST_DATA", file=sys.stderr)
@@ -258,7 +261,7 @@ def main(names: list[str]) -> int:
     if unknown := set(names) - set(BENCHMARKS):
         print(
             f"unknown benchmark {min(unknown)}; choose from {', '.join(BENCHMARKS)}, "
-            "accuracy, latency, curves",
+            "accuracy, training, latency, curves",
             file=sys.stderr,
         )
         return 2

@@ -164,6 +164,11 @@ void bind_exec(CLI::App& app, ExecFlags& flags) {
   add_flag(app, "--gpu-count", flags.gpu_count, "N", "How many cards, each a run of its own [1]");
   add_flag(app, "--until-healthy", flags.until_healthy, "URL",
            "End a local server once this answers");
+  add_flag(app, "--weights", flags.weights, "real|synthetic",
+           "Synthetic: from_pretrained needs no checkpoint [real]");
+  add_flag(app, "--steps", flags.steps, "N", "End training after N steps of the optimiser");
+  app.add_flag("--rerun", flags.rerun, "If out of memory, run it again to find what it needs");
+  add_flag(app, "--search", flags.search, "NAME=LOW..HIGH", "Find the largest {NAME} that fits");
   app.add_flag("--no-split", flags.no_split, "For Python: totals alone, which is quicker");
   add_flag(app, "--label", flags.label, "NAME", "Pairs the run in `compare` [the program's name]");
   add_flag(app, "-o,--output", flags.profile_path, "FILE", "Where the profile goes [profile.json]");

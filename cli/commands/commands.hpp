@@ -95,6 +95,10 @@ struct ExecFlags {
   Flag gpu_count;
   Flag device;
   Flag until_healthy;
+  Flag weights;
+  Flag steps;
+  Flag search;
+  bool rerun = false;
   Flag label;
   bool no_split = false;
   Flag profile_path;

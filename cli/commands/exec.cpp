@@ -4,14 +4,18 @@
 
 #include <algorithm>
 
+#include "analysis/advice.hpp"
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "cli/commands/commands.hpp"
+#include "cli/commands/exec_search.hpp"
 #include "cli/commands/llama_split.hpp"
 #include "cli/commands/profile_file.hpp"
 #include "cli/net/http.hpp"
 #include "exec/launch.hpp"
+#include "exec/rerun.hpp"
 #include "memprof/error.hpp"
+#include "profile/names.hpp"
 #include "virtual_gpu/control.hpp"
 
 namespace memprof::cli {
@@ -54,6 +58,27 @@ std::function<bool()> health_check(const Flag& given) {
   return is_healthy;
 }
 
+exec::Outcome run_as_asked(const ExecFlags& flags, exec::Program program) {
+  const auto card = flags.rerun ? exec::virtual_card_of(program) : std::nullopt;
+  if (flags.rerun && !card)
+    throw InputError("--rerun lifts the limit of a virtual card, so it needs --gpu");
+  exec::Outcome outcome;
+  if (flags.search) {
+    const ProgramSearch search(*flags.search, program);
+    outcome = search.find();
+    const auto& found = outcome.profile.search;
+    if (!found || !found->too_large) return outcome;
+    program = search.program_at(*found->too_large);
+  } else {
+    outcome = exec::profile_program(program);
+  }
+  if (card && exec::is_worth_rerun(outcome.profile) && !exec::was_interrupted()) {
+    notice("it ran out of memory; running it again on a card with no limit");
+    exec::add_true_need(outcome.profile, program, *card);
+  }
+  return outcome;
+}
+
 }  // namespace
 
 int exec_command(const ExecFlags& flags) {
@@ -75,13 +100,19 @@ int exec_command(const ExecFlags& flags) {
                      flags.device.value_or(""));
   const std::int64_t gpu_count = parse_count(flags.gpu_count.value_or("1"), "--gpu-count");
   check_range("--gpu-count", gpu_count, 1, virtual_gpu::most_cards);
-  exec::Outcome outcome =
-      exec::profile_program({.command = flags.program,
-                             .label = flags.label.value_or(default_label(flags.program)),
-                             .devices = devices,
-                             .split = !flags.no_split,
-                             .gpu_count = static_cast<int>(gpu_count),
-                             .is_healthy = health_check(flags.until_healthy)});
+  exec::Program program{.command = flags.program,
+                        .label = flags.label.value_or(default_label(flags.program)),
+                        .devices = devices,
+                        .split = !flags.no_split,
+                        .gpu_count = static_cast<int>(gpu_count)};
+  program.is_healthy = health_check(flags.until_healthy);
+  program.weights = parse_name<Weights>(flags.weights.value_or("real"), "--weights");
+  if (flags.steps) {
+    program.steps = parse_count(*flags.steps, "--steps");
+    check_range("--steps", program.steps.value_or(0), 1, gib);
+  }
+  exec::Outcome outcome = run_as_asked(flags, program);
+  add_advice_without_reruns(outcome.profile);
   split_by_llama_log(outcome.profile, outcome.llama_log);
   const render::NamedProfile named{.name = file.path().string(), .profile = outcome.profile};
   write_all(STDERR_FILENO, "\n" + present({&named, 1}, flags.output, STDERR_FILENO));

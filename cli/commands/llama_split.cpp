@@ -4,6 +4,7 @@
 #include "base/units.hpp"
 #include "cli/top/formats/load_log.hpp"
 #include "profile/finalise.hpp"
+#include "profile/roles.hpp"
 
 namespace memprof::cli {
 
@@ -26,6 +27,7 @@ void split_by_llama_log(Profile& profile, const std::string& log) {
     if (split[Category::weights] < mib || rest < -mib) continue;
     split[rest < 0 ? Category::weights : Category::other] += rest;
     m.at_peak = split;
+    m.roles_at_peak = roles_within(split, {});
     m.weights_bytes = split[Category::weights];
     m.kv_cache_bytes = split[Category::kv_cache];
     m.activations_bytes = split[Category::activations];

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/advice.hpp"
 #include "cli/render/sections.hpp"
 #include "profile/names.hpp"
 
@@ -49,8 +50,10 @@ void add_settings(const std::vector<const Recommendation*>& advice, Section& sec
     const auto& settings = advice[i]->settings;
     const auto transformers = settings.find("transformers");
     const auto vllm = settings.find("vllm");
-    if (settings.contains("pytorch"))
-      section.emplace_back(remark(fmt::format("{}: {}", i + 1, settings.at("pytorch"))));
+    for (const char* only : {"pytorch", "trainer"}) {
+      if (settings.contains(only))
+        section.emplace_back(remark(fmt::format("{}: {}", i + 1, settings.at(only))));
+    }
     if (transformers == settings.end() || vllm == settings.end()) continue;
     const auto with_speed = [&](const auto& setting) {
       const auto& speeds = advice[i]->setting_speeds;
@@ -62,6 +65,35 @@ void add_settings(const std::vector<const Recommendation*>& advice, Section& sec
                                     : fmt::format("{}: Transformers: {}. vLLM: {}.", i + 1,
                                                   with_speed(transformers), with_speed(vllm))));
   }
+}
+
+std::string need_after(const View& view, const Recommendation& advice) {
+  const Bytes needed = minus(needed_bytes(view.first.memory), advice.saves.allocated_bytes);
+  return needed ? view.size(*needed) : "-";
+}
+
+Section training_section(const View& view, const std::vector<const Recommendation*>& advice) {
+  const bool has_figures = advice[0]->saves.allocated_bytes.has_value();
+  Table table{.columns = {{.title = has_figures ? "Change first (ESTIMATED, not rerun)"
+                                                : "What can save memory",
+                           .align = Align::left}}};
+  if (has_figures)
+    table.columns.insert(table.columns.end(), {{.title = "saves about"}, {.title = "then needs"}});
+  std::vector<std::string> lossy;
+  for (const Recommendation* one : advice) {
+    table.rows.push_back({{.text = fmt::format("  {} {}", table.rows.size() + 1, one->action)}});
+    if (one->lossy) lossy.push_back(std::to_string(table.rows.size()));
+    if (const auto& saved = one->saves.allocated_bytes) {
+      table.rows.back().push_back({.text = view.size(*saved)});
+      table.rows.back().push_back({.text = need_after(view, *one)});
+    }
+  }
+  Section section = {
+      table, remark(fmt::format(
+                 "{}{}Trainer's settings:", has_figures ? "Each alone. " : "",
+                 lossy.empty() ? "" : joined(lossy) + " can change what the model learns. "))};
+  add_settings(advice, section);
+  return section;
 }
 
 Section estimated_section(const View& view, const std::vector<const Recommendation*>& advice) {
@@ -91,6 +123,12 @@ Section fit_advice_section(const View& view) {
     return {
         Paragraph{.text = "No change that was tried makes it fit this device.", .tone = Tone::bad}};
   }
+  if (const auto& settings = advice[0]->settings; settings.contains("trainer")) {
+    return {Paragraph{.text = fmt::format("To make it fit, try {} (ESTIMATED to need {}):",
+                                          advice[0]->action, need_after(view, *advice[0])),
+                      .tone = Tone::strong},
+            remark(settings.at("trainer"))};
+  }
   Section section = {
       Paragraph{.text = fmt::format("To make {} fit, use one of these (each confirmed by a run):",
                                     subject(view, advice[0]->baseline_run)),
@@ -107,6 +145,7 @@ Section fit_advice_section(const View& view) {
 Section advice_section(const View& view) {
   const std::vector<const Recommendation*> advice = advice_of(view, Goal::memory);
   if (advice.empty()) return {};
+  if (view.first.training) return training_section(view, advice);
   if (!advice[0]->rerun) return estimated_section(view, advice);
   std::int64_t largest = 0;
   bool measured = false;

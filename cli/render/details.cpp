@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "cli/render/sections.hpp"
-#include "profile/names.hpp"
 
 namespace memprof::render {
 namespace {
@@ -69,8 +68,7 @@ Section tensors_section(const View& view) {
   for (std::size_t i = 0; i < std::min(groups_shown, groups.size()); ++i) {
     const TensorGroup& group = groups[i];
     std::string place = group.module.empty() ? "(no name)" : group.module;
-    if (!by_line)
-      place = name_of(group.category) + (group.module.empty() ? "" : " in " + group.module);
+    if (!by_line) place = purpose_of(group) + (group.module.empty() ? "" : " in " + group.module);
     table.rows.push_back({{.text = "  " + place},
                           {.text = std::to_string(group.tensors)},
                           {.text = view.size(group.bytes),

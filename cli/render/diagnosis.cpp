@@ -8,16 +8,12 @@
 #include "cli/render/sections.hpp"
 #include "profile/finalise.hpp"
 #include "profile/findings.hpp"
-#include "profile/names.hpp"
+#include "profile/roles.hpp"
 
 namespace memprof::render {
 namespace {
 
 constexpr std::size_t tensors_shown = 5;
-
-std::string words_for(Category category) {
-  return category == Category::kv_cache ? "KV cache" : name_of(category);
-}
 
 std::string try_expandable(const View& view) {
   return view.first.memory.expandable_segments.value_or(false)
@@ -71,14 +67,18 @@ std::string suspect_text(const View& view, const Run& run) {
 Section post_mortem_section(const View& view) {
   const auto& failure = view.first.out_of_memory;
   if (view.profile.producer == Producer::run || !failure || !failure->live) return {};
+  if (failure->rerun_uncapped) {
+    const std::string hint = failure->cause == Shortage::fragmentation ? try_expandable(view) : "";
+    return hint.empty() ? Section{} : Section{Paragraph{.text = std::string(trimmed(hint))}};
+  }
   Table table{
       .columns = {{.title = "Live when it failed", .align = Align::left}, {.title = "size"}}};
   const Split& live = *failure->live;
-  for (const Category category : all_categories) {
-    if (live[category] == 0) continue;
-    table.rows.push_back({{.text = "  " + words_for(category)},
-                          {.text = view.size(live[category]),
-                           .bar = Bar{.share = share_of(live[category], live.total())}}});
+  for (const auto& [name, bytes] :
+       role_lines(roles_within(live, failure->live_roles), view.first.memory)) {
+    table.rows.push_back(
+        {{.text = "  " + name},
+         {.text = view.size(bytes), .bar = Bar{.share = share_of(bytes, live.total())}}});
   }
   if (!failure->largest_tensors.empty())
     table.rows.push_back({{.text = "Largest tensors", .tone = Tone::strong}});
@@ -86,7 +86,7 @@ Section post_mortem_section(const View& view) {
     const TensorGroup& tensor = failure->largest_tensors[i];
     const std::string place = tensor.module.empty() ? "" : " in " + tensor.module;
     table.rows.push_back(
-        {{.text = "  " + words_for(tensor.category) + place}, {.text = view.size(tensor.bytes)}});
+        {{.text = "  " + purpose_of(tensor) + place}, {.text = view.size(tensor.bytes)}});
   }
   Section section;
   if (failure->cause) section.emplace_back(Paragraph{.text = shortage_text(view, *failure)});

@@ -10,6 +10,7 @@
 #include "base/text.hpp"
 #include "cli/render/sections.hpp"
 #include "models/runtimes/traits.hpp"
+#include "profile/roles.hpp"
 #include "profile/runs.hpp"
 
 namespace memprof::render {
@@ -25,7 +26,26 @@ struct Line {
   bool needs_real_limit = false;
 };
 
-bool is_rerun(const Run& run) { return run.out_of_memory && run.out_of_memory->rerun_uncapped; }
+bool trains(const Run& run) {
+  return run.training || run.memory.gradients_bytes || run.memory.optimizer_state_bytes;
+}
+
+bool is_cut_short(const Run& run) { return run.status == Status::out_of_memory && !is_rerun(run); }
+
+/// Those under a thousandth of the peak go together with "other".
+std::vector<Line> training_lines(const Memory& memory) {
+  std::vector<Line> lines;
+  std::int64_t rest = 0;
+  for (const auto& [name, bytes] : role_lines(memory.roles_at_peak, memory)) {
+    if (name == "workspace" || name == "other" || bytes < memory.peak_bytes.value_or(0) / 1000) {
+      rest += bytes;
+    } else {
+      lines.push_back({.name = name, .bytes = [bytes = bytes](const Memory&) { return bytes; }});
+    }
+  }
+  lines.push_back({.name = "workspace, other", .bytes = [=](const Memory&) { return rest; }});
+  return lines;
+}
 
 Bytes value_of(const Line& line, const Series& series) {
   return line.needs_real_limit && is_rerun(*series.focus) ? std::nullopt
@@ -63,6 +83,7 @@ std::vector<Line> split_lines(const Run& leading) {
     };
     lines.push_back({.name = "recurrent state", .bytes = state_at_peak});
   }
+  if (trains(leading)) lines = training_lines(leading.memory);
   std::ranges::stable_sort(lines, std::greater{},
                            [&](const Line& line) { return line.bytes(leading.memory); });
   for (std::size_t i = 0; i < lines.size(); ++i) {
@@ -95,7 +116,10 @@ std::vector<Line> split_lines(const Run& leading) {
                      .bar = false,
                      .needs_real_limit = true});
   }
-  lines.push_back({.name = "  = needed at the least", .bytes = needed_bytes, .bar = false});
+  lines.push_back(
+      {.name = is_cut_short(leading) ? "  = reached when it failed" : "  = needed at the least",
+       .bytes = needed_bytes,
+       .bar = false});
   return lines;
 }
 
@@ -108,6 +132,10 @@ std::string change(Bytes from, Bytes to) {
 
 std::string peak_remark(const View& view, const Run& run) {
   std::string text = run.memory.peak_phase ? "peak is in " + *run.memory.peak_phase + "." : "";
+  const RoleSplit at_peak = RoleSplit::of(run.memory.roles_at_peak);
+  if (const auto all = run.memory.gradients_bytes; all > 1.01 * at_peak[Role::gradients])
+    text += fmt::format(" Gradients reach {} at another time.", view.size(all.value_or(0)));
+  if (trains(run)) return std::string(trimmed(text));
   std::vector<std::string> largest;
   for (const TensorGroup& group : run.memory.groups_at_peak) {
     if (group.category != Category::activations || group.module.empty()) continue;

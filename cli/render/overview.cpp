@@ -106,6 +106,21 @@ std::string runtime_of(const View& view, const Run& run) {
   return parts.empty() ? "" : ", in " + joined(parts, " on ");
 }
 
+Paragraph search_answer(const SearchResult& search) {
+  const auto& [name, value, too_large, tried] = search;
+  if (!value)
+    return {.text = fmt::format("NOTHING FITS: not even {}={}.", name, too_large.value_or(0)),
+            .tone = Tone::bad};
+  std::string text = fmt::format("LARGEST THAT FITS: {}={}", name, *value);
+  if (!too_large) {
+    text += ", the end of the range";
+  } else {
+    text += fmt::format("{}; {} does not", *too_large > *value + 1 ? " or more" : "", *too_large);
+  }
+  return {.text = fmt::format("{} ({}).", text, counted(std::ssize(tried), "run")),
+          .tone = Tone::good};
+}
+
 void add_failure(const View& view, const Series& series, const std::string& where,
                  Section& section) {
   const Run& run = *series.focus;
@@ -120,8 +135,8 @@ void add_failure(const View& view, const Series& series, const std::string& wher
     if (failure->rerun_uncapped && failure->cause == Shortage::fragmentation) {
       text += fmt::format(" Its tensors would leave {} spare.",
                           view.size(run.memory.headroom_bytes.value_or(0)));
-      if (view.profile.recommendations.empty() &&
-          run.workload.value_or(Workload{}).options.allocator != Allocator::expandable) {
+      if (view.profile.recommendations.empty() && run.workload &&
+          run.workload->options.allocator != Allocator::expandable) {
         text += " Try --allocator expandable.";
       }
     }
@@ -195,6 +210,8 @@ Section warnings_section(const View& view) {
 
 Section verdict_section(const View& view) {
   Section section;
+  if (view.profile.search && view.opens_report)
+    section.emplace_back(search_answer(*view.profile.search));
   for (const Series* series : view.focused()) {
     const Run& run = *series->focus;
     const std::string where =

@@ -4,11 +4,15 @@
 
 #include <algorithm>
 #include <tuple>
+#include <utility>
 
 #include "profile/names.hpp"
 
 namespace memprof::render {
 namespace {
+
+/// As the Python hook names them.
+constexpr std::string_view gathered_module = "gathered from shards";
 
 bool belongs(const Run& run, const View& view) {
   const Run& other = view.first;
@@ -18,6 +22,16 @@ bool belongs(const Run& run, const View& view) {
           run.device.capacity_bytes == other.device.capacity_bytes) &&
          run.workload->options == other.workload->options &&
          run.workload->new_tokens == other.workload->new_tokens;
+}
+
+std::string words_for_role(std::string role) {
+  if (role == "kv_cache") return "KV cache";
+  if (role == "logits") return "logits and loss";
+  if (role == "weight_copies") return "autocast's weights";
+  if (role == "communication") return "communication buffers";
+  if (role.starts_with("optimizer")) role[6] = 's';
+  std::ranges::replace(role, '_', ' ');
+  return role;
 }
 
 Workload workload_of(const Run* run) { return run->workload.value_or(Workload{}); }
@@ -105,6 +119,29 @@ std::string percent(double share) { return fmt::format("{:.0f}%", 100 * share); 
 
 double share_of(std::int64_t part, std::int64_t whole) {
   return whole == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
+}
+
+std::vector<std::pair<std::string, std::int64_t>> role_lines(RoleBytes roles, const Memory& m) {
+  if (m.trainable_weights_bytes) {
+    const std::int64_t weights = std::exchange(roles["weights"], 0);
+    roles["trainable_weights"] = std::min(weights, *m.trainable_weights_bytes);
+    // Shards that were gathered are neither.
+    std::int64_t& gathered = roles["gathered_weights"];
+    for (const TensorGroup& group : m.groups_at_peak)
+      gathered += group.module == gathered_module ? group.bytes : 0;
+    gathered = std::min(gathered, weights - roles["trainable_weights"]);
+    roles["frozen_weights"] = weights - roles["trainable_weights"] - gathered;
+  }
+  std::vector<std::pair<std::string, std::int64_t>> lines;
+  for (const auto& [role, bytes] : roles) {
+    if (bytes > 0) lines.emplace_back(words_for_role(role), bytes);
+  }
+  std::ranges::stable_sort(lines, std::greater{}, [](const auto& line) { return line.second; });
+  return lines;
+}
+
+std::string purpose_of(const TensorGroup& group) {
+  return words_for_role(group.role.value_or(name_of(group.category)));
 }
 
 std::vector<std::pair<std::string, std::int64_t>> outside_lines(const Memory& m) {

@@ -56,6 +56,10 @@ struct Scale {
 std::string percent(double share);
 /// Zero when `whole` is.
 double share_of(std::int64_t part, std::int64_t whole);
+/// The bytes of each role, under the words of a report. Largest first.
+std::vector<std::pair<std::string, std::int64_t>> role_lines(RoleBytes roles, const Memory& m);
+/// What a tensor is for, in those words.
+std::string purpose_of(const TensorGroup& group);
 /// The parts of what lies outside the allocator, as a report names and orders them.
 std::vector<std::pair<std::string, std::int64_t>> outside_lines(const Memory& m);
 /// Peak allocated and the CUDA context: the least that a card must have.

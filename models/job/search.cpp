@@ -15,7 +15,8 @@ class Searcher {
   explicit Searcher(const Search& search)
       : search_(search),
         unit_(search.axis == Axis::context ? context_step : 1),
-        first_(search.axis == Axis::context ? search.workload.new_tokens / unit_ + 1 : 1),
+        first_(search.axis == Axis::context ? search.workload.new_tokens / unit_ + 1
+                                            : search.least),
         last_((search.limit + unit_ - 1) / unit_),
         fits_(first_ - 1),
         fails_(last_ + 1) {}
@@ -50,8 +51,9 @@ class Searcher {
     if (found_.run && spare < spare_bytes_) {
       bytes_per_step_ = (spare_bytes_ - spare) / static_cast<double>(step - fits_);
     } else if (!found_.run) {
-      const auto growing =
-          memory.peak_bytes.value_or(0) - memory.at_peak.value_or(Split{})[Category::weights];
+      const auto growing = run.training ? memory.activations_bytes.value_or(0)
+                                        : memory.peak_bytes.value_or(0) -
+                                              memory.at_peak.value_or(Split{})[Category::weights];
       bytes_per_step_ = std::max(1.0, static_cast<double>(growing)) / static_cast<double>(step);
     }
     spare_bytes_ = spare;

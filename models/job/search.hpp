@@ -28,6 +28,8 @@ struct Search {
   /// The value on `axis` is ignored.
   Workload workload;
   std::int64_t limit = 0;
+  /// The smallest batch.
+  std::int64_t least = 1;
   /// By how much the card that `run` uses is smaller than the one that its Runs describe.
   std::int64_t margin_bytes = 0;
   std::function<Run(const Workload&)> run;

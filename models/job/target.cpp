@@ -115,14 +115,8 @@ void Target::rerun_uncapped(Run& run, Task task) {
     return;
   }
 
-  run.memory = std::move(rerun.memory);
+  take_uncapped_figures(run, std::move(rerun));
   run.memory.outside_allocator_bytes = outside;
-  run.phases = std::move(rerun.phases);
-  run.timeline = std::move(rerun.timeline);
-  run.unavailable = std::move(rerun.unavailable);
-  run.unanswered_reads = std::move(rerun.unanswered_reads);
-  explain(run, {"time", "bound"}, "the run does not fit");
-  run.out_of_memory->rerun_uncapped = true;
 }
 
 void Target::add_times(Run& run, const ModelSpec& model) const {

@@ -17,13 +17,13 @@ std::string name_of(NameId id) { return names().name(id); }
 
 void work(std::uintptr_t base) {
   for (int step = 0; step < steps; ++step) {
-    const Origin origin{.category = Category::activations,
+    const Origin origin{.role = Role::activations,
                         .region = names().region(0, "layers." + std::to_string(step)),
                         .phase = names().phase("step")};
     Ledger::Watch watch = 0;
     record(0, [&](Recorder& r) { watch = r.begin_phase(origin.phase, 1); });
     record(0, [&](Recorder& r) { r.allocate(base, 100, origin); });
-    record(0, [&](Recorder& r) { r.tag(base, Category::kv_cache); });
+    record(0, [&](Recorder& r) { r.tag(base, Role::kv_cache); });
     record(0, [&](Recorder& r) { r.free(base); });
     record(0, [&](Recorder& r) { r.end_phase(watch, nullptr); });
     record(0, [&](Recorder& r) { r.idle(); });

@@ -16,14 +16,14 @@ struct Rerun {
     Origin origin;
   };
 
-  static Split split_of(const std::map<int, Block>& blocks) {
-    Split split;
-    for (const auto& [serial, block] : blocks) split[block.origin.category] += block.bytes;
+  static RoleSplit split_of(const std::map<int, Block>& blocks) {
+    RoleSplit split;
+    for (const auto& [serial, block] : blocks) split[block.origin.role] += block.bytes;
     return split;
   }
 
   void recount(NameId phase) {
-    const Split now = split_of(live);
+    const Split now = split_of(live).by_category();
     for (const Category c : all_categories) high_water[c] = std::max(high_water[c], now[c]);
     for (auto& [watch, peak] : watches) peak = std::max(peak, now.total());
     if (now.total() > split_of(at_peak).total()) {
@@ -42,11 +42,11 @@ struct Rerun {
     recount(origin.phase);
   }
 
-  void tag(std::uintptr_t address, Category category) {
+  void tag(std::uintptr_t address, Role role) {
     if (!serials.contains(address)) return;
     for (auto* blocks : {&live, &at_peak}) {
       const auto found = blocks->find(serials[address]);
-      if (found != blocks->end()) found->second.origin.category = category;
+      if (found != blocks->end()) found->second.origin.role = role;
     }
     recount(0);
   }
@@ -64,19 +64,19 @@ int draw(int count) { return *rc::gen::resize(100, rc::gen::inRange(0, count)); 
 
 void apply_random_event(Ledger& ledger, Rerun& replay) {
   const std::uintptr_t address = draw(12);
-  const Category category = all_categories[draw(all_categories.size())];
+  const Role role = static_cast<Role>(draw(role_count));
   const int kind = draw(10);
   if (kind < 4) {
     const std::int64_t bytes = 1 + draw(20);
-    const Origin origin{category, static_cast<NameId>(draw(4)), static_cast<NameId>(draw(3))};
+    const Origin origin{role, static_cast<NameId>(draw(4)), static_cast<NameId>(draw(3))};
     ledger.allocate(address, bytes, origin);
     replay.allocate(address, bytes, origin);
   } else if (kind < 6) {
     RC_ASSERT(ledger.free(address) == replay.serials.contains(address));
     replay.free(address);
   } else if (kind < 8) {
-    RC_ASSERT(ledger.tag(address, category) == replay.serials.contains(address));
-    replay.tag(address, category);
+    RC_ASSERT(ledger.tag(address, role) == replay.serials.contains(address));
+    replay.tag(address, role);
   } else if (kind == 8) {
     replay.watches[ledger.begin_watch()] = Rerun::split_of(replay.live).total();
   } else if (!replay.watches.empty()) {
@@ -88,22 +88,22 @@ void apply_random_event(Ledger& ledger, Rerun& replay) {
 }
 
 void compare(const Ledger& ledger, const Rerun& replay) {
-  RC_ASSERT(ledger.current().bytes == Rerun::split_of(replay.live).bytes);
+  RC_ASSERT(ledger.roles().bytes == Rerun::split_of(replay.live).bytes);
   RC_ASSERT(ledger.at_peak().bytes == Rerun::split_of(replay.at_peak).bytes);
   RC_ASSERT(ledger.at_peak().total() == ledger.peak_bytes());
   RC_ASSERT(ledger.high_water().bytes == replay.high_water.bytes);
   RC_ASSERT(ledger.peak_phase() == replay.peak_phase);
   for (const auto& [watch, peak] : replay.watches) RC_ASSERT(ledger.watched_peak(watch) == peak);
 
-  std::map<std::pair<NameId, Category>, Ledger::Amount> expected;
+  std::map<std::pair<NameId, Role>, Ledger::Amount> expected;
   for (const auto& [serial, block] : replay.at_peak) {
-    Ledger::Amount& amount = expected[{block.origin.region, block.origin.category}];
+    Ledger::Amount& amount = expected[{block.origin.region, block.origin.role}];
     amount.bytes += block.bytes;
     ++amount.blocks;
   }
   decltype(expected) actual;
   for (const auto& group : ledger.groups_at_peak())
-    actual[{group.region, group.category}] = group.amount;
+    actual[{group.region, group.role}] = group.amount;
   RC_ASSERT_FALSE(!(actual == expected));
 }
 
@@ -122,12 +122,12 @@ TEST(Ledger, AgreesWithANaiveReplay) {
 TEST(Ledger, ALateTagMovesOnlyWhatWasLiveAtThePeak) {
   Ledger ledger;
   ledger.allocate(1, 100, {});
-  ledger.allocate(2, 900, {.category = Category::activations});
+  ledger.allocate(2, 900, {.role = Role::activations});
   ledger.free(2);
   ledger.allocate(2, 50, {});
-  ledger.tag(1, Category::weights);
-  ledger.tag(2, Category::kv_cache);
-  EXPECT_EQ(ledger.at_peak(), (Split{{100, 0, 900, 0, 0}}));
+  ledger.tag(1, Role::weights);
+  ledger.tag(2, Role::kv_cache);
+  EXPECT_EQ(ledger.at_peak().by_category(), (Split{{100, 0, 900, 0, 0}}));
   EXPECT_EQ(ledger.current(), (Split{{100, 50, 0, 0, 0}}));
   EXPECT_EQ(ledger.groups_at_peak().front().amount.bytes, 900);
 }

@@ -12,13 +12,13 @@ namespace {
 using Kind = Event::Kind;
 
 Event born(std::uintptr_t address, std::int64_t bytes, Category category = Category::activations) {
-  return {.address = address, .bytes = bytes, .category = static_cast<std::int64_t>(category)};
+  return {.address = address, .bytes = bytes, .role = static_cast<std::int64_t>(category)};
 }
 Event freed(std::uintptr_t address) { return {.kind = Kind::free, .address = address}; }
 Event tagged(std::uintptr_t address, Category category, std::int64_t name = 0) {
   return {.kind = Kind::tag,
           .address = address,
-          .category = static_cast<std::int64_t>(category),
+          .role = static_cast<std::int64_t>(category),
           .name = name};
 }
 Event reserved(std::int64_t bytes) { return {.kind = Kind::reserve, .bytes = bytes}; }
@@ -89,7 +89,7 @@ TEST(Summarise, LateTagsGiveWhatTagsAtBirthWould) {
         late.push_back(early.emplace_back(freed(address)));
       } else {
         late.push_back(tagged(address, category));
-        early[births[address]].category = late.back().category;
+        early[births[address]].role = late.back().role;
       }
     }
     const memprof::Run ours = summary_of(late);

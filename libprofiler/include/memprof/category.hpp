@@ -19,6 +19,31 @@ inline constexpr std::array all_categories = {Category::weights, Category::kv_ca
                                               Category::activations, Category::workspace,
                                               Category::other};
 
+/// Finer than a category. The first five are the categories themselves, for what has no finer role.
+enum class Role : std::uint8_t {
+  weights,
+  kv_cache,
+  activations,
+  workspace,
+  other,
+  trainable_weights,
+  saved_activations,  ///< Kept for the backward pass.
+  logits,             ///< With the loss, and their gradients.
+  weight_copies,      ///< Autocast's, in 16 bits.
+  gradients,
+  optimizer_state,
+  optimizer_temporaries,
+  communication,  ///< Buffers for collectives, in LibTorch's allocator.
+};
+
+constexpr Role role_of(Category category) { return static_cast<Role>(category); }
+
+constexpr Category category_of(Role role) {
+  if (role <= Role::other) return static_cast<Category>(role);
+  if (role == Role::trainable_weights) return Category::weights;
+  return role <= Role::weight_copies ? Category::activations : Category::other;
+}
+
 /// Bytes by category.
 struct Split {
   std::array<std::int64_t, all_categories.size()> bytes{};

@@ -74,7 +74,8 @@ struct Recommendation {
   std::optional<Quality> quality;
   /// An estimate of the catalogue's smallest GPU that then holds the run.
   std::optional<std::string> smallest_gpu;
-  /// The nearest setting in "transformers" and in "vllm", or in "pytorch" for any program.
+  /// The nearest setting in "transformers" and in "vllm", in "trainer" for training, or in
+  /// "pytorch" for any program.
   std::map<std::string, std::string> settings;
   /// For a setting that takes other kernels than `flags` do: what it does to speed, estimated.
   std::map<std::string, std::string> setting_speeds;
@@ -89,6 +90,17 @@ struct SpeedAdvice {
   std::optional<double> time_ratio;
 };
 
+/// What `exec --search` found. The profile's runs are those at `value`, or else at `too_large`.
+struct SearchResult {
+  std::string name;
+  /// Unset if nothing fits.
+  std::optional<std::int64_t> value;
+  /// The smallest above it that did not fit. Unset if `value` is the end of the range.
+  std::optional<std::int64_t> too_large;
+  /// In their order.
+  std::vector<std::int64_t> tried;
+};
+
 struct MEMPROF_API Profile {
   Producer producer = Producer::library;
   Environment environment;
@@ -100,6 +112,7 @@ struct MEMPROF_API Profile {
   /// Runs that were asked for and not made, because the job was stopped.
   std::int64_t missing_runs = 0;
   std::vector<SpeedAdvice> speed_advice;
+  std::optional<SearchResult> search;
 
   std::string to_json() const;
   /// The timelines in Chrome's Trace Event Format, which Perfetto opens.

@@ -71,20 +71,26 @@ class MEMPROF_API Profiler {
   /// the peak, but a category's own high-water mark and the timeline change only from now on. A
   /// tensor on another device is ignored.
   void tag(const at::Tensor& tensor, Category category);
+  void tag(const at::Tensor& tensor, Role role);
 
   /// Tags each tensor of a list, or the parameters and buffers of a torch::nn::Module, a
   /// TorchScript module or a pointer to one.
   template <class Tensors = std::initializer_list<at::Tensor>>
     requires(!std::derived_from<Tensors, at::Tensor>)
-  void tag(const Tensors& tensors, Category category) {
+  void tag(const Tensors& tensors, Role role) {
     if constexpr (requires { tensors.parameters(); }) {
-      tag(tensors.parameters(), category);
-      tag(tensors.buffers(), category);
+      tag(tensors.parameters(), role);
+      tag(tensors.buffers(), role);
     } else if constexpr (requires { tensors->parameters(); }) {
-      tag(*tensors, category);
+      tag(*tensors, role);
     } else {
-      for (const at::Tensor& tensor : tensors) tag(tensor, category);
+      for (const at::Tensor& tensor : tensors) tag(tensor, role);
     }
+  }
+  template <class Tensors = std::initializer_list<at::Tensor>>
+    requires(!std::derived_from<Tensors, at::Tensor>)
+  void tag(const Tensors& tensors, Category category) {
+    tag(tensors, role_of(category));
   }
 
   /// Takes one lock and calls nothing in LibTorch or CUDA, so it can serve a metrics endpoint.

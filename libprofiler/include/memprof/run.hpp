@@ -36,6 +36,17 @@ struct TensorGroup {
   Category category = Category::other;
   std::int64_t bytes = 0;
   std::int64_t tensors = 0;
+  /// Where it is finer than the category.
+  std::optional<std::string> role;
+};
+
+/// By the names of the roles, which are an open set. "weights" has the trainable ones too.
+using RoleBytes = std::map<std::string, std::int64_t>;
+
+/// An instant that could become the peak, if a role shrank.
+struct HighPoint {
+  std::string phase;
+  RoleBytes roles;
 };
 
 struct Memory {
@@ -78,6 +89,14 @@ struct Memory {
   /// What llama.cpp keeps in the host's memory: "model", "kv_cache", "recurrent_state", "compute"
   /// and "output". No other figure includes these.
   std::map<std::string, std::int64_t> host_buffers;
+  /// Sums to peak_bytes, where there is a split.
+  RoleBytes roles_at_peak;
+  /// The most that was held when a phase or the run ended, which need not be at the peak.
+  std::optional<std::int64_t> trainable_weights_bytes;
+  std::optional<std::int64_t> gradients_bytes;
+  std::optional<std::int64_t> optimizer_state_bytes;
+  /// For a Python program that trains.
+  std::vector<HighPoint> high_points;
 };
 
 enum class TimeSource : std::uint8_t { measured, estimated };
@@ -219,6 +238,7 @@ struct OutOfMemory {
   std::optional<std::int64_t> cached_free_bytes;
   std::optional<std::int64_t> largest_free_block_bytes;
   std::optional<std::int64_t> device_free_bytes;
+  RoleBytes live_roles;
 };
 
 /// A stretch of allocator events. Neighbours are merged as a run grows, and keep their extremes.
@@ -265,6 +285,32 @@ struct Engine {
   std::string version;
 };
 
+/// How a Python program under `exec` trains. A count that could not be seen is 0.
+struct Training {
+  /// Its class, or several joined by commas.
+  std::string optimizer;
+  std::int64_t steps = 0;
+  /// The sequences and the tokens of the largest forward pass.
+  std::int64_t micro_batch = 0;
+  std::int64_t tokens = 0;
+  /// The processes that train together, and whether each has only its shard of the model.
+  std::int64_t ranks = 1;
+  bool sharded = false;
+  bool checkpointing = false;
+  bool autocast = false;
+  /// This rank's, and the embeddings among them.
+  std::int64_t trainable_parameters = 0;
+  std::int64_t trainable_embedding_parameters = 0;
+  std::int64_t layers = 0;
+  /// Of the hidden states between two layers.
+  std::int64_t hidden_bytes = 0;
+  /// Of the whole model's unquantised linear layers, but for the head and any adapters.
+  std::int64_t linear_parameters = 0;
+  std::int64_t linear_bytes = 0;
+  /// Their inputs and outputs: what LoRA adds for each unit of its rank.
+  std::int64_t linear_features = 0;
+};
+
 enum class Status : std::uint8_t { ok, out_of_memory, failed };
 
 struct Run {
@@ -298,6 +344,7 @@ struct Run {
   std::vector<std::string> notes;
   /// What predicted times rest on, in words: "curves", "host", "products" and "link".
   std::map<std::string, std::string> time_basis;
+  std::optional<Training> training;
 };
 
 }  // namespace memprof

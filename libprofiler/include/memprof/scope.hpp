@@ -15,17 +15,18 @@
 
 namespace memprof {
 
-/// Gives a category to what this thread allocates. Without one, a tensor is an activation inside a
-/// Phase and `other` outside.
+/// Gives a category or a role to what this thread allocates. Without one, a tensor is an activation
+/// inside a Phase and `other` outside.
 class MEMPROF_API Scope {
  public:
   explicit Scope(Category category);
+  explicit Scope(Role role);
   Scope(const Scope&) = delete;
   Scope& operator=(const Scope&) = delete;
   ~Scope();
 
  private:
-  std::optional<Category> outer_;
+  std::optional<Role> outer_;
 };
 
 /// Names the module that allocates. Nested names are joined by dots, and a part that is a number

@@ -6,7 +6,9 @@
 #include <map>
 #include <set>
 
+#include "analysis/training_advice.hpp"
 #include "hardware/catalogue.hpp"
+#include "profile/finalise.hpp"
 #include "profile/runs.hpp"
 
 namespace memprof {
@@ -33,7 +35,10 @@ std::int64_t bits_of(Dtype dtype) {
 /// Only what the profile shows to be possible. It knows no library's settings for a model that it
 /// cannot rerun.
 std::vector<Recommendation> estimate_from_split(const Run& run) {
+  if (run.training) return advise_training(run);
   Memory memory = run.memory;
+  // A linked program that trains: narrower weights and fewer tokens are advice for inference.
+  if (memory.gradients_bytes || memory.optimizer_state_bytes) memory.weight_bits.reset();
   if (const auto& workload = run.workload) {
     memory.weight_bits = bits_of(workload->dtype);
     memory.kv_cache_bits = workload->options.kv_dtype == KvDtype::model
@@ -62,7 +67,8 @@ std::vector<Recommendation> estimate_from_split(const Run& run) {
   const bool tokens = std::ranges::any_of(run.phases, &PhaseResult::tokens);
   add(tokens ? "half as many tokens a step" : "half as much input a call",
       half(Category::activations));
-  if (!memory.expandable_segments.value_or(false)) {
+  // What a card with no limit reserves says nothing of a real one.
+  if (!memory.expandable_segments.value_or(false) && !is_rerun(run)) {
     const Bytes used =
         memory.peak_allocated_bytes ? memory.peak_allocated_bytes : memory.peak_bytes;
     add(memory.expandable_segments ? "expandable segments (at best)"

@@ -28,7 +28,7 @@ void add_virtual_card_warnings(Run& run) {
   const std::int64_t slack = reserved - memory.peak_allocated_bytes.value_or(reserved);
   if (slack > gib && slack > reserved / 5) {
     warn(
-        run, "much_slack",
+        run, codes::much_slack,
         "Over a fifth of reserved memory is slack, whose size depends on the addresses that the "
         "driver hands out. Real cards have reserved up to 11% more than the virtual one, and could "
         "differ further. Allocated memory is not affected.");

@@ -110,7 +110,7 @@ class [[gnu::visibility("hidden")]] Profiler::Impl {
 
   bool is_inherited() const { return getpid() != owner_; }
 
-  void tag(const at::Tensor& tensor, Category category) {
+  void tag(const at::Tensor& tensor, Role role) {
     if (is_inherited()) return;
     if (!tensor.defined() || !tensor.has_storage() || tensor.storage().nbytes() == 0) return;
     const c10::Device device = tensor.device();
@@ -120,8 +120,7 @@ class [[gnu::visibility("hidden")]] Profiler::Impl {
     const LiveBlock block{.address = reinterpret_cast<std::uintptr_t>(data.get()),
                           .bytes = static_cast<std::int64_t>(tensor.storage().nbytes())};
     with_recorder([&](Recorder& recorder) {
-      if (!recorder.tag(block.address, category) && backend_->adopt(data))
-        recorder.adopt(block, category);
+      if (!recorder.tag(block.address, role) && backend_->adopt(data)) recorder.adopt(block, role);
       recorder.describe_elements(block.address,
                                  tensor.is_floating_point() ? 8 * tensor.element_size() : 0);
     });
@@ -219,7 +218,7 @@ class [[gnu::visibility("hidden")]] Profiler::Impl {
             .device = backend_->device()};
     const std::vector<std::uintptr_t> workspaces = backend_->workspaces();
     with_recorder([&](Recorder& recorder) {
-      for (const std::uintptr_t address : workspaces) recorder.tag(address, Category::workspace);
+      for (const std::uintptr_t address : workspaces) recorder.tag(address, Role::workspace);
       recorder.collect_times();
       summarise(recorder, [](NameId id) { return capture::names().name(id); }, run);
     });
@@ -306,7 +305,9 @@ Profiler::~Profiler() {
   }
 }
 
-void Profiler::tag(const at::Tensor& tensor, Category category) { impl_->tag(tensor, category); }
+void Profiler::tag(const at::Tensor& tensor, Category category) { tag(tensor, role_of(category)); }
+
+void Profiler::tag(const at::Tensor& tensor, Role role) { impl_->tag(tensor, role); }
 
 Stats Profiler::stats() const { return impl_->stats(); }
 

@@ -34,9 +34,11 @@ NameId region_id(NameId parent, std::string_view name) {
 
 }  // namespace
 
-Scope::Scope(Category category) : outer_(std::exchange(thread_context().category, category)) {}
+Scope::Scope(Category category) : Scope(role_of(category)) {}
 
-Scope::~Scope() { thread_context().category = outer_; }
+Scope::Scope(Role role) : outer_(std::exchange(thread_context().role, role)) {}
+
+Scope::~Scope() { thread_context().role = outer_; }
 
 Region::Region(std::string_view name) : outer_(thread_context().region) {
   thread_context().region = region_id(outer_, name);

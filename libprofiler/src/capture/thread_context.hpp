@@ -9,14 +9,14 @@
 namespace memprof::capture {
 
 struct ThreadContext {
-  std::optional<Category> category;
+  std::optional<Role> role;
   NameId region = 0;
   NameId phase = 0;
   /// Tells one Phase object from the next of the same name.
   std::uint32_t phase_serial = 0;
 
   Origin origin() const {
-    return {.category = category.value_or(phase != 0 ? Category::activations : Category::other),
+    return {.role = role.value_or(phase != 0 ? Role::activations : Role::other),
             .region = region,
             .phase = phase};
   }

@@ -18,6 +18,8 @@ using namespace std::chrono_literals;
 /// A server's workers outlive it by a moment, in which they save their figures.
 constexpr auto time_to_end = 20s;
 
+bool interrupted = false;
+
 /// Sends a signal, or 0 for none, once to each child, and waits for all to end. The program's
 /// orphans become our children too. Returns whether none is left.
 bool wait_for_children(int number, std::set<pid_t> told = {}) {
@@ -38,15 +40,18 @@ bool wait_for_children(int number, std::set<pid_t> told = {}) {
 std::optional<Exit> run_in_foreground(const std::vector<std::string>& command,
                                       const std::function<bool()>& has_done_enough) {
   sigset_t awaited;
-  sigset_t before;
   sigemptyset(&awaited);
   for (const int number : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM})
     sigaddset(&awaited, number);
   std::signal(SIGCHLD, SIG_DFL);
-  sigprocmask(SIG_BLOCK, &awaited, &before);
+  // From the first run on they stay blocked, so that a second Ctrl-C does not cost the profile.
+  static const sigset_t before = [&] {
+    sigset_t mask;
+    sigprocmask(SIG_BLOCK, &awaited, &mask);
+    return mask;
+  }();
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   const pid_t pid = spawn(command, SIGKILL, [&] { sigprocmask(SIG_SETMASK, &before, nullptr); });
-  bool interrupted = false;
   int status = 0;
   for (pid_t ended = 0; ended != pid; ended = waitpid(-1, &status, WNOHANG)) {
     if (ended > 0) continue;
@@ -63,9 +68,10 @@ std::optional<Exit> run_in_foreground(const std::vector<std::string>& command,
     }
   }
   if (interrupted) wait_for_children(0);
-  // The signals stay blocked, so that a second Ctrl-C does not cost the profile.
   return Exit::of(status);
 }
+
+bool was_interrupted() { return interrupted; }
 
 int pass_on(const Exit& ending) {
   if (ending.signal == 0) return ending.status;

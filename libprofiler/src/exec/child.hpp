@@ -15,6 +15,9 @@ namespace memprof::exec {
 std::optional<Exit> run_in_foreground(const std::vector<std::string>& command,
                                       const std::function<bool()>& has_done_enough);
 
+/// Whether SIGINT or SIGTERM came during any run so far.
+bool was_interrupted();
+
 /// Dies of the program's signal, or returns its status.
 int pass_on(const Exit& ending);
 

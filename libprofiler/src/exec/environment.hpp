@@ -15,6 +15,10 @@ inline constexpr const char* exec_server_variable = "MEMPROF_EXEC_SERVER";
 inline constexpr const char* exec_ending_name = "ending";
 /// Set when Python's hook should take totals alone.
 inline constexpr const char* exec_no_split_variable = "MEMPROF_EXEC_NO_SPLIT";
+/// The optimiser's steps after which Python's hook ends the program, or empty.
+inline constexpr const char* exec_steps_variable = "MEMPROF_EXEC_STEPS";
+/// Set when Transformers should load zeros in place of every checkpoint.
+inline constexpr const char* exec_synthetic_variable = "MEMPROF_EXEC_SYNTHETIC";
 /// The path of the library that watches a C++ program.
 inline constexpr const char* exec_agent_variable = "MEMPROF_EXEC_AGENT";
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "analysis/advice.hpp"
 #include "analysis/card_caveats.hpp"
 #include "analysis/latency.hpp"
 #include "base/units.hpp"
@@ -98,6 +97,23 @@ void place_reads(Run& run, const Tally& tally, bool hooked) {
             reads[0].place + ".");
 }
 
+void warn_of_cut(Run& run, const Subject& subject) {
+  std::string text =
+      "The figures are only what was reached when memory ran out, and not what it needs. ";
+  Figures figures;
+  const Memory& m = run.memory;
+  // Adam's state has not been made yet, and will be twice what it trains.
+  if (run.training && !m.optimizer_state_bytes && m.trainable_weights_bytes &&
+      (run.training->optimizer == "AdamW" || run.training->optimizer == "Adam")) {
+    text += "Its weights, gradients and optimiser alone will take {bytes}. ";
+    figures["bytes"] =
+        m.at_peak.value_or(Split{})[Category::weights] + 3 * *m.trainable_weights_bytes;
+  }
+  text += subject.gpu ? "--rerun" : "On a virtual card (--gpu), --rerun";
+  warn(run, codes::cut_short, text + " finds the whole need, by running the program a second time.",
+       figures);
+}
+
 /// A program that catches the error only to report it has not done its work: `went_on` is false.
 void settle_status(Run& run, bool went_on, const Subject& subject) {
   const Exit& ending = subject.ending;
@@ -111,9 +127,7 @@ void settle_status(Run& run, bool went_on, const Subject& subject) {
          {{"request_bytes", run.out_of_memory->request_bytes}});
   } else if (run.out_of_memory) {
     fail_for_memory(run);
-    warn(run, "cut_short",
-         "The figures end where memory ran out. To see what it needs, rerun with a larger "
-         "--gpu-memory.");
+    warn_of_cut(run, subject);
   }
   if (run.status == Status::ok && !ending.succeeded()) {
     run.status = Status::failed;
@@ -298,7 +312,6 @@ Profile gather(const std::filesystem::path& folder, const Subject& subject) {
   }
   if (profile.runs.empty()) profile.runs.push_back(idle_run(subject, note));
   name_runs(profile.runs, subject);
-  add_advice_without_reruns(profile);
   return profile;
 }
 

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <cstdlib>
@@ -72,6 +73,23 @@ DeviceChoice choose_card(const Program& program, std::vector<std::string>& notes
   return fallback_gpu();
 }
 
+/// Puts the environment back, so that another run starts from the user's.
+class KeptEnvironment {
+ public:
+  KeptEnvironment() {
+    for (char** entry = environ; *entry != nullptr; ++entry) entries_.emplace_back(*entry);
+  }
+  KeptEnvironment(const KeptEnvironment&) = delete;
+  KeptEnvironment& operator=(const KeptEnvironment&) = delete;
+  ~KeptEnvironment() {
+    clearenv();
+    for (const std::string& entry : entries_) putenv(strdup(entry.c_str()));
+  }
+
+ private:
+  std::vector<std::string> entries_;
+};
+
 void prepare_environment(const Program& program, const DeviceChoice& device,
                          const fs::path& folder) {
   const auto* real = std::get_if<CudaDevice>(&device);
@@ -84,6 +102,10 @@ void prepare_environment(const Program& program, const DeviceChoice& device,
   setenv(exec_count_variable, std::to_string(program.gpu_count).c_str(), 1);
   setenv(exec_no_split_variable, program.split ? "" : "1", 1);
   setenv(exec_server_variable, program.is_healthy ? "1" : "", 1);
+  setenv(exec_steps_variable, program.steps ? std::to_string(*program.steps).c_str() : "", 1);
+  setenv(exec_synthetic_variable, program.weights == Weights::synthetic ? "1" : "", 1);
+  // Transformers would download kernels.
+  if (program.weights == Weights::synthetic) setenv("USE_HUB_KERNELS", "0", 0);
   if (real == nullptr) present_virtual_cards(std::get<Gpu>(device), program.gpu_count, folder);
 }
 
@@ -102,6 +124,13 @@ void collect_last_figures(const fs::path& folder) {
 
 }  // namespace
 
+std::optional<Gpu> virtual_card_of(const Program& program) {
+  std::vector<std::string> notes;
+  const DeviceChoice device = choose_card(program, notes);
+  const auto* gpu = std::get_if<Gpu>(&device);
+  return gpu != nullptr ? std::optional(*gpu) : std::nullopt;
+}
+
 Outcome profile_program(const Program& program) {
   std::vector<std::string> notes;
   const DeviceChoice device = choose_card(program, notes);
@@ -109,6 +138,7 @@ Outcome profile_program(const Program& program) {
   if (const auto note = derived_context_note({device})) notes.push_back(*note);
   const TemporaryFolder folder;
   check_room(folder.path());
+  const KeptEnvironment users_environment;
   prepare_environment(program, device, folder.path());
   const fs::path llama_log = folder.path() / "llama.log";
   if (gpu != nullptr) setenv("LLAMA_LOG_FILE", llama_log.c_str(), 0);
@@ -133,6 +163,10 @@ Outcome profile_program(const Program& program) {
     std::ranges::copy(notes_on_settings(*gpu, folder.path()), std::back_inserter(notes));
   if (!own_exit)
     notes.emplace_back("The server was ended once it was healthy, before any request.");
+  if (program.steps && exit.succeeded() && std::ranges::none_of(profile.runs, [](const Run& run) {
+        return run.training && run.training->steps > 0;
+      }))
+    notes.emplace_back("--steps had no effect: no step of a torch.optim.Optimizer was seen.");
   const auto lacks_figures = [](const Run& run) {
     return !run.memory.peak_bytes ||
            std::ranges::count(run.findings, codes::ended_abruptly, &Finding::code) > 0;

@@ -17,6 +17,9 @@ struct Program {
   int gpu_count = 1;
   /// If given, the program is a server, which is ended once this holds.
   std::function<bool()> is_healthy;
+  /// Ends a Python program after so many steps of its optimiser.
+  std::optional<std::int64_t> steps;
+  Weights weights = Weights::real;
 };
 
 struct Outcome {
@@ -26,7 +29,10 @@ struct Outcome {
   std::string llama_log;
 };
 
-/// It changes this process's environment. Throws InputError or RunError.
+/// The profile has no advice yet. Throws InputError or RunError.
 Outcome profile_program(const Program& program);
+
+/// The virtual card that it will run on, if it will not run on a real one. Throws InputError.
+std::optional<Gpu> virtual_card_of(const Program& program);
 
 }  // namespace memprof::exec

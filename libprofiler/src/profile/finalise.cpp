@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/units.hpp"
+#include "profile/roles.hpp"
 #include "profile/run_fields.hpp"
 
 namespace memprof {
@@ -58,6 +59,7 @@ bool was_limited(const OutOfMemory& failure) {
 
 void finalise(Run& run) {
   Memory& m = run.memory;
+  if (m.at_peak) m.roles_at_peak = roles_within(*m.at_peak, m.roles_at_peak);
   if (m.peak_reserved_bytes && m.outside_allocator_bytes) {
     m.footprint_bytes = *m.peak_reserved_bytes + *m.outside_allocator_bytes;
   }
@@ -89,6 +91,9 @@ void forget_memory(Run& run, const std::string& reason) {
 void forget_split(Run& run, const std::string& reason) {
   Memory& m = run.memory;
   m.at_peak.reset();
+  m.roles_at_peak.clear();
+  m.high_points.clear();
+  m.trainable_weights_bytes = m.gradients_bytes = m.optimizer_state_bytes = std::nullopt;
   m.weights_bytes = m.kv_cache_bytes = m.activations_bytes = std::nullopt;
   explain(run, {"at_peak", "weights_bytes", "kv_cache_bytes", "activations_bytes"}, reason);
 }
@@ -96,6 +101,18 @@ void forget_split(Run& run, const std::string& reason) {
 void forget_times(Run& run, const std::string& reason) {
   for (PhaseResult& phase : run.phases) phase.time.reset();
   explain(run, {"time"}, reason);
+}
+
+void take_uncapped_figures(Run& run, Run rerun) {
+  if (!run.out_of_memory) return;
+  run.memory = std::move(rerun.memory);
+  run.phases = std::move(rerun.phases);
+  run.timeline = std::move(rerun.timeline);
+  run.unavailable = std::move(rerun.unavailable);
+  run.unanswered_reads = std::move(rerun.unanswered_reads);
+  run.training = std::move(rerun.training);
+  explain(run, {"time", "bound"}, "the run does not fit");
+  run.out_of_memory->rerun_uncapped = true;
 }
 
 void fail_for_memory(Run& run) {

@@ -22,6 +22,13 @@ void forget_memory(Run& run, const std::string& reason);
 void forget_split(Run& run, const std::string& reason);
 void forget_times(Run& run, const std::string& reason);
 
+/// Whether its figures come from a card with no limit.
+inline bool is_rerun(const Run& run) {
+  return run.out_of_memory && run.out_of_memory->rerun_uncapped;
+}
+/// Gives a run that is out of memory the figures of the same work on a card with no limit.
+void take_uncapped_figures(Run& run, Run rerun);
+
 /// Sets the status and the error of a run that has `out_of_memory`.
 void fail_for_memory(Run& run);
 

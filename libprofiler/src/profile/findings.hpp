@@ -10,9 +10,11 @@ namespace memprof {
 /// The codes that something other than their source looks for.
 namespace codes {
 inline constexpr const char* unanswered_reads = "unanswered_reads";
+inline constexpr const char* cut_short = "cut_short";
 inline constexpr const char* ended_abruptly = "ended_abruptly";
 inline constexpr const char* lost_trace_records = "lost_trace_records";
 inline constexpr const char* memory_fraction = "memory_fraction";
+inline constexpr const char* much_slack = "much_slack";
 inline constexpr const char* products_outside = "products_outside";
 inline constexpr const char* one_gpu_of_several = "one_gpu_of_several";
 }  // namespace codes

@@ -12,6 +12,13 @@ namespace memprof {
 constexpr auto spellings(Category) {
   return std::array{"weights", "kv_cache", "activations", "workspace", "other"};
 }
+constexpr auto spellings(Role) {
+  return std::array{"weights",           "kv_cache",        "activations",
+                    "workspace",         "other",           "trainable_weights",
+                    "saved_activations", "logits",          "weight_copies",
+                    "gradients",         "optimizer_state", "optimizer_temporaries",
+                    "communication"};
+}
 constexpr auto spellings(Dtype) {
   return std::array{"fp32", "fp16", "bf16", "int8", "int4", "fp8", "stored"};
 }

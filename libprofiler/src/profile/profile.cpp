@@ -64,12 +64,21 @@ void describe(Fields& f, SpeedAdvice& advice) {
 }
 
 template <class Fields>
+void describe(Fields& f, SearchResult& search) {
+  f.required("name", search.name);
+  f.always("value", search.value);
+  f.always("too_large", search.too_large);
+  f.always("tried", search.tried);
+}
+
+template <class Fields>
 void describe(Fields& f, Profile& profile) {
   f.required("producer", profile.producer);
   f.always("environment", profile.environment);
   f.always("model", profile.model);
   f.always("notes", profile.notes);
   f.always("missing_runs", profile.missing_runs);
+  f.if_set("search", profile.search);
   f.required("runs", profile.runs);
   f.always("recommendations", profile.recommendations);
   f.always("speed_advice", profile.speed_advice);

@@ -47,6 +47,13 @@ void describe(Fields& f, TensorGroup& group) {
   f.required("category", group.category);
   f.required("bytes", group.bytes);
   f.always("tensors", group.tensors);
+  f.if_set("role", group.role);
+}
+
+template <class Fields>
+void describe(Fields& f, HighPoint& point) {
+  f.always("phase", point.phase);
+  f.required("roles", point.roles);
 }
 
 template <class Fields>
@@ -57,6 +64,10 @@ void describe(Fields& f, Memory& memory) {
   f.always("activations_bytes", memory.activations_bytes);
   f.always("peak_bytes", memory.peak_bytes);
   f.always("at_peak", memory.at_peak);
+  f.if_set("roles_at_peak", memory.roles_at_peak);
+  f.if_set("trainable_weights_bytes", memory.trainable_weights_bytes);
+  f.if_set("gradients_bytes", memory.gradients_bytes);
+  f.if_set("optimizer_state_bytes", memory.optimizer_state_bytes);
   f.always("peak_allocated_bytes", memory.peak_allocated_bytes);
   f.always("peak_reserved_bytes", memory.peak_reserved_bytes);
   f.always("outside_allocator_bytes", memory.outside_allocator_bytes);
@@ -72,6 +83,7 @@ void describe(Fields& f, Memory& memory) {
   f.if_set("kv_pool_tokens", memory.kv_pool_tokens);
   f.if_set("host_buffers", memory.host_buffers);
   f.if_set("groups_at_peak", memory.groups_at_peak);
+  f.if_set("high_points", memory.high_points);
 }
 
 template <class Fields>
@@ -180,6 +192,7 @@ void describe(Fields& f, OutOfMemory& failure) {
   f.always("cause", failure.cause);
   f.always("rerun_uncapped", failure.rerun_uncapped);
   f.if_set("live", failure.live);
+  f.if_set("live_roles", failure.live_roles);
   f.if_set("largest_tensors", failure.largest_tensors);
   f.if_set("cached_free_bytes", failure.cached_free_bytes);
   f.if_set("largest_free_block_bytes", failure.largest_free_block_bytes);
@@ -218,12 +231,32 @@ void describe(Fields& f, Engine& engine) {
 }
 
 template <class Fields>
+void describe(Fields& f, Training& training) {
+  f.always("optimizer", training.optimizer);
+  f.always("steps", training.steps);
+  f.always("micro_batch", training.micro_batch);
+  f.always("tokens", training.tokens);
+  f.always("ranks", training.ranks);
+  f.always("sharded", training.sharded);
+  f.always("checkpointing", training.checkpointing);
+  f.always("autocast", training.autocast);
+  f.always("trainable_parameters", training.trainable_parameters);
+  f.always("trainable_embedding_parameters", training.trainable_embedding_parameters);
+  f.always("layers", training.layers);
+  f.always("hidden_bytes", training.hidden_bytes);
+  f.always("linear_parameters", training.linear_parameters);
+  f.always("linear_bytes", training.linear_bytes);
+  f.always("linear_features", training.linear_features);
+}
+
+template <class Fields>
 void describe(Fields& f, Run& run) {
   f.required("id", run.id);
   f.always("label", run.label);
   f.required("device", run.device);
   f.always("workload", run.workload);
   f.if_set("engine", run.engine);
+  f.if_set("training", run.training);
   f.required("status", run.status);
   f.always("error", run.error);
   f.if_set("unanswered_reads", run.unanswered_reads);

@@ -10,18 +10,36 @@ namespace memprof {
 
 /// The live bytes at one instant.
 struct Instant {
-  Split split;
+  RoleSplit split;
   /// The ledger's.
   std::uint64_t sequence = 0;
 
-  static Instant of(const Ledger& ledger) { return {ledger.current(), ledger.sequence()}; }
+  static Instant of(const Ledger& ledger) { return {ledger.roles(), ledger.sequence()}; }
 
   /// Moves a block that is still live, if it was by then.
-  void retag(const Ledger::Block& block, Category category) {
+  void retag(const Ledger::Block& block, Role role) {
     if (block.sequence > sequence) return;
-    split[block.category] -= block.bytes;
-    split[category] += block.bytes;
+    split[block.role] -= block.bytes;
+    split[role] += block.bytes;
   }
+};
+
+/// For each phase, the highest total that a block of each role has made.
+class HighPoints {
+ public:
+  void record(const Ledger& ledger, const Origin& origin) {
+    Instant& highest = points_[{origin.phase, origin.role}];
+    if (ledger.total_bytes() >= highest.split.total()) highest = Instant::of(ledger);
+  }
+
+  void retag(const Ledger::Block& block, Role role) {
+    for (auto& [key, instant] : points_) instant.retag(block, role);
+  }
+
+  const auto& points() const { return points_; }
+
+ private:
+  std::map<std::pair<NameId, Role>, Instant> points_;
 };
 
 /// The high-water mark of one category, which any live block may join or leave from its birth on.

@@ -17,8 +17,7 @@ std::vector<Ledger::Group> largest_first(std::vector<Ledger::Group> groups) {
 }  // namespace
 
 Ledger::Tally& Ledger::tally_for_change(const Block& block) {
-  const std::size_t index =
-      block.region * all_categories.size() + static_cast<std::size_t>(block.category);
+  const std::size_t index = block.region * role_count + static_cast<std::size_t>(block.role);
   if (index >= tallies_.size()) tallies_.resize(index + 1);
   Tally& tally = tallies_[index];
   if (tally.saved_for_peak != peak_sequence_) {
@@ -33,8 +32,10 @@ void Ledger::count(const Block& block, int sign) {
   amount.bytes += sign * block.bytes;
   amount.blocks += sign;
   total_bytes_ += sign * block.bytes;
-  current_[block.category] += sign * block.bytes;
-  high_water_[block.category] = std::max(high_water_[block.category], current_[block.category]);
+  roles_[block.role] += sign * block.bytes;
+  const Category of = category_of(block.role);
+  current_[of] += sign * block.bytes;
+  high_water_[of] = std::max(high_water_[of], current_[of]);
 }
 
 void Ledger::count_at_peak(const Block& block, int sign) {
@@ -42,14 +43,12 @@ void Ledger::count_at_peak(const Block& block, int sign) {
   Amount& amount = tally_for_change(block).at_peak;
   amount.bytes += sign * block.bytes;
   amount.blocks += sign;
-  at_peak_[block.category] += sign * block.bytes;
+  at_peak_[block.role] += sign * block.bytes;
 }
 
 void Ledger::allocate(std::uintptr_t address, std::int64_t bytes, const Origin& origin) {
-  const Block block{.bytes = bytes,
-                    .sequence = ++sequence_,
-                    .region = origin.region,
-                    .category = origin.category};
+  const Block block{
+      .bytes = bytes, .sequence = ++sequence_, .region = origin.region, .role = origin.role};
   auto [place, is_new] = blocks_.try_emplace(address, block);
   if (!is_new) count(std::exchange(place.value(), block), -1);
   count(block, 1);
@@ -57,16 +56,16 @@ void Ledger::allocate(std::uintptr_t address, std::int64_t bytes, const Origin& 
   for (OpenWatch& watch : watches_) watch.peak_bytes = std::max(watch.peak_bytes, total_bytes_);
   if (total_bytes_ > peak_bytes_) {
     peak_bytes_ = total_bytes_;
-    at_peak_ = current_;
+    at_peak_ = roles_;
     peak_sequence_ = sequence_;
     peak_phase_ = origin.phase;
   }
 }
 
-void Ledger::adopt(std::uintptr_t address, std::int64_t bytes, Category category) {
-  const Block block{.bytes = bytes, .sequence = 0, .region = 0, .category = category};
+void Ledger::adopt(std::uintptr_t address, std::int64_t bytes, Role role) {
+  const Block block{.bytes = bytes, .sequence = 0, .region = 0, .role = role};
   if (!blocks_.try_emplace(address, block).second) return;
-  high_water_[category] += bytes;
+  high_water_[category_of(role)] += bytes;
   count(block, 1);
   count_at_peak(block, 1);
   peak_bytes_ += bytes;
@@ -81,13 +80,13 @@ bool Ledger::free(std::uintptr_t address) {
   return true;
 }
 
-bool Ledger::tag(std::uintptr_t address, Category category, NameId region) {
+bool Ledger::tag(std::uintptr_t address, Role role, NameId region) {
   auto found = blocks_.find(address);
   if (found == blocks_.end()) return false;
   Block& block = found.value();
   count(block, -1);
   count_at_peak(block, -1);
-  block.category = category;
+  block.role = role;
   if (region != 0) block.region = region;
   count(block, 1);
   count_at_peak(block, 1);
@@ -126,8 +125,8 @@ std::vector<Ledger::Group> Ledger::groups_at_peak() const {
     const Tally& tally = tallies_[index];
     const Amount& amount = tally.saved_for_peak == peak_sequence_ ? tally.at_peak : tally.now;
     if (amount.blocks == 0) continue;
-    groups.push_back({.region = static_cast<NameId>(index / all_categories.size()),
-                      .category = all_categories[index % all_categories.size()],
+    groups.push_back({.region = static_cast<NameId>(index / role_count),
+                      .role = static_cast<Role>(index % role_count),
                       .amount = amount});
   }
   return largest_first(std::move(groups));
@@ -144,17 +143,17 @@ std::vector<Ledger::Block> Ledger::largest_blocks(std::size_t count) const {
 }
 
 std::vector<Ledger::Group> Ledger::survivors() const {
-  std::map<std::pair<NameId, Category>, Amount> amounts;
+  std::map<std::pair<NameId, Role>, Amount> amounts;
   for (const auto& [address, block] : blocks_) {
     if (block.sequence <= sequence_ / 4 || block.sequence > sequence_ - sequence_ / 10) continue;
-    Amount& amount = amounts[{block.region, block.category}];
+    Amount& amount = amounts[{block.region, block.role}];
     amount.bytes += block.bytes;
     ++amount.blocks;
   }
   std::vector<Group> groups;
   groups.reserve(amounts.size());
   for (const auto& [key, amount] : amounts) {
-    groups.push_back({.region = key.first, .category = key.second, .amount = amount});
+    groups.push_back({.region = key.first, .role = key.second, .amount = amount});
   }
   return largest_first(std::move(groups));
 }

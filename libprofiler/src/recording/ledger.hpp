@@ -1,4 +1,4 @@
-// Turns allocation events into totals by category and module, and remembers them at the peak.
+// Turns allocation events into totals by role and module, and remembers them at the peak.
 #pragma once
 
 #include <tsl/robin_map.h>
@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "memprof/category.hpp"
+#include "profile/roles.hpp"
 
 namespace memprof {
 
@@ -15,7 +15,7 @@ using NameId = std::uint32_t;
 
 /// Where a block was allocated.
 struct Origin {
-  Category category = Category::other;
+  Role role = Role::other;
   NameId region = 0;
   NameId phase = 0;
 };
@@ -30,7 +30,7 @@ class Ledger {
   };
   struct Group {
     NameId region = 0;
-    Category category = Category::other;
+    Role role = Role::other;
     Amount amount;
     bool operator==(const Group&) const = default;
   };
@@ -39,7 +39,7 @@ class Ledger {
     /// Its place among all allocations, from 1. An adopted block has 0.
     std::uint64_t sequence;
     NameId region;
-    Category category;
+    Role role;
   };
   using Watch = std::uint64_t;
 
@@ -47,13 +47,13 @@ class Ledger {
   void allocate(std::uintptr_t address, std::int64_t bytes, const Origin& origin);
   /// False for an address that it has not seen.
   bool free(std::uintptr_t address);
-  /// Moves a live block to `category`, also in the split at the peak if it was live then.
+  /// Moves a live block to `role`, also in the split at the peak if it was live then.
   /// High-water marks change only from now on. False for an address that it has not seen.
   /// With a `region`, it moves there too.
-  bool tag(std::uintptr_t address, Category category, NameId region = 0);
+  bool tag(std::uintptr_t address, Role role, NameId region = 0);
 
   /// Adds a block that is taken to have been live from the start, in every past total too.
-  void adopt(std::uintptr_t address, std::int64_t bytes, Category category);
+  void adopt(std::uintptr_t address, std::int64_t bytes, Role role);
 
   /// Watches the total, as for a phase. Watches may overlap.
   Watch begin_watch();
@@ -68,9 +68,10 @@ class Ledger {
   /// That of the latest block.
   std::uint64_t sequence() const { return sequence_; }
   const Split& current() const { return current_; }
+  const RoleSplit& roles() const { return roles_; }
   const Split& high_water() const { return high_water_; }
   /// The peak is the first instant at which the total was highest.
-  const Split& at_peak() const { return at_peak_; }
+  const RoleSplit& at_peak() const { return at_peak_; }
   std::int64_t total_bytes() const { return total_bytes_; }
   std::int64_t peak_bytes() const { return peak_bytes_; }
   NameId peak_phase() const { return peak_phase_; }
@@ -108,7 +109,8 @@ class Ledger {
   std::vector<OpenWatch> watches_;
   Split current_;
   Split high_water_;
-  Split at_peak_;
+  RoleSplit roles_;
+  RoleSplit at_peak_;
   std::int64_t total_bytes_ = 0;
   std::int64_t peak_bytes_ = 0;
   NameId peak_phase_ = 0;

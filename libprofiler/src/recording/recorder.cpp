@@ -9,8 +9,9 @@ namespace memprof {
 void Recorder::enter(const LiveBlock& block, const Origin& origin) {
   if (labels_ == Labels::afterwards) leave(block.address);
   ledger_.allocate(block.address, block.bytes, origin);
-  if (labels_ == Labels::afterwards)
-    activations_.allocate(ledger_.sequence(), ledger_.current()[Category::activations]);
+  if (labels_ != Labels::afterwards) return;
+  activations_.allocate(ledger_.sequence(), ledger_.current()[Category::activations]);
+  high_points_.record(ledger_, origin);
 }
 
 void Recorder::leave(std::uintptr_t address) {
@@ -25,7 +26,7 @@ Ledger& Recorder::settled() {
     auto [block, origin] = *pending_;
     pending_.reset();
     if (probe_.is_workspace(block.address)) {
-      origin = {.category = Category::workspace, .phase = origin.phase};
+      origin = {.role = Role::workspace, .phase = origin.phase};
     }
     enter(block, origin);
     timeline_.record(ledger_, origin.phase, reserved_bytes_);
@@ -52,39 +53,41 @@ void Recorder::free(std::uintptr_t address) {
   leave(address);
 }
 
-bool Recorder::tag(std::uintptr_t address, Category category, NameId region) {
+bool Recorder::tag(std::uintptr_t address, Role role, NameId region) {
   const Ledger::Block* block = settled().find(address);
   if (block == nullptr) return false;
   if (labels_ == Labels::afterwards) {
-    revise_past(*block, category, region);
-  } else if (category == Category::weights || category == Category::kv_cache) {
-    tagged_activations_ = tagged_activations_ || block->category == Category::activations;
+    revise_past(*block, role, region);
+  } else if (category_of(role) == Category::weights || role == Role::kv_cache) {
+    tagged_activations_ = tagged_activations_ || block->role == Role::activations;
   }
-  return ledger_.tag(address, category, region);
+  return ledger_.tag(address, role, region);
 }
 
 void Recorder::describe_elements(std::uintptr_t address, std::int64_t bits) {
   if (const Ledger::Block* block = settled().find(address))
-    elements_[block->category][bits] += static_cast<double>(block->bytes);
+    elements_[category_of(block->role)][bits] += static_cast<double>(block->bytes);
 }
 
-void Recorder::revise_past(const Ledger::Block& block, Category category, NameId region) {
+void Recorder::revise_past(const Ledger::Block& block, Role role, NameId region) {
   if (failure_) {
-    failure_->live.retag(block, category);
+    failure_->live.retag(block, role);
     const auto large =
         std::ranges::find(failure_->largest, block.sequence, &Ledger::Block::sequence);
     if (large != failure_->largest.end())
-      *large = {block.bytes, block.sequence, region != 0 ? region : block.region, category};
+      *large = {block.bytes, block.sequence, region != 0 ? region : block.region, role};
   }
-  if (block.category == category) return;
-  timeline_.retag(block, category);
-  if (block.category == Category::activations) activations_.revise(block.sequence, -block.bytes);
-  if (category == Category::activations) activations_.revise(block.sequence, block.bytes);
+  if (block.role == role) return;
+  timeline_.retag(block, role);
+  high_points_.retag(block, role);
+  const bool was_activation = category_of(block.role) == Category::activations;
+  if (was_activation != (category_of(role) == Category::activations))
+    activations_.revise(block.sequence, was_activation ? -block.bytes : block.bytes);
 }
 
-void Recorder::adopt(const LiveBlock& block, Category category) {
-  settled().adopt(block.address, block.bytes, category);
-  timeline_.raise(category, block.bytes);
+void Recorder::adopt(const LiveBlock& block, Role role) {
+  settled().adopt(block.address, block.bytes, role);
+  timeline_.raise(role, block.bytes);
   phases_.raise(block.bytes);
 }
 
@@ -116,7 +119,7 @@ void Recorder::seed(const std::optional<AllocatorState>& state) {
   has_cache_ = true;
   peak_reserved_bytes_ = reserved_bytes_ = state->reserved_bytes;
   for (const LiveBlock& block : state->blocks) {
-    if (!touched || !touched->contains(block.address)) adopt(block, Category::other);
+    if (!touched || !touched->contains(block.address)) adopt(block, Role::other);
   }
 }
 
@@ -148,8 +151,9 @@ Ledger::Watch Recorder::begin_phase(NameId phase, std::int64_t tokens) {
 
 void Recorder::end_phase(Ledger::Watch watch, std::unique_ptr<PhaseTimer> timer) {
   phases_.end(watch, std::move(timer), settled());
-  for (const Category category : all_categories)
-    held_[category] = std::max(held_[category], ledger_.current()[category]);
+  for (const Category c : all_categories) held_[c] = std::max(held_[c], ledger_.current()[c]);
+  std::ranges::transform(held_roles_.bytes, ledger_.roles().bytes, held_roles_.bytes.begin(),
+                         std::ranges::max);
 }
 
 bool Recorder::idle() {

@@ -71,11 +71,11 @@ class Recorder {
   void allocate(std::uintptr_t address, std::int64_t bytes, const Origin& origin);
   void free(std::uintptr_t address);
   /// False for a block that it has not seen.
-  bool tag(std::uintptr_t address, Category category, NameId region = 0);
+  bool tag(std::uintptr_t address, Role role, NameId region = 0);
   /// Says that a block holds floats of so many bits, or with 0, integers.
   void describe_elements(std::uintptr_t address, std::int64_t bits);
   /// Counts a block from before the recorder as having been live all along.
-  void adopt(const LiveBlock& block, Category category);
+  void adopt(const LiveBlock& block, Role role);
   /// An event could not be recorded.
   void lose_event() noexcept { ++lost_events_; }
 
@@ -121,7 +121,7 @@ class Recorder {
   Ledger& settled();
   void enter(const LiveBlock& block, const Origin& origin);
   void leave(std::uintptr_t address);
-  void revise_past(const Ledger::Block& block, Category category, NameId region);
+  void revise_past(const Ledger::Block& block, Role role, NameId region);
 
   Labels labels_;
   WorkspaceProbe probe_;
@@ -135,8 +135,10 @@ class Recorder {
   std::int64_t peak_reserved_bytes_ = 0;
   /// Only for Labels::afterwards.
   RevisablePeak activations_;
-  /// The most of each category when a phase ended.
+  HighPoints high_points_;
+  /// The most of each category, and of each role, when a phase ended.
   Split held_;
+  RoleSplit held_roles_;
   /// The bytes that were described, by their elements' bits.
   std::map<Category, std::map<std::int64_t, double>> elements_;
   bool tagged_activations_ = false;

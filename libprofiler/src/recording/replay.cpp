@@ -15,12 +15,12 @@ void Replay::play(const Event& event) {
     if (first_us_ == 0) first_us_ = last_us_;
     recorder_.set_time(static_cast<double>(last_us_ - first_us_) / 1e3);
   }
-  const Category category = all_categories.at(event.category);
+  const auto role = static_cast<Role>(event.role);
   const auto name = static_cast<NameId>(event.name);
   const LiveBlock block{.address = event.address, .bytes = event.bytes, .region = name};
   switch (event.kind) {
     case Event::Kind::allocate:
-      return recorder_.allocate(event.address, event.bytes, {category, name, phase_});
+      return recorder_.allocate(event.address, event.bytes, {role, name, phase_});
     case Event::Kind::free:
       return recorder_.free(event.address);
     case Event::Kind::reserve:
@@ -33,8 +33,9 @@ void Replay::play(const Event& event) {
           {.device_bytes = event.device_free_bytes,
            .limit_bytes = event.limit_bytes > 0 ? std::optional(event.limit_bytes) : std::nullopt});
     case Event::Kind::tag:
-      recorder_.tag(event.address, category, name);
-      return recorder_.describe_elements(event.address, event.bytes);
+      recorder_.tag(event.address, role, name);
+      if (event.bytes >= 0) recorder_.describe_elements(event.address, event.bytes);
+      return;
     case Event::Kind::begin_phase:
       watch_ = recorder_.begin_phase(phase_ = name, event.bytes);
       return;

@@ -15,7 +15,7 @@ struct Event {
     reserve,
     release,
     out_of_memory,
-    /// `bytes` is the bits of its floats, or 0.
+    /// `bytes` is the bits of its floats, 0 for integers, or negative to say nothing of them.
     tag,
     /// `bytes` is its tokens. These do not nest.
     begin_phase,
@@ -31,8 +31,8 @@ struct Event {
   std::int64_t bytes = 0;
   /// 0 if it is not known.
   std::int64_t time_us = 0;
-  /// An index into all_categories.
-  std::int64_t category = static_cast<std::int64_t>(Category::other);
+  /// A Role.
+  std::int64_t role = static_cast<std::int64_t>(Role::other);
   /// The NameId of a block's region, or of a phase.
   std::int64_t name = 0;
   /// For out_of_memory, as in FreeMemory. A limit of 0 is not known.

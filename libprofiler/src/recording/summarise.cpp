@@ -12,15 +12,20 @@ namespace {
 constexpr std::size_t groups_listed = 32;
 constexpr std::size_t survivors_listed = 10;
 
+TensorGroup named(const Ledger::Group& group, const Names& names) {
+  return {.module = names(group.region),
+          .category = category_of(group.role),
+          .bytes = group.amount.bytes,
+          .tensors = group.amount.blocks,
+          .role = group.role > Role::other ? std::optional(name_of(group.role)) : std::nullopt};
+}
+
 std::vector<TensorGroup> named(const std::vector<Ledger::Group>& groups, std::size_t most,
                                const Names& names) {
   std::vector<TensorGroup> result;
   for (const Ledger::Group& group : groups) {
     if (result.size() == most) break;
-    result.push_back({.module = names(group.region),
-                      .category = group.category,
-                      .bytes = group.amount.bytes,
-                      .tensors = group.amount.blocks});
+    result.push_back(named(group, names));
   }
   return result;
 }
@@ -39,11 +44,11 @@ void add_timeline(const Timeline& timeline, bool has_cache, const Names& names, 
   for (const Timeline::Point& point : timeline.points()) {
     TimelinePoint& added = run.timeline.emplace_back(
         TimelinePoint{.time_ms = point.time_ms,
-                      .peak = point.peak.split,
+                      .peak = point.peak.split.by_category(),
                       .phase = names(point.phase),
                       .largest_free_block_bytes = point.largest_free_block_bytes});
     if (point.idle) {
-      added.idle = point.idle->split;
+      added.idle = point.idle->split.by_category();
       added.idle_step = point.idle_step;
     }
     if (has_cache) added.reserved_bytes = point.reserved_bytes;
@@ -51,14 +56,13 @@ void add_timeline(const Timeline& timeline, bool has_cache, const Names& names, 
 }
 
 void add_failure(const Recorder::Failure& failure, const Names& names, Run& run) {
-  OutOfMemory& added = run.out_of_memory.emplace(OutOfMemory{.phase = names(failure.phase),
-                                                             .request_bytes = failure.request_bytes,
-                                                             .live = failure.live.split});
+  OutOfMemory& added =
+      run.out_of_memory.emplace(OutOfMemory{.phase = names(failure.phase),
+                                            .request_bytes = failure.request_bytes,
+                                            .live = failure.live.split.by_category(),
+                                            .live_roles = failure.live.split.named()});
   for (const Ledger::Block& block : failure.largest) {
-    added.largest_tensors.push_back({.module = names(block.region),
-                                     .category = block.category,
-                                     .bytes = block.bytes,
-                                     .tensors = 1});
+    added.largest_tensors.push_back(named({block.region, block.role, {block.bytes, 1}}, names));
   }
   fail_for_memory(run);
   if (!failure.free) return;
@@ -88,7 +92,20 @@ void summarise(Recorder& recorder, const Names& names, Run& run) {
   if (recorder.has_cache_) memory.peak_reserved_bytes = recorder.peak_reserved_bytes_;
   if (ledger.peak_phase() != 0) memory.peak_phase = names(ledger.peak_phase());
   memory.groups_at_peak = named(ledger.groups_at_peak(), groups_listed, names);
-  if (recorder.labels_ != Labels::never) memory.at_peak = ledger.at_peak();
+  if (recorder.labels_ != Labels::never) {
+    memory.at_peak = ledger.at_peak().by_category();
+    memory.roles_at_peak = ledger.at_peak().named();
+  }
+  const auto held = [&](Role role) {
+    const std::int64_t bytes = std::max(recorder.held_roles_[role], ledger.roles()[role]);
+    return bytes > 0 ? std::optional(bytes) : std::nullopt;
+  };
+  memory.trainable_weights_bytes = held(Role::trainable_weights);
+  memory.gradients_bytes = held(Role::gradients);
+  memory.optimizer_state_bytes = held(Role::optimizer_state);
+  for (const auto& [key, instant] : recorder.high_points_.points()) {
+    if (run.training) memory.high_points.push_back({names(key.first), instant.split.named()});
+  }
   if (recorder.labels_ == Labels::at_birth) {
     memory.weights_bytes = ledger.current()[Category::weights];
     memory.kv_cache_bytes = ledger.current()[Category::kv_cache];
@@ -107,7 +124,8 @@ void summarise(Recorder& recorder, const Names& names, Run& run) {
   add_timeline(recorder.timeline_, recorder.has_cache_, names, run);
   if (recorder.failure_) add_failure(*recorder.failure_, names, run);
 
-  if (memory.weights_bytes == 0 && ledger.at_peak()[Category::weights] > 0 && !run.out_of_memory) {
+  if (memory.weights_bytes == 0 && ledger.at_peak().by_category()[Category::weights] > 0 &&
+      !run.out_of_memory) {
     warn(run, "model_freed",
          "The model was freed before this profile was taken, so weights_bytes is 0. The split at "
          "the peak has its size.");

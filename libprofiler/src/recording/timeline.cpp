@@ -64,18 +64,18 @@ void Timeline::record_largest_free_block(std::int64_t bytes) {
   if (!points_.empty()) points_.back().largest_free_block_bytes = bytes;
 }
 
-void Timeline::retag(const Ledger::Block& block, Category category) {
+void Timeline::retag(const Ledger::Block& block, Role role) {
   for (Point& point : points_) {
-    point.peak.retag(block, category);
-    if (point.idle) point.idle->retag(block, category);
+    point.peak.retag(block, role);
+    if (point.idle) point.idle->retag(block, role);
   }
 }
 
-void Timeline::raise(Category category, std::int64_t bytes) {
+void Timeline::raise(Role role, std::int64_t bytes) {
   point_peak_bytes_ += bytes;
   for (Point& point : points_) {
-    point.peak.split[category] += bytes;
-    if (point.idle) point.idle->split[category] += bytes;
+    point.peak.split[role] += bytes;
+    if (point.idle) point.idle->split[role] += bytes;
   }
 }
 

@@ -30,10 +30,10 @@ class Timeline {
   bool record_idle(const Ledger& ledger);
   void record_largest_free_block(std::int64_t bytes);
   /// Adds a block that was live all along.
-  void raise(Category category, std::int64_t bytes);
+  void raise(Role role, std::int64_t bytes);
 
-  /// Moves a live block to `category` at every point since its birth.
-  void retag(const Ledger::Block& block, Category category);
+  /// Moves a live block to `role` at every point since its birth.
+  void retag(const Ledger::Block& block, Role role);
   /// For events that are replayed: the time of those that follow, in place of the clock's.
   void set_time(double ms) { replayed_ms_ = ms; }
 

@@ -15,7 +15,7 @@ namespace {
 
 /// What only Python can ask PyTorch.
 struct Facts {
-  /// Its device, PyTorch's own peaks and the reads.
+  /// Its device, PyTorch's own peaks, the reads, and how it trains.
   Run run;
   std::string libtorch;
   std::string cuda;
@@ -29,10 +29,10 @@ struct Facts {
   std::vector<std::string> names;
   /// Why the events stopped, if they did.
   std::optional<std::string> no_split;
-  bool trains = false;
   std::optional<std::int64_t> picked_token;
   /// What the hook did in place of the real thing.
   std::vector<std::string> notes;
+  std::vector<Finding> findings;
 };
 
 template <class Fields>
@@ -47,9 +47,9 @@ void describe(Fields& f, Facts& facts) {
   f.required("pool_bytes", facts.pool_bytes);
   f.required("names", facts.names);
   f.always("no_split", facts.no_split);
-  f.always("trains", facts.trains);
   f.always("picked_token", facts.picked_token);
   f.required("notes", facts.notes);
+  f.required("findings", facts.findings);
 }
 
 /// By device. Never destroyed: Python saves while the process exits.
@@ -73,12 +73,7 @@ std::vector<std::string> notes_on(const Run& run, const Facts& facts) {
         "larger.");
     return notes;
   }
-  if (facts.trains) {
-    notes.emplace_back(
-        R"(The program trains. Gradients, the backward pass and the optimiser are in "other", )"
-        "and the advice is for inference. Only the forward pass has a time.");
-    return notes;
-  }
+  if (run.training) return notes;
   if (run.phases.size() == 1 && run.phases[0].name == "forward" && run.memory.kv_cache_bytes == 0)
     notes.emplace_back("No KV cache was recognised; if there is one, it is in another category.");
   const Split split = run.memory.at_peak.value_or(Split{});
@@ -112,6 +107,7 @@ Profile profile_of(const Json& json) {
       replay_of(run.device.index.value_or(0)).recorder(),
       [&](NameId id) { return facts.names.at(id); }, run);
   profile.notes = notes_on(run, facts);
+  for (const Finding& finding : facts.findings) add_finding(run, finding);
 
   const Memory& theirs = facts.run.memory;
   if (facts.no_split || run.memory.peak_bytes != theirs.peak_bytes) {
@@ -129,11 +125,13 @@ Profile profile_of(const Json& json) {
   calls->add(json.at("calls"), run.device);
   if (facts.no_split) {
     run.unavailable["time"] = *facts.no_split;
+  } else if (run.training) {
+    run.unavailable["time"] = "memprof does not time training";
   } else if (replays->size() > 1) {
     run.unavailable["time"] = "one process launched on several cards";
   } else {
     calls->describe(run.phases);
-    if (const std::int64_t products = json.at("products_outside"); products > 0 && !facts.trains) {
+    if (const std::int64_t products = json.at("products_outside"); products > 0) {
       warn(run, codes::products_outside,
            "{products} matrix products ran outside every module, and no time includes them.",
            {{"products", products}});

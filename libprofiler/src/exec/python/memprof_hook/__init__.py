@@ -15,6 +15,14 @@ def leave_note(reason: str) -> None:
         note.write(reason)
 
 
+def give_up(reason: str) -> None:
+    """Left to itself, the program might download a checkpoint, or train for days."""
+    leave_note(reason)
+    if os.environ.get("MEMPROF_EXEC_STEPS") or os.environ.get("MEMPROF_EXEC_SYNTHETIC"):
+        print(f"memprof: --steps and --weights cannot apply: {reason}", file=sys.stderr, flush=True)
+        os._exit(125)
+
+
 def calling_line() -> str:
     """The nearest line that is neither ours nor PyTorch's."""
     skipped = (
@@ -36,7 +44,7 @@ def _attach(_: object) -> None:
 
         attach()
     except Exception as error:
-        leave_note(f"the hook does not work with this PyTorch ({error!r})")
+        give_up(f"the hook does not work with this PyTorch ({error!r})")
 
 
 def _lead_to_stand_ins(ctypes: object) -> None:

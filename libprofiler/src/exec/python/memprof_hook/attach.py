@@ -10,12 +10,15 @@ from typing import Any
 
 import torch
 
-from . import leave_note
+from . import give_up
 from .collectives import carry_values
 from .facts import Facts
 from .kernels import follow_kernels
 from .native import virtual_counters
 from .patching import after_import, around, around_compiled, before
+from .saves import watch_saves
+from .steps import watch_steps
+from .synthetic import load_zeros
 from .values import follow_values
 from .watch import Watch
 
@@ -38,7 +41,11 @@ def watch_calls(watch: Watch) -> None:
 
     @functools.wraps(call)
     def watched_call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling() or not watch.recording or vars(inside):
+        if torch.compiler.is_compiling() or not watch.recording:
+            return call(module, *args, **kwargs)
+        if vars(inside) or watch.in_backward:
+            if watch.follows_parts:
+                watch.enter_part(module, args)
             return call(module, *args, **kwargs)
         with outermost(module, args, kwargs) as outputs:
             outputs.append(call(module, *args, **kwargs))
@@ -49,32 +56,9 @@ def watch_calls(watch: Watch) -> None:
     around_compiled(
         lambda: (
             outermost(compiled, (), {})
-            if watch.recording and not vars(inside)
+            if watch.recording and not vars(inside) and not watch.in_backward
             else contextlib.nullcontext()
         )
-    )
-
-
-def _watch_shards(watch: Watch) -> None:
-    """FSDP gathers a layer's weights into blocks that are gone again when the call ends."""
-
-    @contextlib.contextmanager
-    def group(self: Any) -> Iterator[None]:
-        yield
-        watch.mark_weights([t for shard in self.fsdp_params for t in shard.all_gather_outputs])
-
-    @contextlib.contextmanager
-    def flat(self: Any) -> Iterator[None]:
-        yield
-        watch.mark_weights([self.flat_param])
-
-    after_import(
-        "torch.distributed.fsdp._fully_shard._fsdp_param_group",
-        lambda module: around(module.FSDPParamGroup, "wait_for_unshard", group),
-    )
-    after_import(
-        "torch.distributed.fsdp._flat_param",
-        lambda module: around(module.FlatParamHandle, "unshard", flat),
     )
 
 
@@ -97,7 +81,7 @@ def _watch_vllm(watch: Watch, facts: Facts) -> None:
 
 def attach() -> None:
     if torch.version.cuda is None:
-        leave_note("its PyTorch has no CUDA")
+        give_up("its PyTorch has no CUDA")
         return
     counters = virtual_counters()
     values = None if counters is None else follow_values(counters)
@@ -111,18 +95,12 @@ def attach() -> None:
         follow_kernels(values, facts.notes)
         carry_values(values)
     watch_calls(watch)
-    _watch_shards(watch)
+    watch_steps(watch, facts, values)
     _watch_vllm(watch, facts)
-
-    def note_training(losses: Any = (), *_: Any, **__: Any) -> Any:
-        facts.trains = True
-        if values is not None:
-            values.floats.note_losses(losses)
-            values.answer_masks_in_backward()
-        return contextlib.nullcontext()
-
-    around(torch.autograd, "backward", note_training)
-    around(torch.amp.GradScaler, "scale", lambda _, *losses, **__: note_training(losses))
+    if is_synthetic := bool(os.environ.get("MEMPROF_EXEC_SYNTHETIC")):
+        load_zeros(facts)
+    if is_synthetic or values is not None:
+        watch_saves(facts, is_virtual=values is not None)
     before(torch._C, "_cuda_resetPeakMemoryStats", watch.note_peaks)
     before(
         torch.cuda.memory,

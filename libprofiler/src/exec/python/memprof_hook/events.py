@@ -4,10 +4,13 @@ import array
 import ctypes
 import json
 import os
+from collections.abc import Callable
 from typing import Any
 
-# As memprof::Category and memprof::Event::Kind.
+# As memprof::Role and memprof::Event::Kind.
 WEIGHTS, KV_CACHE, ACTIVATIONS, WORKSPACE, OTHER = range(5)
+TRAINABLE_WEIGHTS, SAVED_ACTIVATIONS, LOGITS, WEIGHT_COPIES, GRADIENTS = range(5, 10)
+OPTIMIZER_STATE, OPTIMIZER_TEMPORARIES, COMMUNICATION = range(10, 13)
 ALLOCATE, FREE, RESERVE, RELEASE, OUT_OF_MEMORY, TAG, BEGIN_PHASE, END_PHASE = range(8)
 IDLE, FOUND, RESUME = range(8, 11)
 _KINDS = {
@@ -19,8 +22,10 @@ _KINDS = {
     "segment_unmap": RELEASE,
 }
 
-# The category of each live block that has a known role, and its module, by address and bits.
+# The role of each live block that has a known one, and its module, by address and bits.
 Roles = dict[tuple[int, int], tuple[int, str]]
+# Gives the role of a block that has lasted, from the one that it was born with and its size.
+Settle = Callable[[int, int], int]
 
 _library = ctypes.CDLL(os.path.join(os.path.dirname(__file__), "..", "libmemprof_hook.so"))
 _library.memprof_hook_record.argtypes = ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t
@@ -43,22 +48,39 @@ class Events:
         self._device = device
         self._names = {"": 0}
         self._unsent = array.array("q")
+        # The role and the size of live blocks that no tag has named, while they are followed.
+        self._untagged: dict[int, tuple[int, int]] | None = None
 
     def add(
-        self, kind: int, address: int = 0, size: int = 0, category: int = OTHER, name: str = ""
+        self, kind: int, address: int = 0, size: int = 0, role: int = OTHER, name: str = ""
     ) -> None:
         number = self._names.setdefault(name, len(self._names))
-        self._unsent.extend((kind, address, size, 0, category, number, 0, 0))
+        self._unsent.extend((kind, address, size, 0, role, number, 0, 0))
 
-    def add_trace(self, trace: list[dict[str, Any]], category: int, limit: int) -> None:
-        """New blocks get `category`, until a tag says better."""
+    def add_trace(self, trace: list[dict[str, Any]], role: int, limit: int) -> None:
+        """New blocks get `role`, until a tag says better."""
         extend = self._unsent.extend
         for entry in trace:
             if (kind := _KINDS.get(entry["action"])) is not None:
-                extend((kind, entry["addr"], entry["size"], entry["time_us"], category, 0, 0, 0))
+                extend((kind, entry["addr"], entry["size"], entry["time_us"], role, 0, 0, 0))
             elif entry["action"] == "oom":
                 size = min(entry["size"], 1 << 62)
-                extend((OUT_OF_MEMORY, 0, size, 0, category, 0, entry["device_free"], limit))
+                extend((OUT_OF_MEMORY, 0, size, 0, role, 0, entry["device_free"], limit))
+        if self._untagged is not None:
+            for entry in trace:
+                if entry["action"] == "alloc":
+                    self._untagged[entry["addr"]] = role, entry["size"]
+                elif entry["action"] == "free_completed":
+                    self._untagged.pop(entry["addr"], None)
+
+    def follow_blocks(self, wanted: bool) -> None:
+        """Those that are allocated from now on."""
+        self._untagged = {} if wanted else None
+
+    def settle_blocks(self, settle: Settle) -> None:
+        followed = self._untagged or {}
+        born = {address: (role, settle(role, size)) for address, (role, size) in followed.items()}
+        self.add_roles({(at, -1): (new, "") for at, (old, new) in born.items() if new != old})
 
     def add_state(self, segments: list[dict[str, Any]]) -> None:
         """For where the trace that led to it is not whole."""
@@ -71,8 +93,10 @@ class Events:
         self.add(RESUME, size=sum(segment["total_size"] for segment in segments))
 
     def add_roles(self, roles: Roles) -> None:
-        for (address, bits), (category, module) in roles.items():
-            self.add(TAG, address, bits, category=category, name=module)
+        for (address, bits), (role, module) in roles.items():
+            self.add(TAG, address, bits, role=role, name=module)
+            if self._untagged:
+                self._untagged.pop(address, None)
 
     def _send(self) -> None:
         events, self._unsent = self._unsent.tobytes(), array.array("q")

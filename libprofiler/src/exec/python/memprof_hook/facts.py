@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from .training import Training
 from .values import Values
 
 
@@ -28,7 +29,9 @@ class Facts:
         self._peaks: collections.Counter[tuple[int, str]] = collections.Counter()
         self.notes: list[str] = []
         self.no_split: str | None = None
-        self.trains = False
+        # The texts of warnings, by their codes.
+        self.findings: dict[str, str] = {}
+        self.training = Training()
         self.expandable: bool | None = None
 
     def begin_phase(self) -> None:
@@ -64,13 +67,14 @@ class Facts:
     def describe(self, device: int) -> dict[str, Any]:
         values = self._values
         reads = values.reads + values.floats.decisions if values else {}
-        notes = self.notes.copy()
+        notes, findings = list(dict.fromkeys(self.notes)), self.findings.copy()
         if values and values.floats.were_read:
             notes.append(
                 "Every float read from the GPU, such as a loss, was 0, and none NaN or infinite."
             )
         card = torch.cuda.get_device_properties(device)
         free, capacity = torch.cuda.mem_get_info(device)
+        failures = torch.cuda.memory_stats(device).get("num_ooms", 0)
         run: dict[str, Any] = {
             "id": "",
             "status": "ok",
@@ -87,6 +91,13 @@ class Facts:
             run["engine"] = {"name": "transformers", "version": str(version)}
         if version := getattr(sys.modules.get("vllm"), "__version__", None):
             run["engine"] = {"name": "vllm", "version": str(version)}
+        if self.training.active:
+            run["training"] = self.training.facts
+            if self.training.facts["steps"] == 1 and not failures:
+                findings["one_step"] = (
+                    "The optimiser took only one step, which is where it makes its state. Later "
+                    "steps hold that state throughout, and may need more."
+                )
         return {
             "run": run,
             "libtorch": torch.__version__.partition("+")[0],
@@ -94,12 +105,12 @@ class Facts:
             "uuid": f"GPU-{getattr(card, 'uuid', '')}",
             "used_bytes": capacity - free,
             "reserved_bytes": torch.cuda.memory_reserved(device),
-            "failed_requests": torch.cuda.memory_stats(device).get("num_ooms", 0),
+            "failed_requests": failures,
             "no_split": self.no_split,
             "notes": notes,
             "pool_bytes": self._peaks[device, "pool"],
             "calls": values.operators.take(device) if values else [],
             "products_outside": values.operators.products_outside if values else 0,
-            "trains": self.trains,
+            "findings": [{"code": code, "text": text} for code, text in findings.items()],
             "picked_token": values.tokens.picked if values else None,
         }

@@ -101,6 +101,11 @@ def as_weights(tensors: Iterable[Any], name: str) -> Roles:
     return {address: (WEIGHTS, name) for tensor in tensors for address in _addresses(tensor)}
 
 
+def as_role(tensors: Iterable[Any], role: int) -> Roles:
+    """This says nothing of their dtypes."""
+    return {(address, -1): (role, "") for tensor in tensors for address, _ in _addresses(tensor)}
+
+
 def all_parameters() -> Roles:
     """For weights that no module has used yet. This looks at every object, so it is slow."""
     return as_weights((x for x in gc.get_objects() if issubclass(type(x), torch.nn.Parameter)), "")

@@ -1,15 +1,14 @@
-"""Reads the allocator's history around each outermost module call, and saves the run."""
+"""Divides a program into phases, gives each its part of the history, and saves the run."""
 
 import _thread
 import contextlib
 import gc
-import inspect
 import math
 import os
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -17,27 +16,24 @@ import torch
 from . import leave_note
 from .events import (
     ACTIVATIONS,
-    BEGIN_PHASE,
     END_PHASE,
+    GRADIENTS,
     IDLE,
     KV_CACHE,
+    LOGITS,
+    OPTIMIZER_TEMPORARIES,
     OTHER,
-    TAG,
     WEIGHTS,
-    WORKSPACE,
     Events,
     Roles,
     forget_events,
 )
 from .facts import Facts
+from .history import History, clear_history, stop_history
 from .requests import Requests
-from .roles import ModuleRoles, all_parameters, as_weights, find_cache
+from .roles import ModuleRoles, all_parameters, as_role, find_cache
 
-# Between two module calls. If there are more, the peak among them has no split.
-_MOST_EVENTS = 1_000_000
 _SAVE_SECONDS = 0.5
-_record_history = torch.cuda.memory._record_memory_history
-_CAN_CLEAR = "clear_history" in inspect.signature(_record_history).parameters
 # More new memory than this between two calls, and a module may have gained tensors.
 _NOTICEABLE_BYTES = 1 << 20
 
@@ -60,17 +56,19 @@ class Watch:
         self._next_save = 0.0 if folder else math.inf
         self.recording = False
         self._calls_open = 0
-        # The category of what is allocated outside any call.
+        # The role of what is allocated outside any call.
         self._between_calls = OTHER
+        self.in_backward = False
+        # Whether the calls inside a call are of interest, as they are in training.
+        self.follows_parts = False
+        # From a head's call until the backward pass has come through it again.
+        self._past_head = False
         self._finished = False
         self._forget(facts)
 
     def _forget(self, facts: Facts) -> None:
         self._facts = facts
-        # Of the devices that have been used.
-        self._events: dict[int, Events] = {}
-        # Stretches of history that have been taken and not yet read, and the roles after each.
-        self._unread: list[tuple[dict[str, Any], Roles]] = []
+        self._history = History(self._devices, facts)
         self._modules: weakref.WeakKeyDictionary[Any, ModuleRoles] = weakref.WeakKeyDictionary()
         self._requests = Requests()
         self._sought_parameters = False
@@ -79,19 +77,19 @@ class Watch:
         """Another run, on an allocator that has been emptied."""
         forget_events()
         self._forget(facts)
-        self._clear_history()
+        clear_history()
         self.recording = True
 
     def live(self, device: int) -> list[int]:
         with self._guard():
-            self._read(OTHER)
-        return self._events.get(device, Events(device)).live()
+            self._history.read()
+        return self._history.events.get(device, Events(device)).live()
 
     def end(self, device: int, path: str) -> None:
         with self._guard():
             self._read_the_rest()
         self.recording = False
-        _record_history(None)
+        stop_history()
         self._save_device(device, path)
 
     def start(self) -> None:
@@ -100,7 +98,7 @@ class Watch:
         self._stem = os.path.join(self._folder, str(self._pid))
         with self._guard():
             if not self._facts.no_split:
-                self._clear_history()
+                clear_history()
                 torch._C._cuda_attach_out_of_memory_observer(self._find_weights)
                 self.recording = True
             if os.environ.get("MEMPROF_EXEC_SERVER"):
@@ -133,72 +131,103 @@ class Watch:
             if collecting:
                 gc.enable()
 
-    def _clear_history(self) -> None:
-        if _CAN_CLEAR:
-            _record_history("all", context=None, max_entries=_MOST_EVENTS, clear_history=True)
-        else:
-            _record_history(None)
-            _record_history("all", context=None, max_entries=_MOST_EVENTS)
-
-    def _take_history(self, roles: Roles) -> None:
-        snapshot = torch.cuda.memory._snapshot()
-        self._clear_history()
-        self._facts.expandable = snapshot.get("allocator_settings", {}).get("expandable_segments")
-        traces = snapshot["device_traces"]
-        for device in self._devices:
-            if device not in self._events and device < len(traces) and traces[device]:
-                self._events[device] = Events(device)
-        if all(len(trace) < _MOST_EVENTS for trace in traces):
-            del snapshot["segments"]
-        self._unread.append((snapshot, roles))
-
-    def _read(self, category: int, phase: str = "", tokens: int = 0) -> tuple[int, bool]:
-        """Returns by how much the live bytes grew, and whether any weights were freed."""
-        self._take_history({})
-        unread, self._unread = self._unread, []
-        growth, lost_weights = 0, False
-        for device, events in self._events.items():
-            if phase:
-                events.add(BEGIN_PHASE, size=tokens, name=phase)
-            before = events.live()
-            for snapshot, roles in unread:
-                if len(trace := snapshot["device_traces"][device]) < _MOST_EVENTS:
-                    events.add_trace(trace, category, self._facts.allowed_bytes(device))
-                else:
-                    events.add_state([s for s in snapshot["segments"] if s["device"] == device])
-                events.add_roles(roles)
-            after = events.live()
-            growth += sum(after) - sum(before)
-            lost_weights |= after[WEIGHTS] < before[WEIGHTS]
-        return growth, lost_weights
-
-    def _add(self, kind: int) -> None:
-        for events in self._events.values():
-            events.add(kind)
-
-    def _add_roles(self, roles: Roles) -> None:
-        for events in self._events.values():
-            events.add_roles(roles)
-
-    def mark_weights(self, tensors: list[Any]) -> None:
-        """For those that will be gone before the history is next read."""
+    def mark(self, find: Callable[[], Roles]) -> None:
+        """For tensors that will be gone before the history is next read."""
         with self._guard():
             if self.recording:
-                self._take_history(as_weights(tensors, "gathered from shards"))
+                self._history.cut(find())
+
+    def _switch(self, role: int, tags: Roles | None = None) -> int:
+        """Returns the role so far."""
+        before = self._history.role
+        with self._guard():
+            if self.recording:
+                self._history.cut(tags)
+            self._history.role = role
+        return before
 
     @contextlib.contextmanager
-    def loading_weights(self, *_: Any, **__: Any) -> Iterator[None]:
+    def allocating(self, role: int, tags: Roles | None = None) -> Iterator[None]:
+        """`tags` are for what exists already."""
+        before = self._switch(role, tags)
+        try:
+            yield
+        finally:
+            self._switch(before)
+
+    @contextlib.contextmanager
+    def _between(self, role: int, phase: str = "") -> Iterator[None]:
+        """For work that is no call of a module, though it may make some."""
         with self._guard():
             if self.recording:
-                self._read(OTHER)
-            self._between_calls = WEIGHTS
+                self._history.read()
+            before, self._between_calls = self._between_calls, role
+            self._resume()
         try:
             yield
         finally:
             with self._guard():
                 if self.recording:
-                    self._read(WEIGHTS)
-                self._between_calls = OTHER
+                    self._history.read(phase)
+                if self.recording and phase:
+                    self._history.add_roles(self._facts.training.roles())
+                    self._history.add(END_PHASE)
+                self._between_calls = before
+                self._past_head = False
+                self._resume()
+
+    def _resume(self) -> None:
+        outside = LOGITS if self._past_head else self._between_calls
+        self._history.role = ACTIVATIONS if self._calls_open else outside
+
+    def loading_weights(self, *_: Any, **__: Any) -> Any:
+        return self._between(WEIGHTS)
+
+    def stepping(self) -> Any:
+        if self.in_backward or self._calls_open:
+            return self.allocating(OPTIMIZER_TEMPORARIES)
+        self._past_head = False
+        return self._between(OPTIMIZER_TEMPORARIES, "optimizer")
+
+    @contextlib.contextmanager
+    def going_backward(self) -> Iterator[None]:
+        # Checkpointing runs one backward pass inside another, and some losses one inside a call.
+        if self.in_backward or self._calls_open:
+            yield
+            return
+        self.in_backward = True
+        try:
+            with self._between(ACTIVATIONS, "backward"):
+                yield
+        finally:
+            self.in_backward = False
+
+    def enter_part(self, module: Any, args: Any) -> None:
+        training = self._facts.training
+        is_head = training.ends.get(module)
+        if self.in_backward:
+            training.facts["checkpointing"] = True
+        elif is_head is not None and args and torch.is_grad_enabled():
+            with self._guard():
+                if not is_head:
+                    return training.note_input(args[0])
+                self._switch(LOGITS)
+                self._past_head = True
+                if args[0].requires_grad:
+                    args[0].register_hook(self._leave_head)
+
+    def _leave_head(self, gradient: Any) -> None:
+        """What is left of the way back through the head is its weights' gradient."""
+        with self._guard():
+            if self.recording and self.in_backward and self._history.role == LOGITS:
+                self._history.cut(
+                    as_role([gradient], ACTIVATIONS),
+                    lambda role, _: GRADIENTS if role == LOGITS else role,
+                )
+                self._history.role = ACTIVATIONS
+
+    def _learns(self, module: Any) -> bool:
+        return torch.is_grad_enabled() and (self._facts.training.active or module.training)
 
     def _roles(self, module: Any, *values: Any) -> Roles:
         roles: Roles = {}
@@ -213,38 +242,50 @@ class Watch:
 
     def enter_module(self, module: Any, args: Any, kwargs: Any) -> None:
         with self._guard():
+            history, training = self._history, self._facts.training
             self._calls_open += 1
-            growth, lost_weights = self._read(
-                ACTIVATIONS if self._calls_open > 1 else self._between_calls
-            )
+            growth, lost_weights = history.read()
             if lost_weights or growth > _NOTICEABLE_BYTES:
                 self._modules.clear()
             # The program may call the parts of a model, and never the whole.
             if not self._sought_parameters:
-                self._add_roles(all_parameters())
+                history.add_roles(all_parameters())
                 self._sought_parameters = True
-            self._add_roles(self._roles(module, args, kwargs))
+            history.add_roles(self._roles(module, args, kwargs))
+            # A module with no weights that follows a head is its loss.
+            self._past_head = self._past_head and not self._modules[module].weights
+            history.role = LOGITS if self._past_head else ACTIVATIONS
+            if self._learns(module):
+                self.follows_parts = True
+                training.note_model(module, (kwargs.get("input_ids"), args, kwargs))
+                history.add_roles(training.roles())
             self._facts.begin_phase()
 
     def leave_module(self, module: Any, args: Any, kwargs: Any, output: Any) -> None:
         with self._guard():
+            history, training = self._history, self._facts.training
             self._calls_open -= 1
-            roles = self._roles(module, args, kwargs, output)
+            learns = self._learns(module)
+            # In training, what a cache holds is saved for the backward pass.
+            held = () if learns and training.active else (args, kwargs, output)
+            roles = self._roles(module, *held)
             ids = _token_ids(args, kwargs)
             phase = "forward"
-            caches = any(category == KV_CACHE for category, _ in roles.values())
+            caches = any(role == KV_CACHE for role, _ in roles.values())
             if ids is not None and caches and kwargs.get("labels") is None:
                 phase = "decode" if ids.shape[1] == 1 else "prefill"
             self._facts.end_phase(phase)
             batch, length = (0, 0) if ids is None else ids.shape
             if self._requests.begins(module, phase, length) and self._calls_open == 0:
-                self._add(IDLE)
-            _, lost_weights = self._read(ACTIVATIONS, phase, batch * length)
+                history.add(IDLE)
+            kept = training.kept_by(module) if learns else None
+            _, lost_weights = history.read(phase, batch * length, kept)
             if lost_weights:
                 self._modules.clear()
-                roles = self._roles(module, args, kwargs, output)
-            self._add_roles(roles)
-            self._add(END_PHASE)
+                roles = self._roles(module, *held)
+            history.add_roles(roles)
+            history.add(END_PHASE)
+            self._resume()
             # A save asks the driver for its free memory, which a graph's capture may not allow.
             if time.monotonic() > self._next_save and not torch.cuda.is_current_stream_capturing():
                 self._save()
@@ -253,8 +294,7 @@ class Watch:
         """When memory runs out: a model that is half built will not outlive the error."""
         with self._guard():
             if self.recording and self._calls_open == 0:
-                self._read(self._between_calls)
-                self._add_roles(all_parameters())
+                self._history.cut(all_parameters() | self._facts.training.roles())
 
     def note_peaks(self) -> None:
         with self._guard():
@@ -282,20 +322,13 @@ class Watch:
                 leave_note(f"the hook could not save its figures ({error!r})")
 
     def _read_the_rest(self) -> None:
-        self._read(OTHER)
-        self._add_roles(all_parameters())
-        # cuBLAS's workspaces are the blocks that this frees.
-        torch._C._cuda_clearCublasWorkspaces()
-        self._take_history({})
-        traces = self._unread.pop()[0]["device_traces"]
-        for device, events in self._events.items():
-            for entry in traces[device]:
-                if entry["action"] == "free_completed":
-                    events.add(TAG, entry["addr"], category=WORKSPACE)
+        self._history.read()
+        self._history.add_roles(all_parameters() | self._facts.training.roles())
+        self._history.find_workspaces()
 
     def _save_device(self, device: int, path: str) -> None:
         self._facts.note_peaks(device)
-        self._events.get(device, Events(device)).save(self._facts.describe(device), path)
+        self._history.events.get(device, Events(device)).save(self._facts.describe(device), path)
 
     def _save(self) -> None:
         for device in filter(self._facts.was_used, self._watched()):

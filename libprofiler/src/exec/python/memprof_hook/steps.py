@@ -1,0 +1,167 @@
+"""Follows a training step through PyTorch, and ends the program after `--steps` of them."""
+
+import contextlib
+import functools
+import multiprocessing
+import os
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from .events import COMMUNICATION, GRADIENTS
+from .facts import Facts
+from .patching import after_import, around
+from .roles import as_role, as_weights
+from .values import Values
+from .watch import Watch
+
+# An optimiser that has not stepped by then is taken to be unused.
+_PATIENCE = 10
+_RANKS_SECONDS = 120
+
+
+def _wait_for_ranks() -> None:
+    """The first rank may hold the store that the others still need."""
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return
+    with contextlib.suppress(RuntimeError):
+        store = torch.distributed.distributed_c10d._get_default_store()
+        store.add("memprof/ended", 1)
+        deadline = time.monotonic() + _RANKS_SECONDS
+        while time.monotonic() < deadline:
+            if store.add("memprof/ended", 0) >= torch.distributed.get_world_size():
+                return
+            time.sleep(0.05)
+
+
+def _end_program(facts: Facts, steps: int) -> None:
+    """At once: its `finally` and `atexit` might save a checkpoint."""
+    facts.notes.append(
+        f"The program was ended after {steps} step{'s' * (steps > 1)} of its optimiser, so any "
+        "later evaluation or saving is not covered."
+    )
+    if len(sizes := facts.training.sizes) > 1:
+        facts.findings["uneven_batches"] = (
+            f"Its batches had {min(sizes)} to {max(sizes)} tokens, and a later one may be longer. "
+            "To see the worst case, pad them to the longest that you allow, or put those first."
+        )
+    _wait_for_ranks()
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            stream.flush()
+    for worker in multiprocessing.active_children():
+        worker.terminate()
+    os._exit(0)
+
+
+def _watch_optimizers(watch: Watch, facts: Facts) -> None:
+    training = facts.training
+    wanted = int(os.environ.get("MEMPROF_EXEC_STEPS") or 0)
+    hooked = torch.optim.Optimizer.profile_hook_step
+    open_steps: list[None] = []
+
+    def watched(step: Any) -> Any:
+        step = hooked(step)
+
+        @functools.wraps(step)
+        def watched_step(optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_compiling() or open_steps:
+                return step(optimizer, *args, **kwargs)
+            open_steps.append(None)
+            try:
+                with watch.stepping():
+                    result = step(optimizer, *args, **kwargs)
+            finally:
+                open_steps.pop()
+            training.note_optimizer(optimizer, 1)
+            if wanted and not watch.in_backward:
+                end_if_enough()
+            return result
+
+        return watched_step
+
+    def end_if_enough() -> None:
+        taken = list(training.optimizers.values())
+        if taken and (min(taken) >= wanted or max(taken) >= _PATIENCE * wanted):
+            _end_program(facts, max(taken))
+
+    @contextlib.contextmanager
+    def made(optimizer: Any, *_: Any, **__: Any) -> Iterator[None]:
+        yield
+        training.note_optimizer(optimizer)
+
+    torch.optim.Optimizer.profile_hook_step = staticmethod(watched)
+    around(torch.optim.Optimizer, "__init__", made)
+
+
+def _watch_ranks(watch: Watch, facts: Facts) -> None:
+    """FSDP gathers a layer's weights into blocks that are gone again when the call ends."""
+
+    def communicating(*_: Any, **__: Any) -> Any:
+        return watch.allocating(COMMUNICATION)
+
+    def reducing(parameters: list[Any]) -> Any:
+        gradients = [getattr(parameter, "grad", None) for parameter in parameters]
+        tags = as_role((each for each in gradients if each is not None), GRADIENTS)
+        return watch.allocating(COMMUNICATION, tags)
+
+    def gathered(tensors: list[Any]) -> None:
+        facts.training.facts["sharded"] = True
+        watch.mark(lambda: as_weights(tensors, "gathered from shards"))
+
+    @contextlib.contextmanager
+    def group(self: Any) -> Iterator[None]:
+        yield
+        gathered([t for shard in self.fsdp_params for t in shard.all_gather_outputs])
+
+    @contextlib.contextmanager
+    def flat(self: Any) -> Iterator[None]:
+        yield
+        if self.uses_sharded_strategy:
+            gathered([self.flat_param])
+
+    def fully_shard(module: Any) -> None:
+        def reducing_group(self: Any, *_: Any) -> Any:
+            return reducing([getattr(p, "_unsharded_param", None) for p in self.fsdp_params])
+
+        around(module.FSDPParamGroup, "unshard", communicating)
+        around(module.FSDPParamGroup, "wait_for_unshard", group)
+        around(module.FSDPParamGroup, "post_backward", reducing_group)
+
+    def replicate(module: Any) -> None:
+        around(module.DistributedDataParallel, "__init__", communicating)
+        around(getattr(torch.distributed, "Reducer", None), "_rebuild_buckets", communicating)
+
+    after_import("torch.distributed.fsdp._fully_shard._fsdp_param_group", fully_shard)
+    after_import(
+        "torch.distributed.fsdp._flat_param", lambda m: around(m.FlatParamHandle, "unshard", flat)
+    )
+    after_import(
+        "torch.distributed.fsdp._runtime_utils",
+        lambda m: around(m, "_reduce_grad", lambda _, handle: reducing([handle.flat_param])),
+    )
+    after_import("torch.nn.parallel.distributed", replicate)
+
+
+def watch_steps(watch: Watch, facts: Facts, values: Values | None) -> None:
+    def note_losses(losses: Any) -> None:
+        facts.training.active = True
+        if values is not None:
+            values.floats.note_losses(losses)
+            values.answer_masks_in_backward()
+
+    def backward(losses: Any = (), *_: Any, **__: Any) -> Any:
+        note_losses(losses)
+        return watch.going_backward()
+
+    def scale(_: Any, *losses: Any, **__: Any) -> Any:
+        note_losses(losses)
+        return contextlib.nullcontext()
+
+    around(torch.autograd, "backward", backward)
+    around(torch.amp.GradScaler, "scale", scale)
+    _watch_optimizers(watch, facts)
+    _watch_ranks(watch, facts)

@@ -1,0 +1,162 @@
+"""What a program trains and how: its optimisers, their tensors, and the shape of its model."""
+
+import collections
+import weakref
+from typing import Any
+
+import torch
+
+from .events import (
+    ACTIVATIONS,
+    GRADIENTS,
+    OPTIMIZER_STATE,
+    SAVED_ACTIVATIONS,
+    TRAINABLE_WEIGHTS,
+    WEIGHT_COPIES,
+    Roles,
+    Settle,
+)
+from .roles import as_role
+from .shadows import tensors_in
+
+
+class Outline:
+    """The parts of one model that decide what its training can save."""
+
+    def __init__(self, root: Any) -> None:
+        named = list(root.named_modules())
+        embeddings = [m for _, m in named if isinstance(m, torch.nn.Embedding)]
+        tokens = max(embeddings, key=lambda m: m.num_embeddings, default=None)
+        linears = [m for name, m in named if _is_linear(m) and "lora_" not in name]
+        head = next(
+            (m for m in linears[::-1] if tokens and _shape(m)[0] == tokens.num_embeddings), None
+        )
+        # Weak, so that the program can still free its model.
+        self.ends = weakref.WeakKeyDictionary({m: m is head for m in (tokens, head) if m})
+        # How many blocks of each size autocast would make, of 32-bit matrices.
+        self.copies = collections.Counter(2 * _size(m) for m in linears if _width(m) == 4)
+        wide = [m for m in linears if m is not head and _width(m) > 1]
+        stacks = [m for _, m in named if _is_stack(m)]
+        self.hidden_bytes = tokens.embedding_dim * _width(tokens) if tokens else 0
+        self.facts = {
+            "layers": len(max(stacks, key=lambda m: len(list(m.modules())), default=())),
+            "linear_parameters": sum(map(_size, wide)),
+            "linear_bytes": sum(_size(m) * _width(m) for m in wide),
+            "linear_features": sum(sum(_shape(m)) for m in wide),
+            "trainable_embedding_parameters": sum(
+                p.numel() for m in embeddings for p in m.parameters() if p.requires_grad
+            ),
+        }
+
+
+def _is_linear(module: Any) -> bool:
+    return isinstance(module, torch.nn.Linear) or (
+        type(module).__name__ == "Conv1D" and hasattr(module, "nx")
+    )
+
+
+def _shape(linear: Any) -> tuple[int, int]:
+    """Not its weight's, which may be packed or sharded."""
+    if isinstance(linear, torch.nn.Linear):
+        return linear.out_features, linear.in_features
+    return linear.nf, linear.nx
+
+
+def _size(linear: Any) -> int:
+    rows, columns = _shape(linear)
+    return rows * columns
+
+
+def _width(module: Any) -> int:
+    """The bytes of an element of its weight, or 0 if that is quantised."""
+    weight = getattr(module, "weight", None)
+    if not isinstance(weight, torch.Tensor) or getattr(module, "quant_state", None) is not None:
+        return 0
+    return weight.element_size() if weight.is_floating_point() else 0
+
+
+def _is_stack(module: Any) -> bool:
+    is_list = isinstance(module, (torch.nn.ModuleList, torch.nn.Sequential))
+    return is_list and len({type(layer) for layer in module}) == 1
+
+
+class Training:
+    def __init__(self) -> None:
+        # Once it has made an optimiser or run a backward pass.
+        self.active = False
+        # With the steps that each has taken.
+        self.optimizers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._outlines: weakref.WeakKeyDictionary[Any, Outline] = weakref.WeakKeyDictionary()
+        # The embeddings of tokens and, as True, the heads.
+        self.ends: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+        self.facts: dict[str, Any] = {"steps": 0, "tokens": 0, "micro_batch": 0, "layers": 0}
+        # The sizes of its forward passes, in tokens.
+        self.sizes: set[int] = set()
+        self._outline: Outline | None = None
+
+    def note_optimizer(self, optimizer: Any, steps: int = 0) -> None:
+        self.active = True
+        self.optimizers[optimizer] = self.optimizers.get(optimizer, 0) + steps
+        self.facts["steps"] = max(self.facts["steps"], self.optimizers[optimizer])
+        self.facts["optimizer"] = ", ".join(sorted(set(map(_name_of, self.optimizers))))
+
+    def note_model(self, root: Any, inputs: Any) -> None:
+        """As a forward pass begins that a backward pass may follow."""
+        if root not in self._outlines:
+            self._outlines[root] = Outline(root)
+            self.ends.update(self._outlines[root].ends)
+        outline = self._outlines[root]
+        if outline.facts["layers"] >= self.facts["layers"] and any(outline.facts.values()):
+            self._outline = outline
+            self.facts.update(outline.facts)
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            self.facts["ranks"] = torch.distributed.get_world_size()
+        first = next((tensor for tensor in tensors_in(inputs) if tensor.dim() > 1), None)
+        if first is not None and outline is self._outline:
+            self.note_input(first)
+
+    def note_input(self, batch: Any) -> None:
+        self.facts["autocast"] = self.facts.get("autocast") or torch.is_autocast_enabled()
+        self.facts["micro_batch"] = max(self.facts["micro_batch"], len(batch))
+        if not batch.is_floating_point() and self._outline is not None:
+            self.sizes.add(batch.numel())
+            self.facts["tokens"] = max(self.sizes)
+            self.facts["hidden_bytes"] = max(self.sizes) * self._outline.hidden_bytes
+
+    def kept_by(self, root: Any) -> Settle:
+        """Gives a role to what outlives a forward pass."""
+        has_copies = self.facts.get("autocast") and root in self._outlines
+        copies = self._outlines[root].copies.copy() if has_copies else collections.Counter()
+
+        def settle(role: int, size: int) -> int:
+            if role != ACTIVATIONS:
+                return role
+            copies[size] -= 1
+            return WEIGHT_COPIES if copies[size] >= 0 else SAVED_ACTIVATIONS
+
+        return settle
+
+    def roles(self) -> Roles:
+        if not self.active:
+            return {}
+        optimised = [p for o in self.optimizers for g in o.param_groups for p in g["params"]]
+        of_models = [p for root in self._outlines for p in root.parameters() if p.requires_grad]
+        trainable = list({id(p): p for p in optimised or of_models if p.requires_grad}.values())
+        if trainable:
+            self.facts["trainable_parameters"] = sum(
+                getattr(p, "_local_tensor", p).numel() for p in trainable
+            )
+        gradients = [p.grad for p in (*trainable, *of_models) if p.is_leaf and p.grad is not None]
+        states = tensors_in([dict(optimizer.state) for optimizer in self.optimizers])
+        return (
+            as_role(states, OPTIMIZER_STATE)
+            | as_role(gradients, GRADIENTS)
+            | as_role(trainable, TRAINABLE_WEIGHTS)
+        )
+
+
+def _name_of(optimizer: Any) -> str:
+    """bitsandbytes has one class for each of several widths."""
+    name = type(optimizer).__name__
+    is_8bit = getattr(getattr(optimizer, "args", None), "optim_bits", None) == 8
+    return name + "8bit" if is_8bit and "8bit" not in name else name

@@ -1,0 +1,65 @@
+#include "exec/rerun.hpp"
+
+#include <algorithm>
+
+#include "base/units.hpp"
+#include "profile/finalise.hpp"
+#include "profile/findings.hpp"
+
+namespace memprof::exec {
+namespace {
+
+/// Expandable segments reserve this many addresses for each stream, so it cannot be much more.
+constexpr std::int64_t roomy_card_bytes = 2048 * gib;
+
+bool has_finding(const Run& run, std::string_view code) {
+  return std::ranges::count(run.findings, code, &Finding::code) > 0;
+}
+
+/// Empty if its figures can stand for the whole need.
+std::string fault_of(const Run* rerun) {
+  if (rerun == nullptr) return "this process did not use the GPU";
+  if (rerun->status != Status::ok) return rerun->error.value_or("it failed");
+  if (rerun->memory.peak_reserved_bytes > roomy_card_bytes / 2)
+    return "the program filled that too, so it seems to size itself by the card";
+  return "";
+}
+
+}  // namespace
+
+bool is_worth_rerun(const Profile& profile) {
+  return std::ranges::any_of(profile.runs, [](const Run& run) {
+    return run.status == Status::out_of_memory && !has_finding(run, codes::memory_fraction);
+  });
+}
+
+void add_true_need(Profile& profile, Program program, Gpu card) {
+  card.capacity_bytes = roomy_card_bytes;
+  program.devices = {card};
+  const Profile roomy = profile_program(program).profile;
+  for (Run& run : profile.runs) {
+    if (run.status != Status::out_of_memory) continue;
+    const auto found = std::ranges::find(roomy.runs, run.id, &Run::id);
+    drop_findings(run, codes::cut_short);
+    if (const std::string fault = fault_of(found != roomy.runs.end() ? &*found : nullptr);
+        !fault.empty()) {
+      warn(run, codes::cut_short,
+           "The figures are only what was reached when memory ran out. In the rerun on a card of "
+           "{bytes}, " +
+               fault + ".",
+           {{"bytes", roomy_card_bytes}});
+      continue;
+    }
+    for (const Finding& finding : found->findings) {
+      drop_findings(run, finding.code);
+      if (finding.code != codes::much_slack) add_finding(run, finding);
+    }
+    take_uncapped_figures(run, *found);
+    finalise(run);
+  }
+  for (const std::string& note : roomy.notes) {
+    if (std::ranges::count(profile.notes, note) == 0) profile.notes.push_back(note);
+  }
+}
+
+}  // namespace memprof::exec

@@ -68,7 +68,10 @@ class Searcher {
     double aim = low + (spare_bytes_ - stranded_bytes_) / bytes_per_step_;
     // The first slope counts fixed costs too, and a run that fails teaches nothing about it.
     if (found_.runs == 1 && aim < 2 * high) aim = low + 0.7 * (std::min(aim, high) - low);
-    if (fails_ <= last_) {
+    if (fails_ <= last_ && found_.run->training) {
+      // Its largest tensors are so large that fragmentation decides, and no slope predicts that.
+      aim = (low + high) / 2;
+    } else if (fails_ <= last_) {
       // Steps past the estimate, ever further, so that the answer gets caught between two runs.
       const double reach = std::max(0.5, 0.004 * low) * std::pow(3.0, std::abs(streak_) - 1);
       const double middle = (low + high) / 2;

@@ -49,6 +49,8 @@ def check_profile(profile):
             assert value is not None or field in run["unavailable"], field
         if memory["at_peak"] is not None:
             assert sum(memory["at_peak"].values()) == memory["peak_bytes"]
+            if "roles_at_peak" in memory:
+                assert sum(memory["roles_at_peak"].values()) == memory["peak_bytes"]
         for phase in run["phases"]:
             for field in ("time", "bound", "trace"):
                 assert phase[field] is not None or field in run["unavailable"], field

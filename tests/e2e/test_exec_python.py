@@ -44,7 +44,7 @@ def test_a_training_step_allocates_as_it_does_unwatched(memprof):
     assert result.stdout == alone
     assert (run["memory"]["peak_allocated_bytes"], run["warnings"]) == (max(json.loads(alone)), [])
     assert run["memory"]["at_peak"]["weights"] > 0
-    assert "The program trains." in result.stderr
+    assert run["training"]["steps"] == 2
 
 
 def test_values_are_true_or_counted(memprof):

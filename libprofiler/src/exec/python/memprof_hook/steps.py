@@ -103,9 +103,9 @@ def _watch_ranks(watch: Watch, facts: Facts) -> None:
     def communicating(*_: Any, **__: Any) -> Any:
         return watch.allocating(COMMUNICATION)
 
-    def reducing(parameters: list[Any]) -> Any:
+    def reducing(parameters: list[Any], role: int) -> Any:
         gradients = [getattr(parameter, "grad", None) for parameter in parameters]
-        tags = as_role((each for each in gradients if each is not None), GRADIENTS)
+        tags = as_role((each for each in gradients if each is not None), role)
         return watch.allocating(COMMUNICATION, tags)
 
     def gathered(tensors: list[Any]) -> None:
@@ -125,7 +125,9 @@ def _watch_ranks(watch: Watch, facts: Facts) -> None:
 
     def fully_shard(module: Any) -> None:
         def reducing_group(self: Any, *_: Any) -> Any:
-            return reducing([getattr(p, "_unsharded_param", None) for p in self.fsdp_params])
+            return reducing(
+                [getattr(p, "_unsharded_param", None) for p in self.fsdp_params], GRADIENTS
+            )
 
         around(module.FSDPParamGroup, "unshard", communicating)
         around(module.FSDPParamGroup, "wait_for_unshard", group)
@@ -139,9 +141,12 @@ def _watch_ranks(watch: Watch, facts: Facts) -> None:
     after_import(
         "torch.distributed.fsdp._flat_param", lambda m: around(m.FlatParamHandle, "unshard", flat)
     )
+    # Here the whole gradient is itself what is sent.
     after_import(
         "torch.distributed.fsdp._runtime_utils",
-        lambda m: around(m, "_reduce_grad", lambda _, handle: reducing([handle.flat_param])),
+        lambda m: around(
+            m, "_reduce_grad", lambda _, handle: reducing([handle.flat_param], COMMUNICATION)
+        ),
     )
     after_import("torch.nn.parallel.distributed", replicate)
 

@@ -32,7 +32,9 @@ class Outline:
             (m for m in linears[::-1] if tokens and _shape(m)[0] == tokens.num_embeddings), None
         )
         # Weak, so that the program can still free its model.
-        self.ends = weakref.WeakKeyDictionary({m: m is head for m in (tokens, head) if m})
+        self.ends = weakref.WeakKeyDictionary(
+            {m: _size(m) if m is head else 0 for m in (tokens, head) if m}
+        )
         # How many blocks of each size autocast would make, of 32-bit matrices.
         self.copies = collections.Counter(2 * _size(m) for m in linears if _width(m) == 4)
         wide = [m for m in linears if m is not head and _width(m) > 1]
@@ -87,8 +89,8 @@ class Training:
         # With the steps that each has taken.
         self.optimizers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._outlines: weakref.WeakKeyDictionary[Any, Outline] = weakref.WeakKeyDictionary()
-        # The embeddings of tokens and, as True, the heads.
-        self.ends: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+        # The heads with their parameters, and the embeddings of tokens with 0.
+        self.ends: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self.facts: dict[str, Any] = {"steps": 0, "tokens": 0, "micro_batch": 0, "layers": 0}
         # The sizes of its forward passes, in tokens.
         self.sizes: set[int] = set()

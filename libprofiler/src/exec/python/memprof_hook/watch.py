@@ -31,7 +31,7 @@ from .events import (
 from .facts import Facts
 from .history import History, clear_history, stop_history
 from .requests import Requests
-from .roles import ModuleRoles, all_parameters, as_role, find_cache
+from .roles import ModuleRoles, all_parameters, find_cache
 
 _SAVE_SECONDS = 0.5
 # More new memory than this between two calls, and a module may have gained tensors.
@@ -204,26 +204,30 @@ class Watch:
 
     def enter_part(self, module: Any, args: Any) -> None:
         training = self._facts.training
-        is_head = training.ends.get(module)
+        head_size = training.ends.get(module)
         if self.in_backward:
             training.facts["checkpointing"] = True
-        elif is_head is not None and args and torch.is_grad_enabled():
+        elif head_size is not None and args and torch.is_grad_enabled():
             with self._guard():
-                if not is_head:
-                    return training.note_input(args[0])
+                if head_size == 0:
+                    training.note_input(args[0])
+                    return
                 self._switch(LOGITS)
                 self._past_head = True
                 if args[0].requires_grad:
-                    args[0].register_hook(self._leave_head)
+                    args[0].register_hook(lambda _: self._leave_head(head_size))
 
-    def _leave_head(self, gradient: Any) -> None:
-        """What is left of the way back through the head is its weights' gradient."""
+    def _leave_head(self, head_size: int) -> None:
+        """The way back through the head leaves the gradients of its weights and of its input."""
+
+        def settle(role: int, size: int) -> int:
+            if role != LOGITS:
+                return role
+            return GRADIENTS if size in (2 * head_size, 4 * head_size) else ACTIVATIONS
+
         with self._guard():
             if self.recording and self.in_backward and self._history.role == LOGITS:
-                self._history.cut(
-                    as_role([gradient], ACTIVATIONS),
-                    lambda role, _: GRADIENTS if role == LOGITS else role,
-                )
+                self._history.cut(settle=settle)
                 self._history.role = ACTIVATIONS
 
     def _learns(self, module: Any) -> bool:

@@ -62,6 +62,24 @@ TEST_P(OnEachDevice, ATagMovesAViewsWholeStorage) {
   EXPECT_EQ(profiler.finish().runs[0].memory.at_peak, (Split{{0, 800, 0, 0, 0}}));
 }
 
+TEST_P(OnEachDevice, ARoleCountsTowardsItsCategory) {
+  Profiler profiler({.device = GetParam()});
+  const at::Tensor frozen = bytes(1000);
+  const at::Tensor adapter = bytes(100);
+  profiler.tag(frozen, Category::weights);
+  profiler.tag({adapter}, Role::trainable_weights);
+  const Scope scope(Role::saved_activations);
+  const at::Tensor saved = bytes(30);
+  const at::Tensor gradient = bytes(100);
+  profiler.tag(gradient, Role::gradients);
+  const Memory memory = profiler.finish().runs[0].memory;
+  EXPECT_EQ(memory.at_peak, (Split{{1100, 0, 30, 0, 100}}));
+  EXPECT_EQ(memory.roles_at_peak,
+            (RoleBytes{{"weights", 1100}, {"saved_activations", 30}, {"gradients", 100}}));
+  EXPECT_EQ(memory.trainable_weights_bytes, 100);
+  EXPECT_EQ(memory.gradients_bytes, 100);
+}
+
 TEST_P(OnEachDevice, ScopesBelongToTheirThread) {
   Profiler profiler({.device = GetParam()});
   const Scope scope(Category::weights);

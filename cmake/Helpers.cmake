@@ -10,9 +10,10 @@ add_library(memprof_options INTERFACE)
 target_compile_features(memprof_options INTERFACE cxx_std_20)
 target_compile_options(memprof_options INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
-target_compile_definitions(memprof_options INTERFACE MEMPROF_VERSION="${PROJECT_VERSION}"
-  MEMPROF_LIBTORCH_VERSION="${LibTorch_VERSION}" MEMPROF_CUDA_VERSION="13.0")
-target_include_directories(memprof_options INTERFACE "${PROJECT_SOURCE_DIR}/libprofiler/include")
+target_compile_definitions(memprof_options INTERFACE MEMPROF_VERSION="${PROJECT_VERSION}")
+target_include_directories(memprof_options INTERFACE
+  "${PROJECT_SOURCE_DIR}/libprofiler/include" "${PROJECT_BINARY_DIR}/headers/built_with")
+target_link_libraries(memprof_options INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 # GCC spends a tenth of its time on collecting garbage that it has room for.
 target_compile_options(memprof_options INTERFACE $<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=1048576>)
 target_link_options(memprof_options INTERFACE -Wl,--as-needed,--gc-sections)
@@ -49,7 +50,7 @@ endfunction()
 # The headers that nearly every folder parses.
 file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/precompiled.cpp" CONTENT "")
 add_library(memprof_precompiled OBJECT "${PROJECT_BINARY_DIR}/precompiled.cpp")
-target_link_libraries(memprof_precompiled PRIVATE memprof_options nlohmann_json::nlohmann_json fmt::fmt Threads::Threads)
+target_link_libraries(memprof_precompiled PRIVATE memprof_options nlohmann_json::nlohmann_json ${MEMPROF_FMT})
 target_precompile_headers(memprof_precompiled PRIVATE <fmt/format.h> <nlohmann/json.hpp> <chrono>
   <condition_variable> <filesystem> <fstream> <ranges> <set> <span> <thread> <variant>)
 memprof_optimise(memprof_precompiled)

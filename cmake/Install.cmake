@@ -3,59 +3,72 @@
 include(CMakePackageConfigHelpers)
 
 # Where LibTorch and CUDA are. In a wheel they are its neighbours in site-packages.
-cmake_path(GET LibTorch_c10 PARENT_PATH libtorch_lib)
-cmake_path(GET CudaParts_CUDART PARENT_PATH cudart_lib)
-cmake_path(GET CudaParts_CUPTI PARENT_PATH cupti_lib)
-if(NOT SKBUILD)
-  set(libtorch_fallback "\"${libtorch_lib}/..\"")
+if(LibTorch_FOUND AND NOT SKBUILD)
+  foreach(library LibTorch_c10 CudaParts_CUDART CudaParts_CUPTI)
+    cmake_path(GET ${library} PARENT_PATH folder)
+    list(APPEND libtorch_folders "${folder}")
+  endforeach()
+  set(libtorch_fallback "\"${LibTorch_INCLUDE_DIR}/..\"")
 endif()
 
-# `root` is the way from the target's folder up to the prefix.
-function(memprof_install_rpath target root)
-  set(paths "$ORIGIN/${root}/lib")
+# Installs a target, if this build has it, into `folder` of the prefix. The rest goes to install().
+function(memprof_install target folder)
+  if(NOT TARGET ${target})
+    return()
+  endif()
+  string(REGEX REPLACE "[^/]+" ".." root "${folder}")
+  set(paths "$ORIGIN/${root}/lib" ${libtorch_folders})
   if(SKBUILD)
-    list(APPEND paths "$ORIGIN/${root}/lib/memprof/bundled" "$ORIGIN/${root}/../torch/lib"
-      "$ORIGIN/${root}/../nvidia/cu13/lib")
+    list(APPEND paths "$ORIGIN/${root}/lib/memprof/bundled")
+    if(LibTorch_FOUND)
+      list(APPEND paths "$ORIGIN/${root}/../torch/lib" "$ORIGIN/${root}/../nvidia/cu13/lib")
+    endif()
     # An RPATH, unlike a RUNPATH, also serves the bundled libraries' own dependencies.
     target_link_options(${target} PRIVATE -Wl,--disable-new-dtags)
   else()
-    list(APPEND paths "${libtorch_lib}" "${cudart_lib}" "${cupti_lib}")
     set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   endif()
   set_target_properties(${target} PROPERTIES INSTALL_RPATH "${paths}")
+  install(TARGETS ${target} ${ARGN} DESTINATION ${folder} INCLUDES DESTINATION include)
 endfunction()
 
-foreach(target memprof memprof-worker memprof_core memprof_profiler)
-  memprof_install_rpath(${target} ..)
-endforeach()
-memprof_install_rpath(memprof-engine ../..)
-memprof_install_rpath(memprof_agent ../..)
-memprof_install_rpath(memprof_hook ../../..)
-
-install(TARGETS memprof_core memprof_profiler EXPORT memprof LIBRARY DESTINATION lib INCLUDES DESTINATION include)
-install(TARGETS memprof memprof-worker RUNTIME_DEPENDENCY_SET bundled RUNTIME DESTINATION bin)
-install(TARGETS memprof-engine RUNTIME DESTINATION lib/memprof)
+memprof_install(memprof bin RUNTIME_DEPENDENCY_SET bundled)
+memprof_install(memprof-worker bin RUNTIME_DEPENDENCY_SET bundled)
+memprof_install(memprof-engine lib/memprof)
+memprof_install(memprof_agent lib/memprof)
+memprof_install(memprof_hook lib/memprof/exec)
+memprof_install(memprof_stored lib/memprof/exec)
+install(TARGETS memprof_exec LIBRARY DESTINATION lib/memprof/exec)
 install(TARGETS memprof_virtual_gpu memprof_virtual_driver memprof_virtual_nvml
   LIBRARY DESTINATION lib/memprof/virtual-gpu)
-install(TARGETS memprof_agent LIBRARY DESTINATION lib/memprof)
-install(TARGETS memprof_exec memprof_hook memprof_stored LIBRARY DESTINATION lib/memprof/exec)
 install(DIRECTORY "${PROJECT_SOURCE_DIR}/libprofiler/src/exec/python/" "${PROJECT_SOURCE_DIR}/models/engine/installed/"
   DESTINATION lib/memprof/exec FILES_MATCHING PATTERN "*.py" PATTERN __pycache__ EXCLUDE)
+
+# A wheel carries the libraries that a machine may lack, with their licences.
+if(SKBUILD)
+  if(MEMPROF_ENGINE)
+    file(REAL_PATH "${Highway_LINK_LIBRARIES}" highway)
+    string(REGEX MATCH "libhwy\\.so\\.[0-9]+" highway_name "${highway}")
+    install(FILES "${highway}" DESTINATION lib/memprof/bundled RENAME "${highway_name}")
+  endif()
+  install(RUNTIME_DEPENDENCY_SET bundled DESTINATION lib/memprof/bundled
+    PRE_EXCLUDE_REGEXES "^(ld-linux.*|lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\\+\\+|c10))\\.so")
+  install(CODE "set(libraries_prefix \"${Utf8proc_PREFIX}\")")
+  install(SCRIPT "${PROJECT_SOURCE_DIR}/cmake/wheel/TidyBundle.cmake")
+endif()
+
+# A library with a C++ library of its own inside is not one to link, so that wheel has only commands.
+if(MEMPROF_LIGHT_WHEEL)
+  install(FILES "${PROJECT_SOURCE_DIR}/cmake/wheel/memprof/__init__.py" DESTINATION .)
+  return()
+endif()
+
+memprof_install(memprof_core lib EXPORT memprof)
+memprof_install(memprof_profiler lib EXPORT memprof)
 install(DIRECTORY "${PROJECT_SOURCE_DIR}/libprofiler/include/memprof" "${PROJECT_SOURCE_DIR}/models/include/memprof"
   DESTINATION include)
-
 configure_file("${PROJECT_SOURCE_DIR}/cmake/memprofConfig.cmake.in" memprofConfig.cmake @ONLY)
 write_basic_package_version_file(memprofConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(EXPORT memprof NAMESPACE memprof:: FILE memprofTargets.cmake DESTINATION lib/cmake/memprof)
 install(FILES "${PROJECT_BINARY_DIR}/memprofConfig.cmake" "${PROJECT_BINARY_DIR}/memprofConfigVersion.cmake"
   "${PROJECT_SOURCE_DIR}/cmake/FindLibTorch.cmake" DESTINATION lib/cmake/memprof)
-
-# A wheel carries the libraries that a machine may lack, with their licences where dpkg has them.
-if(SKBUILD)
-  file(REAL_PATH "${Highway_LINK_LIBRARIES}" highway)
-  string(REGEX MATCH "libhwy\\.so\\.[0-9]+" highway_name "${highway}")
-  install(FILES "${highway}" DESTINATION lib/memprof/bundled RENAME "${highway_name}")
-  install(RUNTIME_DEPENDENCY_SET bundled DESTINATION lib/memprof/bundled
-    PRE_EXCLUDE_REGEXES "^(ld-linux.*|lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\\+\\+|c10))\\.so")
-  install(SCRIPT "${PROJECT_SOURCE_DIR}/cmake/wheel/TidyBundle.cmake")
-endif()

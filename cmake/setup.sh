@@ -1,7 +1,7 @@
 # shellcheck shell=bash
-# The half of ./dev that installs what is missing. It expects $root and $cache to be set.
+# The half of ./dev that installs what is missing. It expects $root and $cache to be set, and
+# installs Python's packages into $environment.
 
-environment=$cache/env
 conda_prefix=$cache/conda
 
 say() { printf 'dev: %s\n' "$*" >&2; }
@@ -25,12 +25,12 @@ build_libraries=(
   'header:CLI/CLI.hpp libcli11-dev cli11'
   'header:fmt/format.h libfmt-dev fmt'
   'header:tsl/robin_map.h robin-map-dev tsl_robin_map'
-  'header:hwy/highway.h libhwy-dev libhwy'
   'header:curl/curl.h libcurl4-openssl-dev libcurl'
   'header:httplib.h libcpp-httplib-dev cpp-httplib'
   'header:ncurses.h libncurses-dev ncurses'
   'header:utf8proc.h libutf8proc-dev libutf8proc'
 )
+engine_libraries=('header:hwy/highway.h libhwy-dev libhwy')
 test_libraries=(
   'header:gmock/gmock.h libgmock-dev gmock'
   'header:rapidcheck.h librapidcheck-dev rapidcheck'
@@ -58,9 +58,28 @@ apt_install() {
     apt-get install -y -qq --no-install-recommends "$@" >/dev/null
 }
 
+conda_tool() { command -v micromamba || command -v conda; }
+
+# conda_install PREFIX PACKAGE...
+conda_install() {
+  local verb=create
+  [[ ! -d $1/conda-meta ]] || verb=install
+  say "installing from conda-forge into $1: ${*:2}"
+  "$(conda_tool)" "$verb" -y -q -p "$1" --override-channels -c conda-forge "${@:2}" >&2 ||
+    fail "conda-forge could not supply ${*:2}"
+}
+
+# need_conda PREFIX PACKAGE...: false where there is nothing to install them with.
+need_conda() {
+  [[ $(cat "$1/.installed" 2>/dev/null) != "${*:2}" ]] || return 0
+  conda_tool >/dev/null || return 1
+  conda_install "$@"
+  echo "${*:2}" >"$1/.installed"
+}
+
 # need_libraries ROW...
 need_libraries() {
-  local row proof debian_name conda_name debian=() conda=() tool verb=create
+  local row proof debian_name conda_name debian=() conda=()
   for row; do
     read -r proof debian_name conda_name <<<"$row"
     is_present "$proof" || debian+=("$debian_name") conda+=("$conda_name")
@@ -68,10 +87,8 @@ need_libraries() {
   ((${#debian[@]} > 0)) || return 0
   if can_use_apt; then
     apt_install "${debian[@]}"
-  elif tool=$(command -v micromamba || command -v conda); then
-    say "installing from conda-forge into $conda_prefix: ${conda[*]}"
-    [[ ! -d $conda_prefix/conda-meta ]] || verb=install
-    "$tool" "$verb" -y -q -p "$conda_prefix" --override-channels -c conda-forge "${conda[@]}" >&2
+  elif conda_tool >/dev/null; then
+    conda_install "$conda_prefix" "${conda[@]}"
   else
     say "some libraries are missing, and there is no root, micromamba or conda to install them with"
     say "  Debian or Ubuntu: sudo apt-get install ${debian[*]}"
@@ -98,6 +115,18 @@ pip_install() {
   TMPDIR=$cache/tmp "$environment/bin/python" -m pip install --quiet --no-cache-dir \
     --disable-pip-version-check "$@" >&2 ||
     fail "pip could not install $*; run the same command again to resume"
+}
+
+packages_of() { echo "$1"/lib/python3*/site-packages; }
+
+# need_torch VERSION
+need_torch() {
+  need_environment
+  [[ ! -e $environment/.has-torch ]] || return 0
+  need_space "$cache" 8 "torch $1 (MEMPROF_CACHE moves it)"
+  say "downloading torch $1 and its CUDA (about 3 GB) from PyPI into $environment"
+  pip_install --no-compile "torch==$1"
+  touch "$environment/.has-torch"
 }
 
 # need_packages GROUP GIB DESCRIPTION

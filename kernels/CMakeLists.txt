@@ -1,6 +1,9 @@
 # format.hpp is all that code without LibTorch can use.
 add_library(memprof.kernel_format INTERFACE)
 memprof_headers(memprof.kernel_format .)
+if(NOT MEMPROF_ENGINE)
+  return()
+endif()
 
 # Highway includes simd.cpp again for each instruction set, so these are compiled one by one.
 add_library(memprof.cpu_kernels STATIC cpu/quantize.cpp cpu/simd.cpp)

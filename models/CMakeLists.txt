@@ -14,21 +14,24 @@ target_include_directories(memprof_core INTERFACE
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/libprofiler/include;${CMAKE_CURRENT_SOURCE_DIR}/include>")
 target_compile_features(memprof_core PUBLIC cxx_std_20)
 
+add_subdirectory(engine/installed)
+
+add_executable(memprof-worker engine/worker_main.cpp)
+target_link_libraries(memprof-worker PRIVATE memprof.job)
+memprof_optimise(memprof-worker)
+if(NOT MEMPROF_ENGINE)
+  return()
+endif()
+# It checks the LibTorch that the engine would load, so it must look in the same place.
+cmake_path(GET LibTorch_c10 PARENT_PATH libtorch_lib)
+set_target_properties(memprof-worker PROPERTIES BUILD_RPATH "${libtorch_lib}")
+
 memprof_folder(decoder USES formats runtimes kernels LINKS memprof_profiler TORCH LEVEL -O1)
 memprof_folder(engine USES decoder job TORCH)
 # LibTorch ships the headers of another fmt, without its library, and they hide the system's.
 target_compile_definitions(memprof.engine PUBLIC FMT_HEADER_ONLY)
 
-add_subdirectory(engine/installed)
-
 add_executable(memprof-engine engine/engine_main.cpp)
 target_link_libraries(memprof-engine PRIVATE memprof.engine)
 memprof_optimise(memprof-engine)
 set_target_properties(memprof-engine PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${MEMPROF_PRIVATE_DIR}")
-
-add_executable(memprof-worker engine/worker_main.cpp)
-target_link_libraries(memprof-worker PRIVATE memprof.job)
-memprof_optimise(memprof-worker)
-# It checks the LibTorch that the engine would load, so it must look in the same place.
-cmake_path(GET LibTorch_c10 PARENT_PATH libtorch_lib)
-set_target_properties(memprof-worker PROPERTIES BUILD_RPATH "${libtorch_lib}")

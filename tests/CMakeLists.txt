@@ -14,6 +14,27 @@ target_include_directories(test_support SYSTEM INTERFACE "${RapidCheck_INCLUDE_D
 target_link_libraries(test_support INTERFACE test_headers GTest::gmock_main "${RapidCheck_LIBRARY}")
 target_compile_definitions(test_support INTERFACE TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 
+# The library's tests, which every LibTorch can build.
+add_executable(torch_tests capture/host_program_test.cpp capture/profiler_test.cpp)
+set_target_properties(torch_tests PROPERTIES UNITY_BUILD ${MEMPROF_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 0)
+target_link_libraries(torch_tests PRIVATE
+  test_support memprof_options memprof::profiler memprof.virtual_gpu CudaParts::cudart)
+add_test(NAME torch_on_virtual_gpu COMMAND torch_tests --gtest_filter=-RealGpu.*)
+set_tests_properties(torch_on_virtual_gpu PROPERTIES ENVIRONMENT
+  "LD_LIBRARY_PATH=${MEMPROF_VIRTUAL_GPU_DIR};LD_PRELOAD=libmemprof_virtual_gpu.so;MEMPROF_VIRTUAL_GPU=7.5,40,15637086208,139460608,Tesla T4;MEMPROF_VIRTUAL_GPU_COUNT=2")
+add_executable(released_api support/released_api.cpp)
+target_link_libraries(released_api PRIVATE memprof::profiler)
+add_test(NAME released_api COMMAND released_api)
+add_subdirectory(../docs/examples examples)
+add_custom_target(library_tests)
+add_dependencies(library_tests torch_tests released_api decode_loop torchscript
+  memprof_virtual_driver memprof_virtual_nvml)
+add_custom_target(tests)
+add_dependencies(tests library_tests)
+if(NOT MEMPROF_ENGINE)
+  return()
+endif()
+
 add_library(nvml_fleet SHARED doubles/nvml_fleet.cpp)
 target_link_libraries(nvml_fleet PRIVATE memprof_options CudaParts::headers)
 target_compile_options(nvml_fleet PRIVATE -O1)
@@ -48,12 +69,9 @@ target_compile_options(thread_tests PRIVATE -fsanitize=thread -fno-sanitize-reco
 target_link_options(thread_tests PRIVATE -fsanitize=thread)
 add_test(NAME thread_tests COMMAND setarch -R $<TARGET_FILE:thread_tests>)
 
-add_executable(torch_tests capture/host_program_test.cpp capture/profiler_test.cpp kernels/dispatch_test.cpp)
+target_sources(torch_tests PRIVATE kernels/dispatch_test.cpp)
 memprof_sources(torch_tests engine)
-target_link_libraries(torch_tests PRIVATE test_support memprof.engine)
-add_test(NAME torch_on_virtual_gpu COMMAND torch_tests --gtest_filter=-RealGpu.*)
-set_tests_properties(torch_on_virtual_gpu PROPERTIES ENVIRONMENT
-  "LD_LIBRARY_PATH=${MEMPROF_VIRTUAL_GPU_DIR};LD_PRELOAD=libmemprof_virtual_gpu.so;MEMPROF_VIRTUAL_GPU=7.5,40,15637086208,139460608,Tesla T4;MEMPROF_VIRTUAL_GPU_COUNT=2")
+target_link_libraries(torch_tests PRIVATE memprof.engine)
 add_test(NAME kernels_on_real_gpu COMMAND torch_tests --gtest_filter=RealGpu.*)
 set_tests_properties(kernels_on_real_gpu PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
 
@@ -64,10 +82,6 @@ add_executable(job_from_core support/job_from_core.cpp)
 target_link_libraries(job_from_core PRIVATE memprof::core)
 add_executable(toy_server support/toy_server.cpp)
 target_link_libraries(toy_server PRIVATE memprof::profiler)
-add_executable(released_api support/released_api.cpp)
-target_link_libraries(released_api PRIVATE memprof::profiler)
-add_test(NAME released_api COMMAND released_api)
-add_subdirectory(../docs/examples examples)
 memprof_compile_cuda(own_kernel tests/support/own_kernel.cu)
 add_library(own_kernel STATIC "${own_kernel}")
 set_target_properties(own_kernel PROPERTIES LINKER_LANGUAGE CXX)
@@ -80,7 +94,7 @@ cmake_path(REPLACE_FILENAME CudaParts_CUDART libcudart_static.a OUTPUT_VARIABLE 
 target_link_libraries(static_cuda PRIVATE own_kernel "${static_runtime}" Threads::Threads ${CMAKE_DL_LIBS})
 foreach(double cupti nvml nvtx)
   add_library(${double}_double SHARED doubles/${double}.cpp)
-  target_link_libraries(${double}_double PRIVATE memprof_options memprof.capture test_headers CudaParts::headers)
+  target_link_libraries(${double}_double PRIVATE memprof_options memprof.capture test_headers CudaParts::runtime_headers)
   set_target_properties(${double}_double PROPERTIES CXX_VISIBILITY_PRESET default)
 endforeach()
 # The virtual GPU's own stand-in supplies the calls that LibTorch makes.
@@ -90,7 +104,5 @@ set_target_properties(nvml_double PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1
   LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/nvml")
 
 add_custom_target(gpu_check DEPENDS torch_tests kernel_bench)
-add_custom_target(tests DEPENDS thread_tests dump_logits job_from_core released_api toy_server
-  plain_cuda plain_libtorch static_cuda decode_loop torchscript cupti_double nvml_double nvtx_double
-  nvml_fleet)
-add_dependencies(tests gpu_check)
+add_dependencies(tests gpu_check thread_tests dump_logits job_from_core toy_server plain_cuda plain_libtorch
+  static_cuda cupti_double nvml_double nvtx_double nvml_fleet)

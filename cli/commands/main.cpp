@@ -4,6 +4,7 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 
+#include "base/libtorch_check.hpp"
 #include "base/text.hpp"
 #include "cli/commands/bindings.hpp"
 #include "cli/console/interrupt.hpp"
@@ -47,9 +48,7 @@ std::string with_home(std::string word) {
 int dispatch(int argc, char** argv) {
   CLI::App app("Where an LLM's GPU memory goes, whether it fits, and what limits its speed.",
                "memprof");
-  app.set_version_flag("--version",
-                       "memprof " MEMPROF_VERSION " (LibTorch " MEMPROF_LIBTORCH_VERSION
-                       ", CUDA " MEMPROF_CUDA_VERSION ")");
+  app.set_version_flag("--version", "memprof " MEMPROF_VERSION " (" + describe_build() + ")");
   app.require_subcommand(0, 1);
   app.get_formatter()->column_width(32);
 

@@ -58,7 +58,11 @@ void check_address_space() {
                                  MEMPROF_VERSION, printable(greeting.version)));
   }
   check_address_space();
-  if (!greeting.python) check_linked_libtorch();
+  if (!greeting.python) {
+    if (const std::string reason = why_no_builtin_engine(); !reason.empty())
+      throw InputError("this needs the built-in engine, and " + reason);
+    check_linked_libtorch();
+  }
   for (const char* variable : allocator_variables) unsetenv(variable);
   if (greeting.device == virtual_device) preload_virtual_gpu(greeting.card);
   if (greeting.python) become_installed_engine(*greeting.python, greeting.device);

@@ -5,6 +5,8 @@
 #include <cstdlib>
 
 #include "analysis/card_caveats.hpp"
+#include "base/installation.hpp"
+#include "base/libtorch_check.hpp"
 #include "base/text.hpp"
 #include "memprof/error.hpp"
 #include "models/runtimes/traits.hpp"
@@ -25,17 +27,30 @@ std::string what_installed_lacks(const Workload& workload, bool on_virtual_gpu) 
   return workload.dtype == Dtype::fp8 && !on_virtual_gpu ? "--dtype fp8 on a real GPU" : "";
 }
 
+/// Another worker than our own may have the engine, and says so itself if not.
+std::string why_worker_lacks_builtin(const Request& request, const Plan& plan) {
+  const bool is_own = request.launcher.empty() && worker_path() == own_worker_path();
+  return is_own && !plan.sizes_pool ? why_no_builtin_engine() : "";
+}
+
 }  // namespace
 
 void choose_engine(const Request& request, const ModelSource& model, Plan& plan) {
-  plan.installed = request.engine == EngineChoice::installed || model.unsupported;
+  const bool by_choice = request.engine == EngineChoice::installed;
+  const std::string absent =
+      by_choice || model.unsupported ? "" : why_worker_lacks_builtin(request, plan);
+  plan.installed = by_choice || model.unsupported || !absent.empty();
   if (!plan.installed) return;
   const bool on_cpu = !plan.devices.empty() && std::holds_alternative<CpuDevice>(plan.devices[0]);
   std::string lacking =
       plan.sizes_pool ? "" : what_installed_lacks({.options = request.options}, true);
   if (on_cpu) lacking = "--device cpu";
   if (request.weights == Weights::real) lacking = "--weights real";
-  std::string reason = model.unsupported.value_or("");
+  if (!absent.empty()) {
+    if (request.engine == EngineChoice::builtin) lacking = "--engine builtin";
+    if (!lacking.empty()) throw InputError(lacking + " needs the built-in engine, and " + absent);
+  }
+  std::string reason = model.unsupported.value_or("this memprof has no built-in engine");
   // The list of the types that it has helps only those who asked for it.
   if (request.engine != EngineChoice::builtin) reason = reason.substr(0, reason.find(" (it has"));
   const std::string refusal =

@@ -100,6 +100,24 @@ TEST_P(OnCuda, TellsAWorkspaceFromAnActivationOfTheSameSize) {
   EXPECT_EQ(memory.activations_bytes, size + 512);
 }
 
+TEST_P(OnCuda, AnActivationThatComesAndGoesLikeAWorkspaceIsStillOne) {
+  Profiler profiler;
+  const auto size = static_cast<std::int64_t>(at::cuda::getChosenWorkspaceSize());
+  const Phase phase("step");
+  bytes(size);
+  EXPECT_EQ(profiler.finish().runs[0].memory.at_peak, (Split{{0, 0, size, 0, 0}}));
+}
+
+TEST_P(OnCuda, TheWorkspaceOfALayerWithABiasIsNoActivation) {
+  Profiler profiler;
+  const Phase phase("step");
+  const at::Tensor square = at::empty({8, 8}, at::kCUDA);
+  at::empty({8}, at::kCUDA).addmm(square, square);
+  const Memory memory = profiler.finish().runs[0].memory;
+  EXPECT_GT(memory.at_peak.value()[Category::workspace], 0);
+  EXPECT_EQ(memory.activations_bytes, 256 + 32 + 256);
+}
+
 TEST_P(OnCuda, RecordsTheRequestThatFailed) {
   Profiler profiler;
   const Phase phase("decode");

@@ -11,7 +11,7 @@ from pathlib import Path
 import jsonschema
 
 ROOT = Path(__file__).resolve().parents[2]
-BUILD = ROOT / "build"
+BUILD = Path(os.environ.get("MEMPROF_BUILD", ROOT / "build"))
 MEMPROF = BUILD / "bin" / "memprof"
 VIRTUAL_GPU = BUILD / "lib" / "memprof" / "virtual-gpu"
 DATA = Path(os.environ.get("MEMPROF_TEST_DATA", ROOT.parent / "shared" / "data")).resolve()

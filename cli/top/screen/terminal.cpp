@@ -70,6 +70,8 @@ Terminal::Terminal() {
   std::setlocale(LC_CTYPE, "");
   unicode_ = std::strcmp(nl_langinfo(CODESET), "UTF-8") == 0;
   tcgetattr(STDOUT_FILENO, &shell_modes);
+  // A wheel's ncurses knows only where it was built. The empty entry is that place.
+  setenv("TERMINFO_DIRS", ":/etc/terminfo:/lib/terminfo:/usr/share/terminfo", /*replace=*/0);
   if (newterm(nullptr, stdout, stdin) == nullptr) {
     const char* name = std::getenv("TERM");
     throw InputError("the terminal type " + in_quotes(name != nullptr ? name : "") +

@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "base/text.hpp"
+#include "built_with.hpp"
 #include "memprof/error.hpp"
 
 namespace memprof {
@@ -14,7 +15,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* remedy = "install torch==" MEMPROF_LIBTORCH_VERSION " for CUDA 13";
+constexpr const char* remedy =
+    "install torch==" MEMPROF_LIBTORCH_VERSION " for CUDA " MEMPROF_CUDA_MAJOR;
+constexpr bool has_libtorch = sizeof MEMPROF_LIBTORCH_VERSION > 1;
 
 /// Such as "2.11.0+cu130", or empty.
 std::string version_in(const fs::path& root) {
@@ -34,9 +37,10 @@ void check_libtorch(const fs::path& libc10) {
   const fs::path root = libc10.lexically_normal().parent_path().parent_path();
   const std::string version = version_in(root);
   const std::vector<std::string> parts = split_at(version, '+');
-  const bool other_cuda =
-      parts.size() > 1 && !parts[1].starts_with("cu13") && !parts[1].starts_with("git");
-  if (version.empty() || (parts[0] == MEMPROF_LIBTORCH_VERSION && !other_cuda)) return;
+  const bool other_cuda = parts.size() > 1 && !parts[1].starts_with("cu" MEMPROF_CUDA_MAJOR) &&
+                          !parts[1].starts_with("git");
+  if (version.empty() || version == MEMPROF_LIBTORCH_BUILD) return;
+  if (parts[0] == MEMPROF_LIBTORCH_VERSION && !other_cuda) return;
   throw InputError(fmt::format("memprof was built with LibTorch {}, and the one in {} is {}; {}",
                                MEMPROF_LIBTORCH_VERSION, in_quotes(root.string()),
                                printable(version), remedy));
@@ -51,6 +55,20 @@ void check_linked_libtorch() {
         "LibTorch was not found; {}, or put its lib folder on LD_LIBRARY_PATH", remedy));
   }
   check_libtorch(map->l_name);
+}
+
+std::string describe_build() {
+  if (!has_libtorch) return "no LibTorch";
+  return std::string("LibTorch " MEMPROF_LIBTORCH_VERSION ", CUDA " MEMPROF_CUDA_VERSION) +
+         (MEMPROF_ENGINE != 0 ? "" : ", no built-in engine");
+}
+
+std::string why_no_builtin_engine() {
+  if (MEMPROF_ENGINE != 0) return "";
+  return has_libtorch ? "this memprof was built without it; build with nvcc and LibTorch 2.11 or "
+                        "later for CUDA 13"
+                      : "this memprof was built without LibTorch; install the full wheel, memprof, "
+                        "in place of memprof-lite";
 }
 
 }  // namespace memprof

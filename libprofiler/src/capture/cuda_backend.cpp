@@ -4,12 +4,14 @@
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
 
+#include <atomic>
 #include <bit>
 
 #include <c10/core/AllocatorConfig.h>
 #include "capture/backend.hpp"
 #include "capture/slots.hpp"
 #include "capture/thread_context.hpp"
+#include "capture/torch_versions.hpp"
 #include "hardware/context.hpp"
 #include "hardware/nvml.hpp"
 #include "memprof/error.hpp"
@@ -24,14 +26,28 @@ namespace allocator = c10::cuda::CUDACachingAllocator;
 
 constexpr auto all_pools = static_cast<std::size_t>(c10::CachingAllocator::StatType::AGGREGATE);
 
+const void* const workspace_allocator = find_workspace_allocator();
+std::array<std::array<std::atomic<std::int64_t>, 2>, cpu_slot> workspace_sizes;
+
+/// One that lasts for a single operation, which the recorder's probe would not find.
+bool is_passing_workspace(c10::DeviceIndex device, std::int64_t bytes) {
+  if (workspace_allocator == nullptr) return false;
+  const auto& sizes = workspace_sizes[device];
+  return (bytes == sizes[0] || bytes == sizes[1]) && is_called_from(workspace_allocator);
+}
+
 // Flattened: between two events LibTorch evicts our code from the cache, so each call costs a miss.
 [[gnu::flatten]] void on_event(const allocator::TraceEntry& event) noexcept {
   if (event.device_ >= cpu_slot) return;
   const auto bytes = static_cast<std::int64_t>(event.size_);
   switch (event.action_) {
     case allocator::TraceEntry::ALLOC:
-      record(event.device_,
-             [&](Recorder& r) { r.allocate(event.addr_, bytes, thread_context().origin()); });
+      record(event.device_, [&](Recorder& r) {
+        Origin origin = thread_context().origin();
+        if (is_passing_workspace(event.device_, bytes))
+          origin = {.category = Category::workspace, .phase = origin.phase};
+        r.allocate(event.addr_, bytes, origin);
+      });
       break;
     // LibTorch's requested bytes fall here too, and not at FREE_REQUESTED.
     case allocator::TraceEntry::FREE_COMPLETED:
@@ -81,9 +97,7 @@ std::vector<std::uintptr_t> list_workspaces() {
                       &at::cuda::cublaslt_handle_stream_to_workspace()}) {
     const std::shared_lock lock(table->mutex, std::try_to_lock);
     if (!lock) continue;
-    for (const auto& [owner, data] : table->map) {
-      addresses.push_back(reinterpret_cast<std::uintptr_t>(data.get()));
-    }
+    for (const auto& [owner, entry] : table->map) addresses.push_back(address_of_workspace(entry));
   }
   return addresses;
 }
@@ -120,6 +134,7 @@ class CudaBackend final : public Backend {
     Run idle;
     describe_device(idle, 0);
     device_ = idle.device;
+    std::ranges::copy(workspace_probe().sizes, workspace_sizes[index_].begin());
   }
 
   int slot() const override { return index_; }
@@ -135,7 +150,7 @@ class CudaBackend final : public Backend {
   std::optional<AllocatorState> restart() override {
     allocator::resetPeakStats(index_);
     AllocatorState state;
-    for (const auto& segment : allocator::snapshot({0, 0}, /*include_traces=*/false).segments) {
+    for (const auto& segment : segments_of(*allocator::get())) {
       if (segment.device != index_) continue;
       state.reserved_bytes += static_cast<std::int64_t>(segment.total_size);
       std::uintptr_t address = segment.address;

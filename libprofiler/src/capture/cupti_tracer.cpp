@@ -63,17 +63,13 @@ CUpti_SubscriberHandle subscribe() {
   // Another version would fill other record structs than those that we read.
   std::uint32_t version = 0;
   check(cuptiGetVersion(&version));
-  if (version / 100 != CUPTI_API_VERSION / 100) {
+  if (!fills_our_records(version)) {
     throw TracerUnavailable(
         c10::str("CUPTI is version ", version, ", and memprof was built for ", CUPTI_API_VERSION));
   }
-  std::array<char, CUPTI_OLD_SUBSCRIBER_NAME_MIN_LEN + 1> holder{};
-  CUpti_SubscriberParams parameters{.structSize = CUpti_SubscriberParams_STRUCT_SIZE,
-                                    .subscriberName = "memprof",
-                                    .oldSubscriberName = holder.data(),
-                                    .oldSubscriberSize = holder.size() - 1};
+  std::array<char, 256> holder{};
   CUpti_SubscriberHandle subscriber = nullptr;
-  const CUptiResult result = cuptiSubscribe_v2(&subscriber, &ignore_callback, nullptr, &parameters);
+  const CUptiResult result = subscribe_to_cupti(&subscriber, &ignore_callback, holder);
   if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED) {
     throw TracerUnavailable(
         c10::str("CUPTI is taken by ", holder[0] != 0 ? printable(holder.data()) : "another tool"));

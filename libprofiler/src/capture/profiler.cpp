@@ -9,6 +9,7 @@
 #include "analysis/advice.hpp"
 #include "base/files.hpp"
 #include "base/libtorch_check.hpp"
+#include "built_with.hpp"
 #include "capture/backend.hpp"
 #include "capture/cupti_tracer.hpp"
 #include "capture/handover.hpp"
@@ -70,6 +71,12 @@ Profile profile_of(Run run) {
   if (run.device.kind == DeviceKind::cpu) {
     profile.notes.emplace_back(
         "CPU tensors from before the Profiler started are counted only if they were tagged.");
+  }
+  if (MEMPROF_LIBTORCH_IS_UNTESTED != 0) {
+    profile.notes.emplace_back(
+        "LibTorch " TORCH_VERSION
+        " is newer than any that this memprof was tested with. "
+        "On a GPU, the peak is checked against LibTorch's own statistics; its split is not.");
   }
   profile.runs.push_back(std::move(run));
   add_advice_without_reruns(profile);

@@ -10,8 +10,10 @@ memprof_optimise(memprof_hook)
 memprof_export_only(memprof_hook exports.map)
 set_target_properties(memprof_hook PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${MEMPROF_PRIVATE_DIR}/exec")
 
-add_library(memprof_agent SHARED agent.cpp)
-target_link_libraries(memprof_agent PRIVATE memprof_profiler memprof.exec memprof.capture CudaParts::cudart)
-set_target_properties(memprof_agent PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${MEMPROF_PRIVATE_DIR}")
+if(LibTorch_FOUND)
+  add_library(memprof_agent SHARED agent.cpp)
+  target_link_libraries(memprof_agent PRIVATE memprof_profiler memprof.exec memprof.capture CudaParts::cudart)
+  set_target_properties(memprof_agent PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${MEMPROF_PRIVATE_DIR}")
+endif()
 
 memprof_copy_python(../python)

@@ -7,9 +7,16 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "built_with.hpp"
 #include "exec/environment.hpp"
 
 namespace {
+
+constexpr const char* why_no_agent =
+    sizeof MEMPROF_LIBTORCH_VERSION > 1
+        ? "the program's LibTorch is not " MEMPROF_LIBTORCH_VERSION ", which memprof was built with"
+        : "a C++ program needs a memprof that was built with its LibTorch; install the full wheel, "
+          "memprof, in place of memprof-lite";
 
 [[gnu::constructor]] void load_agent() {
   const char* agent = std::getenv(memprof::exec_agent_variable);
@@ -21,9 +28,7 @@ namespace {
   std::array<char, 4096> path{};
   std::snprintf(path.data(), path.size(), "%s/%d.note", folder, getpid());
   if (std::FILE* note = std::fopen(path.data(), "w")) {
-    std::fputs("the program's LibTorch is not " MEMPROF_LIBTORCH_VERSION
-               ", which memprof was built with",
-               note);
+    std::fputs(why_no_agent, note);
     std::fclose(note);
   }
 }

@@ -1,8 +1,7 @@
-// The cuBLAS calls that return something. The arithmetic is in plain_calls.cpp.
-#include <cublasLt.h>
-#include <cublas_v2.h>
-
+// The cuBLAS calls that return something. The arithmetic is in plain_calls.cpp. cuBLAS's headers
+// come only with 400 MB of libraries, so the numbers below are from cublas_api.h and cublasLt.h.
 #include <atomic>
+#include <cstring>
 
 #include "virtual_gpu/board.hpp"
 #include "virtual_gpu/card.hpp"
@@ -11,53 +10,38 @@
 
 using namespace memprof::virtual_gpu;
 
+namespace {
+
+constexpr std::size_t cublas_version = 130100;
+constexpr int cublas_alloc_failed = 3;
+constexpr int default_math = 0;
+constexpr int pointers_to_host = 0;
+constexpr std::size_t heuristic_result_bytes = 96;
+
+}  // namespace
+
 extern "C" {
 
-cublasStatus_t cublasCreate_v2(cublasHandle_t* handle) {
+int cublasCreate_v2(void** handle) {
   static std::array<std::atomic<std::int64_t>, most_cards> handles{};
   const std::int64_t bytes = ++handles[current_device()] * cost("cublas_handle");
   if (!hold(Part::kernels, cost("kernels")) || !hold(Part::cublas, bytes))
-    return CUBLAS_STATUS_ALLOC_FAILED;
+    return cublas_alloc_failed;
   return make_handle(handle);
 }
 
-cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) { return make_handle(handle); }
+int cublasLtCreate(void** handle) { return make_handle(handle); }
+int cublasGetMathMode(void*, int* mode) { return answer(mode, default_math); }
+int cublasGetPointerMode_v2(void*, int* mode) { return answer(mode, pointers_to_host); }
+std::size_t cublasLtGetVersion() { return cublas_version; }
+int cublasLtMatmulDescCreate(void** description) { return make_handle(description); }
+int cublasLtMatmulPreferenceCreate(void** preference) { return make_handle(preference); }
+int cublasLtMatrixLayoutCreate(void** layout) { return make_handle(layout); }
 
-cublasStatus_t cublasGetMathMode(cublasHandle_t, cublasMath_t* mode) {
-  *mode = CUBLAS_DEFAULT_MATH;
-  return CUBLAS_STATUS_SUCCESS;
-}
-
-cublasStatus_t cublasGetPointerMode_v2(cublasHandle_t, cublasPointerMode_t* mode) {
-  *mode = CUBLAS_POINTER_MODE_HOST;
-  return CUBLAS_STATUS_SUCCESS;
-}
-
-size_t cublasLtGetVersion() { return CUBLAS_VERSION; }
-
-cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* description, cublasComputeType_t,
-                                        cudaDataType_t) {
-  return make_handle(description);
-}
-
-cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* preference) {
-  return make_handle(preference);
-}
-
-cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* layout, cudaDataType, uint64_t,
-                                          uint64_t, int64_t) {
-  return make_handle(layout);
-}
-
-cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDesc_t,
-                                              cublasLtMatrixLayout_t, cublasLtMatrixLayout_t,
-                                              cublasLtMatrixLayout_t, cublasLtMatrixLayout_t,
-                                              cublasLtMatmulPreference_t, int,
-                                              cublasLtMatmulHeuristicResult_t* results,
-                                              int* count) {
-  results[0] = {};
-  *count = 1;
-  return CUBLAS_STATUS_SUCCESS;
+int cublasLtMatmulAlgoGetHeuristic(void*, void*, void*, void*, void*, void*, void*, int,
+                                   void* results, int* count) {
+  std::memset(results, 0, heuristic_result_bytes);
+  return answer(count, 1);
 }
 
 }  // extern "C"

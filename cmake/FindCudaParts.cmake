@@ -60,7 +60,7 @@ include(FindPackageHandleStandardArgs)
 find_package_handle_standard_args(CudaParts REQUIRED_VARS ${_required} REASON_FAILURE_MESSAGE
   "Every build needs CUDA 13's headers, and one with LibTorch also that LibTorch's own CUDA and CUPTI. \
 Without a toolkit, `pip install --target DIR -r ${PROJECT_SOURCE_DIR}/cmake/requirements/light.txt` \
-gets the headers; then set CudaParts_ROOT to DIR.")
+gets the headers, and CudaParts_ROOT=DIR finds them.")
 
 if(CudaParts_FOUND AND NOT TARGET CudaParts::headers)
   add_library(CudaParts::headers INTERFACE IMPORTED GLOBAL)

@@ -1,4 +1,4 @@
-"""Workers behind another command, several at once, and resuming."""
+"""Workers behind ssh, Slurm and other commands, several at once, and resuming."""
 
 import json
 import os
@@ -8,7 +8,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import MEMPROF, ROOT, Memprof, wait_until
+from harness import MEMPROF, ROOT, Memprof, has_ended, wait_until
+from sshd import Sshd
 
 MATRIX = "--model gpt2 --gpu t4,l4 --dtype fp16,int8 --context 128"
 
@@ -20,6 +21,10 @@ def launcher(folder, script):
     return Path(f"--launcher='{path}'")
 
 
+def heed_ctrl_c():
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def bytes_of(profile):
     return [(run["id"], run["memory"]) for run in profile["runs"]]
 
@@ -29,9 +34,16 @@ def local(tmp_path_factory):
     return Memprof(tmp_path_factory.mktemp("local")).profile(MATRIX)
 
 
-def test_banners_and_several_jobs_change_no_byte(local, memprof, tmp_path):
-    noisy = launcher(tmp_path, """printf 'Welcome!\\n{"motd": 1}\\nno line end'; exec "$@" """)
-    result = memprof("run", MATRIX, noisy, "--jobs 3 --no-advice")
+@pytest.fixture
+def box(tmp_path_factory):
+    sshd = Sshd(tmp_path_factory.mktemp("box"))
+    yield sshd
+    sshd.fail()
+
+
+def test_ssh_with_banners_and_several_jobs_changes_no_byte(local, memprof, box):
+    box.on_login("""printf 'Welcome!\\n{"motd": 1}\\nno line end'; exec "$@" """)
+    result = memprof("run", MATRIX, box.launcher, "--jobs 3 --no-advice")
     assert 'Ignored the launcher\'s output: "Welcome!"' in result.stderr
     assert bytes_of(memprof.saved()) == bytes_of(local)
 
@@ -51,14 +63,31 @@ def test_another_version_at_the_far_end_is_named(memprof, tmp_path):
     assert "the worker is memprof 0.0.1" in memprof.refusal("run", MATRIX, other)
 
 
-def test_a_lost_connection_keeps_finished_runs_and_resume_does_the_rest(local, memprof, tmp_path):
-    # It carries the greeting and one task, and then refuses to connect again.
-    flaky = launcher(
-        tmp_path, '[ -e used ] && { echo "no route" >&2; exit 255; }; touch used; sed -u 2q | "$@"'
-    )
-    result = memprof("run --no-advice", MATRIX, flaky, status=3)
-    assert "connection was lost" in result.stdout
-    assert "no route" in " ".join(result.stdout.split())
+def start_until_the_second_run(memprof, box, **options):
+    """The far end takes the greeting and one task, and holds the next back. Returns its worker too."""
+    box.on_login('{ sed -u 2q; read -r task; touch held; cat 3>&1 >/dev/null; } | "$@"')
+    job = memprof.start("run --no-advice", MATRIX, box.launcher, **options)
+    wait_until((box.folder / "held").exists)
+    [worker] = box.processes("memprof-engine")
+    return job, worker
+
+
+def test_ctrl_c_ends_the_worker_behind_ssh(memprof, box):
+    job, worker = start_until_the_second_run(memprof, box, preexec_fn=heed_ctrl_c)
+    job.send_signal(signal.SIGINT)
+    job.communicate(timeout=60)
+    wait_until(lambda: has_ended(worker))
+    assert [run["status"] for run in memprof.saved()["runs"]] == ["ok"]
+
+
+def test_a_lost_connection_keeps_finished_runs_and_resume_does_the_rest(local, memprof, box):
+    job, worker = start_until_the_second_run(memprof, box)
+    box.fail()
+    report = " ".join(job.communicate(timeout=60)[0].split())
+    assert job.returncode == 3
+    assert "connection was lost" in report
+    assert "Connection refused" in report
+    wait_until(lambda: has_ended(worker))
     partial = memprof.saved()
     assert ([run["status"] for run in partial["runs"]], partial["missing_runs"]) == (
         ["ok", "failed"],
@@ -71,7 +100,7 @@ def test_a_lost_connection_keeps_finished_runs_and_resume_does_the_rest(local, m
     assert (bytes_of(resumed), resumed["notes"]) == (bytes_of(local), local["notes"])
     assert "kept" in resumed["runs"][0]["warnings"]
     # With nothing to do, no worker starts.
-    assert memprof.profile(MATRIX, flaky, "--resume") == resumed
+    assert memprof.profile(MATRIX, box.launcher, "--resume") == resumed
     assert "other flags" in memprof.refusal("run", MATRIX, "--resume --logits all")
     assert "another model" in memprof.refusal("run --model phi3 --gpu t4 --resume")
     assert memprof.saved() == resumed
@@ -93,13 +122,7 @@ def test_ctrl_c_cancels_jobs_that_are_still_queued(memprof, tmp_path):
     queued = launcher(
         tmp_path, "trap 'touch cancelled.$$; exit' TERM; touch queued.$$; sleep 600 & wait"
     )
-    job = memprof.start(
-        "run",
-        MATRIX,
-        queued,
-        "--jobs 2",
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
+    job = memprof.start("run", MATRIX, queued, "--jobs 2", preexec_fn=heed_ctrl_c)
     wait_until(lambda: len(list(tmp_path.glob("queued.*"))) == 2)
     job.send_signal(signal.SIGINT)
     job.communicate(timeout=60)

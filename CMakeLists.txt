@@ -4,7 +4,7 @@ project(memprof VERSION 0.1.0 LANGUAGES CXX)
 option(MEMPROF_BUILD_TESTS "Define the targets `tests` and `benchmarks`" OFF)
 option(MEMPROF_UNITY_BUILD "Compile each folder as one file" ON)
 option(MEMPROF_SANITIZE "Build for ASan, UBSan and libFuzzer, which needs Clang" OFF)
-option(MEMPROF_LIGHT_WHEEL "Build memprof-lite: no LibTorch, and no shared C++ library" OFF)
+option(MEMPROF_LIGHT_WHEEL "Build memprof-lite: the commands, with no LibTorch" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -40,10 +40,11 @@ else()
   find_package(httplib REQUIRED)
 endif()
 
-set(MEMPROF_FMT fmt::fmt)
 if(MEMPROF_LIGHT_WHEEL)
-  set(MEMPROF_FMT fmt::fmt-header-only)
-  add_link_options(-static-libstdc++)
+  # The C++ library of a system with glibc 2.28 is too old for C++20.
+  add_link_options(-static-libstdc++ -Wl,--exclude-libs,libstdc++.a)
+  # `serve` needs no TLS or compression, which take long to compile.
+  set_target_properties(httplib::httplib PROPERTIES INTERFACE_COMPILE_DEFINITIONS "" INTERFACE_LINK_LIBRARIES "")
 endif()
 
 if(MEMPROF_SANITIZE)

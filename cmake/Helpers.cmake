@@ -50,7 +50,7 @@ endfunction()
 # The headers that nearly every folder parses.
 file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/precompiled.cpp" CONTENT "")
 add_library(memprof_precompiled OBJECT "${PROJECT_BINARY_DIR}/precompiled.cpp")
-target_link_libraries(memprof_precompiled PRIVATE memprof_options nlohmann_json::nlohmann_json ${MEMPROF_FMT})
+target_link_libraries(memprof_precompiled PRIVATE memprof_options nlohmann_json::nlohmann_json fmt::fmt)
 target_precompile_headers(memprof_precompiled PRIVATE <fmt/format.h> <nlohmann/json.hpp> <chrono>
   <condition_variable> <filesystem> <fstream> <ranges> <set> <span> <thread> <variant>)
 memprof_optimise(memprof_precompiled)

@@ -1,7 +1,7 @@
 add_subdirectory(src/virtual_gpu)
 
 # None of these needs LibTorch.
-memprof_folder(src/base LEVEL -O1 LINKS nlohmann_json::nlohmann_json ${MEMPROF_FMT} PkgConfig::Utf8proc)
+memprof_folder(src/base LEVEL -O1 LINKS nlohmann_json::nlohmann_json fmt::fmt PkgConfig::Utf8proc)
 memprof_folder(src/profile USES base LEVEL -O1)
 memprof_folder(src/recording USES profile LINKS tsl::robin_map PARTS snapshot LEVEL -O1)
 memprof_folder(src/hardware USES profile virtual_gpu LINKS CudaParts::nvml EMBEDS gpus.json driver_costs.json curves.json prices.csv)

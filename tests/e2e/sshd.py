@@ -37,7 +37,8 @@ class Sshd:
         (folder / "server").write_text(
             f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nPidFile none\n"
             f"AuthorizedKeysFile {folder}/user.pub\nStrictModes no\nBanner {folder}/banner\n"
-            f"AuthenticationMethods publickey\nDisableForwarding yes\nForceCommand sh {folder}/login\n"
+            "AuthenticationMethods publickey\nDisableForwarding yes\n"
+            f"ForceCommand sh {folder}/login\n"
         )
         (folder / "client").write_text(
             f"Host box\nHostName 127.0.0.1\nPort {port}\nUser {user}\nIdentityFile {folder}/user\n"

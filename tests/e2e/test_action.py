@@ -1,4 +1,4 @@
-"""The GitHub Action: its steps, run here as a runner would run them, and actionlint's view of it."""
+"""The GitHub Action: its steps, run as a runner would run them, and actionlint's view of it."""
 
 import json
 import os

@@ -16,7 +16,7 @@ def libtorch(folder, version):
     root = folder / "torch"
     (root / "include" / "torch" / "headeronly").mkdir(parents=True)
     (root / "include/torch/headeronly/version.h").write_text(f'#define TORCH_VERSION "{version}"')
-    for part in ("torch/lib", "torch/include/c10", "nvidia"):
+    for part in ("torch/lib", "torch/include/c10", "torch/include/torch/csrc", "nvidia"):
         (folder / part).symlink_to(PACKAGES / part)
     return f"-DLibTorch_ROOT={root}"
 

@@ -64,7 +64,7 @@ def test_another_version_at_the_far_end_is_named(memprof, tmp_path):
 
 
 def start_until_the_second_run(memprof, box, **options):
-    """The far end takes the greeting and one task, and holds the next back. Returns its worker too."""
+    """The far end takes the greeting and one task, and holds the next back."""
     box.on_login('{ sed -u 2q; read -r task; touch held; cat 3>&1 >/dev/null; } | "$@"')
     job = memprof.start("run --no-advice", MATRIX, box.launcher, **options)
     wait_until((box.folder / "held").exists)

@@ -1,4 +1,4 @@
-"""memprof-lite: alone in a new environment, on glibc 2.28, and beside a torch that is not its own."""
+"""memprof-lite: alone in a new environment, on glibc 2.28, and beside someone else's torch."""
 
 import json
 import re
@@ -8,6 +8,8 @@ from pathlib import Path
 from workshop import ROOT, Workshop, expect
 
 LARGEST_BYTES = 15_000_000
+# What manylinux_2_28 allows.
+NEWEST_SYMBOLS = {"GCC": (7, 0, 0), "GLIBCXX": (3, 4, 24), "CXXABI": (1, 3, 11)}
 # Sends q once the screen is drawn, and prints what the terminal was sent.
 ON_A_TERMINAL = """
 import os, pty
@@ -27,10 +29,11 @@ def check_on_glibc_2_28(shop: Workshop, package: Path) -> None:
     """Has that version's own loader bind every symbol of every file, and run a command."""
     portable = shop.cache / "portable"
     glibc = portable / "x86_64-conda-linux-gnu" / "sysroot" / "lib64"
-    # The system's libgcc_s needs a later glibc, so this one stands in, and its versions are checked.
-    others = shop.folder / "libgcc"
+    # This system's own need a later glibc, so these stand in, and their versions are checked below.
+    others = shop.folder / "gcc"
     others.mkdir()
-    (others / "libgcc_s.so.1").symlink_to(portable / "lib" / "libgcc_s.so.1")
+    for name in ("libgcc_s.so.1", "libstdc++.so.6"):
+        (others / name).symlink_to(portable / "lib" / name)
     folders = f"{glibc}:{others}:{package}/lib/memprof/virtual-gpu"
     loader = [str(glibc / "ld-2.28.so"), "--inhibit-cache", "--library-path", folders]
     binding = {"LD_TRACE_LOADED_OBJECTS": "1", "LD_BIND_NOW": "1", "LD_WARN": "1"}
@@ -42,8 +45,9 @@ def check_on_glibc_2_28(shop: Workshop, package: Path) -> None:
         for found in re.findall(r"=> (/\S+)", trace):
             expect(found.startswith((str(glibc), str(shop.folder))), f"{file} loads {found}")
         needs = subprocess.check_output(["readelf", "-V", file], text=True)
-        newest = max(map(int, re.findall(r"Name: GCC_(\d+)", needs)), default=0)
-        expect(newest <= 7, f"{file} needs the libgcc of GCC {newest}")
+        for family, version in re.findall(r"Name: (GCC|GLIBCXX|CXXABI)_([\d.]+)", needs):
+            allowed = tuple(map(int, version.split("."))) <= NEWEST_SYMBOLS[family]
+            expect(allowed, f"{file} needs {family}_{version}")
     sample = subprocess.check_output([*loader, package / "bin/memprof", "top", "--demo", "--json"])
     expect(json.loads(sample)["gpus"], "top shows no GPU on glibc 2.28")
 

@@ -14,7 +14,8 @@ STACKS = {"2.10.0": "vllm-0.19", "2.16.0": "torch-2.16"}
 CUDA = {"2.10.0": "12.8", "2.16.0": "13.2"}
 SAVE_A_MODEL = """
 import torch
-torch.jit.script(torch.nn.Sequential(torch.nn.Embedding(100, 32), torch.nn.Linear(32, 64))).save("model.pt")
+model = torch.nn.Sequential(torch.nn.Embedding(100, 32), torch.nn.Linear(32, 64))
+torch.jit.script(model).save("model.pt")
 """
 
 

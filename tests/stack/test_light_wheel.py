@@ -13,7 +13,7 @@ from stacks import programs_of
 LAYER = "import torch; layer = torch.nn.Linear(1024, 1024, bias=False).cuda(); layer(layer.weight)"
 VLLM = """
 from vllm import LLM
-LLM(".", load_format="dummy", skip_tokenizer_init=True, enforce_eager=True, max_model_len=512, max_num_seqs=8)
+LLM(".", load_format="dummy", skip_tokenizer_init=True, enforce_eager=True, max_num_seqs=8)
 """
 # 2 x 1,024 x 512 for the embeddings, 2 x 7 x 512 x 512 for the layers, and 5 x 512 for the norms.
 TINY_LLAMA = {

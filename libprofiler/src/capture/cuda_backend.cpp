@@ -45,7 +45,7 @@ bool is_passing_workspace(c10::DeviceIndex device, std::int64_t bytes) {
       record(event.device_, [&](Recorder& r) {
         Origin origin = thread_context().origin();
         if (is_passing_workspace(event.device_, bytes))
-          origin = {.category = Category::workspace, .phase = origin.phase};
+          origin = {.role = Role::workspace, .phase = origin.phase};
         r.allocate(event.addr_, bytes, origin);
       });
       break;

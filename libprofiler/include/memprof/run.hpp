@@ -309,6 +309,7 @@ struct Training {
   std::int64_t linear_bytes = 0;
   /// Their inputs and outputs: what LoRA adds for each unit of its rank.
   std::int64_t linear_features = 0;
+  std::int64_t head_parameters = 0;
 };
 
 enum class Status : std::uint8_t { ok, out_of_memory, failed };

@@ -35,6 +35,11 @@ struct TrainingStep {
   bool has_adam() const { return facts.optimizer.find("Adam") != std::string::npos; }
   bool trains_all() const { return 2 * trainable_bytes > most(Role::weights); }
   std::int64_t shards() const { return facts.sharded ? std::max<std::int64_t>(1, facts.ranks) : 1; }
+  /// The bytes of a weight, and so of a hidden state.
+  double width() const { return 1.0 * facts.linear_bytes / facts.linear_parameters; }
+  bool is_in_a_layer(const RoleSplit& point) const {
+    return point[Role::saved_activations] > 0 && 2 * point[Role::logits] <= most(Role::logits);
+  }
 
   void scale(std::initializer_list<Role> roles, double factor) {
     for (RoleSplit& point : points) {
@@ -47,6 +52,17 @@ struct TrainingStep {
   }
   void add(Role role, double bytes) {
     for (RoleSplit& point : points) point[role] += std::llround(bytes);
+  }
+  /// Each layer saves so many more 16-bit tensors as large as the hidden states.
+  void save_more(double tensors) {
+    if (facts.checkpointing) return;
+    const double bytes = tensors * facts.layers * facts.hidden_bytes * 2 / width();
+    resize(Role::saved_activations, most(Role::saved_activations) + bytes);
+  }
+  /// Under autocast, 32-bit adapters each copy their input. Without that, q, k and v share one, as
+  /// do gate and up, and attention has saved that of o already.
+  void share_adapters_inputs() {
+    if (facts.autocast && !trains_all()) save_more(width() > 2 ? -1 : -4);
   }
 };
 
@@ -71,11 +87,8 @@ bool checkpoint(TrainingStep& step) {
   Training& t = step.facts;
   if (t.checkpointing || t.layers < 2 || t.hidden_bytes == 0) return false;
   const std::int64_t layer = step.most(Role::saved_activations) / t.layers;
-  const std::int64_t logits = step.most(Role::logits);
   for (RoleSplit& point : step.points) {
-    const bool inside_a_layer =
-        point[Role::saved_activations] > 0 && 2 * point[Role::logits] <= logits;
-    if (inside_a_layer) point[Role::activations] += layer;
+    if (step.is_in_a_layer(point)) point[Role::activations] += layer;
   }
   // Each layer's input, and what the last norm keeps.
   step.resize(Role::saved_activations, (t.layers + 3) * t.hidden_bytes);
@@ -130,10 +143,15 @@ bool adapt(TrainingStep& step) {
       {Role::gradients, Role::optimizer_state, Role::optimizer_temporaries, Role::communication},
       1.0 * bytes / step.trainable_bytes);
   step.add(Role::weights, step.trainable_bytes = bytes);
-  if (t.checkpointing) return true;
-  // Each adapter keeps its own copy of its input, and the frozen layers give up most of theirs.
-  const double more = (t.autocast ? 0.5 : 2.5) * t.tokens * t.linear_features / 2;
-  step.resize(Role::saved_activations, step.most(Role::saved_activations) + more);
+  // Two frozen norms no longer save their results.
+  step.save_more(-step.width());
+  if (t.autocast) {
+    step.save_more(step.width() > 2 ? 1 : 4);
+  } else if (step.width() <= 2 && !t.checkpointing) {
+    // Each adapter keeps its input in 32 bits, where the frozen layers give up theirs.
+    const double more = 1.25 * t.tokens * t.linear_features;
+    step.resize(Role::saved_activations, step.most(Role::saved_activations) + more);
+  }
   return true;
 }
 
@@ -141,6 +159,7 @@ bool quantise_base(TrainingStep& step) {
   const Training& t = step.facts;
   if (t.linear_bytes == 0) return false;
   adapt(step);
+  step.share_adapters_inputs();
   step.add(Role::weights, (nf4_bytes * t.linear_parameters - t.linear_bytes) / step.shards());
   step.scale({Role::weight_copies}, 0);
   return true;
@@ -148,19 +167,19 @@ bool quantise_base(TrainingStep& step) {
 
 bool shard(TrainingStep& step, std::int64_t ranks) {
   const Training& t = step.facts;
-  const std::int64_t weights = step.most(Role::weights);
   if (t.sharded || t.layers < 2 || t.linear_bytes == 0) return false;
-  const double width = 1.0 * t.linear_bytes / t.linear_parameters;
+  step.share_adapters_inputs();
   // Under mixed precision, Accelerate widens the shards that train to 32 bits.
-  const double widening = t.autocast && step.trains_all() ? 4 / width : 1;
+  const double widening = t.autocast && step.trains_all() ? 4 / step.width() : 1;
   step.scale({Role::weights, Role::gradients, Role::optimizer_state, Role::optimizer_temporaries},
              widening / ranks);
   step.scale({Role::communication, Role::weight_copies}, 0);
-  // The embeddings and the head are gathered throughout, and two layers at a time.
-  const double gathered =
-      (weights - t.linear_bytes + 2.0 * t.linear_bytes / t.layers) * (t.autocast ? 2 / width : 1);
+  // The head is gathered for the loss, and else two layers at a time.
   for (RoleSplit& point : step.points) {
-    if (point[Role::saved_activations] > 0) point[Role::communication] = std::llround(gathered);
+    if (point[Role::saved_activations] == 0) continue;
+    const double gathered = step.is_in_a_layer(point) ? 2.0 * t.linear_parameters / t.layers
+                                                      : static_cast<double>(t.head_parameters);
+    point[Role::communication] = std::llround(gathered * (t.autocast ? 2 : step.width()));
   }
   return true;
 }
@@ -254,7 +273,10 @@ std::vector<Recommendation> advise_training(const Run& run) {
     return [=](TrainingStep& s) { return shard(s, ranks); };
   };
   std::int64_t ranks = std::max<std::int64_t>(2, before.facts.ranks);
-  while (is_rerun(run) && ranks < 8 && saving(over(ranks)) < to_save) ranks *= 2;
+  const std::int64_t enough = std::max(is_rerun(run) ? to_save : 0, before.peak() / 10);
+  // More cards are worth naming only if they get there.
+  while (ranks < 8 && saving(over(ranks)) < enough && (is_rerun(run) || saving(over(4)) >= enough))
+    ranks *= 2;
 
   std::vector<TrainingChange> changes = changes_on_one_card(before.facts);
   changes.push_back({fmt::format("sharding over {} GPUs", ranks),

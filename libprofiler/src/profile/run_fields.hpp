@@ -247,6 +247,7 @@ void describe(Fields& f, Training& training) {
   f.always("linear_parameters", training.linear_parameters);
   f.always("linear_bytes", training.linear_bytes);
   f.always("linear_features", training.linear_features);
+  f.always("head_parameters", training.head_parameters);
 }
 
 template <class Fields>

@@ -45,6 +45,7 @@ class Outline:
             "linear_parameters": sum(map(_size, wide)),
             "linear_bytes": sum(_size(m) * _width(m) for m in wide),
             "linear_features": sum(sum(_shape(m)) for m in wide),
+            "head_parameters": _size(head) if head else 0,
             "trainable_embedding_parameters": sum(
                 p.numel() for m in embeddings for p in m.parameters() if p.requires_grad
             ),

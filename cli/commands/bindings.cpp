@@ -1,5 +1,6 @@
 #include "cli/commands/bindings.hpp"
 
+#include "cli/commands/completion.hpp"
 #include "profile/options.hpp"
 
 #include <memory>
@@ -7,8 +8,6 @@
 
 namespace memprof::cli {
 namespace {
-
-constexpr const char* report_formats = "text|markdown|html|csv|json|trace";
 
 // With vLLM's names for them.
 constexpr const char* context_names = "--context,--max-model-len";
@@ -26,6 +25,11 @@ void add_output_flags(CLI::App& app, OutputFlags& flags, const char* formats) {
                             ->type_name(formats);
   app.add_flag("--json", flags.json, "Short for --format json")->excludes(format);
   app.add_flag("--si", flags.si, "Show GB and MB, not GiB and MiB");
+}
+
+void add_report_flags(CLI::App& app, OutputFlags& flags) {
+  app.add_flag("--details", flags.details, "Add the settings, the limits on speed and the methods");
+  add_output_flags(app, flags, "text|markdown|html|csv|json|trace");
 }
 
 /// `bind` adds the flags, which `run` then gets.
@@ -53,14 +57,14 @@ void add_model_flags(CLI::App& app, RequestFlags& f) {
 void add_engine_flags(CLI::App& app, RequestFlags& f) {
   add_flag(app, "--gpu-memory", f.gpu_memory, "SIZE", "A virtual GPU's capacity, as 12GiB");
   add_flag(app, "--new-tokens", f.new_tokens, "N", "Decode steps [32]");
-  add_flag(app, "--engine", f.engine, "NAME",
-           "builtin, installed (your Transformers or vLLM) or auto [auto]");
+  add_flag(app, "--engine", f.engine, "auto|builtin|installed",
+           "Installed is your own Transformers or vLLM [auto]");
   add_flag(app, "--python", f.python, "PATH", "The installed engine's Python [the environment's]");
 }
 
 /// Those that have these keys, or else all.
 void add_runner_flags(CLI::App& app, RequestFlags& f, const std::set<std::string>& keys = {}) {
-  for (const auto& [text, value] : values_of({})) {
+  for (const auto& [text, value, choices] : values_of({})) {
     if (text.help == nullptr || (!keys.empty() && !keys.contains(text.key))) continue;
     const std::string names = text.flag() + text.synonyms;
     Flag& flag = f.options[text.key];
@@ -96,7 +100,7 @@ void bind_run(CLI::App& app, RunFlags& flags) {
   add_flag(app, "--jobs", flags.jobs, "N", "Workers at once [1]");
   app.add_flag("--resume", flags.resume, "Make only the runs that the profile lacks");
   add_flag(app, "-o,--output", flags.profile_path, "FILE", "Where the profile goes [profile.json]");
-  add_output_flags(app, flags.output, report_formats);
+  add_report_flags(app, flags.output);
 }
 
 void bind_fit(CLI::App& app, FitFlags& flags) {
@@ -142,7 +146,7 @@ void bind_report(CLI::App& app, ReportFlags& flags) {
   add_flag(app, "--llm-model", flags.llm_model, "NAME",
            "The model there; the key is MEMPROF_LLM_API_KEY");
   add_flag(app, "--llm-timeout", flags.llm_timeout, "SECONDS", "How long to wait for it [120]");
-  add_output_flags(app, flags.output, report_formats);
+  add_report_flags(app, flags.output);
 }
 
 void bind_compare(CLI::App& app, CompareFlags& flags) {
@@ -172,7 +176,7 @@ void bind_exec(CLI::App& app, ExecFlags& flags) {
   app.add_flag("--no-split", flags.no_split, "For Python: totals alone, which is quicker");
   add_flag(app, "--label", flags.label, "NAME", "Pairs the run in `compare` [the program's name]");
   add_flag(app, "-o,--output", flags.profile_path, "FILE", "Where the profile goes [profile.json]");
-  add_output_flags(app, flags.output, report_formats);
+  add_report_flags(app, flags.output);
   app.footer(
       "The program and its arguments follow --, as in: memprof exec --gpu t4 -- python infer.py\n"
       "The report goes to stderr.");
@@ -231,6 +235,12 @@ std::vector<Command> add_commands(CLI::App& app, const std::vector<std::string>&
       add_command(app, "serve", "Run and read profiles in a browser", serve_command, bind_serve),
       add_command(app, "list", "Show the preset models or the virtual GPUs", list_command,
                   bind_list),
+      add_command(app, "completion", "Print a script that completes these commands in a shell",
+                  completion_command,
+                  [&](CLI::App& completion, CompletionFlags& flags) {
+                    completion.add_option("shell", flags.shell)->type_name("bash|zsh")->required();
+                    flags.app = &app;
+                  }),
   };
 }
 

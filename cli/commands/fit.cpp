@@ -13,7 +13,6 @@
 #include "cli/console/progress.hpp"
 #include "cli/render/fit.hpp"
 #include "memprof/error.hpp"
-#include "models/runtimes/traits.hpp"
 #include "profile/runs.hpp"
 
 namespace memprof::cli {
@@ -33,8 +32,7 @@ FitRequest read_fit_request(const FitFlags& flags) {
   if (const auto degrees = take_degrees(f); !degrees.empty()) fit.degrees = degrees;
   if (!f.dtype && !f.gpu && !f.gpu_memory && !gguf) f.dtype = "auto,int8,int4";
   fit.request = make_request(f);
-  // Such a runtime keeps a margin of its own.
-  if (!flags.margin && sizes_pool(fit.request.options)) fit.margin = 0;
+  if (!flags.margin) fit.margin = usual_margin(fit.request.options);
   return fit;
 }
 

@@ -56,11 +56,7 @@ void complete_gguf_request(Request& request, const RequestFlags& flags) {
     return;
   }
   const auto& [id, revision] = address->repository;
-  hub::GgufModel model =
-      hub::Repository(id, flags.revision.value_or(revision)).find_gguf(address->quant);
-  request.model_name = address->quant.empty() ? id : id + ':' + address->quant;
-  request.model = std::move(model.name);
-  request.remote_files = std::move(model.remote_files);
+  hub::Repository(id, flags.revision.value_or(revision)).name_gguf(address->quant, request);
 }
 
 }  // namespace memprof::cli

@@ -53,7 +53,7 @@ int plan_command(const PlanFlags& flags) {
     for (const std::string& note : rentals.notes) notice(note);
     print(render::plan_as_csv(rentals));
   } else {
-    print(render::plan_report(rentals), format);
+    print(render::plan_report(rentals, flags.output.units()), format);
   }
   return 0;
 }

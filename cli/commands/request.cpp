@@ -113,8 +113,7 @@ std::vector<std::optional<Dtype>> read_dtypes(const std::string& list) {
 
 void fetch_from_hub(Request& request, const std::string& id, const std::string& revision) {
   hub::Repository repository(id, revision);
-  request.model_name = id;
-  request.model = repository.fetch_config();
+  repository.name_config(request);
   if (request.weights != Weights::real) return;
   Request without_weights = request;
   without_weights.weights = Weights::synthetic;

@@ -62,9 +62,9 @@ std::string present(std::span<const render::NamedProfile> profiles, const Output
   if (format == Format::json) return profiles[0].profile.to_json();
   if (format == Format::trace) return profiles[0].profile.to_chrome_trace();
   if (format == Format::csv) return render::to_csv(profiles);
-  render::Document document =
-      render::make_report(profiles, flags.units(),
-                          format == Format::text ? render::Detail::brief : render::Detail::full);
+  const bool brief = format == Format::text && !flags.details;
+  render::Document document = render::make_report(
+      profiles, flags.units(), brief ? render::Detail::brief : render::Detail::full);
   document.push_back(addition);
   return laid_out(document, format, descriptor);
 }

@@ -16,6 +16,7 @@ struct OutputFlags {
   std::string format_name = "text";
   bool json = false;
   bool si = false;
+  bool details = false;
 
   /// Throws InputError.
   Format format() const;

@@ -5,11 +5,14 @@
 #include <cmath>
 
 #include "analysis/advice.hpp"
+#include "cli/render/parts.hpp"
 #include "cli/render/sections.hpp"
 #include "profile/names.hpp"
 
 namespace memprof::render {
 namespace {
+
+constexpr std::size_t changes_in_brief = 3;
 
 const Run* find_run(const View& view, const std::string& id) {
   for (const Series& series : view.series) {
@@ -28,169 +31,149 @@ std::vector<const Recommendation*> advice_of(const View& view, Goal goal) {
 }
 
 std::string subject(const View& view, const std::string& id) {
-  const Run* run = find_run(view, id);
-  if (run == nullptr || !run->workload) return "";
-  return fmt::format("{} at {}", name_of(run->workload->dtype), view.workload_name(*run->workload));
+  for (const Series& series : view.series) {
+    const auto found = std::ranges::find(series.runs, id, &Run::id);
+    if (found != series.runs.end() && (*found)->workload) return view.title_at(series, **found);
+  }
+  return "";
 }
 
-std::string time_text(const std::optional<TimeRatio>& time) {
-  if (!time) return "-";
-  const auto same = [](double ratio) { return std::abs(ratio - 1) < 0.005; };
-  if (same(time->prefill) && same(time->decode)) return "same";
-  return fmt::format("{:.2f}/{:.2f}", time->prefill, time->decode);
+bool is_for_training(const Recommendation& advice) { return advice.settings.contains("trainer"); }
+
+std::string saving_words(const View& view, const Recommendation& advice) {
+  const std::int64_t allocated = advice.saves.allocated_bytes.value_or(0);
+  const std::int64_t reserved = advice.saves.reserved_bytes.value_or(0);
+  const std::string saves = advice.rerun ? "saves " : "saves about ";
+  if (reserved > 0 && reserved > 10 * allocated)
+    return saves + view.size(reserved) + " of PyTorch's cache";
+  if (allocated <= 0) return "";
+  std::string text = saves + view.size(allocated);
+  if (reserved > 2 * allocated) text += " and " + view.size(reserved - allocated) + " of the cache";
+  if (const Bytes left = minus(needed_bytes(view.first.memory), allocated);
+      left && is_for_training(advice))
+    text += " and then needs " + view.size(*left);
+  return text;
 }
 
-std::string quality_text(const Recommendation& advice) {
-  if (advice.quality) return "KL " + format_figure(advice.quality->kl_divergence);
-  return advice.lossy ? "not measured" : "unchanged";
+std::vector<std::string> speed_words(const TimeRatio& time) {
+  constexpr double least_change = 1.05;
+  std::vector<std::string> words;
+  for (const auto& [name, ratio] : {std::pair("decode", time.decode), {"first token", time.prefill}}) {
+    if (const double times = std::max(ratio, 1 / ratio); ratio > 0 && times >= least_change)
+      words.push_back(fmt::format("{} {:.1f}x {}", name, times, ratio < 1 ? "faster" : "slower"));
+  }
+  if (words.empty()) words.emplace_back("same speed");
+  return words;
 }
 
-void add_settings(const std::vector<const Recommendation*>& advice, Section& section) {
+std::string quality_words(const Recommendation& advice) {
+  if (advice.quality)
+    return fmt::format("top token the same {} of the time (KL {})",
+                       percent(advice.quality->top1_agreement),
+                       format_figure(advice.quality->kl_divergence));
+  if (is_for_training(advice)) return advice.lossy ? "can change what the model learns" : "";
+  return advice.lossy ? "quality not measured" : advice.rerun ? "same output" : "";
+}
+
+/// As ": saves 3.34 GiB, decode 1.5x faster, quality not measured".
+std::string effects(const View& view, const Recommendation& advice) {
+  std::vector<std::string> words = {saving_words(view, advice)};
+  if (advice.time) std::ranges::copy(speed_words(*advice.time), std::back_inserter(words));
+  words.push_back(quality_words(advice));
+  if (!advice.fits.value_or(true)) words.emplace_back("but still does not fit");
+  std::erase(words, "");
+  return words.empty() ? "" : ": " + joined(words);
+}
+
+/// How to make the change in the user's own stack.
+void add_settings(const Recommendation& advice, Section& section) {
+  const auto& settings = advice.settings;
+  for (const char* only : {"pytorch", "trainer"}) {
+    if (settings.contains(only)) section.emplace_back(remark(settings.at(only)));
+  }
+  const auto with_speed = [&](const char* library) {
+    const auto speed = advice.setting_speeds.find(library);
+    return settings.at(library) +
+           (speed != advice.setting_speeds.end() ? " (" + speed->second + ")" : "");
+  };
+  if (!settings.contains("transformers") || !settings.contains("vllm")) return;
+  std::string text =
+      settings.at("transformers") == settings.at("vllm")
+          ? settings.at("vllm") + "."
+          : fmt::format("Transformers: {}. vLLM: {}.", with_speed("transformers"), with_speed("vllm"));
+  if (advice.smallest_gpu) text += " The smallest card is then about the " + *advice.smallest_gpu + ".";
+  section.emplace_back(aside(text));
+}
+
+/// A brief report has the first few.
+Section advice_list(const View& view, const std::string& title,
+                    const std::vector<const Recommendation*>& advice, std::size_t brief) {
+  Section section = {Paragraph{.text = title, .tone = Tone::strong, .aside = brief == 0}};
   for (std::size_t i = 0; i < advice.size(); ++i) {
-    const auto& settings = advice[i]->settings;
-    const auto transformers = settings.find("transformers");
-    const auto vllm = settings.find("vllm");
-    for (const char* only : {"pytorch", "trainer"}) {
-      if (settings.contains(only))
-        section.emplace_back(remark(fmt::format("{}: {}", i + 1, settings.at(only))));
-    }
-    if (transformers == settings.end() || vllm == settings.end()) continue;
-    const auto with_speed = [&](const auto& setting) {
-      const auto& speeds = advice[i]->setting_speeds;
-      const auto speed = speeds.find(setting->first);
-      return setting->second + (speed != speeds.end() ? " (" + speed->second + ")" : "");
-    };
-    section.emplace_back(remark(transformers->second == vllm->second
-                                    ? fmt::format("{}: {}", i + 1, vllm->second)
-                                    : fmt::format("{}: Transformers: {}. vLLM: {}.", i + 1,
-                                                  with_speed(transformers), with_speed(vllm))));
+    const Recommendation& one = *advice[i];
+    const std::string flags = one.flags.empty() ? "" : " (" + joined(one.flags, " ") + ")";
+    section.emplace_back(
+        Paragraph{.text = fmt::format("{}. {}{}{}.", i + 1, one.action, flags, effects(view, one)),
+                  .aside = i >= brief});
+    add_settings(one, section);
   }
-}
-
-std::string need_after(const View& view, const Recommendation& advice) {
-  const Bytes needed = minus(needed_bytes(view.first.memory), advice.saves.allocated_bytes);
-  return needed ? view.size(*needed) : "-";
-}
-
-Section training_section(const View& view, const std::vector<const Recommendation*>& advice) {
-  const bool has_figures = advice[0]->saves.allocated_bytes.has_value();
-  Table table{.columns = {{.title = has_figures ? "Change first (ESTIMATED, not rerun)"
-                                                : "What can save memory",
-                           .align = Align::left}}};
-  if (has_figures)
-    table.columns.insert(table.columns.end(), {{.title = "saves about"}, {.title = "then needs"}});
-  std::vector<std::string> lossy;
-  for (const Recommendation* one : advice) {
-    table.rows.push_back({{.text = fmt::format("  {} {}", table.rows.size() + 1, one->action)}});
-    if (one->lossy) lossy.push_back(std::to_string(table.rows.size()));
-    if (const auto& saved = one->saves.allocated_bytes) {
-      table.rows.back().push_back({.text = view.size(*saved)});
-      table.rows.back().push_back({.text = need_after(view, *one)});
-    }
-  }
-  Section section = {
-      table, remark(fmt::format(
-                 "{}{}Trainer's settings:", has_figures ? "Each alone. " : "",
-                 lossy.empty() ? "" : joined(lossy) + " can change what the model learns. "))};
-  add_settings(advice, section);
   return section;
 }
 
-Section estimated_section(const View& view, const std::vector<const Recommendation*>& advice) {
-  Table table{.columns = {{.title = "Change first (ESTIMATED, not rerun)", .align = Align::left},
-                          {.title = "saves about"}}};
-  for (const Recommendation* one : advice) {
-    const std::int64_t allocated = one->saves.allocated_bytes.value_or(0);
-    const std::int64_t reserved = one->saves.reserved_bytes.value_or(0);
-    table.rows.push_back({{.text = fmt::format("  {} {}", table.rows.size() + 1, one->action)},
-                          {.text = reserved > allocated ? view.size(reserved) + " reserved"
-                                                        : view.size(allocated)}});
-  }
-  Section section = {table};
-  add_settings(advice, section);
-  return section;
+std::string speed_source(const Recommendation& advice) {
+  return advice.time ? "; speed " + name_of(advice.time->source) : "";
 }
 
 }  // namespace
 
+std::optional<Figure> advice_figure(const View& view) {
+  for (const Goal goal : {Goal::fit, Goal::memory}) {
+    const std::vector<const Recommendation*> advice = advice_of(view, goal);
+    if (advice.empty()) continue;
+    const Recommendation& first = *advice[0];
+    if (!first.fits.value_or(true) &&
+        std::ranges::none_of(advice, [](auto* one) { return one->fits.value_or(false); })) {
+      return Figure{.label = "To make it fit",
+                    .value = "a larger card",
+                    .rest = ": no change that was tried makes it fit this one"};
+    }
+    const bool fits = find_run(view, first.baseline_run)->status == Status::ok;
+    return Figure{.label = goal == Goal::fit ? "To make it fit"
+                           : fits            ? "To need less"
+                                             : "Try first",
+                  .value = first.action,
+                  .rest = effects(view, first) + (first.rerun ? "" : " (estimated)")};
+  }
+  return std::nullopt;
+}
+
 Section fit_advice_section(const View& view) {
   const std::vector<const Recommendation*> advice = advice_of(view, Goal::fit);
-  if (advice.empty()) {
-    const std::vector<const Recommendation*> others = advice_of(view, Goal::memory);
-    if (others.empty() || !others[0]->rerun ||
-        std::ranges::any_of(others, [](auto* one) { return one->fits.value_or(false); }))
-      return {};
-    return {
-        Paragraph{.text = "No change that was tried makes it fit this device.", .tone = Tone::bad}};
-  }
-  if (const auto& settings = advice[0]->settings; settings.contains("trainer")) {
-    return {Paragraph{.text = fmt::format("To make it fit, try {} (ESTIMATED to need {}):",
-                                          advice[0]->action, need_after(view, *advice[0])),
-                      .tone = Tone::strong},
-            remark(settings.at("trainer"))};
-  }
-  Section section = {
-      Paragraph{.text = fmt::format("To make {} fit, use one of these (each confirmed by a run):",
-                                    subject(view, advice[0]->baseline_run)),
-                .tone = Tone::strong}};
-  for (const Recommendation* one : advice) {
-    std::string text = fmt::format("{} {}: {}; quality {}", section.size(), joined(one->flags, " "),
-                                   one->action, quality_text(*one));
-    section.emplace_back(remark(text + "."));
-  }
-  add_settings(advice, section);
-  return section;
+  if (advice.empty()) return {};
+  const Recommendation& first = *advice[0];
+  return advice_list(
+      view,
+      first.rerun ? fmt::format("To make {} fit, use one of these (each confirmed by a run{})",
+                                subject(view, first.baseline_run), speed_source(first))
+                  : "To make it fit, try this (ESTIMATED, not rerun)",
+      advice, advice.size());
 }
 
 Section advice_section(const View& view) {
   const std::vector<const Recommendation*> advice = advice_of(view, Goal::memory);
   if (advice.empty()) return {};
-  if (view.first.training) return training_section(view, advice);
-  if (!advice[0]->rerun) return estimated_section(view, advice);
-  std::int64_t largest = 0;
-  bool measured = false;
-  for (const Recommendation* one : advice) {
-    largest = std::max(
-        {largest, one->saves.allocated_bytes.value_or(0), one->saves.reserved_bytes.value_or(0)});
-    measured = measured || (one->time && one->time->source == TimeSource::measured);
+  const Recommendation& first = *advice[0];
+  // A program's own report is short, and its settings are what its user came for.
+  if (!first.rerun) {
+    return advice_list(view,
+                       first.saves.allocated_bytes ? "Change first (each alone; ESTIMATED, not rerun)"
+                                                   : "What can save memory",
+                       advice, advice.size());
   }
-  const Scale scale(largest, view.units);
-  const auto saved = [&](std::optional<std::int64_t> bytes) -> Cell {
-    if (!bytes) return {.text = "-"};
-    return {.text = *bytes < 0 && scale(-*bytes).starts_with('<') ? scale(0) : scale(*bytes)};
-  };
-  Table table{.columns = {{.title = "Change first", .align = Align::left},
-                          {.title = "alloc."},
-                          {.title = "reserv."},
-                          {.title = "time"},
-                          {.title = "quality", .align = Align::left},
-                          {.title = "fits", .align = Align::left}}};
-  for (const Recommendation* one : advice) {
-    table.rows.push_back(
-        {{.text = fmt::format("  {} {}", table.rows.size() + 1, joined(one->flags, " "))},
-         saved(one->saves.allocated_bytes),
-         saved(one->saves.reserved_bytes),
-         {.text = time_text(one->time)},
-         {.text = quality_text(*one)},
-         {.text = one->smallest_gpu.value_or("-")}});
-  }
-  Section section = {
-      table,
-      remark(fmt::format(
-          "{} saved, allocated and reserved, by a rerun of {} with each change alone. Time: "
-          "prefill/decode "
-          "as a multiple of the present, {}. Fits: an estimate of the smallest catalogue GPU.",
-          scale.unit, subject(view, advice[0]->baseline_run),
-          measured ? "measured" : "estimated"))};
-  std::vector<std::string> short_of_it;
-  for (std::size_t i = 0; i < advice.size(); ++i) {
-    if (!advice[i]->fits.value_or(true)) short_of_it.push_back(std::to_string(i + 1));
-  }
-  if (!short_of_it.empty())
-    section.emplace_back(
-        remark("Still out of memory on this device: " + joined(short_of_it) + "."));
-  add_settings(advice, section);
-  return section;
+  return advice_list(view,
+                     fmt::format("Change first (each tried alone on {}{})",
+                                 subject(view, first.baseline_run), speed_source(first)),
+                     advice, advice_of(view, Goal::fit).empty() ? changes_in_brief : 0);
 }
 
 Section speed_advice_section(const View& view) {

@@ -5,6 +5,7 @@
 #include <map>
 #include <utility>
 
+#include "cli/render/parts.hpp"
 #include "cli/render/sections.hpp"
 #include "profile/names.hpp"
 
@@ -13,8 +14,47 @@ namespace {
 
 using Style = Curve::Style;
 
+constexpr std::size_t most_bands = 12;
+/// A capacity of so many times the peak would flatten the timeline.
+constexpr std::int64_t most_empty_chart = 16;
+
 double in_units(std::int64_t bytes, const Scale& scale) {
   return static_cast<double>(bytes) / scale.unit_bytes;
+}
+
+Curve capacity_curve(const View& view, const Scale& scale, double from, double to) {
+  const std::int64_t bytes = view.first.device.capacity_bytes.value_or(0);
+  const double y = in_units(bytes, scale);
+  return {.name = "capacity, " + view.size(bytes),
+          .style = Style::limit,
+          .points = {{.x = from, .y = y}, {.x = to, .y = y}}};
+}
+
+/// Gives the chart its x axis, and returns each point's place on it. A few phases each get the same
+/// room, since the one that makes the peak may have the fewest events.
+std::vector<double> lay_out(const Run& run, Chart& chart) {
+  const std::vector<TimelinePoint>& points = run.timeline;
+  std::vector<double> places;
+  for (auto start = points.begin(); start != points.end();) {
+    const auto end = std::find_if(start, points.end(),
+                                  [&](const TimelinePoint& p) { return p.phase != start->phase; });
+    const auto from = static_cast<double>(chart.bands.size());
+    for (auto point = start; point != end; ++point)
+      places.push_back(from + share_of(2 * (point - start) + 1, 2 * (end - start)));
+    chart.bands.push_back({.name = start->phase, .from = from, .to = from + 1});
+    start = end;
+  }
+  places.front() = 0;
+  places.back() = chart.bands.back().to;
+  chart.x_label = "phases in order, not to scale";
+  if (chart.bands.size() > 1 && chart.bands.size() <= most_bands) return places;
+  chart.bands.clear();
+  // A virtual card's clock is the host's, and a snapshot may have none.
+  const bool timed = run.device.kind != DeviceKind::virtual_gpu && points.back().time_ms > 0;
+  chart.x_label = timed ? "seconds" : "% of the run";
+  for (std::ptrdiff_t i = 0; i < std::ssize(points); ++i)
+    places[i] = timed ? points[i].time_ms / 1e3 : 100 * share_of(i, std::ssize(points) - 1);
+  return places;
 }
 
 }  // namespace
@@ -50,13 +90,9 @@ Section context_chart(const View& view) {
   }
   if (contexts.size() < 2) return {};
   chart.x_ticks.assign(contexts.begin(), contexts.end());
-  if (capacity) {
-    const double y = in_units(*capacity, scale);
-    chart.curves.push_back({.name = "capacity, " + view.size(*capacity),
-                            .style = Style::limit,
-                            .points = {{.x = contexts.begin()->first, .y = y},
-                                       {.x = contexts.rbegin()->first, .y = y}}});
-  }
+  if (capacity)
+    chart.curves.push_back(
+        capacity_curve(view, scale, contexts.begin()->first, contexts.rbegin()->first));
   return {chart};
 }
 
@@ -65,22 +101,17 @@ Section timeline_chart(const View& view) {
   if (shown.empty() || shown[0]->focus->timeline.size() < 2) return {};
   const Run& run = *shown[0]->focus;
   const Scale scale(run.memory.peak_bytes.value_or(0), view.units);
-  // A virtual card's clock is the host's, and a snapshot may have none.
-  const bool timed = run.device.kind != DeviceKind::virtual_gpu && run.timeline.back().time_ms > 0;
-  Chart chart{.title = "Timeline of " + shown[0]->title +
-                       (view.focus_name.empty() ? "" : " at " + view.focus_name),
-              .x_label = timed ? "seconds" : "% of the allocator's events",
-              .y_label = scale.unit};
-  Curve reserved{.name = "reserved", .style = Style::limit};
+  Chart chart{.title = "Timeline of " + view.title_at(*shown[0], run), .y_label = scale.unit};
+  const std::vector<double> places = lay_out(run, chart);
+  Curve reserved{.name = "with PyTorch's cache", .style = Style::guide};
   for (std::size_t top = all_categories.size(); top-- > 0;) {
     const Category category = all_categories[top];
-    Curve curve{.name = category == Category::kv_cache ? "KV cache" : name_of(category),
-                .style = Style::area};
+    const Part part = part_of(category, 0);
+    Curve curve{.name = part.name, .style = Style::area, .hue = part.hue};
+    if (category == Category::other && trains(run)) curve.name = "gradients, optimiser, other";
     bool present = false;
     for (const TimelinePoint& point : run.timeline) {
-      const double x = timed
-                           ? point.time_ms / 1e3
-                           : 100 * share_of(std::ssize(curve.points), std::ssize(run.timeline) - 1);
+      const double x = places[curve.points.size()];
       std::int64_t stacked = 0;
       for (std::size_t below = 0; below <= top; ++below) stacked += point.peak.bytes[below];
       present = present || point.peak[category] > 0;
@@ -96,6 +127,14 @@ Section timeline_chart(const View& view) {
     if (present) chart.curves.push_back(std::move(curve));
   }
   if (!reserved.points.empty()) chart.curves.push_back(std::move(reserved));
+  if (const auto capacity = run.device.capacity_bytes) {
+    Curve limit = capacity_curve(view, scale, 0, places.back());
+    if (*capacity / most_empty_chart > run.memory.peak_bytes) {
+      limit.name += ", far above";
+      limit.points.clear();
+    }
+    chart.curves.push_back(std::move(limit));
+  }
   return {chart};
 }
 

@@ -172,6 +172,29 @@ Section detail_of(const RunChange& change, Units units) {
   return section;
 }
 
+/// Of the run that comes first.
+Section change_figures(const RunChange& change, bool passed, bool is_alone, Units units) {
+  Figures figures;
+  const std::string where = is_alone ? "" : " in " + title_of(change);
+  if (const auto peak = std::ranges::find(change.totals, "peak", &ByteChange::name);
+      peak != change.totals.end()) {
+    figures.push_back({"Peak", format_size(peak->next, units),
+                       peak->growth() == 0 ? where + ", as before"
+                                           : fmt::format("{}, from {} ({})", where,
+                                                         format_size(peak->base, units),
+                                                         signed_share(*peak))});
+  }
+  if (change.cause) {
+    figures.push_back({"Moved most", change.cause->name,
+                       ", by " + signed_size(change.cause->growth(), units)});
+  }
+  if (!passed) {
+    figures.push_back({"Next", "undo the change",
+                       ", or, if it is meant, make the new profile the baseline"});
+  }
+  return figures.empty() ? Section{} : Section{figures};
+}
+
 Section heading_of(const Comparison& comparison, Units units) {
   const auto count = [&](auto holds) { return std::ranges::count_if(comparison.runs, holds); };
   const auto failed = count([](const RunChange& c) { return !c.failures.empty(); });
@@ -256,6 +279,8 @@ Document comparison_report(const Comparison& comparison, Units units) {
   });
 
   Document document = {heading_of(comparison, units)};
+  if (!changes.empty())
+    document.push_back(change_figures(*changes[0], comparison.passed, changes.size() == 1, units));
   if (changes.size() == 1) {
     document.push_back(detail_of(*changes[0], units));
     return document;

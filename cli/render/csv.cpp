@@ -32,7 +32,7 @@ std::pair<Row, Row> workload_cells(const Run& run) {
              {"context", text_of(w.context)},
              {"new_tokens", text_of(w.new_tokens)}};
   const std::ptrdiff_t first = std::ssize(row) + std::ptrdiff_t{first_options};
-  for (const auto& [text, value] : values_of(w.options.resolved()))
+  for (const auto& [text, value, choices] : values_of(w.options.resolved()))
     row.emplace_back(text.key, value);
   for (auto& [name, value] : row) {
     if (!run.workload) value.clear();

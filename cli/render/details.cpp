@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "cli/render/parts.hpp"
 #include "cli/render/sections.hpp"
 
 namespace memprof::render {
@@ -49,7 +50,7 @@ Section totals_section(const View& view) {
   add("  tensors, as requested", m.peak_bytes);
   add("  allocated", m.peak_allocated_bytes);
   add("  reserved", m.peak_reserved_bytes);
-  for (const auto& [name, bytes] : outside_lines(m)) add("  " + name, bytes);
+  for (const Part& part : outside_parts(view.first)) add("  " + part.name, part.bytes);
   add("  nvidia-smi would show", m.footprint_bytes);
   if (table.rows.empty()) return {};
   return {table, remark("No split: " + why_missing(view.first, "at_peak") + ".")};
@@ -68,11 +69,11 @@ Section tensors_section(const View& view) {
   for (std::size_t i = 0; i < std::min(groups_shown, groups.size()); ++i) {
     const TensorGroup& group = groups[i];
     std::string place = group.module.empty() ? "(no name)" : group.module;
-    if (!by_line) place = purpose_of(group) + (group.module.empty() ? "" : " in " + group.module);
+    if (!by_line) place = part_of(group).name + (group.module.empty() ? "" : " in " + group.module);
     table.rows.push_back({{.text = "  " + place},
                           {.text = std::to_string(group.tensors)},
                           {.text = view.size(group.bytes),
-                           .bar = Bar{.share = share_of(group.bytes, groups[0].bytes)}}});
+                           .bar = Bar{.share = share_of(group.bytes, groups[0].bytes), .hue = part_of(group).hue}}});
   }
   return {table};
 }

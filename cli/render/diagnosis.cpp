@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "analysis/trend.hpp"
+#include "cli/render/parts.hpp"
 #include "cli/render/sections.hpp"
 #include "profile/finalise.hpp"
 #include "profile/findings.hpp"
@@ -74,11 +75,11 @@ Section post_mortem_section(const View& view) {
   Table table{
       .columns = {{.title = "Live when it failed", .align = Align::left}, {.title = "size"}}};
   const Split& live = *failure->live;
-  for (const auto& [name, bytes] :
-       role_lines(roles_within(live, failure->live_roles), view.first.memory)) {
+  for (const auto& [name, bytes, hue] :
+       role_parts(roles_within(live, failure->live_roles), view.first.memory)) {
     table.rows.push_back(
         {{.text = "  " + name},
-         {.text = view.size(bytes), .bar = Bar{.share = share_of(bytes, live.total())}}});
+         {.text = view.size(bytes), .bar = Bar{.share = share_of(bytes, live.total()), .hue = hue}}});
   }
   if (!failure->largest_tensors.empty())
     table.rows.push_back({{.text = "Largest tensors", .tone = Tone::strong}});
@@ -86,7 +87,7 @@ Section post_mortem_section(const View& view) {
     const TensorGroup& tensor = failure->largest_tensors[i];
     const std::string place = tensor.module.empty() ? "" : " in " + tensor.module;
     table.rows.push_back(
-        {{.text = "  " + purpose_of(tensor) + place}, {.text = view.size(tensor.bytes)}});
+        {{.text = "  " + part_of(tensor).name + place}, {.text = view.size(tensor.bytes)}});
   }
   Section section;
   if (failure->cause) section.emplace_back(Paragraph{.text = shortage_text(view, *failure)});

@@ -8,15 +8,35 @@
 #include <variant>
 #include <vector>
 
+#include "base/units.hpp"
+
 namespace memprof::render {
 
 enum class Tone : std::uint8_t { plain, strong, good, bad, warning };
+
+/// What memory is for. Each has one colour wherever it is drawn.
+enum class Hue : std::uint8_t {
+  none,
+  weights,
+  kv_cache,
+  activations,
+  workspace,
+  other,
+  gradients,
+  optimizer,
+  logits,
+  overhead,  ///< What is no tensor.
+};
 
 struct Paragraph {
   std::string text;
   Tone tone = Tone::plain;
   /// A remark on what stands above it.
   bool remark = false;
+  /// A brief report leaves it out.
+  bool aside = false;
+  /// It opens a part of the report.
+  bool heading = false;
 };
 
 struct Bar {
@@ -24,6 +44,7 @@ struct Bar {
   double share = 0;
   /// Whether 1 is a limit, such as a card's capacity, that should be drawn.
   bool limited = false;
+  Hue hue = Hue::none;
 };
 
 struct Cell {
@@ -53,10 +74,18 @@ struct Point {
 };
 
 struct Curve {
-  enum class Style : std::uint8_t { line, dots, area, limit };
+  enum class Style : std::uint8_t { line, dots, area, limit, guide };
   std::string name;
   Style style = Style::line;
   std::vector<Point> points;
+  Hue hue = Hue::none;
+};
+
+/// A named stretch of the x axis.
+struct Band {
+  std::string name;
+  double from = 0;
+  double to = 0;
 };
 
 /// Only HTML draws it. An area is filled down to the axis, and hides the areas before it.
@@ -69,17 +98,57 @@ struct Chart {
   /// Marks on the x axis, where round numbers would not do.
   std::vector<std::pair<double, std::string>> x_ticks;
   std::vector<Curve> curves;
+  /// In place of marks.
+  std::vector<Band> bands;
 };
+
+struct Part {
+  std::string name;
+  std::int64_t bytes = 0;
+  Hue hue = Hue::none;
+};
+
+/// A bar of parts, against a card.
+struct Stack {
+  std::string name;
+  std::vector<Part> parts;
+  std::optional<std::int64_t> capacity_bytes;
+  /// At its end, as "9.10 GiB of 14.56 GiB".
+  std::string total;
+  Tone tone = Tone::plain;
+};
+
+/// Only HTML draws them, and to one scale.
+struct Stacks {
+  std::vector<Stack> bars;
+  Units units = Units::binary;
+};
+
+struct Figure {
+  std::string label;
+  std::string value;
+  /// Continues the value as a sentence, from its first space or mark on.
+  std::string rest;
+};
+
+/// The few that answer the reader's questions.
+using Figures = std::vector<Figure>;
 
 /// A line to paste, which no format breaks.
 struct Command {
   std::string text;
 };
 
-using Block = std::variant<Paragraph, Table, Chart, Command>;
+using Block = std::variant<Paragraph, Table, Chart, Command, Stacks, Figures>;
 using Section = std::vector<Block>;
 using Document = std::vector<Section>;
 
 inline Paragraph remark(std::string text) { return {.text = std::move(text), .remark = true}; }
+inline Paragraph aside(std::string text) {
+  return {.text = std::move(text), .remark = true, .aside = true};
+}
+inline Paragraph heading(std::string text) {
+  return {.text = std::move(text), .tone = Tone::strong, .heading = true};
+}
 
 }  // namespace memprof::render

@@ -3,31 +3,21 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
-#include <nlohmann/json.hpp>
 
-#include "base/json.hpp"
-#include "cli/render/markup.hpp"
+#include "cli/render/parts.hpp"
 #include "cli/render/sections.hpp"
-#include "models/runtimes/llama_flags.hpp"
 #include "models/runtimes/traits.hpp"
 #include "profile/findings.hpp"
 #include "profile/names.hpp"
+#include "profile/runs.hpp"
 
 namespace memprof::render {
 namespace {
 
-std::optional<Workload> answer_of(const FitResult& result) {
-  return result.found.run ? result.found.run->workload : std::nullopt;
-}
-
 bool serves_users(const FitResult& result) {
   return traits_of({.runtime = result.workload.options.runtime}).serves_users;
-}
-
-std::int64_t cache_tokens(const Run& run) {
-  const Workload answer = run.workload.value_or(Workload{});
-  return run.memory.kv_pool_tokens.value_or(answer.batch * answer.context);
 }
 
 std::string cards_of(const FitResult& result) {
@@ -35,73 +25,124 @@ std::string cards_of(const FitResult& result) {
   return (count > 1 ? fmt::format("{} x ", count) : "") + result.gpu;
 }
 
-OrderedJson fit_entry(const Fit& fit, const FitResult& result) {
-  const auto value = [](const auto& optional) {
-    return optional ? OrderedJson(*optional) : OrderedJson();
-  };
-  const std::optional<Workload> answer = answer_of(result);
-  const Run run = result.found.run.value_or(Run{});
-  OrderedJson entry = {{"gpu", result.gpu},
-                       {"dtype", name_of(result.workload.dtype)},
-                       {"batch", answer.value_or(result.workload).batch},
-                       {"context", answer.value_or(result.workload).context},
-                       {"headroom_bytes", value(run.memory.headroom_bytes)},
-                       {"tp", result.workload.options.tp},
-                       {"runtime", name_of(result.workload.options.runtime)},
-                       {"cache_tokens", answer ? OrderedJson(cache_tokens(run)) : OrderedJson()},
-                       {"capacity_bytes", result.capacity_bytes},
-                       {"too_large", value(result.found.too_large)},
-                       {"confirmed", result.found.confirmed},
-                       {"runs", result.found.runs},
-                       {"error", value(result.error)},
-                       {"warnings", run.warnings},
-                       {"runtime_version", value(result.workload.options.runtime_version)},
-                       {"kv_pool_bytes", value(run.memory.kv_pool_bytes)},
-                       {"refusal", value(result.refusal)}};
-  entry["gpu_layers"] = value(answer ? answer->options.gpu_layers : std::nullopt);
-  const bool gguf = answer && fit.all_layers;
-  entry["searched"] = result.counts_layers      ? "gpu_layers"
-                      : fit.axis == Axis::batch ? "batch"
-                                                : "context";
-  entry["all_layers"] = value(fit.all_layers);
-  entry["host_bytes"] = gguf ? OrderedJson(host_bytes_of(run)) : OrderedJson();
-  entry["llama_server_flags"] = gguf ? OrderedJson(llama_server_flags(*answer)) : OrderedJson();
-  if (!answer && fit.axis != Axis::layers)
-    entry[fit.axis == Axis::batch ? "batch" : "context"] = nullptr;
-  return entry;
+std::string setup_of(const Fit& fit, const FitResult& result) {
+  return cards_of(result) + " in " + dtype_words(result.workload.dtype, fit.stored_as);
 }
 
-OrderedJson fit_entries(const Fit& fit) {
-  OrderedJson results = OrderedJson::array();
-  for (const FitResult& result : fit.results) results.push_back(fit_entry(fit, result));
-  return results;
+/// 0 where nothing fits.
+std::int64_t found_value(const Fit& fit, const FitResult& result) {
+  const auto answer = answer_of(result);
+  return !answer ? 0 : fit.axis == Axis::batch ? answer->batch : answer->context;
 }
 
-std::vector<Cell> fit_row(const Fit& fit, const FitResult& result, Units units) {
-  const bool batch = fit.axis == Axis::batch;
+const char* noun_of(const Fit& fit) {
+  return fit.axis != Axis::batch ? "token" : serves_users(fit.results[0]) ? "user" : "sequence";
+}
+
+/// How many more the margin's bytes would hold: the answers of `run` are for the whole card.
+std::optional<std::int64_t> more_without_margin(const Fit& fit, const FitResult& result) {
+  const Found& found = result.found;
+  if (!found.run || !found.too_large || !found.bytes_each || fit.margin == 0) return std::nullopt;
+  const auto bytes = found.run->device.capacity_bytes.value_or(0) - result.capacity_bytes;
+  return std::llround(static_cast<double>(bytes) / *found.bytes_each);
+}
+
+/// The columns are those of fit_table.
+std::vector<Cell> fit_row(const Fit& fit, const FitResult& result, const Scale& scale) {
   const Workload& given = result.workload;
   std::vector<Cell> row = {
       {.text = cards_of(result)},
-      {.text = name_of(given.dtype)},
-      {.text = batch ? format_count(given.context) : std::to_string(given.batch)}};
-  const std::optional<Workload> answer = answer_of(result);
+      {.text = dtype_words(given.dtype, fit.stored_as)},
+      {.text = fit.axis == Axis::batch ? format_count(given.context) : std::to_string(given.batch)}};
   const Found& found = result.found;
-  if (!answer || !found.run) {
+  if (!found.run) {
     row.push_back({.text = result.error ? "failed" : "none", .tone = Tone::bad});
     return row;
   }
-  row.push_back({.text = std::to_string(batch ? answer->batch : answer->context) +
-                         (found.confirmed ? "" : "+"),
-                 .tone = Tone::good});
-  if (serves_users(result)) row.push_back({.text = std::to_string(cache_tokens(*found.run))});
-  const Memory& memory = found.run->memory;
-  row.push_back({.text = format_size(
-                     memory.kv_pool_bytes.value_or(memory.headroom_bytes.value_or(0)), units)});
-  row.push_back({.text = found.too_large    ? fmt::format("{} does not fit", *found.too_large)
-                         : !found.confirmed ? "not tried"
-                         : batch            ? "memprof's limit"
-                                            : "model's limit"});
+  const Split split = found.run->memory.at_peak.value_or(Split{});
+  const auto more = more_without_margin(fit, result);
+  row.insert(row.end(),
+             {{.text = std::to_string(found_value(fit, result)) + (found.confirmed ? "" : "+"),
+               .tone = Tone::good},
+              {.text = scale(split[Category::weights])},
+              {.text = scale(found.run->memory.kv_pool_bytes.value_or(split[Category::kv_cache]))},
+              {.text = sizes_pool(given.options) ? std::to_string(cache_tokens(*found.run))
+                       : more                    ? fmt::format("about {} more", *more)
+                       : found.too_large || !found.confirmed ? "-"
+                       : fit.axis == Axis::batch             ? "memprof's limit"
+                                                             : "model's limit"}});
   return row;
+}
+
+Table fit_table(const Fit& fit, Units units) {
+  const bool batch = fit.axis == Axis::batch;
+  const char* sequences = serves_users(fit.results[0]) ? "users" : "batch";
+  const Scale scale(std::ranges::max(fit.results, {}, &FitResult::capacity_bytes).capacity_bytes, units);
+  Table table{.columns = {{.title = "GPU", .align = Align::left},
+                          {.title = "dtype", .align = Align::left},
+                          {.title = batch ? "context" : sequences},
+                          {.title = batch ? sequences : "context"},
+                          {.title = "weights"},
+                          {.title = "KV " + scale.unit},
+                          {.title = sizes_pool(fit.results[0].workload.options) ? "cache tokens"
+                                                                                : "with no margin"}}};
+  for (const FitResult& result : fit.results) table.rows.push_back(fit_row(fit, result, scale));
+  return table;
+}
+
+Figure further_step(const FitResult& result, const std::vector<Part>& parts) {
+  const Workload& given = result.workload;
+  const bool cache = !parts.empty() && parts[0].hue == Hue::kv_cache;
+  if (cache && given.options.kv_dtype == KvDtype::model)
+    return {"For more", "an 8-bit KV cache", " (--kv-dtype fp8), which was not tried"};
+  if (!cache && !is_quantized(given.dtype))
+    return {"For more", "smaller weights", " (--dtype fp8 or int4), or more cards (--tp)"};
+  return {"For more", "more cards", " (--tp), or larger ones"};
+}
+
+/// The verdict, and the figures of the set-up that holds most.
+Document fit_answer(const Fit& fit, Units units) {
+  const auto value = [&](const FitResult& result) { return found_value(fit, result); };
+  const FitResult& best = *std::ranges::max_element(fit.results, {}, value);
+  if (!best.found.run) {
+    const bool failed = std::ranges::any_of(fit.results, [](auto& r) { return !!r.error; });
+    return {{Paragraph{.text = failed ? "FAILED" : "NOTHING FITS", .tone = Tone::bad}},
+            {Figures{further_step(best, {})}}};
+  }
+  const Run& run = *best.found.run;
+  const auto fitting = std::ranges::count_if(fit.results, value);
+  const bool several = fit.results.size() > 1;
+  std::string verdict = fmt::format(
+      "up to {} {}, on {}", counted(value(best), noun_of(fit)),
+      fit.axis == Axis::batch ? "at context " + format_count(best.workload.context)
+                              : fmt::format("of context at batch {}", best.workload.batch),
+      setup_of(fit, best));
+  verdict.insert(0, several ? fmt::format("{} OF {} FIT: ", fitting, fit.results.size()) : "FITS: ");
+  Figures figures = {{"Memory", format_size(need_of(run).value_or(0), units),
+                      fmt::format("{}: {}", several ? " there" : "", shares_text(run))}};
+  if (const auto more = more_without_margin(fit, best); more > 0) {
+    figures.push_back({"Margin", fmt::format("about {} more {}{}", *more, noun_of(fit), more > 1 ? "s" : ""),
+                       fmt::format(" would fit without the {:g}% margin", 100 * fit.margin)});
+  }
+  if (best.found.too_large) {
+    figures.push_back(further_step(best, tensor_parts(run)));
+  } else if (best.found.confirmed && fit.axis == Axis::context) {
+    figures.push_back({"Limit", "the model's own", fmt::format(": the card has {} to spare",
+                                   format_size(run.memory.headroom_bytes.value_or(0), units))});
+  }
+  return {{Paragraph{.text = verdict, .tone = Tone::good}}, {figures}};
+}
+
+Section fit_stacks(const Fit& fit, Units units) {
+  constexpr std::size_t most_bars = 12;
+  Stacks stacks{.units = units};
+  for (const FitResult& result : fit.results) {
+    if (!result.found.run) continue;
+    stacks.bars.push_back(
+        stack_of(setup_of(fit, result) + ", " + counted(found_value(fit, result), noun_of(fit)),
+                 *result.found.run, units));
+  }
+  return stacks.bars.empty() || stacks.bars.size() > most_bars ? Section{} : Section{stacks};
 }
 
 Section warnings_of(const Fit& fit) {
@@ -119,7 +160,7 @@ Section warnings_of(const Fit& fit) {
                       most_search_runs));
     }
     for (const std::string& text : texts) {
-      places[text].push_back(cards_of(result) + " " + name_of(result.workload.dtype));
+      places[text].push_back(setup_of(fit, result));
     }
   }
   Section section;
@@ -148,63 +189,47 @@ Section pool_section(const Fit& fit, const Table& table) {
   for (const FitResult& r : fit.results) {
     if (r.refusal) {
       section.emplace_back(
-          remark(fmt::format("{} {}: {}.", cards_of(r), name_of(r.workload.dtype), *r.refusal)));
+          remark(fmt::format("{}: {}.", setup_of(fit, r), *r.refusal)));
     }
   }
   return section;
 }
 
+std::string search_method(const Fit& fit) {
+  std::string method =
+      fit.margin > 0
+          ? fmt::format("Each answer ran with {:g}% of the card kept free (--margin), which `run` does not do.", 100 * fit.margin)
+          : "Each answer ran on the whole card.";
+  if (serves_users(fit.results[0])) method += " Every user holds the full context.";
+  if (std::ranges::any_of(fit.results, [](const FitResult& r) { return r.workload.options.tp > 1; }))
+    method += " Sizes are those of each GPU, without the buffers that they need to communicate.";
+  return method;
+}
+
 }  // namespace
 
 Document fit_report(const Fit& fit, Units units) {
+  if (fit.results.empty()) return {notes_section(fit.notes)};
   if (fit.all_layers) return gguf_fit_report(fit, warnings_of(fit), units);
-  const bool batch = fit.axis == Axis::batch;
-  const bool users = !fit.results.empty() && serves_users(fit.results[0]);
-  const char* question = !batch  ? "The longest context"
-                         : users ? "The most concurrent users"
-                                 : "The largest batch";
-  const std::string runtime =
-      fit.results.empty() ? "" : " in " + runtime_name(fit.results[0].workload.options);
-  Section heading = {
-      Paragraph{.text = fmt::format("{} for {}{}, on VIRTUAL GPUs", question, fit.model, runtime),
-                .tone = Tone::strong}};
-  for (const std::string& note : fit.notes) heading.emplace_back(Paragraph{.text = note});
-  if (fit.results.empty()) return {heading};
-  heading.emplace_back(
-      Paragraph{.text = "Assumes " + joined(assumptions_of(fit.results[0].workload.options)) +
-                        fmt::format(", {} new tokens.", fit.results[0].workload.new_tokens)});
-  const char* sequences = users ? "users" : "batch";
-  Table table{.columns = {{.title = "GPU", .align = Align::left},
-                          {.title = "dtype", .align = Align::left},
-                          {.title = batch ? "context" : sequences},
-                          {.title = batch ? sequences : "context"}}};
-  if (users) table.columns.push_back({.title = "cache tokens"});
-  const bool pool = sizes_pool(fit.results[0].workload.options);
-  table.columns.push_back({.title = pool ? "KV pool" : "spare"});
-  table.columns.push_back({.title = "next step", .align = Align::left});
-  for (const FitResult& result : fit.results) table.rows.push_back(fit_row(fit, result, units));
-  if (pool) return {heading, warnings_of(fit), pool_section(fit, table)};
-  std::string method =
-      fmt::format("Each answer ran on a card made {:g}% smaller; spare is of the whole card.",
-                  100 * fit.margin);
-  if (users) method += " Every user holds the full context; cache tokens is their sum.";
-  if (std::ranges::any_of(fit.results,
-                          [](const FitResult& r) { return r.workload.options.tp > 1; })) {
-    method +=
-        " Spare is that of each GPU, and leaves out the buffers that they need to communicate.";
-  }
-  return {heading, warnings_of(fit), {table, remark(method)}};
-}
-
-std::string fit_as_json(const Fit& fit) {
-  return readable_json({{"model", fit.model},
-                        {"margin", fit.margin},
-                        {"notes", fit.notes},
-                        {"results", fit_entries(fit)}});
-}
-
-std::string fit_as_csv(const Fit& fit) {
-  return csv_of(fit.model, fit_entry(fit, {}), fit_entries(fit));
+  const Workload& given = fit.results[0].workload;
+  const char* question = fit.axis != Axis::batch        ? "The longest context"
+                         : serves_users(fit.results[0]) ? "The most concurrent users"
+                                                        : "The largest batch";
+  Document document = fit_answer(fit, units);
+  document.insert(document.begin(),
+                  {Paragraph{.text = fmt::format("{} for {} in {}, on VIRTUAL GPUs", question,
+                                                 fit.model, runtime_name(given.options)),
+                             .tone = Tone::strong}});
+  std::vector<std::string> notes = fit.notes;
+  notes.push_back(fmt::format("Assumes {}, {} new tokens.", joined(assumptions_of(given.options)),
+                              given.new_tokens));
+  const Table table = fit_table(fit, units);
+  document.insert(document.end(),
+                  {warnings_of(fit), fit_stacks(fit, units),
+                   sizes_pool(given.options) ? pool_section(fit, table)
+                                             : Section{table, remark(search_method(fit))},
+                   notes_section(notes)});
+  return document;
 }
 
 }  // namespace memprof::render

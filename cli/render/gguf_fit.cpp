@@ -5,6 +5,7 @@
 
 #include "base/text.hpp"
 #include "cli/render/fit.hpp"
+#include "cli/render/parts.hpp"
 #include "cli/render/sections.hpp"
 #include "models/runtimes/llama_flags.hpp"
 #include "models/runtimes/traits.hpp"
@@ -34,6 +35,32 @@ std::vector<Cell> layers_row(const Fit& fit, const FitResult& result, Units unit
                          {.text = format_size(host_bytes_of(*found.run), units)},
                          {.text = found.too_large ? "the card" : "the model"}});
   return row;
+}
+
+/// The card that takes most of the model, and then the longest context.
+Document gguf_answer(const Fit& fit, Units units) {
+  const std::int64_t all = fit.all_layers.value_or(0);
+  const auto reach = [&](const FitResult& result) -> std::pair<std::int64_t, std::int64_t> {
+    const auto answer = answer_of(result);
+    if (!answer) return {-1, 0};
+    return {answer->options.gpu_layers.value_or(all), answer->context};
+  };
+  const FitResult& best = *std::ranges::max_element(fit.results, {}, reach);
+  if (!best.found.run) return {{Paragraph{.text = "NOTHING FITS", .tone = Tone::bad}}};
+  const Run& run = *best.found.run;
+  const auto [layers, context] = reach(best);
+  const std::string where = fmt::format("context {}, on {}{}", context, best.gpu,
+                                        fit.results.size() > 1 ? " (the most of any here)" : "");
+  const Paragraph verdict =
+      layers < all ? Paragraph{fmt::format("FITS IN PART: {} of {} layers at {}; the rest run, more "
+                                           "slowly, on the CPU",
+                                           layers, all, where),
+                               Tone::warning}
+                   : Paragraph{"FITS: all layers at " + where, Tone::good};
+  return {{verdict},
+          {Figures{{"On the card", format_size(need_of(run).value_or(0), units), ": " + shares_text(run)},
+                   {"On the host", format_size(host_bytes_of(run), units), ""}},
+           Stacks{.bars = {stack_of(best.gpu, run, units)}, .units = units}}};
 }
 
 /// Once for all the cards that share an answer.
@@ -72,13 +99,13 @@ std::int64_t host_bytes_of(const Run& run) {
 Document gguf_fit_report(const Fit& fit, const Section& warnings, Units units) {
   const RunnerOptions& options = fit.results.at(0).workload.options;
   const bool layers = fit.axis == Axis::layers;
-  Section heading = {
+  const Section title = {
       Paragraph{.text = fmt::format("The {} for {} in {}, on VIRTUAL GPUs",
                                     layers ? "most layers on the card" : "longest context",
                                     fit.model, runtime_name(options)),
                 .tone = Tone::strong}};
-  for (const std::string& note : fit.notes) heading.emplace_back(Paragraph{.text = note});
-  heading.emplace_back(Paragraph{.text = "Assumes " + joined(assumptions_of(options)) + "."});
+  Section notes = notes_section(fit.notes);
+  notes.emplace_back(Paragraph{.text = "Assumes " + joined(assumptions_of(options)) + "."});
   Table table{.columns = {{.title = "GPU", .align = Align::left},
                           {.title = "slots"},
                           {.title = "context"},
@@ -94,7 +121,10 @@ Document gguf_fit_report(const Fit& fit, const Section& warnings, Units units) {
   if (!layers && std::ranges::any_of(fit.results, &FitResult::counts_layers))
     method +=
         " Where the whole model does not fit at 4k, layers are counted; --context sets the length.";
-  return {heading, warnings, {table, remark(method)}, flags_section(fit)};
+  Document document = gguf_answer(fit, units);
+  document.insert(document.begin(), title);
+  document.insert(document.end(), {warnings, {table, remark(method)}, flags_section(fit), notes});
+  return document;
 }
 
 }  // namespace memprof::render

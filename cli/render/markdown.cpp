@@ -72,9 +72,15 @@ std::string to_markdown(const Document& document) {
         blocks.back() += "- " + escaped(paragraph->text) + "\n";
       } else if (paragraph != nullptr) {
         const bool title = blocks.empty() && paragraph->tone == Tone::strong;
-        blocks.push_back(
-            (title ? "### " + escaped(paragraph->text) : toned(paragraph->text, paragraph->tone)) +
-            "\n");
+        blocks.push_back((title                ? "### " + escaped(paragraph->text)
+                          : paragraph->heading ? "#### " + escaped(paragraph->text)
+                                               : toned(paragraph->text, paragraph->tone)) +
+                         "\n");
+      } else if (const auto* figures = std::get_if<Figures>(&block)) {
+        std::string list;
+        for (const auto& [label, value, rest] : *figures)
+          list += fmt::format("- {}: {}\n", toned(label, Tone::strong), escaped(value + rest));
+        if (!list.empty()) blocks.push_back(list);
       } else if (const auto* table = std::get_if<Table>(&block)) {
         blocks.push_back(markdown_table(*table));
       } else if (const auto* command = std::get_if<Command>(&block)) {

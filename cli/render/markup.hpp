@@ -17,6 +17,8 @@ std::string to_html(const Document& document);
 std::string escape_html(std::string_view text);
 /// An HTML figure.
 std::string draw_chart(const Chart& chart);
+/// As a style, which the page's own rules use.
+std::string colour_of(Hue hue);
 
 /// With its line end. A cell that a spreadsheet would take for a formula gets an apostrophe.
 std::string csv_row(std::span<const std::string> cells);

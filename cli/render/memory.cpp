@@ -3,11 +3,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 #include <map>
 
+#include "analysis/advice.hpp"
 #include "analysis/sweep.hpp"
 #include "base/text.hpp"
+#include "cli/render/parts.hpp"
 #include "cli/render/sections.hpp"
 #include "models/runtimes/traits.hpp"
 #include "profile/roles.hpp"
@@ -16,111 +17,53 @@
 namespace memprof::render {
 namespace {
 
-using Bytes = std::optional<std::int64_t>;
-
 struct Line {
   std::string name;
-  std::function<Bytes(const Memory&)> bytes;
-  bool bar = true;
-  /// Meaningless on a card with no limit, where nothing makes the allocator reuse its cache.
-  bool needs_real_limit = false;
+  Bytes bytes;
+  /// A sum has no bar.
+  std::optional<Hue> hue;
 };
 
-bool trains(const Run& run) {
-  return run.training || run.memory.gradients_bytes || run.memory.optimizer_state_bytes;
-}
-
-bool is_cut_short(const Run& run) { return run.status == Status::out_of_memory && !is_rerun(run); }
-
-/// Those under a thousandth of the peak go together with "other".
-std::vector<Line> training_lines(const Memory& memory) {
+std::vector<Line> split_lines(const Run& run) {
+  const Memory& m = run.memory;
   std::vector<Line> lines;
-  std::int64_t rest = 0;
-  for (const auto& [name, bytes] : role_lines(memory.roles_at_peak, memory)) {
-    if (name == "workspace" || name == "other" || bytes < memory.peak_bytes.value_or(0) / 1000) {
-      rest += bytes;
-    } else {
-      lines.push_back({.name = name, .bytes = [bytes = bytes](const Memory&) { return bytes; }});
-    }
+  for (const auto& parts : {tensor_parts(run), outside_parts(run)}) {
+    for (const auto& [name, bytes, hue] : parts) lines.push_back({name, bytes, hue});
   }
-  lines.push_back({.name = "workspace, other", .bytes = [=](const Memory&) { return rest; }});
-  return lines;
-}
-
-Bytes value_of(const Line& line, const Series& series) {
-  return line.needs_real_limit && is_rerun(*series.focus) ? std::nullopt
-                                                          : line.bytes(series.focus->memory);
-}
-
-/// What the device must hold. Reserved memory is not it: that can swell to fill any card.
-Line category_line(std::string name, const std::vector<Category>& categories) {
-  return {.name = std::move(name), .bytes = [categories](const Memory& m) -> Bytes {
-            if (!m.at_peak) return std::nullopt;
-            std::int64_t sum = 0;
-            for (const Category category : categories) sum += (*m.at_peak)[category];
-            return sum;
-          }};
-}
-
-std::int64_t state_at_peak(const Memory& m) {
-  for (const TensorGroup& group : m.groups_at_peak) {
-    if (group.category == Category::kv_cache && group.module == recurrent_module)
-      return group.bytes;
-  }
-  return 0;
-}
-
-std::vector<Line> split_lines(const Run& leading) {
-  std::vector<Line> lines = {
-      category_line("weights", {Category::weights}),
-      category_line("KV cache", {Category::kv_cache}),
-      category_line("activations", {Category::activations}),
-      category_line("workspace, other", {Category::workspace, Category::other})};
-  if (leading.memory.recurrent_state_bytes) {
-    lines[1].bytes = [](const Memory& m) -> Bytes {
-      if (!m.at_peak) return std::nullopt;
-      return (*m.at_peak)[Category::kv_cache] - state_at_peak(m);
-    };
-    lines.push_back({.name = "recurrent state", .bytes = state_at_peak});
-  }
-  if (trains(leading)) lines = training_lines(leading.memory);
-  std::ranges::stable_sort(lines, std::greater{},
-                           [&](const Line& line) { return line.bytes(leading.memory); });
-  for (std::size_t i = 0; i < lines.size(); ++i) {
-    lines[i].name = fmt::format("  {} {}", i + 1, lines[i].name);
-  }
-  const bool has_allocator = leading.memory.peak_reserved_bytes.has_value();
-  if (!has_allocator && leading.memory.outside_parts.empty()) {
-    lines.push_back({.name = "  = tensors", .bytes = &Memory::peak_bytes, .bar = false});
+  if (!m.peak_reserved_bytes && m.outside_parts.empty()) {
+    lines.push_back({.name = "= tensors", .bytes = m.peak_bytes});
     return lines;
   }
-  if (has_allocator) {
-    lines.push_back({.name = "    allocator slack",
-                     .bytes = [](const Memory& m) -> Bytes {
-                       if (!m.peak_reserved_bytes || !m.peak_bytes) return std::nullopt;
-                       return *m.peak_reserved_bytes - *m.peak_bytes;
-                     },
-                     .needs_real_limit = true});
+  lines.push_back({"rounding", minus(m.peak_allocated_bytes, m.peak_bytes), Hue::overhead});
+  lines.push_back({.name = is_cut_short(run) ? "= reached when it failed" : "= needed at the least",
+                   .bytes = needed_bytes(m)});
+  // On a card with no limit, nothing makes the allocator reuse its cache.
+  if (m.peak_reserved_bytes && !is_rerun(run)) {
+    lines.push_back({"cached by PyTorch", minus(m.peak_reserved_bytes, m.peak_allocated_bytes),
+                     Hue::overhead});
+    lines.push_back({.name = "= nvidia-smi would show", .bytes = m.footprint_bytes});
   }
-  const bool listed = leading.device.kind == DeviceKind::virtual_gpu;
-  if (leading.memory.outside_parts.empty()) {
-    lines.push_back({.name = listed ? "    CUDA context (listed)" : "    CUDA context",
-                     .bytes = &Memory::outside_allocator_bytes});
-  }
-  for (const auto& [name, bytes] : outside_lines(leading.memory))
-    lines.push_back(
-        {.name = "    " + name, .bytes = [bytes = bytes](const Memory&) { return bytes; }});
-  if (has_allocator) {
-    lines.push_back({.name = "  = nvidia-smi would show",
-                     .bytes = &Memory::footprint_bytes,
-                     .bar = false,
-                     .needs_real_limit = true});
-  }
-  lines.push_back(
-      {.name = is_cut_short(leading) ? "  = reached when it failed" : "  = needed at the least",
-       .bytes = needed_bytes,
-       .bar = false});
   return lines;
+}
+
+/// A name, and each series' line of that name.
+using SplitRows = std::vector<std::pair<std::string, std::vector<Line>>>;
+
+SplitRows split_rows(const std::vector<const Series*>& shown) {
+  SplitRows rows;
+  for (std::size_t i = 0; i < shown.size(); ++i) {
+    for (const Line& line : split_lines(*shown[i]->focus)) {
+      auto row = std::ranges::find(rows, line.name, &SplitRows::value_type::first);
+      if (row == rows.end()) row = rows.insert(row, {line.name, std::vector<Line>(shown.size())});
+      row->second[i] = line;
+    }
+  }
+  std::erase_if(rows, [&](const auto& row) {
+    const std::int64_t negligible = need_of(*shown[0]->focus).value_or(0) / 200;
+    return row.first == "rounding" &&
+           std::ranges::all_of(row.second, [&](const Line& one) { return one.bytes < negligible; });
+  });
+  return rows;
 }
 
 std::string change(Bytes from, Bytes to) {
@@ -155,7 +98,7 @@ void add_remarks(const std::vector<std::pair<std::string, std::string>>& by_seri
     distinct.back().second.push_back(title);
   }
   for (const auto& [text, titles] : distinct)
-    section.emplace_back(remark(joined(titles) + ": " + text));
+    section.emplace_back(aside(joined(titles) + ": " + text));
 }
 
 std::string kv_remark(const View& view, const Series& series) {
@@ -187,10 +130,15 @@ std::string kv_remark(const View& view, const Series& series) {
     return fmt::format("KV cache of {} a token past the {}-token sliding window.", size(beyond),
                        *window);
   }
-  std::string text = fmt::format(
-      "{} the {}-token sliding window",
-      growth->past_window ? "no KV rate, since every context is past" : rate + " inside", *window);
-  if (const auto& beyond = growth->bytes_per_token_past_window) {
+  const auto& beyond = growth->bytes_per_token_past_window;
+  if (growth->past_window) {
+    return fmt::format("{} the {}-token sliding window.",
+                       beyond ? "the KV cache is capped by"
+                              : rate + " on average; it grows more slowly past",
+                       *window);
+  }
+  std::string text = fmt::format("{} inside the {}-token sliding window", rate, *window);
+  if (beyond) {
     text += *beyond <= 0 ? ", which caps it"
                          : fmt::format("; {} for each further token", size(*beyond));
   }
@@ -201,9 +149,9 @@ Cell need_cell(const Run& run, const Scale& scale) {
   const Bytes needed = needed_bytes(run.memory);
   if (run.status == Status::failed) return {.text = "failed", .tone = Tone::bad};
   const bool fits = run.status == Status::ok;
-  Cell cell{.text = fits ? "" : "OOM", .tone = fits ? Tone::plain : Tone::bad};
+  Cell cell{.text = fits ? "" : "no fit", .tone = fits ? Tone::plain : Tone::bad};
   if (!needed) return cell;
-  cell.text += (fits ? "" : " ") + scale(*needed);
+  cell.text += (fits ? "" : ": ") + scale(*needed);
   if (run.device.capacity_bytes) {
     cell.bar = {.share = share_of(*needed, *run.device.capacity_bytes), .limited = true};
   }
@@ -214,13 +162,13 @@ Cell need_cell(const Run& run, const Scale& scale) {
 using SweepRows = std::map<std::pair<std::int64_t, std::int64_t>, std::vector<const Run*>>;
 
 Table sweep_table(const View& view, const SweepRows& rows, const Scale& scale) {
-  Table table{.columns = {{.title = view.several_batches ? "Batch x context" : "Context"},
-                          {.title = "KV " + scale.unit}}};
+  Table table{.columns = {{.title = (view.several_batches ? "Batch x context, " : "By context, ") + scale.unit, .align = Align::left},
+                          {.title = "KV cache"}}};
   for (const Series& series : view.series)
     table.columns.push_back({.title = series.title + " needs"});
   for (const auto& [key, runs] : rows) {
     const std::string batch = view.several_batches ? fmt::format("{} x ", key.first) : "";
-    std::vector<Cell> row = {{.text = batch + format_count(key.second)}, {.text = "-"}};
+    std::vector<Cell> row = {{.text = "  " + batch + format_count(key.second)}, {.text = "-"}};
     if (const Run* leading = runs[0]; leading != nullptr && leading->memory.kv_cache_bytes) {
       row[1].text = scale(*leading->memory.kv_cache_bytes -
                           leading->memory.recurrent_state_bytes.value_or(0));
@@ -239,12 +187,10 @@ Section split_section(const View& view) {
   std::vector<const Series*> shown = view.focused();
   std::erase_if(shown, [](const Series* series) { return !series->focus->memory.at_peak; });
   if (shown.empty()) return {};
-  const std::vector<Line> lines = split_lines(*shown[0]->focus);
+  const SplitRows rows = split_rows(shown);
   std::int64_t largest = 0;
-  for (const Series* series : shown) {
-    for (const Line& line : lines) {
-      if (line.bar) largest = std::max(largest, value_of(line, *series).value_or(0));
-    }
+  for (const auto& [name, lines] : rows) {
+    for (const Line& line : lines) largest = std::max(largest, line.hue ? line.bytes.value_or(0) : 0);
   }
   const Scale scale(largest, view.units);
 
@@ -256,16 +202,14 @@ Section split_section(const View& view) {
     table.columns.push_back({.title = series->title + (is_rerun(*series->focus) ? "*" : "")});
   }
   if (shown.size() == 2) table.columns.push_back({.title = "change"});
-  for (const Line& line : lines) {
-    std::vector<Cell> row = {{.text = line.name}};
-    for (const Series* series : shown) {
-      const Bytes bytes = value_of(line, *series);
-      row.push_back({.text = bytes ? scale(*bytes) : "-"});
-      if (bytes && line.bar) row.back().bar = {.share = share_of(*bytes, largest)};
+  for (const auto& [name, lines] : rows) {
+    const Tone tone = name.starts_with('=') ? Tone::strong : Tone::plain;
+    std::vector<Cell> row = {{.text = "  " + name, .tone = tone}};
+    for (const auto& [same_name, bytes, hue] : lines) {
+      row.push_back({.text = bytes ? scale(*bytes) : "-", .tone = tone});
+      if (bytes && hue) row.back().bar = {.share = share_of(*bytes, largest), .hue = *hue};
     }
-    if (shown.size() == 2) {
-      row.push_back({.text = change(value_of(line, *shown[0]), value_of(line, *shown[1]))});
-    }
+    if (lines.size() == 2) row.push_back({.text = change(lines[0].bytes, lines[1].bytes)});
     table.rows.push_back(std::move(row));
   }
 
@@ -283,7 +227,11 @@ Section split_section(const View& view) {
   if (windowed && share_of(leading.at_peak.value_or(Split{})[Category::kv_cache],
                            leading.kv_cache_bytes.value_or(0)) > 1.1) {
     section.emplace_back(
-        remark("Until decode starts, the cache also holds the tokens that have left the window."));
+        aside("Until decode starts, the cache also holds the tokens that have left the window."));
+  }
+  if (leading.peak_reserved_bytes) {
+    section.emplace_back(aside(
+        "Cached: freed blocks that PyTorch keeps while there is room. Listed: from the catalogue."));
   }
   return section;
 }
@@ -306,7 +254,7 @@ Section sweep_section(const View& view) {
   if (rows.size() > 1) {
     const Scale scale(largest, view.units);
     section.emplace_back(sweep_table(view, rows, scale));
-    section.emplace_back(remark(
+    section.emplace_back(aside(
         view.first.device.kind == DeviceKind::cpu
             ? fmt::format("Needs: peak tensors, in {}. The bar ends at the available RAM.",
                           scale.unit)

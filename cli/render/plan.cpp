@@ -9,6 +9,7 @@
 #include <set>
 
 #include "cli/render/markup.hpp"
+#include "cli/render/parts.hpp"
 #include "cli/render/sections.hpp"
 #include "models/runtimes/traits.hpp"
 #include "profile/names.hpp"
@@ -22,14 +23,10 @@ std::string money(const Rentals& all, double amount) {
   return all.currency + (amount < 0.1 ? format_figure(amount) : fmt::format("{:.2f}", amount));
 }
 
-std::string dtype_words(const Rental& r) {
-  return r.dtype == Dtype::stored ? "as stored" : name_of(r.dtype);
-}
-
 /// As "2 servers on 4 x l40s each, fp8, $6.88 an hour".
 std::string in_words(const Rentals& all, const Rental& r) {
   std::string text = fmt::format("{} on {} x {}{}, {}", counted(r.replicas, "server"), r.tp, r.gpu,
-                                 r.replicas > 1 ? " each" : "", dtype_words(r));
+                                 r.replicas > 1 ? " each" : "", dtype_words(r.dtype, all.stored_as));
   return r.cost ? fmt::format("{}, {} an hour", text, money(all, r.cost->cost_per_hour)) : text;
 }
 
@@ -71,11 +68,16 @@ OrderedJson rental_entries(const Rentals& all) {
 
 Section plan_heading(const Rentals& all) {
   const Workload& w = all.workload;
-  Section section = {Paragraph{
+  return {Paragraph{
       .text = fmt::format("What to rent for {}: {} at context {}{}", all.model,
                           counted(all.users, "user"), format_count(w.context),
                           all.token_ms ? fmt::format(", {:g} ms a token", *all.token_ms) : ""),
       .tone = Tone::strong}};
+}
+
+Section plan_basis(const Rentals& all) {
+  const Workload& w = all.workload;
+  Section section = notes_section(all.notes);
   std::vector<std::string> assumed = render::assumptions_of(w.options);
   assumed.front() = runtime_name(w.options);
   section.emplace_back(Paragraph{
@@ -83,7 +85,6 @@ Section plan_heading(const Rentals& all) {
                           "again at once. Memory: by rule. Times: estimated.",
                           joined(assumed), w.prompt_tokens(), w.new_tokens)});
   section.emplace_back(Paragraph{.text = fmt::format("Prices: {}.", all.price_source)});
-  for (const std::string& note : all.notes) section.emplace_back(Paragraph{.text = note});
   return section;
 }
 
@@ -121,15 +122,37 @@ Section plan_verdict(const Rentals& all) {
   return section;
 }
 
+Section plan_figures(const Rentals& all, Units units) {
+  if (all.results.empty()) return {};
+  const Rental& r = all.results[0];
+  Figures figures;
+  if (const auto million = r.cost_per_million_tokens(); million && r.cost) {
+    figures.push_back({"Cost", money(all, r.cost->cost_per_hour) + " an hour",
+                       fmt::format(", or {} for a million new tokens", money(all, *million))});
+  }
+  figures.push_back({"Speed", format_figure(r.token.median_ms) + " ms a token",
+                     fmt::format(" for each user; the first after {} ms (estimated)",
+                                 format_figure(r.first_token_ms))});
+  figures.push_back({"Room for", counted(r.room_each * r.replicas, "user"),
+                     fmt::format(": each card has {} of weights and {} of KV cache",
+                                 format_size(r.weights_bytes, units),
+                                 format_size(r.kv_pool_bytes, units))});
+  const Stack card{.name = "Each " + r.gpu,
+                   .parts = {part_of(Category::weights, r.weights_bytes),
+                             part_of(Category::kv_cache, r.kv_pool_bytes)},
+                   .capacity_bytes = r.capacity_bytes,
+                   .total = "the rest is activations, and vLLM's margin"};
+  return {figures, Stacks{.bars = {card}, .units = units}};
+}
+
 Section plan_table(const Rentals& all) {
   if (all.results.empty()) return {};
   const std::span shown(all.results.data(), std::min(most_rentals_shown, std::ssize(all.results)));
   Table table{.columns = {{.title = "Servers x cards", .align = Align::left},
                           {.title = "dtype", .align = Align::left},
-                          {.title = "room"},
-                          {.title = "token"},
-                          {.title = "first"},
-                          {.title = "tok/s"},
+                          {.title = "users"},
+                          {.title = "ms/token"},
+                          {.title = "ms/first"},
                           {.title = "an hour"},
                           {.title = "1M tok"}}};
   for (const Rental& r : shown) {
@@ -137,19 +160,18 @@ Section plan_table(const Rentals& all) {
     table.rows.push_back(
         {{.text =
               fmt::format("{} x {} {}{}", r.replicas, r.tp, r.gpu, r.borrows_curves ? "*" : "")},
-         {.text = name_of(r.dtype)},
+         {.text = dtype_words(r.dtype, all.stored_as)},
          {.text = fmt::format("{}{}", r.close_in_memory ? "~" : "", r.room_each * r.replicas),
           .tone = r.close_in_memory ? Tone::warning : Tone::plain},
          {.text = (r.close_in_time ? "~" : "") + format_figure(r.token.median_ms),
           .tone = r.close_in_time ? Tone::warning : Tone::plain},
          {.text = format_figure(r.first_token_ms)},
-         {.text = format_figure(r.tokens_per_s)},
          {.text = r.cost ? money(all, r.cost->cost_per_hour) : "no price"},
          {.text = million ? money(all, *million) : "-"}});
   }
   Section section = {
-      table, remark("Room: the users that the KV pools hold. Token: ms, with other users' prompts "
-                    "counted. First: ms for one prompt on an idle server. Tokens are new ones.")};
+      table, remark("Users: those that the KV caches hold. A token's time counts other users' "
+                    "prompts; the first token's is on an idle server. Tokens are new ones.")};
   const auto add_if = [&](auto applies, const char* text) {
     if (std::ranges::any_of(shown, applies)) section.emplace_back(remark(text));
   };
@@ -198,8 +220,9 @@ Section plan_chart(const Rentals& all) {
 
 }  // namespace
 
-Document plan_report(const Rentals& rentals) {
-  return {plan_heading(rentals), plan_verdict(rentals), plan_table(rentals), plan_chart(rentals)};
+Document plan_report(const Rentals& rentals, Units units) {
+  return {plan_heading(rentals), plan_verdict(rentals), plan_figures(rentals, units), plan_basis(rentals),
+          plan_table(rentals), plan_chart(rentals)};
 }
 
 std::string plan_as_json(const Rentals& all) {

@@ -6,7 +6,7 @@
 
 namespace memprof::render {
 
-Document plan_report(const Rentals& rentals);
+Document plan_report(const Rentals& rentals, Units units);
 std::string plan_as_json(const Rentals& rentals);
 std::string plan_as_csv(const Rentals& rentals);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "cli/render/parts.hpp"
 #include "profile/findings.hpp"
 
 namespace memprof::render {
@@ -38,7 +39,7 @@ Section ranks_section(const View& view) {
   };
   for (const Run& run : view.profile.runs) {
     const Memory& m = run.memory;
-    const Cell failure{.text = run.status == Status::failed ? "failed" : "OOM", .tone = Tone::bad};
+    const Cell failure{.text = run.status == Status::failed ? "failed" : "no fit", .tone = Tone::bad};
     table.rows.push_back({{.text = "  " + run.label},
                           size(m.peak_bytes),
                           size(m.footprint_bytes),

@@ -2,58 +2,127 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <set>
+
 #include "cli/render/ranks.hpp"
 #include "cli/render/sections.hpp"
-#include "cli/render/side_by_side.hpp"
+#include "cli/render/summary.hpp"
 
 namespace memprof::render {
+namespace {
 
-Document make_report(const Profile& profile, Units units, Detail detail) {
-  Document document;
-  if (profile.missing_runs > 0) {
-    document.push_back({Paragraph{
-        .text = fmt::format("INCOMPLETE: the job stopped with {} of its {} runs still to do.",
-                            profile.missing_runs, profile.missing_runs + std::ssize(profile.runs)),
-        .tone = Tone::warning}});
-  } else if (profile.runs.empty()) {
-    document.push_back({Paragraph{.text = "This profile has no runs."}});
-  }
-  std::vector<View> views = make_views(profile, units);
-  const bool has_ranks = profile.producer == Producer::exec && views.size() > 1;
-  if (has_ranks) views = worst_and_unlike(views);
-  for (const View& view : has_ranks ? views : std::vector<View>())
-    document.push_back(doubt_section(view));
-  for (View& view : views) {
-    view.opens_report = &view == views.data();
-    const auto add = [&](std::initializer_list<Section (*)(const View&)> sections) {
-      for (const auto section : sections) document.push_back(section(view));
-    };
-    const bool full = detail == Detail::full;
-    if (!has_ranks) add({doubt_section});
-    add({heading_section, warnings_section, verdict_section});
-    if (has_ranks && view.opens_report) add({ranks_section});
-    add({fit_advice_section, post_mortem_section, trend_section, split_section, totals_section,
-         sweep_section});
-    if (full) add({context_chart, timeline_chart});
-    // A program's own source lines or modules are the only lead that its report can give.
-    if (full || profile.producer == Producer::imported) add({tensors_section});
-    add({speed_section, limits_section});
-    if (full) add({roofline_chart});
-    add({kernels_section, operators_section, quality_section, advice_section,
-         speed_advice_section});
-  }
-  return document;
+bool has_ranks(const Profile& profile) {
+  return profile.producer == Producer::exec && profile.runs.size() > 1;
 }
 
-Document make_report(std::span<const NamedProfile> profiles, Units units, Detail detail) {
-  if (profiles.size() == 1) return make_report(profiles[0].profile, units, detail);
-  Document document = {side_by_side(profiles, units)};
-  for (const auto& [name, profile] : profiles) {
-    document.push_back({Paragraph{.text = "== " + name, .tone = Tone::strong}});
-    const Document report = make_report(profile, units, detail);
-    document.insert(document.end(), report.begin(), report.end());
+class Composer {
+ public:
+  Composer(Units units, Detail detail) : units_(units), detail_(detail) {}
+
+  Document compose(std::span<const NamedProfile> profiles) {
+    std::vector<NamedView> all;
+    for (const auto& [name, profile] : profiles) {
+      const std::vector<View> views = make_views(profile, units_);
+      for (const View& view : has_ranks(profile) ? worst_and_unlike(views) : views)
+        all.push_back({.name = name, .view = view});
+    }
+    several_profiles_ = profiles.size() > 1;
+    summarised_ = several_profiles_ || (all.size() > 1 && !has_ranks(profiles[0].profile));
+    for (const NamedProfile& one : profiles) add_state(one);
+    for (const auto& [name, view] : summarised_ ? std::vector<NamedView>() : all)
+      add(view, {doubt_section});
+    for (Section& section : summarised_ ? summary_of(all) : Document{}) add(std::move(section));
+    if (summarised_ && !several_profiles_) add(notes_section(profiles[0].profile.notes));
+    for (std::size_t i = 0; i < all.size(); ++i)
+      add_view(all[i], i == 0 || &all[i].view.profile != &all[i - 1].view.profile);
+    if (left_out_)
+      add({Paragraph{.text = "--details adds each library's settings, and the rest."}});
+    return std::move(document_);
   }
-  return document;
+
+ private:
+  using Sections = std::initializer_list<Section (*)(const View&)>;
+
+  void add_state(const NamedProfile& one) {
+    const Profile& profile = one.profile;
+    const std::string where = several_profiles_ ? one.name + ": " : "";
+    if (profile.missing_runs > 0) {
+      add({Paragraph{.text = fmt::format(
+                         "{}INCOMPLETE: the job stopped with {} of its {} runs still to do.", where,
+                         profile.missing_runs, profile.missing_runs + std::ssize(profile.runs)),
+                     .tone = Tone::warning}});
+    } else if (profile.runs.empty()) {
+      add({Paragraph{.text = where + "This profile has no runs."}});
+    }
+  }
+
+  void add_view(const NamedView& named, bool opens_profile) {
+    const View& view = named.view;
+    if (!summarised_ && opens_profile) {
+      add({Paragraph{.text = title_of(view), .tone = Tone::strong}});
+    } else {
+      add({heading(several_profiles_ ? named.name + ": " + title_of(view)
+                   : view.profile.model ? "On " + place_of(view)
+                                        : title_of(view))});
+    }
+    if (summarised_) add(view, {doubt_section});
+    add(view, {verdict_section, figures_section, warnings_section, post_mortem_section,
+               trend_section});
+    if (!summarised_) add(view, {stacks_section});
+    if (has_ranks(view.profile) && opens_profile) add(view, {ranks_section});
+    Section notes = basis_section(view);
+    if (opens_profile && (several_profiles_ || !summarised_)) {
+      const Section shared = notes_section(view.profile.notes);
+      notes.insert(notes.begin(), shared.begin(), shared.end());
+    }
+    // What holds for every card stands under the first.
+    if (opens_profile) said_.clear();
+    std::erase_if(notes, [&](const Block& note) { return is_said(std::get<Paragraph>(note)); });
+    add(std::move(notes));
+    add(view, {split_section, totals_section, timeline_chart, sweep_section, context_chart,
+               fit_advice_section, advice_section, speed_section, quality_section});
+    // A program's own source lines or modules are the only lead that its report can give.
+    if (view.profile.producer == Producer::imported) add(view, {tensors_section});
+    Sections details = {limits_section, roofline_chart, kernels_section, operators_section,
+                        speed_advice_section};
+    if (detail_ == Detail::brief) {
+      left_out_ |= std::ranges::any_of(details, [&](auto part) { return !part(view).empty(); });
+      return;
+    }
+    if (view.profile.producer != Producer::imported) add(view, {tensors_section});
+    add(view, details);
+  }
+
+  bool is_said(const Paragraph& paragraph) { return !said_.insert(paragraph.text).second; }
+
+  void add(const View& view, Sections sections) {
+    for (const auto section : sections) add(section(view));
+  }
+
+  void add(Section section) {
+    std::erase_if(section, [&](const Block& block) {
+      const auto* paragraph = std::get_if<Paragraph>(&block);
+      if (paragraph == nullptr || !paragraph->aside) return false;
+      left_out_ |= detail_ == Detail::brief;
+      return detail_ == Detail::brief;
+    });
+    document_.push_back(std::move(section));
+  }
+
+  Units units_;
+  Detail detail_;
+  bool several_profiles_ = false;
+  bool summarised_ = false;
+  bool left_out_ = false;
+  std::set<std::string> said_;
+  Document document_;
+};
+
+}  // namespace
+
+Document make_report(std::span<const NamedProfile> profiles, Units units, Detail detail) {
+  return Composer(units, detail).compose(profiles);
 }
 
 }  // namespace memprof::render

@@ -9,17 +9,15 @@
 
 namespace memprof::render {
 
-/// A full report also has the charts and the largest tensors.
+/// A brief report answers; a full one also explains.
 enum class Detail : std::uint8_t { brief, full };
-
-Document make_report(const Profile& profile, Units units, Detail detail = Detail::brief);
 
 struct NamedProfile {
   std::string name;
   Profile profile;
 };
 
-/// One profile's report; for several, a table of them side by side and then each report.
+/// Several cards or profiles open with one table of them all.
 Document make_report(std::span<const NamedProfile> profiles, Units units, Detail detail);
 
 /// A row for each run.

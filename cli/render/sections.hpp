@@ -9,9 +9,17 @@ namespace memprof::render {
 // overview.cpp
 /// The runtime, and each option that is not its usual one, in a few words.
 std::vector<std::string> assumptions_of(const RunnerOptions& options);
-Section heading_section(const View& view);
+std::string place_of(const View& view);
+std::string title_of(const View& view);
+Section notes_section(const std::vector<std::string>& notes);
+/// The runs' own notes, what they assume and how their figures were obtained: paragraphs alone.
+Section basis_section(const View& view);
 Section warnings_section(const View& view);
+
+// answer.cpp
 Section verdict_section(const View& view);
+Section figures_section(const View& view);
+Section stacks_section(const View& view);
 
 // memory.cpp
 Section split_section(const View& view);
@@ -26,6 +34,9 @@ Section post_mortem_section(const View& view);
 Section trend_section(const View& view);
 
 // speed.cpp
+/// Tokens a second, over the whole batch.
+std::optional<std::string> decode_rate(const Run& run);
+std::optional<Figure> speed_figure(const View& view);
 Section speed_section(const View& view);
 Section limits_section(const View& view);
 Section kernels_section(const View& view);
@@ -34,6 +45,7 @@ Section operators_section(const View& view);
 Section quality_section(const View& view);
 
 // advice.cpp
+std::optional<Figure> advice_figure(const View& view);
 Section fit_advice_section(const View& view);
 Section advice_section(const View& view);
 Section speed_advice_section(const View& view);

@@ -13,6 +13,7 @@ namespace memprof::render {
 namespace {
 
 constexpr std::size_t kernels_shown = 3;
+constexpr std::size_t phases_told = 3;
 
 bool is_timed(const Run* run) {
   return std::ranges::any_of(run->phases, [](const PhaseResult& p) { return p.time.has_value(); });
@@ -69,18 +70,20 @@ std::string speed_text(const Run& run, const PhaseResult* phase) {
   return fmt::format("{} ({})", text, percent(spread_ms / time.median_ms));
 }
 
-std::vector<Cell> busy_row(const Timed& timed, const std::string& name) {
-  std::vector<Cell> row = {{.text = "    floor, GPU, host"}};
+/// Whether a faster card, or a faster host, would help.
+void add_busy_remarks(const Timed& timed, Section& section) {
   for (const auto& [title, run] : timed.runs) {
-    const PhaseResult* phase = find_phase(*run, name);
-    const Timing time = phase != nullptr ? phase->time.value_or(Timing{}) : Timing{};
-    const auto share = [&](std::optional<double> ms) {
-      return ms ? percent(*ms / time.median_ms) : "-";
-    };
-    row.push_back({.text = fmt::format("{}, {}, {}", share(time.floor_ms), share(time.gpu_ms),
-                                       share(time.host_ms))});
+    for (const PhaseResult& phase : run->phases) {
+      const Timing time = phase.time.value_or(Timing{});
+      if (!time.gpu_ms || !time.host_ms || time.median_ms <= 0) continue;
+      const auto share = [&](std::optional<double> ms) {
+        return percent(ms.value_or(0) / time.median_ms);
+      };
+      section.emplace_back(aside(fmt::format(
+          "{} {}: the GPU is busy {} of the time and the host {}; the data sheet needs {}.", title,
+          phase.name, share(time.gpu_ms), share(time.host_ms), share(time.floor_ms))));
+    }
   }
-  return row;
 }
 
 std::vector<Cell> share_row(const Timed& timed, std::int64_t prompts) {
@@ -121,14 +124,28 @@ Section method_remarks(const Timed& timed) {
   }
   Section remarks;
   for (const auto& [method, some] : titles)
-    remarks.emplace_back(remark(fmt::format("{}: {}.", joined(some), method)));
+    remarks.emplace_back(aside(fmt::format("{}: {}.", joined(some), method)));
   return remarks;
 }
 
-std::string source_remark(const Run& run) {
+/// For a run that is timed.
+Timing first_time(const Run& run) {
   const auto timed =
       std::ranges::find_if(run.phases, [](const PhaseResult& p) { return !!p.time; });
-  const Timing time = timed->time.value_or(Timing{});
+  return timed->time.value_or(Timing{});
+}
+
+std::string source_word(const Run& run) {
+  const Timing time = first_time(run);
+  return is_floor(time) ? "estimated best case" : name_of(time.source);
+}
+
+std::string time_words(double ms) {
+  return ms >= 1e3 ? format_figure(ms / 1e3) + " s" : format_figure(ms) + " ms";
+}
+
+std::string source_remark(const Run& run) {
+  const Timing time = first_time(run);
   if (time.source == TimeSource::measured)
     return "Measured medians, with the spread of the middle 80% in brackets.";
   if (is_floor(time))
@@ -136,8 +153,7 @@ std::string source_remark(const Run& run) {
   std::map<std::string, std::string> basis = run.time_basis;
   const bool may_calibrate = run.workload && basis["host"] == typical_host().name;
   return fmt::format(
-      "Estimated (likely range) from {}, for {}{}. Beneath each: the share of that time that the "
-      "data sheet needs, and that each side is busy.",
+      "Estimated (likely range) from {}, for {}{}.",
       basis["curves"], basis["host"] + (may_calibrate ? " (--calibrate takes yours)" : ""),
       basis.contains("link") ? ", over " + basis["link"] : "");
 }
@@ -173,6 +189,43 @@ std::string sensors_remark(const Sensors& sensors) {
 
 }  // namespace
 
+std::optional<std::string> decode_rate(const Run& run) {
+  const PhaseResult* decode = find_phase(run, decode_phase);
+  if (!run.workload || decode == nullptr || !decode->time || decode->time->median_ms <= 0)
+    return std::nullopt;
+  return (is_floor(*decode->time) ? "<= " : "") +
+         format_figure(1e3 * static_cast<double>(decode->tokens) / decode->time->median_ms);
+}
+
+std::optional<Figure> speed_figure(const View& view) {
+  const Timed timed = choose_timed(view);
+  if (timed.runs.empty()) return std::nullopt;
+  const Run& leading = *timed.runs[0].second;
+  Figure figure{.label = "Speed"};
+  const auto add = [&](const std::string& value, const char* unit, const std::string& rest) {
+    if (figure.value.empty()) {
+      figure.value = value + unit;
+    } else {
+      figure.rest += "; " + value;
+    }
+    figure.rest += rest;
+  };
+  for (const auto& [title, run] : timed.runs) {
+    if (const auto rate = decode_rate(*run))
+      add(*rate, " tokens a second", view.series.size() > 1 ? " in " + title : "");
+  }
+  if (figure.value.empty()) {
+    for (const PhaseResult& phase : leading.phases | std::views::take(phases_told)) {
+      if (phase.time) add(time_words(phase.time->median_ms), "", " for each " + phase.name);
+    }
+  }
+  if (figure.value.empty()) return std::nullopt;
+  if (leading.workload && timed.workload_name != " at " + view.focus_name)
+    figure.rest += "," + timed.workload_name;
+  figure.rest += " (" + source_word(leading) + ")";
+  return figure;
+}
+
 Section speed_section(const View& view) {
   const Timed timed = choose_timed(view);
   if (timed.runs.empty()) {
@@ -180,7 +233,7 @@ Section speed_section(const View& view) {
     return {Paragraph{.text = "No times: " + why_missing(view.first, "time") + "."}};
   }
   const Run& leading = *timed.runs[0].second;
-  Table table{.columns = {{.title = "Speed" + timed.workload_name, .align = Align::left}}};
+  Table table{.columns = {{.title = fmt::format("Speed{} ({})", timed.workload_name, source_word(leading)), .align = Align::left}}};
   for (const auto& [title, run] : timed.runs) table.columns.push_back({.title = title});
   for (const PhaseResult& phase : leading.phases) {
     const bool first_token = leading.workload && phase.name == prefill_phase;
@@ -193,17 +246,17 @@ Section speed_section(const View& view) {
       row.push_back({.text = speed_text(*run, find_phase(*run, phase.name))});
     }
     table.rows.push_back(std::move(row));
-    if (phase.time.value_or(Timing{}).gpu_ms) table.rows.push_back(busy_row(timed, phase.name));
     if (prompts > 1) table.rows.push_back(share_row(timed, prompts));
   }
   Section section = {table};
-  section.emplace_back(remark(source_remark(leading)));
+  section.emplace_back(aside(source_remark(leading)));
   if (leading.unavailable.contains("time") && !leading.workload)
     section.emplace_back(remark("No time where " + leading.unavailable.at("time") + "."));
   if (leading.workload && leading.workload->batch > 1) {
     section.emplace_back(remark("Tokens a second are those of the whole batch."));
   }
   std::ranges::move(method_remarks(timed), std::back_inserter(section));
+  add_busy_remarks(timed, section);
   return section;
 }
 
@@ -308,7 +361,7 @@ Section quality_section(const View& view) {
                             quality->token_source == "file" ? "given" : "generated")}});
     } else {
       remarks.emplace_back(Paragraph{
-          .text = fmt::format("Quality of {}: {}.", series.title, why_missing(run, "quality"))});
+          .text = fmt::format("Quality of {}: {}.", series.title, why_missing(run, "quality")), .aside = true});
     }
   }
   if (!table.rows.empty()) remarks.insert(remarks.begin(), table);

@@ -2,21 +2,23 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 
+#include "base/text.hpp"
 #include "cli/render/markup.hpp"
 
 namespace memprof::render {
 namespace {
 
-constexpr double width = 400;
+constexpr double width = 460;
 constexpr double height = 262;
 constexpr double left = 44;
 constexpr double right = width - 14;
 constexpr double top = 40;
 constexpr double bottom = height - 36;
-constexpr int colours = 6;
+constexpr int colours = 4;
 
 using Ticks = std::vector<std::pair<double, std::string>>;
 
@@ -64,8 +66,17 @@ std::string draw_axes(const Chart& chart, const Axis& x, const Axis& y) {
         R"(<path class="grid" d="M{0} {1:.1f}H{2}"/><text x="{3}" y="{1:.1f}" dy="4" text-anchor="end">{4}</text>)",
         left, y.place(value), right, left - 6, label);
   }
+  for (const auto& [name, from, to] : chart.bands) {
+    constexpr double px_a_letter = 6;
+    const double room = x.place(to) - x.place(from);
+    svg += fmt::format(
+        R"(<path class="edge" d="M{:.1f} {}V{}"/><text x="{:.1f}" y="{}" text-anchor="middle">{}</text>)",
+        x.place(to), top, bottom + 20, x.place((from + to) / 2), bottom + 16,
+        escape_html(first_characters(name, static_cast<int>(room / px_a_letter))));
+  }
   double last_px = -width;
-  for (const auto& [value, label] : chart.x_ticks.empty() ? x.ticks() : chart.x_ticks) {
+  for (const auto& [value, label] :
+       chart.x_ticks.empty() && chart.bands.empty() ? x.ticks() : chart.x_ticks) {
     if (!x.takes(value) || x.place(value) - last_px < 34) continue;
     last_px = x.place(value);
     svg += fmt::format(R"(<text x="{:.1f}" y="{}" text-anchor="middle">{}</text>)", last_px,
@@ -78,6 +89,11 @@ std::string draw_axes(const Chart& chart, const Axis& x, const Axis& y) {
              escape_html(chart.y_label));
 }
 
+const char* class_of(Curve::Style style) {
+  constexpr std::array names = {"line", "dots", "area", "limit", "guide"};
+  return names[static_cast<std::size_t>(style)];
+}
+
 /// Returns the curve, and adds what can be pointed at to `targets`, which go above every curve.
 std::string draw_curve(const Curve& curve, const Axis& x, const Axis& y, std::string& targets) {
   using enum Curve::Style;
@@ -88,7 +104,7 @@ std::string draw_curve(const Curve& curve, const Axis& x, const Axis& y, std::st
     const double px = x.place(point.x);
     const double py = y.place(point.y);
     path += fmt::format("{}{:.1f} {:.1f}", path.empty() ? 'M' : 'L', px, py);
-    if (curve.style == limit) continue;
+    if (curve.style >= limit) continue;
     std::string hit = fmt::format(R"(<circle class="hit" cx="{:.1f}" cy="{:.1f}" r="9"/>)", px, py);
     if (curve.style == area) {
       const double from = i == 0 ? px : (px + x.place(curve.points[i - 1].x)) / 2;
@@ -105,8 +121,7 @@ std::string draw_curve(const Curve& curve, const Axis& x, const Axis& y, std::st
   }
   if (path.empty() || curve.style == dots) return marks;
   if (curve.style == area) path += fmt::format("V{}H{:.1f}Z", bottom, x.place(curve.points[0].x));
-  const char* kind = curve.style == area ? "area" : curve.style == limit ? "limit" : "line";
-  return fmt::format(R"(<path class="{}" d="{}"/>{})", kind, path, marks);
+  return fmt::format(R"(<path class="{}" d="{}"/>{})", class_of(curve.style), path, marks);
 }
 
 }  // namespace
@@ -124,27 +139,23 @@ std::string draw_chart(const Chart& chart) {
   }
   if (x.most < x.least) return "";
   y.most *= y.log ? 1.6 : 1.08;
-  std::string drawn = draw_axes(chart, x, y);
+  std::string drawn;
   std::string targets;
   std::string legend;
-  const auto areas = std::ranges::count(curves, Curve::Style::area, &Curve::style);
   for (std::ptrdiff_t i = 0; i < std::ssize(curves); ++i) {
     const Curve& curve = curves[i];
-    // The lowest area gets the first colour.
-    const std::string colour =
-        curve.style == Curve::Style::limit
-            ? "--ink"
-            : fmt::format("--c{}", (i < areas ? areas - 1 - i : i) % colours);
-    drawn += fmt::format("<g style=\"--colour:var({})\">{}</g>\n", colour,
-                         draw_curve(curve, x, y, targets));
-    legend +=
-        fmt::format("<span style=\"--colour:var({})\">{}</span>", colour, escape_html(curve.name));
+    const std::string colour = curve.style >= Curve::Style::area
+                                   ? colour_of(curve.hue)
+                                   : fmt::format("--colour:var(--c{})", i % colours);
+    drawn += fmt::format("<g style=\"{}\">{}</g>\n", colour, draw_curve(curve, x, y, targets));
+    legend += fmt::format(R"(<span class="{}" style="{}">{}</span>)", class_of(curve.style), colour,
+                          escape_html(curve.name));
   }
   return fmt::format(
       "<figure><figcaption>{0}</figcaption>\n<svg viewBox=\"0 0 {1} {2}\" role=\"group\" "
       "aria-label=\"{0}\">\n{3}{4}</svg>"
       "<p class=\"legend\">{5}</p></figure>\n",
-      escape_html(chart.title), width, height, drawn, targets, legend);
+      escape_html(chart.title), width, height, drawn + draw_axes(chart, x, y), targets, legend);
 }
 
 }  // namespace memprof::render

@@ -36,7 +36,8 @@ class Writer {
  public:
   explicit Writer(bool colour) : colour_(colour) {}
 
-  void operator()(const Paragraph& paragraph) {
+  void operator()(Paragraph paragraph) {
+    if (paragraph.heading) paragraph.text = "== " + paragraph.text;
     for (const std::string& line : wrapped(paragraph, page_width, gap))
       end_line(painted(line, paragraph.tone));
   }
@@ -57,6 +58,19 @@ class Writer {
   }
 
   void operator()(const Chart&) {}
+  void operator()(const Stacks&) {}
+
+  void operator()(const Figures& figures) {
+    int indent = 0;
+    for (const Figure& figure : figures) indent = std::max(indent, width_of(figure.label));
+    for (const auto& [label, value, rest] : figures) {
+      std::string start = std::string(gap, ' ') + padded(label, indent + gap, Align::left);
+      for (const std::string& line : wrapped({value + rest}, page_width - width_of(start), 0)) {
+        end_line(painted(start, Tone::strong) + line);
+        start.assign(width_of(start), ' ');
+      }
+    }
+  }
 
   void operator()(const Command& command) {
     end_line(std::string(gap, ' ') + printable(command.text));

@@ -11,9 +11,6 @@
 namespace memprof::render {
 namespace {
 
-/// As the Python hook names them.
-constexpr std::string_view gathered_module = "gathered from shards";
-
 bool belongs(const Run& run, const View& view) {
   const Run& other = view.first;
   return run.workload && other.workload && run.device.kind == other.device.kind &&
@@ -24,21 +21,12 @@ bool belongs(const Run& run, const View& view) {
          run.workload->new_tokens == other.workload->new_tokens;
 }
 
-std::string words_for_role(std::string role) {
-  if (role == "kv_cache") return "KV cache";
-  if (role == "logits") return "logits and loss";
-  if (role == "weight_copies") return "autocast's weights";
-  if (role == "communication") return "communication buffers";
-  if (role.starts_with("optimizer")) role[6] = 's';
-  std::ranges::replace(role, '_', ' ');
-  return role;
-}
-
 Workload workload_of(const Run* run) { return run->workload.value_or(Workload{}); }
 
 void add_to(View& view, const Run& run) {
   std::string title = run.label.empty() ? run.id : run.label;
-  if (run.workload) title = name_of(run.workload->dtype);
+  if (run.workload)
+    title = dtype_words(run.workload->dtype, view.profile.model.value_or(ModelInfo{}).stored_as);
   auto series = std::ranges::find(view.series, title, &Series::title);
   if (series == view.series.end()) series = view.series.insert(series, {.title = title});
   series->runs.push_back(&run);
@@ -83,6 +71,12 @@ std::string View::workload_name(const Workload& workload) const {
   return fmt::format("batch {}, {}", workload.batch, context);
 }
 
+std::string View::title_at(const Series& one, const Run& run) const {
+  if (!run.workload) return one.title;
+  const bool has_comma = run.workload->dtype == Dtype::stored;
+  return one.title + (has_comma ? ", at " : " at ") + workload_name(*run.workload);
+}
+
 std::vector<View> make_views(const Profile& profile, Units units) {
   std::vector<View> views;
   for (const Run& run : profile.runs) {
@@ -121,47 +115,9 @@ double share_of(std::int64_t part, std::int64_t whole) {
   return whole == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
 }
 
-std::vector<std::pair<std::string, std::int64_t>> role_lines(RoleBytes roles, const Memory& m) {
-  if (m.trainable_weights_bytes) {
-    const std::int64_t weights = std::exchange(roles["weights"], 0);
-    roles["trainable_weights"] = std::min(weights, *m.trainable_weights_bytes);
-    // Shards that were gathered are neither.
-    std::int64_t& gathered = roles["gathered_weights"];
-    for (const TensorGroup& group : m.groups_at_peak)
-      gathered += group.module == gathered_module ? group.bytes : 0;
-    gathered = std::min(gathered, weights - roles["trainable_weights"]);
-    roles["frozen_weights"] = weights - roles["trainable_weights"] - gathered;
-  }
-  std::vector<std::pair<std::string, std::int64_t>> lines;
-  for (const auto& [role, bytes] : roles) {
-    if (bytes > 0) lines.emplace_back(words_for_role(role), bytes);
-  }
-  std::ranges::stable_sort(lines, std::greater{}, [](const auto& line) { return line.second; });
-  return lines;
-}
-
-std::string purpose_of(const TensorGroup& group) {
-  return words_for_role(group.role.value_or(name_of(group.category)));
-}
-
-std::vector<std::pair<std::string, std::int64_t>> outside_lines(const Memory& m) {
-  std::vector<std::pair<std::string, std::int64_t>> lines;
-  auto rest = m.outside_parts;
-  for (const auto& [key, name] : {std::pair("direct", "outside the allocator"),
-                                  {"context", "CUDA context (listed)"},
-                                  {"kernels", "loaded kernels (listed)"},
-                                  {"cublas", "cuBLAS handles (listed)"},
-                                  {"graphs", "CUDA graphs (listed)"},
-                                  {"communication", "NCCL buffers (listed)"}}) {
-    if (const auto part = rest.extract(key)) lines.emplace_back(name, part.mapped());
-  }
-  lines.insert(lines.end(), rest.begin(), rest.end());
-  return lines;
-}
-
-std::optional<std::int64_t> needed_bytes(const Memory& m) {
-  if (!m.peak_allocated_bytes) return std::nullopt;
-  return *m.peak_allocated_bytes + m.outside_allocator_bytes.value_or(0);
+std::string dtype_words(Dtype dtype, const std::optional<std::string>& stored_as) {
+  if (dtype != Dtype::stored) return name_of(dtype);
+  return stored_as.value_or("quantised") + ", as stored";
 }
 
 }  // namespace memprof::render

@@ -28,9 +28,9 @@ struct View {
   /// "context 4k" or "batch 8, context 4k"; empty without a workload.
   std::string focus_name;
   bool several_batches = false;
-  /// Then it has the profile's notes for all.
-  bool opens_report = false;
 
+  /// The series' title and its workload, as "fp16 at context 4k".
+  std::string title_at(const Series& one, const Run& run) const;
   /// The series that have a focus.
   std::vector<const Series*> focused() const;
   std::string size(std::int64_t bytes) const { return format_size(bytes, units); }
@@ -56,13 +56,7 @@ struct Scale {
 std::string percent(double share);
 /// Zero when `whole` is.
 double share_of(std::int64_t part, std::int64_t whole);
-/// The bytes of each role, under the words of a report. Largest first.
-std::vector<std::pair<std::string, std::int64_t>> role_lines(RoleBytes roles, const Memory& m);
-/// What a tensor is for, in those words.
-std::string purpose_of(const TensorGroup& group);
-/// The parts of what lies outside the allocator, as a report names and orders them.
-std::vector<std::pair<std::string, std::int64_t>> outside_lines(const Memory& m);
-/// Peak allocated and the CUDA context: the least that a card must have.
-std::optional<std::int64_t> needed_bytes(const Memory& m);
+/// "int8", or "FP8, as stored".
+std::string dtype_words(Dtype dtype, const std::optional<std::string>& stored_as);
 
 }  // namespace memprof::render

@@ -4,6 +4,8 @@
 
 #include "analysis/advice.hpp"
 #include "base/files.hpp"
+#include "cli/render/comparison.hpp"
+#include "cli/render/fit.hpp"
 #include "cli/render/markup.hpp"
 #include "cli/render/plan.hpp"
 #include "cli/render/report.hpp"
@@ -18,6 +20,10 @@ constexpr const char* html_type = "text/html; charset=utf-8";
 
 Answer json(const OrderedJson& value, int status = 200) {
   return {.status = status, .body = readable_json(value)};
+}
+
+Answer page(const render::Document& document) {
+  return {.body = render::to_html(document), .type = html_type};
 }
 
 Answer file(const std::string& name) {
@@ -46,6 +52,15 @@ Answer options() {
     lists["gpus"].push_back(
         {{"key", gpu.key}, {"name", gpu.name}, {"capacity_bytes", gpu.capacity_bytes}});
   }
+  for (const auto& [text, value, choices] : values_of({})) {
+    if (text.help == nullptr) continue;
+    lists["options"].push_back(
+        {{"key", text.key},
+         {"help", text.help},
+         {"is_switch", text.value == nullptr},
+         {"choices", choices},
+         {"runtime", text.runtime ? OrderedJson(name_of(*text.runtime)) : OrderedJson()}});
+  }
   return json(lists);
 }
 
@@ -66,7 +81,41 @@ Answer plan(const std::string& body, const Store& store, bool as_report) {
   const Rentals rentals =
       staged.answer([&asked = asked](const Request&) { return find_rentals(asked); });
   if (!as_report) return {.body = render::plan_as_json(rentals)};
-  return {.body = render::to_html(render::plan_report(rentals)), .type = html_type};
+  return page(render::plan_report(rentals, Units::binary));
+}
+
+Answer accepted(const std::optional<OrderedJson>& state) {
+  return state ? json(*state, 202)
+               : refusal(429, "the queue is full; try again when a run has ended");
+}
+
+Answer searched(const std::optional<Fit>& fit, bool as_report) {
+  if (!fit) return refusal(404, "there is no such search, or it has not ended");
+  if (!as_report) return {.body = render::fit_as_json(*fit)};
+  return page(render::fit_report(*fit, Units::binary));
+}
+
+Answer compared(const std::string& body, const Store& store, bool as_report) {
+  const ComparisonRequest asked = read_comparison_request(body);
+  const std::optional<Profile> base = store.load(asked.base);
+  const std::optional<Profile> next = store.load(asked.next);
+  if (!base || !next)
+    return refusal(404, "there is no profile " + in_quotes(base ? asked.next : asked.base));
+  const Comparison comparison = compare(*base, *next, {.across_devices = asked.across_devices});
+  if (!as_report) return {.body = render::comparison_as_json(comparison)};
+  return page(render::comparison_report(comparison, Units::binary));
+}
+
+/// Any two, of whatever models and cards.
+Answer side_by_side(const std::string& body, const Store& store) {
+  const ComparisonRequest asked = read_comparison_request(body);
+  std::vector<render::NamedProfile> profiles;
+  for (const std::string& id : {asked.base, asked.next}) {
+    const std::optional<Profile> profile = store.load(id);
+    if (!profile) return refusal(404, "there is no profile " + in_quotes(id));
+    profiles.push_back({.name = id, .profile = *profile});
+  }
+  return page(render::make_report(profiles, Units::binary, render::Detail::full));
 }
 
 Answer state(const std::optional<OrderedJson>& found) {
@@ -82,9 +131,8 @@ Answer stored(const Store& store, const std::string& id, bool as_report) {
   }
   if (!profile) return refusal(404, "there is no such profile");
   if (!as_report) return {.body = profile->to_json()};
-  return {
-      .body = render::to_html(render::make_report(*profile, Units::binary, render::Detail::full)),
-      .type = html_type};
+  const render::NamedProfile named{.name = id, .profile = *profile};
+  return page(render::make_report({&named, 1}, Units::binary, render::Detail::full));
 }
 
 Answer route(const std::string& method, const std::string& path, const std::string& body,
@@ -101,11 +149,10 @@ Answer route(const std::string& method, const std::string& path, const std::stri
   if (is("GET", "/health")) return json({{"status", "ok"}, {"version", MEMPROF_VERSION}});
   if (is("GET", "/api/options")) return options();
   if (is("GET", "/api/runs")) return json({{"runs", queue.list()}});
-  if (is("POST", "/api/runs")) {
-    const auto accepted = queue.submit(read_submission(body));
-    return accepted ? json(*accepted, 202)
-                    : refusal(429, "the queue is full; try again when a run has ended");
-  }
+  if (is("POST", "/api/runs")) return accepted(queue.submit(read_submission(body)));
+  if (is("POST", "/api/fits")) return accepted(queue.submit(read_fit_submission(body)));
+  if (is("GET", "/api/fits/ID")) return searched(queue.fit(id), false);
+  if (is("GET", "/api/fits/ID/report")) return searched(queue.fit(id), true);
   if (is("GET", "/api/runs/ID")) return state(queue.state(id));
   if (is("DELETE", "/api/runs/ID")) return state(queue.cancel(id));
   if (is("GET", "/api/profiles")) return json({{"profiles", store.list()}});
@@ -114,6 +161,9 @@ Answer route(const std::string& method, const std::string& path, const std::stri
   if (is("POST", "/api/advice")) return advice(body);
   if (is("POST", "/api/plan")) return plan(body, store, false);
   if (is("POST", "/api/plan.html")) return plan(body, store, true);
+  if (is("POST", "/api/compare")) return compared(body, store, false);
+  if (is("POST", "/api/compare.html")) return compared(body, store, true);
+  if (is("POST", "/api/report.html")) return side_by_side(body, store);
   return known ? refusal(405, "this route does not take " + method)
                : refusal(404, "there is no such route");
 }

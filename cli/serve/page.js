@@ -1,6 +1,14 @@
 "use strict";
 
 const element = (id) => document.getElementById(id);
+const make = (tag, properties, ...children) => {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+};
+const ticked = (id) => [...element(id).querySelectorAll(":checked")].map((box) => box.value);
+const question = () => element("form").elements.question.value;
+const runtime = () => (question() === "plan" ? "vllm" : element("runtime").value);
 
 async function call(method, path, body) {
   const response = await fetch(path, { method, body: body && JSON.stringify(body) });
@@ -11,53 +19,70 @@ async function call(method, path, body) {
 function say(text, bad = false) {
   element("status").textContent = text;
   element("status").className = bad ? "bad" : "";
+  if (bad) element("status").scrollIntoView({ block: "nearest" });
 }
 
 const reporting = (action) => (event) => action(event).catch((error) => say(error.message, true));
 
 function counts(id) {
-  return element(id).value.split(/[\s,]+/).filter(Boolean).map((word) => {
+  const { value, labels } = element(id);
+  const name = labels[0].firstChild.textContent.trim();
+  if (/\d,\d{3}(?!\d)/.test(value)) {
+    throw new Error(`${name}: "${value}" is ambiguous; write thousands without a comma, and a list as 512, 4k`);
+  }
+  return value.split(/[\s,]+/).filter(Boolean).map((word) => {
     const match = /^(\d+)(k?)$/i.exec(word);
-    if (!match) throw new Error(`"${word}" in ${id} is not a whole number, such as 512 or 4k`);
+    if (!match) throw new Error(`${name}: "${word}" is not a whole number, such as 512 or 4k`);
     return Number(match[1]) * (match[2] ? 1024 : 1);
   });
 }
 
-async function readModel() {
-  const [file] = element("config").files;
-  return file ? { model: file.name, config: JSON.parse(await file.text()) } : { model: element("model").value };
+function count(id, otherwise) {
+  const [first = otherwise, ...others] = counts(id);
+  if (first === undefined || others.length) throw new Error(`${id} takes one whole number here`);
+  return first;
 }
 
-async function readForm() {
+async function readShared() {
+  const [file] = element("config").files;
+  const options = {};
+  for (const field of element("options").querySelectorAll("label:not([hidden]) [name]")) {
+    if (field.type === "checkbox" ? field.checked : field.value.trim()) options[field.name] = field.value;
+  }
+  const dtypes = ticked("dtypes");
   return {
-    ...await readModel(),
-    gpus: [element("gpu").value],
-    dtypes: [...element("dtypes").querySelectorAll(":checked")].map((box) => box.value),
-    runtime: element("runtime").value,
-    contexts: counts("contexts"),
-    batches: counts("batches"),
+    ...(file ? { model: file.name, config: JSON.parse(await file.text()) } : { model: element("model").value.trim() || "phi3" }),
+    gpus: ticked("gpus"),
+    dtypes: dtypes.length ? dtypes : undefined,
+    runtime: runtime(),
+    options,
   };
 }
 
-function count(id) {
-  const all = counts(id);
-  if (all.length !== 1) throw new Error(`${id} takes one whole number, without a comma`);
-  return all[0];
+async function ask() {
+  const shared = await readShared();
+  if (question() === "plan") {
+    const time = element("token-time").value;
+    return showPage(await call("POST", "/api/plan.html", {
+      ...shared,
+      tp: counts("tp"),
+      users: count("users"),
+      context: count("context"),
+      token_time_ms: time === "" ? undefined : Number(time),
+      prices: await element("prices").files[0]?.text(),
+    }));
+  }
+  if (!shared.gpus.length) throw new Error("Tick at least one GPU.");
+  return follow(await (question() === "fit"
+    ? call("POST", "/api/fits", { ...shared, tp: counts("tp"), contexts: counts("fit-contexts") })
+    : call("POST", "/api/runs", { ...shared, tp: count("tp", 1), contexts: counts("contexts"), batches: counts("batches") })));
 }
 
-async function plan() {
-  const time = element("token-time").value;
-  const report = await call("POST", "/api/plan.html", {
-    ...await readModel(),
-    users: count("users"),
-    context: count("context"),
-    token_time_ms: time === "" ? undefined : Number(time),
-    prices: await element("prices").files[0]?.text(),
-  });
-  say("");
-  element("result").hidden = false;
-  element("links").hidden = true;
-  element("report").srcdoc = report;
+async function compare(path, more) {
+  // The list has the newest first.
+  const [newer, older, ...others] = ticked("profiles");
+  if (!older || others.length) throw new Error("Tick two of the saved profiles.");
+  showPage(await call("POST", path, { base: older, new: newer, ...more }));
 }
 
 function fitFrame() {
@@ -65,24 +90,33 @@ function fitFrame() {
   if (page) element("report").style.height = `${page.documentElement.offsetHeight + 4}px`;
 }
 
-function show(id) {
-  element("result").hidden = element("links").hidden = false;
+function reveal(withLinks) {
+  element("result").hidden = false;
+  element("links").hidden = !withLinks;
+  element("result").scrollIntoView();
+}
+
+function showPage(html) {
+  say("");
+  element("report").srcdoc = html;
+  reveal(false);
+}
+
+function showRoute(route) {
   element("report").removeAttribute("srcdoc");
-  element("download").href = `/api/profiles/${id}`;
-  element("download").download = `${id}.json`;
-  element("open").href = element("report").src = `/api/profiles/${id}/report`;
+  element("download").href = route;
+  element("download").download = `${route.split("/").pop()}.json`;
+  element("open").href = element("report").src = `${route}/report`;
+  reveal(true);
 }
 
 async function listProfiles() {
   const { profiles } = await call("GET", "/api/profiles");
-  element("profiles").replaceChildren(...profiles.map((profile) => {
-    const link = document.createElement("a");
-    link.href = `/api/profiles/${profile.id}/report`;
-    link.textContent = profile.error ?? `${profile.model ?? "A program"} on ${profile.devices.join(", ")}`;
-    const item = document.createElement("li");
-    item.append(link, ` ${profile.id}${profile.missing_runs ? ", incomplete" : ""}`);
-    return item;
-  }));
+  element("profiles").replaceChildren(...profiles.map((profile) => make("li", {},
+    make("input", { type: "checkbox", value: profile.id, ariaLabel: profile.id }), " ",
+    make("a", { href: `/api/profiles/${profile.id}/report` },
+      profile.error ?? `${profile.model ?? "A program"} on ${profile.devices.join(", ")}`),
+    ` ${profile.id}${profile.missing_runs ? ", incomplete" : ""}`)));
 }
 
 function setBusy(busy) {
@@ -106,35 +140,48 @@ async function follow(first) {
     setBusy(false);
   }
   say(run.error ?? (run.status === "done" ? "Done." : "Cancelled."), Boolean(run.error));
-  if (run.profile) show(run.id);
+  if (run.profile ?? run.fit) showRoute(run.profile ?? run.fit);
   await listProfiles();
 }
 
+function showWhatApplies() {
+  for (const label of document.querySelectorAll("[data-for]")) {
+    label.hidden = !label.dataset.for.split(" ").some((word) => word === question() || word === runtime());
+  }
+}
+
+function optionField({ key, help, is_switch: isSwitch, choices, runtime: owner }) {
+  const field = choices.length
+    ? make("select", { name: key }, ...["", ...choices].map((choice) => new Option(choice)))
+    : make("input", { name: key, type: isSwitch ? "checkbox" : "text" });
+  const label = make("label", {}, `--${key.replaceAll("_", "-")} `, field, make("small", {}, help));
+  if (owner) label.dataset.for = owner;
+  return label;
+}
+
+const tickBox = (value, title = "") => make("label", { title }, make("input", { type: "checkbox", value }), ` ${value}`);
+
 async function start() {
-  const { models, gpus, dtypes } = await call("GET", "/api/options");
-  for (const model of models) element("model").add(new Option(model.name, model.key, false, model.key === "phi3"));
-  for (const gpu of gpus) {
-    element("gpu").add(new Option(`${gpu.name}, ${(gpu.capacity_bytes / 2 ** 30).toFixed(1)} GiB usable`, gpu.key));
+  const { models, gpus, dtypes, options } = await call("GET", "/api/options");
+  element("models").append(...models.map((model) => new Option(model.name, model.key)));
+  element("gpus").append(...gpus.map((gpu) => tickBox(gpu.key, `${gpu.name}, ${(gpu.capacity_bytes / 2 ** 30).toFixed(1)} GiB usable`)));
+  element("dtypes").append(...dtypes.map((dtype) => tickBox(dtype)));
+  for (const option of options) {
+    if (option.key === "runtime") element("runtime").append(...option.choices.map((choice) => new Option(choice)));
+    else element("options").append(optionField(option));
   }
-  for (const dtype of dtypes) {
-    const box = Object.assign(document.createElement("input"), { type: "checkbox", value: dtype });
-    box.checked = dtype === "fp16" || dtype === "int8";
-    const label = document.createElement("label");
-    label.append(box, ` ${dtype}`);
-    element("dtypes").append(label);
-  }
+  showWhatApplies();
   await listProfiles();
   const open = (await call("GET", "/api/runs")).runs.find((run) => run.status === "running");
   if (open) await follow(open);
 }
 
+element("form").onchange = showWhatApplies;
 element("form").onsubmit = reporting(async (event) => {
   event.preventDefault();
-  await follow(await call("POST", "/api/runs", await readForm()));
+  await ask();
 });
-element("plan").onsubmit = reporting(async (event) => {
-  event.preventDefault();
-  await plan();
-});
+element("beside").onclick = reporting(() => compare("/api/report.html"));
+element("compare").onclick = reporting(() => compare("/api/compare.html", { across_devices: true }));
 element("report").onload = window.onresize = fitFrame;
 reporting(start)();

@@ -7,6 +7,7 @@
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "memprof/error.hpp"
+#include "models/job/gguf_job.hpp"
 #include "models/job/plan.hpp"
 
 namespace memprof::serve {
@@ -29,12 +30,16 @@ OrderedJson Queue::state_of(const Entry& entry) {
           {"total_runs", entry.progress.total_runs},
           {"step", entry.stage == Stage::running ? entry.progress.run : ""},
           {"profile", entry.saved ? OrderedJson("/api/profiles/" + entry.id) : OrderedJson()},
-          {"error", entry.error.empty() ? OrderedJson() : OrderedJson(entry.error)}};
+          {"error", entry.error.empty() ? OrderedJson() : OrderedJson(entry.error)},
+          {"fit", entry.fit ? OrderedJson("/api/fits/" + entry.id) : OrderedJson()}};
 }
 
 std::optional<OrderedJson> Queue::submit(Submission submission) {
   const std::string id = Store::new_id();
-  const Plan plan = Staged(submission, store_.scratch_path(id)).answer(make_plan);
+  // Any other says how many runs it has once it begins.
+  const bool has_plan = !submission.fit && !reads_gguf(submission.request.options);
+  const std::int64_t runs =
+      has_plan ? Staged(submission, store_.scratch_path(id)).answer(make_plan).runs() : 1;
   const std::scoped_lock lock(mutex_);
   const auto is_open = [](const Entry& entry) { return entry.stage <= Stage::running; };
   if (std::ranges::count_if(entries_, is_open) > limits_.waiting) return std::nullopt;
@@ -43,7 +48,7 @@ std::optional<OrderedJson> Queue::submit(Submission submission) {
     entries_.erase(oldest);
   }
   entries_.push_back(
-      {.id = id, .submission = std::move(submission), .progress = {.total_runs = plan.runs()}});
+      {.id = id, .submission = std::move(submission), .progress = {.total_runs = runs}});
   wake_.notify_one();
   return state_of(entries_.back());
 }
@@ -74,6 +79,12 @@ OrderedJson Queue::list() const {
   return states;
 }
 
+std::optional<Fit> Queue::fit(const std::string& id) const {
+  const std::scoped_lock lock(mutex_);
+  const auto entry = std::ranges::find(entries_, id, &Entry::id);
+  return entry == entries_.end() ? std::nullopt : entry->fit;
+}
+
 void Queue::work(const std::stop_token& stop) {
   const auto next = [&] { return std::ranges::find(entries_, Stage::queued, &Entry::stage); };
   std::unique_lock lock(mutex_);
@@ -96,10 +107,12 @@ void Queue::run(Entry& entry, const std::stop_token& stop) {
     const std::scoped_lock lock(mutex_);
     entry.saved = true;
     entry.progress.finished_runs = std::ssize(profile.runs);
+    entry.progress.total_runs = std::ssize(profile.runs) + profile.missing_runs;
   };
   const auto show = [&](const Progress& progress) {
     const std::scoped_lock lock(mutex_);
     entry.progress.run = progress.run;
+    if (entry.submission.fit) entry.progress = progress;
   };
   const auto should_stop = [&] {
     const std::scoped_lock lock(mutex_);
@@ -107,14 +120,27 @@ void Queue::run(Entry& entry, const std::stop_token& stop) {
     if (entry.cancel || stop.stop_requested()) stage = Stage::cancelled;
     return stage != Stage::done;
   };
-  try {
-    const Staged staged(entry.submission, store_.scratch_path(entry.id));
+  const auto make_profile = [&](const Request& request) {
     const Profile profile = profile_model(
-        staged.request, {.on_progress = show, .on_update = save, .should_stop = should_stop});
+        request, {.on_progress = show, .on_update = save, .should_stop = should_stop});
     if (!profile.runs.empty()) save(profile);
     const auto failed = std::ranges::find(profile.runs, Status::failed, &Run::status);
     if (failed != profile.runs.end()) error = failed->error.value_or("a run failed");
     if (stage == Stage::done && profile.missing_runs > 0) error = profile.notes.back();
+  };
+  const auto search = [&](const Request& request) {
+    FitRequest asked = entry.submission.fit.value_or(FitRequest{});
+    asked.request = request;
+    Fit fit = find_fit(asked, {.on_progress = show, .should_stop = should_stop});
+    for (const FitResult& result : fit.results) error = result.error.value_or(error);
+    const std::scoped_lock lock(mutex_);
+    entry.progress.finished_runs = std::ssize(fit.results);
+    if (stage == Stage::done) entry.progress.total_runs = entry.progress.finished_runs;
+    entry.fit = std::move(fit);
+  };
+  try {
+    const Staged staged(entry.submission, store_.scratch_path(entry.id));
+    entry.submission.fit ? staged.answer(search) : staged.answer(make_profile);
     if (stage == Stage::timed_out) error = "it passed the limit of --max-run-seconds";
   } catch (const std::exception& failure) {
     error = failure.what();

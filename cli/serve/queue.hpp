@@ -30,6 +30,8 @@ class Queue {
   std::optional<OrderedJson> state(const std::string& id) const;
   std::optional<OrderedJson> cancel(const std::string& id);
   OrderedJson list() const;
+  /// What a search found, once it has ended.
+  std::optional<Fit> fit(const std::string& id) const;
 
  private:
   enum class Stage : std::uint8_t { queued, running, done, failed, cancelled, timed_out };
@@ -42,6 +44,7 @@ class Queue {
     bool cancel = false;
     bool saved = false;
     std::string error;
+    std::optional<Fit> fit;
   };
 
   static OrderedJson state_of(const Entry& entry);

@@ -1,26 +1,39 @@
-// Reads the bodies of POST /api/runs and /api/plan.
+// Reads the bodies of POST /api/runs, /api/fits, /api/plan and /api/compare.
 #pragma once
 
 #include <filesystem>
 #include <string_view>
 
 #include "memprof/error.hpp"
+#include "models/job/fit.hpp"
 #include "models/job/rental.hpp"
 
 namespace memprof::serve {
 
 struct Submission {
-  /// Its model is a preset's key, or empty.
+  /// Its model is a preset's key, a hub model's place in the cache, or empty.
   Request request;
   /// The text of a config.json that was sent in place of a preset.
   std::string config;
+  /// Set for a search. Its request is the one above.
+  std::optional<FitRequest> fit;
 };
 
-/// It can name no file and no program. Throws InputError.
+/// It can name no file and no program. Fetches a hub model's config. Throws InputError, or RunError
+/// where the hub is at fault.
 Submission read_submission(std::string_view body);
+Submission read_fit_submission(std::string_view body);
 
 /// The same for POST /api/plan, whose request is the submission's.
 std::pair<Submission, RentalRequest> read_plan_submission(std::string_view body);
+
+struct ComparisonRequest {
+  /// The ids of saved profiles.
+  std::string base;
+  std::string next;
+  bool across_devices = false;
+};
+ComparisonRequest read_comparison_request(std::string_view body);
 
 /// A submission as a Request, with its config in a file for as long as this lives.
 class Staged {

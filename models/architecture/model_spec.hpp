@@ -227,6 +227,8 @@ struct StoredFormat {
   Dtype activations = Dtype::fp16;
   /// Whether it has scales for an 8-bit KV cache, which serving engines then use.
   bool fp8_cache = false;
+  /// In a word, as "AWQ". Empty for a mixture.
+  std::string kind;
 };
 
 struct ModelSpec {

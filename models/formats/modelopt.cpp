@@ -66,7 +66,8 @@ void read_modelopt(const Options& o, Scheme& scheme) {
     return;
   }
   scheme.others = read_algorithm(o);
-  scheme.format.name = "ModelOpt's " + o["quant_algo"].get<std::string>();
+  scheme.format.kind = o["quant_algo"].get<std::string>();
+  scheme.format.name = "ModelOpt's " + scheme.format.kind;
   o.skip("exclude_modules", PatternKind::glob, scheme);
   o.skip("ignore", PatternKind::glob, scheme);
 }

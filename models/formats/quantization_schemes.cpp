@@ -7,7 +7,7 @@ namespace {
 
 using namespace quantization;
 
-std::string in_groups(const char* method, const Storage& s) {
+std::string in_groups(const std::string& method, const Storage& s) {
   if (s.block_columns == 0) return fmt::format("{}-bit {} with a scale a row", s.bits, method);
   return fmt::format("{}-bit {} in groups of {}", s.bits, method, s.block_columns);
 }
@@ -23,6 +23,7 @@ void read_fp8(const Options& o, Scheme& scheme) {
   o.choice("scale_fmt", "float ue8m0");
   Storage storage{.layout = Layout::fp8,
                   .input_scale = o.choice("activation_scheme", "dynamic static") == "static"};
+  scheme.format.kind = "FP8";
   scheme.format.name = "FP8 with a scale a tensor";
   if (!o["weight_block_size"].is_null()) {
     if (o.flag("weight_per_tensor")) o.refuse("weight_per_tensor");
@@ -44,6 +45,7 @@ void read_fp8(const Options& o, Scheme& scheme) {
 
 void read_fbgemm(const Options& o, Scheme& scheme) {
   o.allow("activation_scale_ub modules_to_not_convert");
+  scheme.format.kind = "FP8";
   scheme.format.name = "FP8 with a scale a row";
   o.skip("modules_to_not_convert", PatternKind::path, scheme);
   scheme.others = {.layout = Layout::fp8, .block_rows = 1, .input_scale = true};
@@ -66,7 +68,8 @@ void read_gptq(const Options& o, Scheme& scheme) {
                         .block_rows = 1,
                         .block_columns = o.group_size(),
                         .group_index = o.flag("desc_act")};
-  scheme.format.name = in_groups("GPTQ", storage);
+  scheme.format.kind = "GPTQ";
+  scheme.format.name = in_groups(scheme.format.kind, storage);
   scheme.reaches_head = o.flag("lm_head");
   const Options dynamic = o.under("dynamic");
   if (dynamic.json.size() > most_patterns) o.refuse("dynamic");
@@ -107,7 +110,8 @@ void read_awq(const Options& o, Scheme& scheme) {
                         .bits = o["bits"].is_null() ? 4 : o.bits("bits", {4}),
                         .block_rows = 1,
                         .block_columns = o.group_size()};
-  scheme.format.name = in_groups("AWQ", storage);
+  scheme.format.kind = "AWQ";
+  scheme.format.name = in_groups(scheme.format.kind, storage);
   // Its kernels take nothing else.
   scheme.format.activations = Dtype::fp16;
   o.skip("modules_to_not_convert", PatternKind::substring, scheme);
@@ -123,6 +127,7 @@ void read_bitsandbytes(const Options& o, Scheme& scheme) {
   if (four == o.flag("load_in_8bit", o.flag("_load_in_8bit"))) {
     throw InputError("quantization_config must set one of load_in_4bit and load_in_8bit");
   }
+  scheme.format.kind = four ? "4-bit" : "8-bit";
   scheme.format.name = "8-bit bitsandbytes";
   scheme.others = {.layout = Layout::bnb_8bit};
   if (four) {
@@ -139,7 +144,7 @@ void read_bitsandbytes(const Options& o, Scheme& scheme) {
 
 void read_mxfp4(const Options& o, Scheme& scheme) {
   o.allow("modules_to_not_convert");
-  scheme.format.name = "MXFP4";
+  scheme.format.kind = scheme.format.name = "MXFP4";
   scheme.experts_only = true;
   o.skip("modules_to_not_convert", PatternKind::path, scheme);
   scheme.others = mxfp4_storage;

@@ -52,6 +52,7 @@ Profile empty_profile(const Request& request, const Plan& plan) {
                      .sliding_window = sliding_window(*spec),
                      .digest = digest_of(request, plan)};
     if (spec->vision_parameters > 0) profile.model->vision_parameters = spec->vision_parameters;
+    profile.model->stored_as = plan.stored_as();
   }
   for (const char* variable : allocator_variables) {
     if (std::getenv(variable) == nullptr) continue;
@@ -59,7 +60,6 @@ Profile empty_profile(const Request& request, const Plan& plan) {
         "{} is set, and is ignored: the flags alone, such as --allocator, decide a run.",
         variable));
   }
-  if (const auto note = derived_context_note(plan.devices)) profile.notes.push_back(*note);
   return profile;
 }
 
@@ -279,7 +279,7 @@ Profile Board::assemble() const {
   Profile profile = base_;
   for (const Site& place : sites_) {
     for (const auto& run : place.runs) {
-      if (run) profile.runs.push_back(*run);
+      if (run) note_derived_context(profile.runs.emplace_back(*run), place.device);
     }
     profile.recommendations.insert(profile.recommendations.end(), place.advice.begin(),
                                    place.advice.end());

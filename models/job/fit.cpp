@@ -7,6 +7,7 @@
 #include "models/job/plan.hpp"
 #include "models/job/target.hpp"
 #include "models/job/vllm_run.hpp"
+#include "models/runtimes/traits.hpp"
 #include "profile/names.hpp"
 
 namespace memprof {
@@ -37,15 +38,20 @@ Plan plan_fit(const FitRequest& fit, Request request) {
 
 }  // namespace
 
+double usual_margin(const RunnerOptions& options) {
+  return sizes_pool(options) ? 0 : FitRequest{}.margin;
+}
+
 Fit find_fit(const FitRequest& request, const JobCallbacks& callbacks) {
-  if (request.margin > largest_margin) throw InputError("--margin must be from 0% to 50%");
+  if (request.margin < 0 || request.margin > largest_margin) throw InputError("--margin must be from 0% to 50%");
   if (reads_gguf(request.request.options)) return fit_gguf(request);
   const Plan plan = plan_fit(request, request.request);
   Fit fit{.model = plan.model_name,
           .axis = request.request.contexts.empty() ? Axis::context : Axis::batch,
           .margin = request.margin,
           .notes = plan.notes,
-          .installed = plan.installed};
+          .installed = plan.installed,
+          .stored_as = plan.stored_as()};
   for (const DeviceChoice& device : plan.devices) {
     const auto* gpu = std::get_if<Gpu>(&device);
     if (const auto note =

@@ -40,7 +40,12 @@ struct Fit {
   bool installed = false;
   /// For a GGUF model: the --gpu-layers that puts all of it on the card.
   std::optional<std::int64_t> all_layers;
+  /// As ModelInfo's.
+  std::optional<std::string> stored_as;
 };
+
+/// None for a runtime that keeps a margin of its own.
+double usual_margin(const RunnerOptions& options);
 
 /// Once stopped, it returns the answers that it has. Throws InputError or RunError.
 Fit find_fit(const FitRequest& request, const JobCallbacks& callbacks);

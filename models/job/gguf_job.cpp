@@ -53,6 +53,7 @@ class GgufJob {
       const Gpu& gpu = std::get<Gpu>(device);
       for (const Workload& workload : sweep) {
         Run& run = profile.runs.emplace_back(size_up(gpu, workload));
+        note_derived_context(run, device);
         const std::int64_t headroom = run.memory.headroom_bytes.value_or(0);
         if (headroom >= 0) continue;
         run.status = Status::out_of_memory;
@@ -82,7 +83,9 @@ class GgufJob {
     const std::vector<Workload> starts =
         workloads(context_given ? request_.contexts : std::vector{std::min(short_context, limit_)});
     const std::vector<Gpu>& catalogue = gpu_catalogue();
-    for (const DeviceChoice& device : cards({catalogue.begin(), catalogue.end()}, fit.notes)) {
+    const auto devices = cards({catalogue.begin(), catalogue.end()}, fit.notes);
+    if (const auto note = derived_context_note(devices)) fit.notes.push_back(*note);
+    for (const DeviceChoice& device : devices) {
       const Gpu& gpu = std::get<Gpu>(device);
       if (const auto note = resized_note(gpu.key, gpu.capacity_bytes)) fit.notes.push_back(*note);
       const std::int64_t spare = spare_on(gpu, margin);
@@ -109,7 +112,6 @@ class GgufJob {
         choose_devices(request_.gpus, request_.gpu_memory_bytes, "");
     if (devices.empty()) devices = usual;
     notes = source_.notes;
-    if (const auto note = derived_context_note(devices)) notes.push_back(*note);
     return devices;
   }
 

@@ -74,7 +74,8 @@ ModelInfo describe_gguf(const Gguf& gguf, const std::string& name) {
     throw InputError("it is not a language model, but perhaps its projector or an adapter");
   ModelInfo info{.name = name,
                  .architecture = gguf.architecture(),
-                 .max_context = gguf.setting("context_length")};
+                 .max_context = gguf.setting("context_length"),
+                 .stored_as = "GGUF"};
   if (info.max_context < 2) throw InputError("the header does not give the model's context");
   for (const auto& [key, tensor] : gguf.tensors) {
     info.parameters = plausible_bytes(static_cast<double>(info.parameters + tensor.elements));

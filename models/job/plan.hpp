@@ -38,6 +38,13 @@ struct Plan {
     const auto* source = std::get_if<ModelSource>(&model);
     return source != nullptr ? &source->spec : nullptr;
   }
+  /// As ModelInfo's.
+  std::optional<std::string> stored_as() const {
+    const ModelSpec* model_spec = spec();
+    if (model_spec == nullptr || !model_spec->stored || model_spec->stored->kind.empty())
+      return std::nullopt;
+    return model_spec->stored->kind;
+  }
   std::int64_t runs() const {
     return std::ssize(workloads) * std::max<std::int64_t>(1, std::ssize(devices));
   }

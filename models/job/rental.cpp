@@ -116,7 +116,9 @@ class Candidate {
         .tp = workload.options.tp,
         .users_each = users,
         .room_each = static_cast<std::int64_t>(start.pool_users),
+        .weights_bytes = model_.weights_bytes,
         .kv_pool_bytes = start.pool_bytes,
+        .capacity_bytes = curves_.gpu.capacity_bytes,
         .command = "vllm serve " + name_ + " " + joined(vllm_flags(model_, workload), " "),
         .borrows_curves = !curves_.sibling.empty(),
         .link = workload.options.tp > 1 ? curves_.link : "",
@@ -244,7 +246,8 @@ Rentals find_rentals(const RentalRequest& asked) {
                   .token_ms = asked.token_ms,
                   .price_source = asked.prices.source,
                   .currency = asked.prices.currency,
-                  .notes = notes};
+                  .notes = notes,
+                  .stored_as = plan.stored_as()};
   // Each is made again for the second pass, since a large model's description is large.
   const auto for_each_candidate = [&, workloads = workloads_of(asked, plan)](auto visit) {
     for (const Gpu& gpu : plan.predictor.cards) {

@@ -32,7 +32,10 @@ struct Rental {
   /// What each server is started for, and what its pool could hold.
   std::int64_t users_each = 0;
   std::int64_t room_each = 0;
+  /// On each card.
+  std::int64_t weights_bytes = 0;
   std::int64_t kv_pool_bytes = 0;
+  std::int64_t capacity_bytes = 0;
   /// With the other users' prompts counted.
   Timing token;
   /// One prompt's, on an idle server.
@@ -74,6 +77,8 @@ struct Rentals {
   std::optional<Rental> with_margin;
   /// Of those that cost less than the first, or of all if none serves: the one that comes closest.
   std::optional<Rental> nearest_failure;
+  /// As ModelInfo's.
+  std::optional<std::string> stored_as;
 };
 
 /// Throws InputError.

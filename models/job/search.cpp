@@ -50,6 +50,7 @@ class Searcher {
         static_cast<double>(memory.headroom_bytes.value_or(0) - search_.margin_bytes);
     if (found_.run && spare < spare_bytes_) {
       bytes_per_step_ = (spare_bytes_ - spare) / static_cast<double>(step - fits_);
+      found_.bytes_each = bytes_per_step_ / static_cast<double>(unit_);
     } else if (!found_.run) {
       const auto growing = run.training ? memory.activations_bytes.value_or(0)
                                         : memory.peak_bytes.value_or(0) -

@@ -21,6 +21,8 @@ struct Found {
   /// Whether the answer is the limit, or `too_large` is the next step up.
   bool confirmed = false;
   int runs = 0;
+  /// An estimate of what each further sequence, or each further token of the context, takes.
+  std::optional<double> bytes_each;
 };
 
 struct Search {

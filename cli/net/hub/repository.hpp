@@ -56,6 +56,18 @@ class Repository {
   /// file in the cache serves, with a notice.
   GgufModel find_gguf(const std::string& quant);
 
+  /// Each makes what it finds the request's model.
+  void name_config(Request& request) {
+    request.model_name = id_;
+    request.model = fetch_config();
+  }
+  void name_gguf(const std::string& quant, Request& request) {
+    GgufModel model = find_gguf(quant);
+    request.model_name = quant.empty() ? id_ : id_ + ':' + quant;
+    request.model = std::move(model.name);
+    request.remote_files = std::move(model.remote_files);
+  }
+
  private:
   struct RemoteFile {
     std::string commit;

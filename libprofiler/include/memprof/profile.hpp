@@ -37,6 +37,8 @@ struct ModelInfo {
   std::optional<std::string> digest;
   /// Of a vision or audio tower, which `parameters` leaves out.
   std::optional<std::int64_t> vision_parameters;
+  /// What Dtype::stored is for this checkpoint, as "FP8".
+  std::optional<std::string> stored_as;
 };
 
 struct Savings {

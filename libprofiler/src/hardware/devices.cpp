@@ -81,6 +81,11 @@ std::optional<std::string> derived_context_note(const std::vector<DeviceChoice>&
   return fmt::format("The CUDA context's size on {} is derived from other cards.", joined(keys));
 }
 
+void note_derived_context(Run& run, const DeviceChoice& device) {
+  const auto note = derived_context_note({device});
+  if (note && std::ranges::count(run.notes, *note) == 0) run.notes.push_back(*note);
+}
+
 std::string describe_card(const Gpu& gpu) {
   return fmt::format("{}.{},{},{},{},{};{}", gpu.compute_capability / 10,
                      gpu.compute_capability % 10, gpu.multiprocessors, gpu.capacity_bytes,

@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "hardware/catalogue.hpp"
+#include "memprof/run.hpp"
 
 namespace memprof {
 
@@ -27,6 +28,8 @@ std::string key_of(const DeviceChoice& device);
 
 /// Names the virtual GPUs whose CUDA context nobody measured, if there are any.
 std::optional<std::string> derived_context_note(const std::vector<DeviceChoice>& devices);
+/// Adds that note to a run on such a card, once.
+void note_derived_context(Run& run, const DeviceChoice& device);
 
 /// As the virtual GPU's library reads it.
 std::string describe_card(const Gpu& gpu);

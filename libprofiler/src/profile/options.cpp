@@ -19,6 +19,18 @@ std::string typed(const T& value) {
 }
 
 template <class T>
+std::vector<std::string> choices_for(const T& value) {
+  if constexpr (std::is_enum_v<T>) {
+    const auto names = spellings(value);
+    return {names.begin(), names.end()};
+  } else if constexpr (requires { value.has_value(); }) {
+    return choices_for(typename T::value_type{});
+  } else {
+    return {};
+  }
+}
+
+template <class T>
 void parse_into(T& value, const std::string& text, const std::string& what) {
   if constexpr (std::is_enum_v<T>) {
     value = parse_name<T>(text, what);
@@ -42,7 +54,7 @@ std::string OptionText::flag() const { return "--" + joined(split_at(key, '_'), 
 std::vector<OptionValue> values_of(const RunnerOptions& options) {
   std::vector<OptionValue> values;
   for_each_option(options, [&](const OptionText& text, const auto& field) {
-    values.push_back({.text = text, .value = typed(field)});
+    values.push_back({.text = text, .value = typed(field), .choices = choices_for(field)});
   });
   return values;
 }
@@ -63,7 +75,7 @@ void check_owners(const RunnerOptions& options) {
   const auto check = [&](const std::string& flag, Runtime owner) {
     if (options.runtime != owner) throw InputError(flag + " is for --runtime " + name_of(owner));
   };
-  for (const auto& [text, value] : values_of(options)) {
+  for (const auto& [text, value, choices] : values_of(options)) {
     if (!value.empty()) check(text.flag(), text.runtime.value_or(options.runtime));
   }
   if (options.kv_dtype >= KvDtype::q8_0)
@@ -78,7 +90,7 @@ std::vector<std::string> unusual_options(const RunnerOptions& options) {
   std::vector<std::string> parts;
   for (const bool leading : {true, false}) {
     for (std::size_t i = 0; i < chosen.size(); ++i) {
-      const auto& [text, value] = chosen[i];
+      const auto& [text, value, choices] = chosen[i];
       if (text.assumption != nullptr && text.leads == leading &&
           (value != plain[i].value || value != usual[i].value))
         parts.push_back(fmt::format(fmt::runtime(text.assumption), value));

@@ -147,6 +147,8 @@ struct OptionValue {
   const OptionText& text;
   /// As it is typed. Empty when unset.
   std::string value;
+  /// For an enumeration.
+  std::vector<std::string> choices;
 };
 std::vector<OptionValue> values_of(const RunnerOptions& options);
 

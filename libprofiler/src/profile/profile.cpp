@@ -23,6 +23,7 @@ void describe(Fields& f, ModelInfo& model) {
   f.if_set("sliding_window", model.sliding_window);
   f.if_set("digest", model.digest);
   f.if_set("vision_parameters", model.vision_parameters);
+  f.if_set("stored_as", model.stored_as);
 }
 
 template <class Fields>

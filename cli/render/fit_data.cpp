@@ -1,0 +1,77 @@
+// The answers of `fit` as JSON and CSV.
+#include <nlohmann/json.hpp>
+
+#include "base/json.hpp"
+#include "cli/render/fit.hpp"
+#include "cli/render/markup.hpp"
+#include "models/runtimes/llama_flags.hpp"
+#include "profile/names.hpp"
+
+namespace memprof::render {
+namespace {
+
+OrderedJson fit_entry(const Fit& fit, const FitResult& result) {
+  const auto value = [](const auto& optional) {
+    return optional ? OrderedJson(*optional) : OrderedJson();
+  };
+  const std::optional<Workload> answer = answer_of(result);
+  const Run run = result.found.run.value_or(Run{});
+  OrderedJson entry = {{"gpu", result.gpu},
+                       {"dtype", name_of(result.workload.dtype)},
+                       {"batch", answer.value_or(result.workload).batch},
+                       {"context", answer.value_or(result.workload).context},
+                       {"headroom_bytes", value(run.memory.headroom_bytes)},
+                       {"tp", result.workload.options.tp},
+                       {"runtime", name_of(result.workload.options.runtime)},
+                       {"cache_tokens", answer ? OrderedJson(cache_tokens(run)) : OrderedJson()},
+                       {"capacity_bytes", result.capacity_bytes},
+                       {"too_large", value(result.found.too_large)},
+                       {"confirmed", result.found.confirmed},
+                       {"runs", result.found.runs},
+                       {"error", value(result.error)},
+                       {"warnings", run.warnings},
+                       {"runtime_version", value(result.workload.options.runtime_version)},
+                       {"kv_pool_bytes", value(run.memory.kv_pool_bytes)},
+                       {"refusal", value(result.refusal)}};
+  entry["gpu_layers"] = value(answer ? answer->options.gpu_layers : std::nullopt);
+  const bool gguf = answer && fit.all_layers;
+  entry["searched"] = result.counts_layers      ? "gpu_layers"
+                      : fit.axis == Axis::batch ? "batch"
+                                                : "context";
+  entry["all_layers"] = value(fit.all_layers);
+  entry["host_bytes"] = gguf ? OrderedJson(host_bytes_of(run)) : OrderedJson();
+  entry["llama_server_flags"] = gguf ? OrderedJson(llama_server_flags(*answer)) : OrderedJson();
+  if (!answer && fit.axis != Axis::layers)
+    entry[fit.axis == Axis::batch ? "batch" : "context"] = nullptr;
+  return entry;
+}
+
+OrderedJson fit_entries(const Fit& fit) {
+  OrderedJson results = OrderedJson::array();
+  for (const FitResult& result : fit.results) results.push_back(fit_entry(fit, result));
+  return results;
+}
+
+}  // namespace
+
+std::optional<Workload> answer_of(const FitResult& result) {
+  return result.found.run ? result.found.run->workload : std::nullopt;
+}
+
+std::int64_t cache_tokens(const Run& run) {
+  const Workload answer = run.workload.value_or(Workload{});
+  return run.memory.kv_pool_tokens.value_or(answer.batch * answer.context);
+}
+
+std::string fit_as_json(const Fit& fit) {
+  return readable_json({{"model", fit.model},
+                        {"margin", fit.margin},
+                        {"notes", fit.notes},
+                        {"results", fit_entries(fit)}});
+}
+
+std::string fit_as_csv(const Fit& fit) {
+  return csv_of(fit.model, fit_entry(fit, {}), fit_entries(fit));
+}
+
+}  // namespace memprof::render

@@ -1,0 +1,129 @@
+#include "cli/render/summary.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/text.hpp"
+#include "cli/render/parts.hpp"
+#include "cli/render/sections.hpp"
+#include "models/runtimes/traits.hpp"
+#include "profile/runs.hpp"
+
+namespace memprof::render {
+namespace {
+
+struct Entrant {
+  const Run* run;
+  /// Its file, model, device, dtype, workload and runtime.
+  std::array<std::string, 6> traits;
+  /// Those that tell it from the others.
+  std::string name;
+};
+
+std::vector<Entrant> entrants_of(std::span<const NamedView> views) {
+  std::vector<Entrant> all;
+  for (const auto& [file, view] : views) {
+    for (const Series* series : view.focused()) {
+      const Run& run = *series->focus;
+      const auto& workload = run.workload;
+      all.push_back({.run = &run,
+                     .traits = {file, view.profile.model ? view.profile.model->name : "",
+                                run.device.gpu.value_or(run.device.name), series->title,
+                                view.focus_name, workload ? runtime_name(workload->options) : ""}});
+    }
+  }
+  return all;
+}
+
+/// Names each by what differs, and returns what they share.
+std::string tell_apart(std::vector<Entrant>& all) {
+  std::vector<std::string> shared;
+  for (std::size_t i = 0; i < all[0].traits.size(); ++i) {
+    const std::string first = all[0].traits[i];
+    if (std::ranges::all_of(all, [&](const Entrant& one) { return one.traits[i] == first; })) {
+      if (i > 0 && !first.empty()) shared.push_back(first);
+      continue;
+    }
+    for (Entrant& one : all)
+      one.name += (one.name.empty() || one.traits[i].empty() ? "" : ", ") + one.traits[i];
+  }
+  for (Entrant& one : all) one.name = one.name.empty() ? one.traits[1] : one.name;
+  return joined(shared);
+}
+
+Cell verdict_cell(const Run& run) {
+  const bool doubtful = !run.warnings.empty() || !run.unanswered_reads.empty();
+  const std::string mark = doubtful ? " (!)" : "";
+  if (run.status == Status::ok) return {.text = "FITS" + mark, .tone = Tone::good};
+  return {.text = (run.status == Status::failed ? "FAILED" : "DOES NOT FIT") + mark,
+          .tone = Tone::bad};
+}
+
+std::vector<Cell> summary_row(const Entrant& one, const Scale& scale) {
+  const Run& run = *one.run;
+  const Memory& m = run.memory;
+  const auto size = [&](std::optional<std::int64_t> bytes, const char* before = "") {
+    return Cell{.text = bytes ? before + scale(*bytes) : "-"};
+  };
+  const auto part = [&](Category category) {
+    return m.at_peak ? size((*m.at_peak)[category]) : size({});
+  };
+  return {{.text = "  " + one.name},
+          verdict_cell(run),
+          size(need_of(run), is_cut_short(run) ? ">" : ""),
+          size(is_cut_short(run) ? std::nullopt : m.headroom_bytes),
+          part(Category::weights),
+          part(Category::kv_cache),
+          {.text = decode_rate(run).value_or("-")}};
+}
+
+}  // namespace
+
+Document summary_of(std::span<const NamedView> views) {
+  std::vector<Entrant> all = entrants_of(views);
+  if (all.empty()) return {};
+  const Units units = views[0].view.units;
+  const std::string shared = tell_apart(all);
+  const auto count = [&](auto holds) {
+    return std::ranges::count_if(all, [&](const Entrant& one) { return holds(*one.run); });
+  };
+  const auto fitting = count([](const Run& run) { return run.status == Status::ok; });
+  const auto virtuals = count([](const Run& r) { return r.device.kind == DeviceKind::virtual_gpu; });
+  const auto timed = count([](const Run& run) { return decode_rate(run).has_value(); });
+
+  std::int64_t largest = 0;
+  for (const Entrant& one : all) largest = std::max(largest, need_of(*one.run).value_or(0));
+  const Scale scale(largest, units);
+  Table table{.columns = {{.title = "Sizes in " + scale.unit, .align = Align::left},
+                          {.title = "verdict", .align = Align::left},
+                          {.title = "needs"},
+                          {.title = "spare"},
+                          {.title = "weights"},
+                          {.title = "KV"}}};
+  if (timed > 0) table.columns.push_back({.title = "tok/s"});
+  Stacks stacks{.units = units};
+  for (const Entrant& one : all) {
+    table.rows.push_back(summary_row(one, scale));
+    if (one.run->memory.at_peak) stacks.bars.push_back(stack_of(one.name, *one.run, units));
+  }
+
+  std::vector<std::string> legend = {"KV is the KV cache."};
+  if (timed > 0 && virtuals > 0) legend.emplace_back("Speed on a virtual GPU is estimated.");
+  if (count([](const Run& run) { return verdict_cell(run).text.ends_with(')'); }) > 0)
+    legend.emplace_back("(!) has a warning below.");
+  const std::string title = (shared.empty() ? "Side by side" : shared) +
+                            (virtuals == std::ssize(all) ? ", on VIRTUAL GPUs"
+                             : virtuals > 0              ? ", partly on VIRTUAL GPUs"
+                                                         : "");
+  return {{Paragraph{.text = title, .tone = Tone::strong}},
+          {Paragraph{.text = fitting == 0 ? "NONE FITS"
+                                          : fmt::format("{} OF {} FIT{}", fitting, all.size(),
+                                                        fitting == 1 ? "S" : ""),
+                     .tone = fitting > 0 ? Tone::good : Tone::bad},
+           table, remark(joined(legend, " "))},
+          stacks.bars.empty() ? Section{} : Section{stacks}};
+}
+
+}  // namespace memprof::render

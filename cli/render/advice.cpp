@@ -7,6 +7,7 @@
 #include "analysis/advice.hpp"
 #include "cli/render/parts.hpp"
 #include "cli/render/sections.hpp"
+#include "models/runtimes/traits.hpp"
 #include "profile/names.hpp"
 
 namespace memprof::render {
@@ -79,6 +80,12 @@ std::string quality_words(const Recommendation& advice) {
 std::string effects(const View& view, const Recommendation& advice) {
   std::vector<std::string> words = {saving_words(view, advice)};
   if (advice.time) std::ranges::copy(speed_words(*advice.time), std::back_inserter(words));
+  // Whoever makes the change in Transformers gets that speed, and not ours.
+  const Run* baseline = find_run(view, advice.baseline_run);
+  if (const auto other = advice.setting_speeds.find("transformers");
+      advice.time && other != advice.setting_speeds.end() && baseline->workload &&
+      !traits_of({.runtime = baseline->workload->options.runtime}).serves_users)
+    words.back() += " (" + other->second + ")";
   words.push_back(quality_words(advice));
   if (!advice.fits.value_or(true)) words.emplace_back("but still does not fit");
   std::erase(words, "");
@@ -101,7 +108,7 @@ void add_settings(const Recommendation& advice, Section& section) {
       settings.at("transformers") == settings.at("vllm")
           ? settings.at("vllm") + "."
           : fmt::format("Transformers: {}. vLLM: {}.", with_speed("transformers"), with_speed("vllm"));
-  if (advice.smallest_gpu) text += " The smallest card is then about the " + *advice.smallest_gpu + ".";
+  if (advice.smallest_gpu) text += " Smallest card, estimated: " + *advice.smallest_gpu + ".";
   section.emplace_back(aside(text));
 }
 

@@ -14,7 +14,8 @@ namespace {
 
 using Style = Curve::Style;
 
-constexpr std::size_t most_bands = 12;
+constexpr std::size_t most_bands = 16;
+constexpr double width_between_phases = 0.2;
 /// A capacity of so many times the peak would flatten the timeline.
 constexpr std::int64_t most_empty_chart = 16;
 
@@ -38,10 +39,11 @@ std::vector<double> lay_out(const Run& run, Chart& chart) {
   for (auto start = points.begin(); start != points.end();) {
     const auto end = std::find_if(start, points.end(),
                                   [&](const TimelinePoint& p) { return p.phase != start->phase; });
-    const auto from = static_cast<double>(chart.bands.size());
+    const double from = chart.bands.empty() ? 0 : chart.bands.back().to;
+    const double width = start->phase.empty() ? width_between_phases : 1;
     for (auto point = start; point != end; ++point)
-      places.push_back(from + share_of(2 * (point - start) + 1, 2 * (end - start)));
-    chart.bands.push_back({.name = start->phase, .from = from, .to = from + 1});
+      places.push_back(from + width * share_of(2 * (point - start) + 1, 2 * (end - start)));
+    chart.bands.push_back({.name = start->phase, .from = from, .to = from + width});
     start = end;
   }
   places.front() = 0;

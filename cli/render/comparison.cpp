@@ -279,7 +279,7 @@ Document comparison_report(const Comparison& comparison, Units units) {
   });
 
   Document document = {heading_of(comparison, units)};
-  if (!changes.empty())
+  if (changes.size() == 1 || (!changes.empty() && has_news(*changes[0])))
     document.push_back(change_figures(*changes[0], comparison.passed, changes.size() == 1, units));
   if (changes.size() == 1) {
     document.push_back(detail_of(*changes[0], units));

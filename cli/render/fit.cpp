@@ -8,6 +8,7 @@
 
 #include "cli/render/parts.hpp"
 #include "cli/render/sections.hpp"
+#include "cli/render/summary.hpp"
 #include "models/runtimes/traits.hpp"
 #include "profile/findings.hpp"
 #include "profile/names.hpp"
@@ -117,7 +118,7 @@ Document fit_answer(const Fit& fit, Units units) {
       fit.axis == Axis::batch ? "at context " + format_count(best.workload.context)
                               : fmt::format("of context at batch {}", best.workload.batch),
       setup_of(fit, best));
-  verdict.insert(0, several ? fmt::format("{} OF {} FIT: ", fitting, fit.results.size()) : "FITS: ");
+  verdict.insert(0, count_verdict(fitting, std::ssize(fit.results)).text + ": ");
   Figures figures = {{"Memory", format_size(need_of(run).value_or(0), units),
                       fmt::format("{}: {}", several ? " there" : "", shares_text(run))}};
   if (const auto more = more_without_margin(fit, best); more > 0) {

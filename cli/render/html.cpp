@@ -14,6 +14,9 @@ constexpr const char* style =
 #include "embedded/report.css.inc"
     ;
 
+/// Keeps a figure in line with those that have a bar.
+constexpr const char* empty_bar = R"(<span class="bar"></span>)";
+
 const char* class_of(Tone tone) {
   constexpr std::array names = {"", "strong", "good", "bad", "warning"};
   return names[static_cast<std::size_t>(tone)];
@@ -22,7 +25,7 @@ const char* class_of(Tone tone) {
 const char* class_of(Align align) { return align == Align::left ? "left" : "right"; }
 
 std::string cell_of(const Cell& cell, Align align, bool among_bars) {
-  std::string bar = among_bars ? R"(<span class="bar"></span>)" : "";
+  std::string bar = among_bars ? empty_bar : "";
   if (cell.bar) {
     const double share = cell.bar->share > 0 ? std::min(cell.bar->share, 1.0) : 0;
     bar = fmt::format(R"(<span class="bar{}"><span style="width:{:.1f}%;{}"></span></span>)",
@@ -34,16 +37,16 @@ std::string cell_of(const Cell& cell, Align align, bool among_bars) {
 
 std::string table_of(const Table& table) {
   std::string html = R"(<div class="scroll"><table><thead><tr>)";
-  for (const Column& column : table.columns) {
-    html +=
-        fmt::format(R"(<th class="{}">{}</th>)", class_of(column.align), escape_html(column.title));
-  }
-  html += "</tr></thead><tbody>\n";
   std::vector<bool> has_bars(table.columns.size());
   for (const std::vector<Cell>& row : table.rows) {
     for (std::size_t i = 0; i < std::min(row.size(), has_bars.size()); ++i)
       has_bars[i] = has_bars[i] || row[i].bar;
   }
+  for (std::size_t i = 0; i < table.columns.size(); ++i) {
+    html += fmt::format(R"(<th class="{}">{}{}</th>)", class_of(table.columns[i].align),
+                        escape_html(table.columns[i].title), has_bars[i] ? empty_bar : "");
+  }
+  html += "</tr></thead><tbody>\n";
   for (const std::vector<Cell>& row : table.rows) {
     html += "<tr>";
     for (std::size_t i = 0; i < table.columns.size(); ++i) {

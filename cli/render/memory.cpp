@@ -163,7 +163,7 @@ using SweepRows = std::map<std::pair<std::int64_t, std::int64_t>, std::vector<co
 
 Table sweep_table(const View& view, const SweepRows& rows, const Scale& scale) {
   Table table{.columns = {{.title = (view.several_batches ? "Batch x context, " : "By context, ") + scale.unit, .align = Align::left},
-                          {.title = "KV cache"}}};
+                          {.title = "KV at end"}}};
   for (const Series& series : view.series)
     table.columns.push_back({.title = series.title + " needs"});
   for (const auto& [key, runs] : rows) {

@@ -81,7 +81,7 @@ class Composer {
     std::erase_if(notes, [&](const Block& note) { return is_said(std::get<Paragraph>(note)); });
     add(std::move(notes));
     add(view, {split_section, totals_section, timeline_chart, sweep_section, context_chart,
-               fit_advice_section, advice_section, speed_section, quality_section});
+               fit_advice_section, advice_section, quality_section, speed_section});
     // A program's own source lines or modules are the only lead that its report can give.
     if (view.profile.producer == Producer::imported) add(view, {tensors_section});
     Sections details = {limits_section, roofline_chart, kernels_section, operators_section,

@@ -124,7 +124,7 @@ Section method_remarks(const Timed& timed) {
   }
   Section remarks;
   for (const auto& [method, some] : titles)
-    remarks.emplace_back(aside(fmt::format("{}: {}.", joined(some), method)));
+    remarks.emplace_back(remark(fmt::format("{}: {}.", joined(some), method)));
   return remarks;
 }
 

@@ -81,6 +81,14 @@ std::vector<Cell> summary_row(const Entrant& one, const Scale& scale) {
 
 }  // namespace
 
+Paragraph count_verdict(std::int64_t fitting, std::int64_t all) {
+  if (fitting == 0) return {.text = "NOTHING FITS", .tone = Tone::bad};
+  return {.text = all == 1         ? "FITS"
+                  : fitting == all ? fmt::format("ALL {} FIT", all)
+                                   : fmt::format("{} OF {} FIT{}", fitting, all, fitting == 1 ? "S" : ""),
+          .tone = Tone::good};
+}
+
 Document summary_of(std::span<const NamedView> views) {
   std::vector<Entrant> all = entrants_of(views);
   if (all.empty()) return {};
@@ -101,7 +109,7 @@ Document summary_of(std::span<const NamedView> views) {
                           {.title = "needs"},
                           {.title = "spare"},
                           {.title = "weights"},
-                          {.title = "KV"}}};
+                          {.title = "KV cache"}}};
   if (timed > 0) table.columns.push_back({.title = "tok/s"});
   Stacks stacks{.units = units};
   for (const Entrant& one : all) {
@@ -109,7 +117,7 @@ Document summary_of(std::span<const NamedView> views) {
     if (one.run->memory.at_peak) stacks.bars.push_back(stack_of(one.name, *one.run, units));
   }
 
-  std::vector<std::string> legend = {"KV is the KV cache."};
+  std::vector<std::string> legend = {};
   if (timed > 0 && virtuals > 0) legend.emplace_back("Speed on a virtual GPU is estimated.");
   if (count([](const Run& run) { return verdict_cell(run).text.ends_with(')'); }) > 0)
     legend.emplace_back("(!) has a warning below.");
@@ -117,12 +125,11 @@ Document summary_of(std::span<const NamedView> views) {
                             (virtuals == std::ssize(all) ? ", on VIRTUAL GPUs"
                              : virtuals > 0              ? ", partly on VIRTUAL GPUs"
                                                          : "");
+  Section rows = {table};
+  if (!legend.empty()) rows.emplace_back(remark(joined(legend, " ")));
   return {{Paragraph{.text = title, .tone = Tone::strong}},
-          {Paragraph{.text = fitting == 0 ? "NONE FITS"
-                                          : fmt::format("{} OF {} FIT{}", fitting, all.size(),
-                                                        fitting == 1 ? "S" : ""),
-                     .tone = fitting > 0 ? Tone::good : Tone::bad},
-           table, remark(joined(legend, " "))},
+          {count_verdict(fitting, std::ssize(all))},
+          rows,
           stacks.bars.empty() ? Section{} : Section{stacks}};
 }
 

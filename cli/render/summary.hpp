@@ -14,6 +14,9 @@ struct NamedView {
   View view;
 };
 
+/// As "2 OF 3 FIT".
+Paragraph count_verdict(std::int64_t fitting, std::int64_t all);
+
 /// Each at its most demanding workload: a title, the table, and their bars.
 Document summary_of(std::span<const NamedView> views);
 

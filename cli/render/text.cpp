@@ -189,12 +189,13 @@ int widest_text(const Table& table, std::size_t column) {
 }
 
 std::string to_text(const Document& document, bool colour) {
-  Writer writer(colour);
+  std::string text;
   for (const Section& section : document) {
-    if (!section.empty() && !writer.text().empty()) writer.end_line("");
+    Writer writer(colour);
     for (const Block& block : section) std::visit(writer, block);
+    text += (text.empty() || writer.text().empty() ? "" : "\n") + writer.text();
   }
-  return writer.text();
+  return text;
 }
 
 }  // namespace memprof::render

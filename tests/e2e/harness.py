@@ -97,8 +97,8 @@ class Memprof:
         (self.folder / name).write_text(json.dumps(profile))
 
     def report(self):
-        """The report on the last profile, as one line."""
-        return " ".join(self("report profile.json").stdout.split())
+        """The whole report on the last profile, as one line."""
+        return " ".join(self("report --details profile.json").stdout.split())
 
     def refusal(self, *arguments, status=2, **options):
         """The one-line message with which it refuses."""

@@ -69,11 +69,26 @@ def test_the_page_shows_everything_and_values_on_hover(browser, headline, mempro
         "Change first",
     ]:
         assert part in text
-    point = page.locator("figure").first.locator(".point").first
+    point = page.locator("figure", has_text="against context").locator(".point").first
     assert not point.locator("text").is_visible()
     point.locator(".hit").hover()
     assert point.locator("text").is_visible()
     assert point.text_content().startswith("fp16 at 256: 7.")
+
+
+def test_a_category_has_one_colour_and_prefill_has_room(browser, headline, memprof):
+    page = open_report(browser, memprof, headline)
+    colours = [
+        page.locator(".stack > [title^='KV cache']").first,
+        page.locator("tr", has_text="KV cache").locator(".bar span").first,
+        *page.locator(".legend span", has_text="KV cache").all(),
+    ]
+    read = "node => getComputedStyle(node).getPropertyValue('--colour')"
+    assert len({node.evaluate(read) for node in colours}) == 1 < len(colours) - 2
+    timeline = page.locator("figure", has_text="Timeline")
+    *_, prefill, decode = (edge.bounding_box()["x"] for edge in timeline.locator(".edge").all())
+    assert decode - prefill < timeline.locator("svg").bounding_box()["width"] / 2
+    assert "capacity" in timeline.inner_text()
 
 
 def test_the_page_suits_a_phone_in_light_and_dark(browser, headline, memprof):

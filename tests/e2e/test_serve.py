@@ -132,20 +132,37 @@ def test_the_page_leads_to_a_report(serve, browser):
     page = browser.new_page()
     page.set_default_timeout(120_000)
     page.goto(f"http://127.0.0.1:{serve().port}/")
-    page.select_option("#model", "gpt2")
-    page.select_option("#gpu", "l4")
-    page.fill("#contexts", "128, 1k")
+    report = page.frame_locator("#report")
+    page.fill("#model", "gpt2")
+    page.check("#gpus [value=l4]")
+    page.select_option("#runtime", "vllm")
     page.click("#start")
-    assert "VIRTUAL NVIDIA L4" in page.frame_locator("#report").locator("h1").inner_text()
-    assert "L4" in page.locator("#profiles li").inner_text()
+    report.locator("h1", has_text="VIRTUAL NVIDIA L4").wait_for()
+
+    page.check("#gpus [value=t4]")
+    page.fill("#tp", "2")
+    page.click("summary")
+    page.fill("[name=max_num_seqs]", "7")
+    page.click("#start")
+    report.get_by_text("ALL 2 FIT").wait_for()
+    assert "at most 7 sequences" in report.locator("main").inner_text()
+
+    page.locator("#profiles input").nth(1).check()
+    page.locator("#profiles input").nth(0).check()
+    page.click("#beside")
+    report.get_by_text("ALL 3 FIT").wait_for()
+
+    page.check("[name=question][value=fit]")
+    page.fill("#fit-contexts", "1k")
+    page.click("#start")
+    report.get_by_text("up to 7 users at context 1k").wait_for()
 
 
 def test_the_page_ranks_what_to_rent(serve, browser):
     page = browser.new_page()
     page.goto(f"http://127.0.0.1:{serve().port}/")
-    page.select_option("#model", "phi3")
-    page.click("summary")
-    page.click("#rank")
+    page.check("[name=question][value=plan]")
+    page.click("#start")
     assert "50 users at context 4k" in page.frame_locator("#report").locator("h1").inner_text()
 
 
@@ -165,6 +182,27 @@ def test_an_error_in_a_config_names_no_scratch_file(serve):
     status, body = serve().call("POST", "/api/runs", {"config": {"model_type": 7}})
     assert status == 400
     assert body["error"].startswith("config: ")
+
+
+def test_a_search_is_the_command_lines(serve, memprof):
+    server = serve()
+    asked = {"model": "gpt2", "gpus": ["t4", "l4"], "tp": [1, 2], "runtime": "vllm"}
+    status, state = server.call("POST", "/api/fits", asked | {"options": {"kv_dtype": "fp8"}})
+    assert status == 202
+    found = server.call("GET", server.wait(f"/api/runs/{state['id']}")["fit"])
+    typed = memprof("fit --model gpt2 --gpu t4,l4 --tp 1,2 --runtime vllm --kv-dtype fp8 --json")
+    assert found == (200, json.loads(typed.stdout))
+    assert server.call("POST", "/api/fits", asked | {"options": {"python": "x"}})[0] == 400
+
+
+def test_a_comparison_is_the_command_lines(serve, memprof, headline):
+    server = serve()
+    memprof.write("kept/a.json", headline)
+    memprof.write("kept/b.json", headline | {"runs": headline["runs"][1:]})
+    typed = memprof("compare kept/a.json kept/b.json --json", status=1)
+    answer = server.call("POST", "/api/compare", {"base": "a", "new": "b"})
+    assert answer == (200, json.loads(typed.stdout))
+    assert server.call("POST", "/api/compare", {"base": "a", "new": "../kept/b"})[0] == 404
 
 
 def test_a_plan_is_the_command_lines(serve, memprof):

@@ -16,6 +16,7 @@ namespace memprof {
 namespace {
 
 using kernels::Format;
+using kernels::GpuKernel;
 
 // 512 MiB as INT8: far larger than any cache.
 constexpr std::int64_t rows = 131072;
@@ -35,14 +36,14 @@ Case bandwidth(c10::Device device) {
   return {.bytes = kernels::stream_memory(buffer), .run = [=] { kernels::stream_memory(buffer); }};
 }
 
-Case ours(c10::Device device, Format format, std::int64_t batch) {
+Case ours(c10::Device device, Format format, std::int64_t batch, GpuKernel kernel) {
   const auto w = kernels::QuantizedWeight::empty(format, rows, columns, device);
   w.values.fill_(1);
   w.scales.fill_(1e-3);
   const at::Tensor x = filled({batch, columns}, device, at::kHalf);
   const at::Tensor y = filled({batch, rows}, device, at::kHalf);
   return {.bytes = static_cast<std::int64_t>(w.values.nbytes() + w.scales.nbytes()),
-          .run = [=] { kernels::quantized_matmul(x, w.matrix(), y); }};
+          .run = [=] { kernels::quantized_matmul(x, w.matrix(), y, kernel); }};
 }
 
 Case aten_int8(c10::Device device, at::ScalarType type) {
@@ -58,8 +59,8 @@ Case aten_fp16(c10::Device device) {
   return {.bytes = 2 * w.numel(), .run = [=] { at::linear(x, w); }};
 }
 
-void add(const char* name, c10::Device device, const std::function<Case()>& make) {
-  benchmark::RegisterBenchmark(name,
+void add(const std::string& name, c10::Device device, const std::function<Case()>& make) {
+  benchmark::RegisterBenchmark(name.c_str(),
                                [=](benchmark::State& state) {
                                  const Case one = make();
                                  one.run();
@@ -80,9 +81,13 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   const c10::InferenceMode inference;
   const c10::Device device(argc > 1 ? argv[1] : "cpu");
   add("bandwidth", device, [=] { return bandwidth(device); });
-  add("memprof int8", device, [=] { return ours(device, Format::int8, 1); });
-  add("memprof int4", device, [=] { return ours(device, Format::int4, 1); });
-  add("memprof int8, batch 16", device, [=] { return ours(device, Format::int8, 16); });
+  for (const GpuKernel kernel : {GpuKernel::released, GpuKernel::candidate}) {
+    if (kernel == GpuKernel::candidate && device.is_cpu()) break;
+    const std::string name = kernel == GpuKernel::released ? "memprof" : "candidate";
+    add(name + " int8", device, [=] { return ours(device, Format::int8, 1, kernel); });
+    add(name + " int4", device, [=] { return ours(device, Format::int4, 1, kernel); });
+    add(name + " int8, batch 16", device, [=] { return ours(device, Format::int8, 16, kernel); });
+  }
   add("ATen int8, fp16 input", device, [=] { return aten_int8(device, at::kHalf); });
   add("ATen int8, bf16 input", device, [=] { return aten_int8(device, at::kBFloat16); });
   add(device.is_cuda() ? "cuBLAS fp16" : "ATen fp16", device, [=] { return aten_fp16(device); });

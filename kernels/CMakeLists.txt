@@ -5,10 +5,11 @@ if(NOT MEMPROF_ENGINE)
   return()
 endif()
 
-# Highway includes simd.cpp again for each instruction set, so these are compiled one by one.
-add_library(memprof.cpu_kernels STATIC cpu/quantize.cpp cpu/simd.cpp)
+# Highway includes a file again for each instruction set, so these are compiled one by one.
+add_library(memprof.cpu_kernels STATIC cpu/quantize.cpp cpu/few_inputs.cpp cpu/many_inputs.cpp)
 target_link_libraries(memprof.cpu_kernels PUBLIC memprof_options memprof.kernel_format PkgConfig::Highway)
-target_compile_options(memprof.cpu_kernels PRIVATE -O3 -fno-math-errno)
+# SSSE3 is the least with whole vectors of 16-bit integers in Highway.
+target_compile_options(memprof.cpu_kernels PRIVATE -O3 -fno-math-errno -mssse3)
 
 memprof_compile_cuda(cuda_object kernels/cuda/launch.cu)
 add_library(memprof.kernels STATIC kernels.cpp "${cuda_object}")

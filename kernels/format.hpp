@@ -11,7 +11,9 @@ namespace memprof::kernels {
 /// j in its low half and weight j + 64 in its high half, each plus 8. A row is padded to a group.
 ///
 /// fp8: as int8, but each byte is an E4M3 number: a sign, four bits of exponent and three more.
-enum class Format : std::uint8_t { int8, int4, fp8 };
+///
+/// fp16: plain numbers, with no scale and no padding. Only the CPU kernels take it.
+enum class Format : std::uint8_t { int8, int4, fp8, fp16 };
 
 inline constexpr int fp8_largest = 448;
 
@@ -23,15 +25,17 @@ inline constexpr int int4_zero = 8;
 inline constexpr int max_fused_batch = 16;
 
 constexpr std::int64_t scales_per_row(Format format, std::int64_t columns) {
+  if (format == Format::fp16) return 0;
   return format != Format::int4 ? 1 : (columns + group_weights - 1) / group_weights;
 }
 
 constexpr std::int64_t row_bytes(Format format, std::int64_t columns) {
+  if (format == Format::fp16) return 2 * columns;
   return format != Format::int4 ? (columns + 15) / 16 * 16
                                 : scales_per_row(format, columns) * group_bytes;
 }
 
-/// A view of [rows, columns] weights. `values` is aligned to 16 bytes.
+/// A view of [rows, columns] weights. Quantised `values` are aligned to 16 bytes.
 struct Matrix {
   Format format;
   const std::uint8_t* values;

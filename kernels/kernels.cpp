@@ -8,6 +8,7 @@
 #include <c10/cuda/CUDAStream.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "kernels/cpu/quantize.hpp"
 #include "kernels/cpu/simd.hpp"
@@ -16,8 +17,7 @@
 namespace memprof::kernels {
 namespace {
 
-constexpr std::int64_t cpu_tile_bytes = 8 << 20;
-constexpr std::int64_t cpu_tile_batch = 512;
+constexpr std::int64_t cpu_scratch_bytes = 8 << 20;
 
 /// Rows of `row_size` bytes that fit in `limit_bytes`, in multiples of 128 where that is possible.
 std::int64_t tile_rows(const Matrix& w, std::int64_t row_size, std::int64_t limit_bytes) {
@@ -25,19 +25,11 @@ std::int64_t tile_rows(const Matrix& w, std::int64_t row_size, std::int64_t limi
   return std::min(w.rows, fit >= 128 ? fit / 128 * 128 : fit);
 }
 
-/// Calls `work(first_row, those rows of w)` on every thread.
-template <class Work>
-void for_row_blocks(const Matrix& w, Work work) {
-  const std::int64_t grain = std::max<std::int64_t>(1, (32 << 10) / w.columns);
-  at::parallel_for(0, w.rows, grain, [&](std::int64_t first, std::int64_t end) {
-    work(first, w.slice(first, end - first));
-  });
-}
-
-void cuda_matmul(const at::Tensor& x, const Matrix& w, const at::Tensor& y) {
+void cuda_matmul(const at::Tensor& x, const Matrix& w, const at::Tensor& y, GpuKernel kernel) {
   cudaStream_t stream = c10::cuda::getCurrentCUDAStream(x.get_device());
   if (x.size(0) <= max_fused_batch) {
-    cuda::launch_fused_matmul(w, x.data_ptr(), static_cast<int>(x.size(0)), y.data_ptr(), stream);
+    const auto launch = kernel == GpuKernel::released ? cuda::launch_fused_matmul : cuda::launch_candidate;
+    launch(w, x.data_ptr(), static_cast<int>(x.size(0)), y.data_ptr(), stream);
     C10_CUDA_KERNEL_LAUNCH_CHECK();
     return;
   }
@@ -52,39 +44,52 @@ void cuda_matmul(const at::Tensor& x, const Matrix& w, const at::Tensor& y) {
   }
 }
 
-void cpu_fused_matmul(const at::Tensor& x, const Matrix& w, const at::Tensor& y) {
-  const std::int64_t batch = x.size(0);
-  const std::int64_t padded = cpu::padded_columns(w.columns);
-  at::Tensor input = at::empty({batch, padded}, at::kFloat);
-  if (padded > w.columns) input.zero_();
-  (padded > w.columns ? input.narrow(1, 0, w.columns) : input).copy_(x);
-  const at::Tensor output = at::empty({batch, w.rows}, at::kFloat);
-  const float* in = input.const_data_ptr<float>();
-  auto* out = output.data_ptr<float>();
-  for_row_blocks(w, [&](std::int64_t first, const Matrix& rows) {
-    cpu::fused_matmul(rows, in, static_cast<int>(batch), out + first, w.rows);
+/// Calls `work(first, count)` over [0, total) on every thread. Pieces shrink from `most` to `least`
+/// as the work runs out, so that a thread that was held up does not hold up the others.
+template <class Work>
+void in_pieces(std::int64_t total, std::int64_t least, std::int64_t most, Work work) {
+  const std::int64_t threads = std::min<std::int64_t>(at::get_num_threads(), total / least + 1);
+  std::atomic<std::int64_t> next = 0;
+  at::parallel_for(0, threads, 1, [&](std::int64_t, std::int64_t) {
+    while (true) {
+      const std::int64_t share = (total - next) / (2 * threads) / least * least;
+      const std::int64_t count = std::clamp(share, least, most);
+      const std::int64_t first = next.fetch_add(count);
+      if (first >= total) return;
+      work(first, std::min(count, total - first));
+    }
   });
-  y.copy_(output);
 }
 
-// In FP32, because most processors have no FP16 arithmetic.
-void cpu_tiled_matmul(const at::Tensor& x, const Matrix& w, const at::Tensor& y) {
+// The scratch memory is no tensor, as a BLAS's is not, so a profile of the CPU leaves it out.
+void cpu_matmul(const Matrix& x, const Matrix& w, cpu::Half* y) {
+  if (x.rows <= max_fused_batch) {
+    thread_local cpu::FewInputs kept;
+    cpu::FewInputs& inputs = kept;
+    cpu::prepare_inputs(x, w.format, inputs);
+    in_pieces(w.rows, 16, w.rows + 16, [&](std::int64_t first, std::int64_t count) {
+      cpu::multiply_few(w.slice(first, count), inputs, y + first, w.rows);
+    });
+    return;
+  }
   const std::int64_t padded = cpu::padded_columns(w.columns);
-  const std::int64_t step = tile_rows(w, 4 * padded, cpu_tile_bytes);
-  const at::Tensor scratch = at::empty({step, padded}, at::kFloat);
-  auto* tile = scratch.data_ptr<float>();
-  for (std::int64_t b = 0; b < x.size(0); b += cpu_tile_batch) {
-    const std::int64_t batch = std::min(cpu_tile_batch, x.size(0) - b);
-    const at::Tensor input = x.narrow(0, b, batch).to(at::kFloat);
-    for (std::int64_t first = 0; first < w.rows; first += step) {
-      const std::int64_t count = std::min(step, w.rows - first);
-      for_row_blocks(w.slice(first, count), [&](std::int64_t row, const Matrix& rows) {
-        cpu::dequantize(rows, tile + row * padded);
-      });
-      y.narrow(0, b, batch)
-          .narrow(1, first, count)
-          .copy_(at::mm(input, scratch.narrow(0, 0, count).narrow(1, 0, w.columns).t()));
-    }
+  const std::int64_t step =
+      cpu::panel_inputs * std::clamp<std::int64_t>(cpu_scratch_bytes / (4 * padded * cpu::panel_inputs),
+                                                   1, cpu::most_inputs / cpu::panel_inputs);
+  struct alignas(64) Column {
+    float inputs[cpu::panel_inputs];
+  };
+  thread_local std::vector<Column> scratch;
+  scratch.resize(std::max<std::size_t>(scratch.size(), padded * step / cpu::panel_inputs));
+  auto* panels = reinterpret_cast<float*>(scratch.data());
+  for (std::int64_t done = 0; done < x.rows; done += step) {
+    const Matrix some = x.slice(done, std::min(step, x.rows - done));
+    in_pieces(some.rows, cpu::panel_inputs, cpu::panel_inputs, [&](auto first, auto count) {
+      cpu::pack_panel(some.slice(first, count), panels + first * padded);
+    });
+    in_pieces(w.rows, cpu::most_rows / 2, cpu::most_rows, [&](auto first, auto count) {
+      cpu::multiply_many(w.slice(first, count), panels, some.rows, y + done * w.rows + first, w.rows);
+    });
   }
 }
 
@@ -128,17 +133,23 @@ void QuantizedWeight::store_rows(std::int64_t first_row, const at::Tensor& weigh
       .copy_(at::from_blob(packed_scales.data(), {rows, groups}, at::kFloat));
 }
 
-void quantized_matmul(const at::Tensor& x, const Matrix& w, const at::Tensor& y) {
+Matrix matrix_of(const at::Tensor& halves) {
+  return {.format = Format::fp16,
+          .values = static_cast<const std::uint8_t*>(halves.const_data_ptr()),
+          .scales = nullptr,
+          .rows = halves.size(0),
+          .columns = halves.size(1)};
+}
+
+void quantized_matmul(const at::Tensor& x, const Matrix& w, const at::Tensor& y, GpuKernel kernel) {
   TORCH_CHECK(x.scalar_type() == at::kHalf && x.is_contiguous() && x.size(1) == w.columns);
   TORCH_CHECK(y.scalar_type() == at::kHalf && y.is_contiguous() && y.size(1) == w.rows &&
               y.size(0) == x.size(0));
   if (x.size(0) == 0) return;
   if (x.is_cuda()) {
-    cuda_matmul(x, w, y);
-  } else if (x.size(0) <= max_fused_batch) {
-    cpu_fused_matmul(x, w, y);
+    cuda_matmul(x, w, y, kernel);
   } else {
-    cpu_tiled_matmul(x, w, y);
+    cpu_matmul(matrix_of(x), w, static_cast<cpu::Half*>(y.data_ptr()));
   }
 }
 
@@ -152,8 +163,9 @@ at::Tensor dequantize(const Matrix& w, c10::Device device) {
   const std::int64_t padded = cpu::padded_columns(w.columns);
   const at::Tensor wide = at::empty({w.rows, padded}, at::kFloat);
   auto* out = wide.data_ptr<float>();
-  for_row_blocks(
-      w, [&](std::int64_t row, const Matrix& rows) { cpu::dequantize(rows, out + row * padded); });
+  in_pieces(w.rows, 16, w.rows + 16, [&](std::int64_t first, std::int64_t count) {
+    cpu::dequantize(w.slice(first, count), out + first * padded);
+  });
   return wide.narrow(1, 0, w.columns).to(at::kHalf);
 }
 

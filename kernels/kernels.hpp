@@ -27,8 +27,15 @@ struct QuantizedWeight {
   void store_rows(std::int64_t first_row, const at::Tensor& weights);
 };
 
+/// Of a contiguous FP16 tensor on the CPU, where our product is several times as fast as ATen's.
+Matrix matrix_of(const at::Tensor& halves);
+
+/// For up to max_fused_batch inputs. No card has run the candidate yet.
+enum class GpuKernel : std::uint8_t { released, candidate };
+
 /// y[batch, rows] = x[batch, columns] * w^T. Both are FP16, contiguous, and on w's device.
-void quantized_matmul(const at::Tensor& x, const Matrix& w, const at::Tensor& y);
+void quantized_matmul(const at::Tensor& x, const Matrix& w, const at::Tensor& y,
+                      GpuKernel kernel = GpuKernel::released);
 
 /// All of `w`, which is on `device`, as FP16 [rows, columns].
 at::Tensor dequantize(const Matrix& w, c10::Device device);

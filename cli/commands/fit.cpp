@@ -32,6 +32,7 @@ FitRequest read_fit_request(const FitFlags& flags) {
   if (const auto degrees = take_degrees(f); !degrees.empty()) fit.degrees = degrees;
   if (!f.dtype && !f.gpu && !f.gpu_memory && !gguf) f.dtype = "auto,int8,int4";
   fit.request = make_request(f);
+  fit.request.use_spare_cores = true;
   if (!flags.margin) fit.margin = usual_margin(fit.request.options);
   return fit;
 }

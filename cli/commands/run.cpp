@@ -46,6 +46,7 @@ void refuse_overwriting_input(const RunFlags& flags, const ProfileFile& file) {
 Request read_request(const RunFlags& flags, ProfileFile& file) {
   Request request = make_request(flags.request);
   request.advice = !flags.no_advice;
+  request.use_spare_cores = !flags.jobs;
   if (flags.jobs) request.jobs = parse_count(*flags.jobs, "--jobs");
   if (flags.launcher) {
     request.launcher = split_words(*flags.launcher, "--launcher");

@@ -2,6 +2,7 @@
 // `launch`.
 #include "kernels/cuda/launch.hpp"
 
+#include "kernels/cuda/candidate.cuh"
 #include "kernels/cuda/device_code.cuh"
 
 namespace memprof::kernels::cuda {
@@ -31,6 +32,11 @@ auto matmul_variant(int batch, bool aligned) {
 }
 
 template <Format format>
+auto candidate_variant(int batch) {
+  return batch <= tile_batch ? candidate_matmul<format, 1> : candidate_matmul<format, 2>;
+}
+
+template <Format format>
 auto dequantize_variant(bool aligned) {
   return aligned ? dequantize<format, true> : dequantize<format, false>;
 }
@@ -44,6 +50,15 @@ void launch_fused_matmul(const Matrix& w, const void* x, int batch, void* y, cud
                                    : matmul_variant<Format::int4>(batch, aligned),
          blocks_for(w.rows, tile_rows), stream, weights_of(w), static_cast<const __half*>(x), batch,
          static_cast<__half*>(y));
+}
+
+void launch_candidate(const Matrix& w, const void* x, int batch, void* y, cudaStream_t stream) {
+  if (!is_aligned(x, w.columns)) return launch_fused_matmul(w, x, batch, y, stream);
+  launch(w.format == Format::int8  ? candidate_variant<Format::int8>(batch)
+         : w.format == Format::fp8 ? candidate_variant<Format::fp8>(batch)
+                                   : candidate_variant<Format::int4>(batch),
+         blocks_for(w.rows, row_tiles * tile_rows), stream, weights_of(w),
+         static_cast<const __half*>(x), batch, static_cast<__half*>(y));
 }
 
 void launch_dequantize(const Matrix& w, void* out, cudaStream_t stream) {

@@ -11,6 +11,9 @@ namespace memprof::kernels::cuda {
 /// y[batch, rows] = x[batch, columns] * w^T, for a batch of 1 to max_fused_batch.
 void launch_fused_matmul(const Matrix& w, const void* x, int batch, void* y, cudaStream_t stream);
 
+/// The same by candidate.cuh, where the inputs are aligned.
+void launch_candidate(const Matrix& w, const void* x, int batch, void* y, cudaStream_t stream);
+
 /// out[rows, columns] = w.
 void launch_dequantize(const Matrix& w, void* out, cudaStream_t stream);
 

@@ -137,6 +137,18 @@ std::vector<const NormSpec*> norms_of(const ModelSpec& model) {
   return all;
 }
 
+std::vector<std::size_t> kinds_of_layers(const ModelSpec& model) {
+  ModelSpec nameless{.layers = model.layers};
+  for (LinearSpec* linear : writable(linears_of(nameless))) std::ranges::fill(linear->parts, "");
+  for (const NormSpec* norm : norms_of(nameless)) const_cast<NormSpec*>(norm)->name.clear();
+  for (const TensorSpec* tensor : other_tensors_of(nameless)) const_cast<TensorSpec*>(tensor)->name.clear();
+  std::vector<std::size_t> kinds;
+  kinds.reserve(nameless.layers.size());
+  for (const LayerSpec& layer : nameless.layers)
+    kinds.push_back(std::ranges::find(nameless.layers, layer) - nameless.layers.begin());
+  return kinds;
+}
+
 std::vector<TensorSpec> tensors_of(const ModelSpec& model) {
   std::vector<TensorSpec> tensors;
   for (const LinearSpec* linear : linears_of(model)) {

@@ -29,6 +29,7 @@ struct LinearSpec {
   std::optional<Storage> storage;
 
   std::int64_t part_rows() const { return rows / std::ssize(parts); }
+  bool operator==(const LinearSpec&) const = default;
 };
 
 enum class NormKind : std::uint8_t {
@@ -43,6 +44,7 @@ struct NormSpec {
   NormKind kind = NormKind::rms;
   std::int64_t size = 0;
   double epsilon = 0;
+  bool operator==(const NormSpec&) const = default;
 };
 
 /// A tensor that is neither a matrix nor a norm's.
@@ -51,6 +53,7 @@ struct TensorSpec {
   std::vector<std::int64_t> shape;
   /// Kept in FP32, and not counted as a parameter.
   bool buffer = false;
+  bool operator==(const TensorSpec&) const = default;
 };
 
 struct RopeSpec {
@@ -78,6 +81,7 @@ struct Scoring {
   std::optional<std::size_t> rope;
   /// Whether eager attention takes its softmax in FP32.
   bool fp32_softmax = true;
+  bool operator==(const Scoring&) const = default;
 };
 
 struct AttentionSpec : Scoring {
@@ -102,6 +106,7 @@ struct AttentionSpec : Scoring {
 
   /// What the heads call for, in each of `projections`.
   std::vector<std::int64_t> projection_rows() const;
+  bool operator==(const AttentionSpec&) const = default;
 };
 
 /// DeepSeek's attention: every head's keys and values are expanded from one small vector a token.
@@ -125,6 +130,7 @@ struct LatentAttentionSpec : Scoring {
   LinearSpec output;
 
   std::int64_t key_dim() const { return plain_dim + rotated_dim; }
+  bool operator==(const LatentAttentionSpec&) const = default;
 };
 
 /// Qwen's gated delta rule. A sequence's state is a matrix for each value head and the last inputs
@@ -148,6 +154,7 @@ struct LinearAttentionSpec {
 
   std::int64_t channels() const { return 2 * key_heads * key_dim + value_heads * value_dim; }
   std::int64_t taps() const { return convolution.shape[2]; }
+  bool operator==(const LinearAttentionSpec&) const = default;
 };
 
 /// The part of a layer through which tokens see each other.
@@ -168,6 +175,7 @@ struct MlpSpec {
   /// Gate and up, as two matrices or one; or up alone.
   std::vector<LinearSpec> inputs;
   LinearSpec output;
+  bool operator==(const MlpSpec&) const = default;
 };
 
 /// How a router's logits become each token's experts and their weights.
@@ -197,6 +205,7 @@ struct ExpertsSpec {
   MlpSpec stacked;
   /// Weighs the dense MLP that the layer has beside the experts. Without it, that is added whole.
   std::optional<LinearSpec> shared_gate;
+  bool operator==(const ExpertsSpec&) const = default;
 };
 
 struct LayerSpec {
@@ -215,6 +224,7 @@ struct LayerSpec {
   std::optional<TensorSpec> output_scale;
   /// GPT-2's block keeps the attention's output alive while its MLP runs.
   bool holds_attention_output = false;
+  bool operator==(const LayerSpec&) const = default;
 };
 
 /// What a quantization_config says of the whole model.
@@ -280,6 +290,9 @@ std::vector<LinearSpec*> dense_linears_of(LayerSpec& layer);
 /// Embeddings included.
 std::vector<const LinearSpec*> linears_of(const ModelSpec& model);
 std::vector<const NormSpec*> norms_of(const ModelSpec& model);
+
+/// For each layer, the first that differs from it in nothing but its tensors' names.
+std::vector<std::size_t> kinds_of_layers(const ModelSpec& model);
 
 /// What a checkpoint must hold.
 std::vector<TensorSpec> tensors_of(const ModelSpec& model);

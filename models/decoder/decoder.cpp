@@ -9,6 +9,7 @@
 #include "memprof/scope.hpp"
 #include "models/decoder/latent_attention.hpp"
 #include "models/decoder/linear_attention.hpp"
+#include "models/decoder/replay.hpp"
 #include "models/decoder/sink_attention.hpp"
 #include "profile/runs.hpp"
 
@@ -112,7 +113,7 @@ at::Tensor Decoder::Layer::operator()(const at::Tensor& x, const AttentionInputs
   return output_scale.defined() ? y.mul_(output_scale) : y;
 }
 
-Decoder::Decoder(const ModelSpec& spec, Loader loader) : spec_(spec) {
+Decoder::Decoder(const ModelSpec& spec, Loader loader) : spec_(spec), kinds_(kinds_of_layers(spec)) {
   loader.floats = scalar_type(float_dtype(spec, loader.dtype));
   {
     const Region region(embedding_region);
@@ -195,20 +196,26 @@ at::Tensor Decoder::hidden_states(const at::Tensor& tokens, Sequences& sequences
   const ExpertStep step{.runtime = runtime,
                         .decodes = past >= workload.prompt_tokens(),
                         .always_copies = sequences.copies_experts};
+  std::map<std::size_t, Replay> replays;
   for (std::size_t i = 0; i < layers_.size(); ++i) {
-    const Region region(layer_region);
-    const Scoring* scoring = scoring_of(spec_.layers[i].mixer);
-    const Scoring attention = scoring != nullptr ? *scoring : Scoring{};
-    x = layers_[i](x,
-                   {.options = workload.options,
-                    .batch = workload.batch,
-                    .past = past,
-                    .mask = masks[attention.window],
-                    .rotation = attention.rope ? &rotations[*attention.rope] : nullptr,
-                    .kernels = sequences.kernels,
-                    .held = &held},
-                   sequences.caches[i], step);
+    LayerCache& cache = sequences.caches[i];
+    const auto layer = [&] {
+      const Region region(layer_region);
+      const Scoring* scoring = scoring_of(spec_.layers[i].mixer);
+      const Scoring attention = scoring != nullptr ? *scoring : Scoring{};
+      return layers_[i](x,
+                        {.options = workload.options,
+                         .batch = workload.batch,
+                         .past = past,
+                         .mask = masks[attention.window],
+                         .rotation = attention.rope ? &rotations[*attention.rope] : nullptr,
+                         .kernels = sequences.kernels,
+                         .held = &held},
+                        cache, step);
+    };
+    x = sequences.replays_layers ? replays[kinds_[i]].run(x, cache.tensors(), std::ref(layer)) : layer();
   }
+  if (sequences.on_pass) sequences.on_pass(sequences.length);
   return normalize(final_norm_, x);
 }
 

@@ -22,6 +22,10 @@ struct Sequences {
   KernelLog* kernels = nullptr;
   /// Copies each token's experts, which only a GPU does by itself, so that a CPU can check it.
   bool copies_experts = false;
+  /// Only for a virtual GPU under a Profiler: see replay.hpp.
+  bool replays_layers = false;
+  /// Hears `length` after each pass. May be empty.
+  std::function<void(std::int64_t)> on_pass;
 
   /// What the tensors of linear attention's state hold.
   std::int64_t recurrent_state_bytes() const;
@@ -73,6 +77,8 @@ class Decoder {
   Linear embedding_;
   std::optional<Linear> positions_;
   std::vector<Layer> layers_;
+  /// For each layer, the first that is like it.
+  std::vector<std::size_t> kinds_;
   Norm final_norm_;
   Linear head_;
   std::vector<Rope> ropes_;

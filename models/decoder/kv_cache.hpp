@@ -3,8 +3,8 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <array>
 #include <cstdint>
-
 #include <functional>
 
 #include "models/runtimes/traits.hpp"
@@ -43,6 +43,8 @@ class TokenBuffer {
   at::Tensor append(const at::Tensor& fresh, std::int64_t past);
 
  private:
+  friend struct LayerCache;
+
   at::Tensor append_to_ring(const at::Tensor& fresh, std::int64_t past);
 
   std::int64_t window_;
@@ -66,6 +68,8 @@ class CachedStates {
   at::Tensor append(const at::Tensor& fresh, std::int64_t past);
 
  private:
+  friend struct LayerCache;
+
   at::Tensor widened(const at::Tensor& narrow, at::ScalarType type) const;
 
   KvDtype dtype_ = KvDtype::model;
@@ -82,6 +86,12 @@ struct LayerCache {
   /// Linear attention's: [batch, inputs, channels] and [batch, heads, key width, value width].
   at::Tensor recent_inputs;
   at::Tensor state;
+
+  /// All that a layer changes.
+  std::array<at::Tensor*, 6> tensors() {
+    return {&keys.values_.tokens_,   &keys.scales_.tokens_, &values.values_.tokens_,
+            &values.scales_.tokens_, &recent_inputs,        &state};
+  }
 };
 
 }  // namespace memprof::decoder

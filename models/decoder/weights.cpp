@@ -115,6 +115,12 @@ void allocate_stored(const LinearSpec& spec, const Storage& storage, at::TensorO
                    .columns = spec.columns};
 }
 
+std::optional<kernels::Matrix> for_our_kernels(const Linear& linear) {
+  if (linear.packed) return linear.packed;
+  if (!linear.weight.is_cpu() || linear.weight.scalar_type() != at::kHalf) return std::nullopt;
+  return kernels::matrix_of(linear.weight);
+}
+
 /// The kernels take FP16. Other activations come only with a stored format, and so have no values.
 void packed_product(const at::Tensor& x, const kernels::Matrix& w, const at::Tensor& y) {
   if (x.scalar_type() == at::kHalf) {
@@ -136,16 +142,17 @@ at::ScalarType scalar_type(Dtype dtype) {
 }
 
 at::Tensor Linear::operator()(const at::Tensor& x) const {
-  if (!packed) return bias.defined() ? at::addmm(bias, x, transposed) : at::mm(x, transposed);
-  at::Tensor y = at::empty({x.size(0), packed->rows}, x.options());
-  packed_product(x.contiguous(), *packed, y);
+  const auto matrix = for_our_kernels(*this);
+  if (!matrix) return bias.defined() ? at::addmm(bias, x, transposed) : at::mm(x, transposed);
+  at::Tensor y = at::empty({x.size(0), matrix->rows}, x.options());
+  packed_product(x.contiguous(), *matrix, y);
   if (bias.defined()) y.add_(bias);
   return y;
 }
 
 void Linear::multiply_rows(const at::Tensor& x, std::int64_t first_row, at::Tensor y) const {
-  if (packed) {
-    packed_product(x, packed->slice(first_row, y.size(1)), y);
+  if (const auto matrix = for_our_kernels(*this)) {
+    packed_product(x, matrix->slice(first_row, y.size(1)), y);
   } else {
     at::mm_out(y, x, columns(transposed, first_row, y.size(1)));
   }

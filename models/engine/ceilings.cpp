@@ -22,7 +22,13 @@ double measure_flops_per_s(c10::Device device, at::ScalarType type) {
     const at::Tensor x = at::empty({n, n}, options).uniform_(-0.1, 0.1);
     const at::Tensor w = x.clone();
     at::Tensor y = at::empty({n, n}, options);
-    ms = best_ms(device, 4, [&] { at::mm_out(y, x, w.t()); });
+    ms = best_ms(device, 4, [&] {
+      if (device.is_cpu() && type == at::kHalf) {
+        kernels::quantized_matmul(x, kernels::matrix_of(w), y);
+      } else {
+        at::mm_out(y, x, w.t());
+      }
+    });
     best = std::max(best, 2e3 * static_cast<double>(n * n * n) / ms);
   }
   return best;
@@ -47,11 +53,9 @@ double measure_bytes_per_s(c10::Device device) {
 }
 
 Ceilings measure_ceilings(c10::Device device, Dtype dtype) {
-  // Our CPU kernels multiply in FP32.
-  const Dtype arithmetic = device.is_cpu() && is_quantized(dtype) ? Dtype::fp32 : dtype;
   return {.source = TimeSource::measured,
           .bytes_per_s = measure_bytes_per_s(device),
-          .flops_per_s = measure_flops_per_s(device, decoder::scalar_type(arithmetic)),
+          .flops_per_s = measure_flops_per_s(device, decoder::scalar_type(dtype)),
           .operators_per_s = measure_operators_per_s(device)};
 }
 

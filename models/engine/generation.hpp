@@ -17,7 +17,7 @@ class Generation {
   /// Both of those, each inside its Phase.
   void run_in_phases(decoder::KernelLog* prefill_kernels, decoder::KernelLog* decode_kernels);
 
-  const decoder::Sequences& sequences() const { return sequences_; }
+  decoder::Sequences& sequences() { return sequences_; }
 
  private:
   void choose_next(const at::Tensor& logits);

@@ -22,6 +22,15 @@ Generation start(const Subject& s) {
   return {*s.model, s.workload, s.spec.vocabulary(), s.loader.device};
 }
 
+std::function<void(std::int64_t)> progress_of(const Subject& subject) {
+  using Clock = std::chrono::steady_clock;
+  return [&subject, told = Clock::now()](std::int64_t length) mutable {
+    if (Clock::now() - told < std::chrono::milliseconds(250)) return;
+    told = Clock::now();
+    subject.on_step(fmt::format("measuring memory: token {} of {}", length, subject.workload.context));
+  };
+}
+
 void note_kernels(Run& run, const char* name, const decoder::KernelLog& kernels) {
   if (PhaseResult* phase = find_phase(run, name)) {
     phase->attention_kernels.assign(kernels.begin(), kernels.end());
@@ -47,6 +56,8 @@ Run measure_memory(Subject& subject) {
     subject.model.emplace(subject.spec, subject.loader);
     subject.on_step("measuring memory");
     generation.emplace(start(subject));
+    generation->sequences().replays_layers = subject.replays_layers;
+    generation->sequences().on_pass = progress_of(subject);
     generation->run_in_phases(&prefill_kernels, &decode_kernels);
   } catch (const c10::Error&) {
     if (!profiler.finish().runs[0].out_of_memory) throw;

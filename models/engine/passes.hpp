@@ -16,6 +16,8 @@ struct Subject {
   const Workload& workload;
   decoder::Loader loader;
   const StepCallback& on_step;
+  /// For the memory pass.
+  bool replays_layers = false;
   /// Set by measure_memory, unless loading failed.
   std::optional<decoder::Decoder> model;
 };

@@ -83,7 +83,8 @@ class Runner::Impl {
                                .dtype = task.workload.dtype,
                                .checkpoint = checkpoint ? &*checkpoint : nullptr,
                                .has_values = !is_virtual},
-                    .on_step = on_step_};
+                    .on_step = on_step_,
+                    .replays_layers = !timed_ && task.replays_layers};
     Run run = measure_memory(subject);
     if (run.status != Status::ok) return run;
 

@@ -7,6 +7,7 @@
 #include "models/architecture/shard.hpp"
 #include "models/job/library_settings.hpp"
 #include "models/job/search.hpp"
+#include "models/job/spare_cores.hpp"
 #include "models/job/weigh.hpp"
 
 namespace memprof {
@@ -41,6 +42,7 @@ class Advisor {
 
   std::vector<Recommendation> advise() {
     std::vector<Recommendation> advice;
+    if (baseline_.device.gpu) run_ahead(single_steps());
     for (const Change& change : single_steps()) {
       const Run& trial = run_with(change);
       const bool worse = baseline_.status == Status::ok && trial.status != Status::ok;
@@ -80,9 +82,29 @@ class Advisor {
     return steps;
   }
 
-  Run make_run(const Workload& workload, const Target::Trial& trial) {
+  /// Side by side, where that pays.
+  void run_ahead(std::vector<Change> changes) {
+    std::erase_if(changes, [&](const Change& change) {
+      return std::ranges::count(known_, changed(workload_, change), &Run::workload) > 0;
+    });
+    std::vector<Run> runs(changes.size());
+    const Target::Context& context = target_.context();
+    share_out(context.request, context.plan, changes.size(), [&](bool is_helper) {
+      const auto own = is_helper ? std::make_shared<Target>(context, target_.device()) : nullptr;
+      return [&, own](std::size_t i) {
+        const std::string flags = joined(changes[i].flags, " ");
+        on_step_(flags);
+        runs[i] = make_run(own ? *own : target_, changed(workload_, changes[i]), {.repeats = repeats_},
+                           [&](const std::string& step) { on_step_(flags + ", " + step); });
+      };
+    });
+    known_.insert(known_.end(), runs.begin(), runs.end());
+  }
+
+  static Run make_run(Target& target, const Workload& workload, const Target::Trial& trial,
+                      const Worker::StepCallback& on_step = {}) {
     try {
-      return target_.run(workload, {}, trial);
+      return target.run(workload, on_step, trial);
     } catch (const InputError& refusal) {
       return {.workload = workload, .status = Status::failed, .error = refusal.what()};
     }
@@ -93,7 +115,7 @@ class Advisor {
     const auto found = std::ranges::find(known_, workload, &Run::workload);
     if (found != known_.end()) return *found;
     on_step_(joined(change.flags, " "));
-    return known_.emplace_back(make_run(workload, {.repeats = repeats_}));
+    return known_.emplace_back(make_run(target_, workload, {.repeats = repeats_}));
   }
 
   bool fits(const std::vector<Change>& changes) {
@@ -102,7 +124,7 @@ class Advisor {
     const auto found = std::ranges::find(known_, workload, &Run::workload);
     if (found != known_.end()) return found->status == Status::ok;
     on_step_(joined(all.flags, " "));
-    return make_run(workload, {.repeats = 0, .verdict_only = true}).status == Status::ok;
+    return make_run(target_, workload, {.repeats = 0, .verdict_only = true}).status == Status::ok;
   }
 
   /// `needed` and as few of the harmless changes as make the run fit.
@@ -172,7 +194,7 @@ class Advisor {
     const auto run = [&](const Workload& workload) {
       on_step_(batch ? "--batch " + std::to_string(workload.batch)
                      : "--context " + std::to_string(workload.context));
-      return make_run(workload, {.repeats = 0, .verdict_only = true});
+      return make_run(target_, workload, {.repeats = 0, .verdict_only = true});
     };
     const Found found =
         find_largest({.axis = axis, .workload = workload_, .limit = limit, .run = run});

@@ -1,10 +1,12 @@
 #include "models/job/fit.hpp"
 #include <algorithm>
+#include <atomic>
 
 #include <fmt/format.h>
 
 #include "models/job/gguf_job.hpp"
 #include "models/job/plan.hpp"
+#include "models/job/spare_cores.hpp"
 #include "models/job/target.hpp"
 #include "models/job/vllm_run.hpp"
 #include "models/runtimes/traits.hpp"
@@ -58,17 +60,18 @@ Fit find_fit(const FitRequest& request, const JobCallbacks& callbacks) {
             gpu != nullptr ? resized_note(gpu->key, gpu->capacity_bytes) : std::nullopt)
       fit.notes.push_back(*note);
   }
-  const Target::Context context{
-      .request = request.request, .plan = plan, .should_stop = callbacks.should_stop};
+  const auto caller = std::this_thread::get_id();
+  std::atomic<std::int64_t> finished = 0;
+  const Target::Context context{.request = request.request, .plan = plan, .should_stop = callbacks.should_stop};
   const auto answer = [&](Target& target, const Gpu& gpu, const Workload& start) {
     const auto margin_bytes =
         static_cast<std::int64_t>(request.margin * static_cast<double>(gpu.capacity_bytes));
     FitResult result{
         .gpu = gpu.key, .capacity_bytes = gpu.capacity_bytes - margin_bytes, .workload = start};
     const auto report = [&](const Workload& workload) {
-      if (callbacks.on_progress) {
+      if (callbacks.on_progress && std::this_thread::get_id() == caller) {
         callbacks.on_progress(
-            {.finished_runs = std::ssize(fit.results),
+            {.finished_runs = finished,
              .total_runs = plan.runs(),
              .run = fmt::format("{}, {}", gpu.key, name_of(workload.dtype)),
              .step = fmt::format("batch {}, context {}", workload.batch, workload.context)});
@@ -98,14 +101,25 @@ Fit find_fit(const FitRequest& request, const JobCallbacks& callbacks) {
     }
     return result;
   };
+  std::vector<std::optional<FitResult>> results(plan.devices.size() * plan.workloads.size());
   try {
-    for (const DeviceChoice& device : plan.devices) {
-      Target target(context, device);
-      for (const Workload& workload : plan.workloads)
-        fit.results.push_back(answer(target, std::get<Gpu>(device), workload));
-    }
+    share_out(request.request, plan, results.size(), [&](bool) {
+      return [&, target = std::shared_ptr<Target>(), card = results.size()](std::size_t i) mutable {
+        const std::size_t wanted = i / plan.workloads.size();
+        if (std::exchange(card, wanted) != wanted) {
+          target.reset();
+          target = std::make_shared<Target>(context, plan.devices[card]);
+        }
+        results[i] = answer(*target, std::get<Gpu>(plan.devices[card]),
+                            plan.workloads[i % plan.workloads.size()]);
+        ++finished;
+      };
+    });
   } catch (const Stopped&) {
     fit.notes.emplace_back("INCOMPLETE: the search was stopped.");
+  }
+  for (auto& result : results) {
+    if (result) fit.results.push_back(std::move(*result));
   }
   return fit;
 }

@@ -11,6 +11,7 @@
 #include "models/job/advisor.hpp"
 #include "models/job/board.hpp"
 #include "models/job/gguf_job.hpp"
+#include "models/job/spare_cores.hpp"
 #include "models/job/target.hpp"
 #include "profile/names.hpp"
 
@@ -90,6 +91,8 @@ class Job {
     for (std::int64_t i = 1; i < request_.jobs; ++i) {
       others.emplace_back([this] { work(board_.join(), nullptr); });
     }
+    // A real GPU that the job chose for itself is one that has no room for a second worker.
+    const SpareCores helpers(request_, plan_, [this] { work(board_.join(), nullptr); });
     work(site, std::move(opened));
   }
 

@@ -48,6 +48,8 @@ struct Task {
   std::int64_t repeats = 0;
   /// For a virtual device: its capacity during this run.
   std::optional<std::int64_t> capacity_bytes;
+  /// Not sent. Tests turn it off, for the run that the replay must equal.
+  bool replays_layers = true;
 };
 
 struct Ready {

@@ -35,6 +35,8 @@ class Target {
 
   const Ready& ready() const { return worker_ ? worker_->ready() : without_worker_; }
 
+  const Context& context() const { return context_; }
+  const DeviceChoice& device() const { return device_; }
   const Predictor& predictor() const { return context_.plan.predictor; }
 
   std::optional<Counts> counts() const { return worker_ ? worker_->counts() : std::nullopt; }

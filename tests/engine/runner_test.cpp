@@ -4,6 +4,8 @@
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <gtest/gtest.h>
 
+#include <random>
+
 #include "models/formats/source.hpp"
 #include "virtual_gpu/control.hpp"
 
@@ -47,6 +49,65 @@ TEST(Runner, EveryRunsEventsAddUpToLibTorchsStatistics) {
       }
     }
   }
+}
+
+/// All of a run but its clock.
+std::string figures_of(memprof::Run run) {
+  for (TimelinePoint& point : run.timeline) point.time_ms = 0;
+  return Profile{.runs = {std::move(run)}}.to_json();
+}
+
+TEST(Runner, ReplayedLayersGiveEveryByteOfTheFullRun) {
+  const virtual_gpu::Control* card = virtual_gpu::control();
+  if (card == nullptr) GTEST_SKIP() << "not above the virtual GPU";
+  Runner runner(virtual_device, [](const std::string&) {});
+  const std::int64_t capacity = runner.ready().device.capacity_bytes.value();
+  std::mt19937 random(22);
+  const auto one_of = [&]<class T>(std::initializer_list<T> all) {
+    return std::data(all)[random() % all.size()];
+  };
+  std::map<Status, int> outcomes;
+  std::array<std::int64_t, 2> launches{};
+  for (int round = 0; round < 3; ++round) {
+    for (const Preset& preset : presets()) {
+      const RunnerOptions options{
+          .runtime = one_of({Runtime::transformers, Runtime::server}),
+          .kv_cache = one_of({KvCache::dynamic, KvCache::preallocated}),
+          .kv_dtype = one_of({KvDtype::model, KvDtype::model, KvDtype::int8, KvDtype::fp8}),
+          .attention = one_of({Attention::fused, Attention::repeat_kv, Attention::eager}),
+          .logits = one_of({Logits::last, Logits::all}),
+          .prefill_chunk = one_of({500, 4096}),
+          .allocator = one_of({Allocator::standard, Allocator::expandable})};
+      Task task{.model = DecoderModel{.config = preset.config},
+                .workload = {.dtype = one_of({Dtype::fp16, Dtype::bf16, Dtype::int8, Dtype::int4}),
+                             .batch = one_of({1, 3}),
+                             .context = one_of({9, 140, 700}),
+                             .new_tokens = 3,
+                             .options = options.resolved()},
+                .capacity_bytes = virtual_gpu::uncapped_bytes};
+      const auto both = [&] {
+        std::array<memprof::Run, 2> runs;
+        for (const bool replays : {false, true}) {
+          task.replays_layers = replays;
+          launches[replays] -= card->launches();
+          runs[replays] = runner.answer(task).run.value();
+          launches[replays] += card->launches();
+        }
+        EXPECT_EQ(figures_of(runs[0]), figures_of(runs[1])) << preset.key << ", round " << round;
+        ++outcomes[runs[0].status];
+        return runs[0].memory;
+      };
+      const Memory memory = both();
+      // So tight that the allocator gives back its cache, or fails.
+      task.capacity_bytes = memory.peak_allocated_bytes.value() + memory.outside_allocator_bytes.value() +
+                            one_of({0, 40 << 20});
+      if (round == 0) both();
+    }
+  }
+  card->set_capacity(capacity);
+  EXPECT_GT(outcomes[Status::out_of_memory], 3);
+  EXPECT_EQ(outcomes[Status::failed], 0);
+  EXPECT_LT(4 * launches[1], launches[0]);
 }
 
 }  // namespace

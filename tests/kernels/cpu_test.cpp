@@ -41,25 +41,63 @@ TEST_P(CpuKernels, ARowOfZerosStaysZero) {
   for (int column = 0; column < 20; ++column) EXPECT_EQ(w.weight(0, column), 0);
 }
 
-TEST_P(CpuKernels, FusedProductMatchesTheReference) {
-  on_every_target([&] {
-    for (const Shape& shape : seeded_shapes(20)) {
-      const PackedMatrix w(GetParam(), shape);
-      const std::int64_t stride = padded_columns(shape.columns);
-      std::vector<float> x = seeded_values(shape.batch * stride, 2);
-      for (std::int64_t i = 0; i < std::ssize(x); ++i) {
-        if (i % stride >= shape.columns) x[i] = 0;
-      }
-      std::vector<float> y(shape.batch * shape.rows);
-      fused_matmul(w.matrix(), x.data(), shape.batch, y.data(), shape.rows);
-      for (std::int64_t i = 0; i < std::ssize(y); ++i) {
-        ASSERT_NEAR(y[i], w.dot(i % shape.rows, &x[i / shape.rows * stride]), 1e-3);
-      }
-    }
-  });
+class CpuProducts : public ::testing::TestWithParam<Format> {};
+
+Matrix inputs_of(const std::vector<_Float16>& x, const Shape& shape) {
+  return {Format::fp16, reinterpret_cast<const std::uint8_t*>(x.data()), nullptr, shape.batch,
+          shape.columns};
 }
 
-TEST_P(CpuKernels, DequantizeMatchesTheReference) {
+void multiply_as_few(const Matrix& w, const Matrix& x, Half* y) {
+  FewInputs inputs;
+  prepare_inputs(x, w.format, inputs);
+  multiply_few(w, inputs, y, w.rows);
+}
+
+void multiply_as_many(const Matrix& w, const Matrix& x, Half* y) {
+  const std::int64_t padded = padded_columns(w.columns);
+  std::vector<float> panels((x.rows + panel_inputs - 1) / panel_inputs * panel_inputs * padded);
+  for (std::int64_t b = 0; b < x.rows; b += panel_inputs)
+    pack_panel(x.slice(b, std::min(panel_inputs, x.rows - b)), &panels[b * padded]);
+  multiply_many(w, panels.data(), x.rows, y, w.rows);
+}
+
+TEST_P(CpuProducts, MatchTheReference) {
+  std::vector<Shape> shapes = seeded_shapes(20);
+  shapes.insert(shapes.end(), {{most_rows, 300, 33}, {13, 130, most_inputs}});
+  for (const Shape& shape : shapes) {
+    const PackedMatrix w(GetParam(), shape);
+    const std::vector<float> x = seeded_values(shape.batch * shape.columns, 2);
+    on_every_target([&] {
+      for (const auto multiply : {multiply_as_few, multiply_as_many}) {
+        std::vector<_Float16> y(shape.batch * shape.rows);
+        multiply(w.matrix(), inputs_of(as_halves(x), shape), reinterpret_cast<Half*>(y.data()));
+        for (std::int64_t i = 0; i < std::ssize(y); ++i) {
+          const double expected = w.dot(i % shape.rows, &x[i / shape.rows * shape.columns]);
+          ASSERT_NEAR(y[i], expected, 1e-3 * (3 + std::abs(expected)));
+        }
+      }
+    });
+  }
+}
+
+TEST_P(CpuProducts, KeepAnOutlierAndANaN) {
+  const Shape shape{4, 512, 1};
+  const PackedMatrix w(GetParam(), shape);
+  std::vector<float> x = seeded_values(512, 2);
+  std::fill_n(x.begin(), group_weights, 0);
+  const auto product = [&](float first) {
+    x[0] = first;
+    std::vector<_Float16> y(4);
+    multiply_as_few(w.matrix(), inputs_of(as_halves(x), shape), reinterpret_cast<Half*>(y.data()));
+    return static_cast<double>(y[0]);
+  };
+  const double found = product(8192);
+  EXPECT_NEAR(found / w.dot(0, x.data()), 1, 1e-3);
+  EXPECT_TRUE(std::isnan(product(NAN)));
+}
+
+TEST_P(CpuProducts, DequantizeMatchesTheReference) {
   on_every_target([&] {
     for (const Shape& shape : seeded_shapes(5)) {
       const PackedMatrix w(GetParam(), shape);
@@ -76,6 +114,9 @@ TEST_P(CpuKernels, DequantizeMatchesTheReference) {
 
 INSTANTIATE_TEST_SUITE_P(Formats, CpuKernels,
                          ::testing::Values(Format::int8, Format::int4, Format::fp8));
+
+INSTANTIATE_TEST_SUITE_P(Formats, CpuProducts,
+                         ::testing::Values(Format::int8, Format::int4, Format::fp8, Format::fp16));
 
 TEST(CpuFp8, EveryNumberSurvivesTheRoundTrip) {
   std::vector<float> exact(256);

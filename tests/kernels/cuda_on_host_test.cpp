@@ -19,16 +19,16 @@ constexpr float untouched = 12344;
 
 class CudaSourceOnHost : public ::testing::TestWithParam<Format> {};
 
-TEST_P(CudaSourceOnHost, FusedProductMatchesTheReference) {
-  for (const Shape& shape : seeded_shapes(8)) {
-    const PackedMatrix w(GetParam(), shape);
+void check_launches(Format format, const std::vector<Shape>& shapes, auto launch_product) {
+  for (const Shape& shape : shapes) {
+    const PackedMatrix w(format, shape);
     const std::vector<float> x = seeded_values(shape.batch * shape.columns, 2);
     // An offset of one element takes the unaligned variant whatever the shape.
     const int offset = shape.batch == 3 ? 1 : 0;
     std::vector<__half> halves(offset);
     halves.insert(halves.end(), x.begin(), x.end());
     std::vector<__half> y(shape.batch * shape.rows + 1, untouched);
-    launch_fused_matmul(w.matrix(), &halves[offset], shape.batch, y.data(), nullptr);
+    launch_product(w.matrix(), &halves[offset], shape.batch, y.data(), nullptr);
 
     for (std::int64_t i = 0; i < shape.batch * shape.rows; ++i) {
       const double expected = w.dot(i % shape.rows, &x[i / shape.rows * shape.columns]);
@@ -37,6 +37,15 @@ TEST_P(CudaSourceOnHost, FusedProductMatchesTheReference) {
     }
     EXPECT_EQ(__half2float(y.back()), untouched);
   }
+}
+
+TEST_P(CudaSourceOnHost, FusedProductMatchesTheReference) {
+  check_launches(GetParam(), seeded_shapes(8), launch_fused_matmul);
+}
+
+TEST_P(CudaSourceOnHost, TheCandidateMatchesTheReference) {
+  check_launches(GetParam(), {{1, 16, 1}, {33, 80, 8}, {70, 272, 9}, {5, 2192, 16}, {9, 21, 2}},
+                 launch_candidate);
 }
 
 TEST_P(CudaSourceOnHost, DequantizeMatchesTheReference) {

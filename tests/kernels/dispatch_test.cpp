@@ -13,7 +13,7 @@ namespace {
 
 using namespace memprof::testing;
 
-void check_product(c10::Device device, Format format, const Shape& shape) {
+void check_product(c10::Device device, Format format, const Shape& shape, GpuKernel kernel) {
   PackedMatrix reference(format, shape);
   auto w = QuantizedWeight::empty(format, shape.rows, shape.columns, device);
   w.store_rows(0, at::from_blob(reference.exact.data(), {shape.rows, shape.columns}, at::kFloat));
@@ -21,7 +21,7 @@ void check_product(c10::Device device, Format format, const Shape& shape) {
   const at::Tensor input =
       at::from_blob(x.data(), {shape.batch, shape.columns}, at::kFloat).to(device, at::kHalf);
   const at::Tensor y = at::empty({shape.batch, shape.rows}, input.options());
-  quantized_matmul(input, w.matrix(), y);
+  quantized_matmul(input, w.matrix(), y, kernel);
 
   const at::Tensor result = y.to(at::kCPU, at::kFloat);
   // Above the fused batch, a GPU rounds each weight to FP16 first.
@@ -33,12 +33,12 @@ void check_product(c10::Device device, Format format, const Shape& shape) {
   }
 }
 
-void check_products(c10::Device device) {
+void check_products(c10::Device device, GpuKernel kernel = GpuKernel::released) {
   std::vector<Shape> shapes = seeded_shapes(10);
   // Past the fused batch; past a tile of inputs; past a tile of weights on either device.
-  shapes.insert(shapes.end(), {{37, 131, 17}, {5, 70, 600}, {4200, 4099, 18}, {4200, 4096, 16}});
+  shapes.insert(shapes.end(), {{37, 131, 17}, {5, 70, 600}, {4200, 4099, 18}, {4200, 4096, 16}, {70, 272, 3}});
   for (const Format format : {Format::int8, Format::int4, Format::fp8}) {
-    for (const Shape& shape : shapes) check_product(device, format, shape);
+    for (const Shape& shape : shapes) check_product(device, format, shape, kernel);
   }
 }
 
@@ -47,6 +47,11 @@ TEST(QuantizedMatmul, MatchesTheReferenceOnTheCpu) { check_products(at::kCPU); }
 TEST(RealGpu, QuantizedMatmulMatchesTheReference) {
   if (virtual_gpu::control() != nullptr || c10::cuda::device_count() == 0) GTEST_SKIP() << "no GPU";
   check_products(at::kCUDA);
+}
+
+TEST(CandidateOnRealGpu, MatchesTheReference) {
+  if (virtual_gpu::control() != nullptr || c10::cuda::device_count() == 0) GTEST_SKIP() << "no GPU";
+  check_products(at::kCUDA, GpuKernel::candidate);
 }
 
 TEST(RealGpu, TheBandwidthKernelCopies) {

@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <cstring>
 #include <random>
 #include <vector>
 
@@ -37,6 +38,10 @@ inline std::vector<float> seeded_values(std::int64_t count, unsigned seed) {
   return values;
 }
 
+inline std::vector<_Float16> as_halves(const std::vector<float>& values) {
+  return {values.begin(), values.end()};
+}
+
 /// E4M3, as the OCP 8-bit floating point specification defines it.
 inline double fp8_value(std::uint8_t byte) {
   const int exponent = byte >> 3 & 15;
@@ -59,6 +64,11 @@ struct PackedMatrix {
       const std::int64_t size = 1 + (i / columns + i % columns / 128) % 5;
       exact[i] /= static_cast<float>(size);
     }
+    if (format == kernels::Format::fp16) {
+      exact = seeded_values(rows * columns, 1);
+      std::memcpy(values.data(), as_halves(exact).data(), values.size());
+      return;
+    }
     for (std::int64_t row = 0; row < rows; ++row) {
       kernels::cpu::quantize_row(format, &exact[row * columns], columns,
                                  &values[row * row_bytes(format, columns)],
@@ -69,6 +79,7 @@ struct PackedMatrix {
   kernels::Matrix matrix() const { return {format, values.data(), scales.data(), rows, columns}; }
 
   double weight(std::int64_t row, std::int64_t column) const {
+    if (format == kernels::Format::fp16) return exact[row * columns + column];
     const std::uint8_t* bytes = &values[row * row_bytes(format, columns)];
     if (format == kernels::Format::int8) {
       return static_cast<std::int8_t>(bytes[column]) * static_cast<double>(scales[row]);

@@ -36,6 +36,8 @@ bool is_passing_workspace(c10::DeviceIndex device, std::int64_t bytes) {
   return (bytes == sizes[0] || bytes == sizes[1]) && is_called_from(workspace_allocator);
 }
 
+[[gnu::noinline]] void add_to_tape(const internal::Tape::Event& event) { taped_events->push_back(event); }
+
 // Flattened: between two events LibTorch evicts our code from the cache, so each call costs a miss.
 [[gnu::flatten]] void on_event(const allocator::TraceEntry& event) noexcept {
   if (event.device_ >= cpu_slot) return;
@@ -47,11 +49,17 @@ bool is_passing_workspace(c10::DeviceIndex device, std::int64_t bytes) {
         if (is_passing_workspace(event.device_, bytes))
           origin = {.role = Role::workspace, .phase = origin.phase};
         r.allocate(event.addr_, bytes, origin);
+        if (taped_events != nullptr) [[unlikely]]
+          add_to_tape({event.addr_, bytes, {origin.role, origin.region}});
       });
       break;
     // LibTorch's requested bytes fall here too, and not at FREE_REQUESTED.
     case allocator::TraceEntry::FREE_COMPLETED:
-      record(event.device_, [&](Recorder& r) { r.free(event.addr_); });
+      record(event.device_, [&](Recorder& r) {
+        r.free(event.addr_);
+        if (taped_events != nullptr) [[unlikely]]
+          add_to_tape({.address = event.addr_});
+      });
       break;
     case allocator::TraceEntry::SEGMENT_ALLOC:
     case allocator::TraceEntry::SEGMENT_MAP:

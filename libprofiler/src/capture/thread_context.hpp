@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "memprof/tape.hpp"
 #include "recording/ledger.hpp"
 #include "recording/name_table.hpp"
 
@@ -26,6 +27,9 @@ inline ThreadContext& thread_context() {
   thread_local ThreadContext context;
   return context;
 }
+
+/// Where a Tape wants the events, or null.
+inline constinit std::vector<internal::Tape::Event>* taped_events = nullptr;
 
 inline NameTable& names() {
   // Never destroyed: LibTorch frees tensors from its own static destructors.

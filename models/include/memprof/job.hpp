@@ -70,6 +70,8 @@ struct Request {
   std::optional<Profile> calibration;
   /// If there are any, `model` is the name of one of them, and no file is opened.
   std::vector<RemoteGguf> remote_files;
+  /// Lets a long job on virtual GPUs start more workers, as far as this machine has cores.
+  bool use_spare_cores = false;
 };
 
 struct Progress {

@@ -1,0 +1,56 @@
+// For memprof's own engine, and no part of the API: it can change in any release.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "memprof/category.hpp"
+#include "memprof/export.hpp"
+
+namespace memprof::internal {
+
+/// What the markers said of a block.
+struct Label {
+  Role role = Role::other;
+  std::uint32_t region = 0;
+};
+
+/// Lists the CUDA allocator's events while it lives and a Profiler runs. For a process in which one
+/// thread allocates.
+class MEMPROF_API Tape {
+ public:
+  struct Event {
+    std::uintptr_t address = 0;
+    /// 0 for a release.
+    std::int64_t bytes = 0;
+    Label label;
+  };
+
+  explicit Tape(std::vector<Event>& events);
+  Tape(const Tape&) = delete;
+  Tape& operator=(const Tape&) = delete;
+  ~Tape();
+};
+
+/// Stands in for the Scopes and Regions that gave a label, until it ends.
+class MEMPROF_API Labeller {
+ public:
+  Labeller();
+  Labeller(const Labeller&) = delete;
+  Labeller& operator=(const Labeller&) = delete;
+  ~Labeller();
+
+  void set(const Label& label) {
+    role_ = label.role;
+    region_ = label.region;
+  }
+
+ private:
+  std::optional<Role>& role_;
+  std::uint32_t& region_;
+  std::optional<Role> outer_role_;
+  std::uint32_t outer_region_;
+};
+
+}  // namespace memprof::internal

@@ -1,0 +1,29 @@
+// Virtual runs do not disturb each other, so a long job can share them out.
+#pragma once
+
+#include <functional>
+#include <thread>
+#include <vector>
+
+#include "memprof/job.hpp"
+#include "models/job/plan.hpp"
+
+namespace memprof {
+
+/// While it lives, calls `help` on one more thread each second, up to the cores that there are.
+/// A worker takes most of a second to start, so a short job gets none. Its end waits for them.
+class SpareCores {
+ public:
+  /// It does nothing unless the request allows it and all is virtual, built in and local.
+  SpareCores(const Request& request, const Plan& plan, const std::function<void()>& help);
+
+ private:
+  std::vector<std::jthread> threads_;
+};
+
+/// Calls `work(index)` for each, in order at first. Each thread gets its own `work` from
+/// `start(is_helper)`, once it has an index to take. Rethrows the first exception.
+void share_out(const Request& request, const Plan& plan, std::size_t count,
+               const std::function<std::function<void(std::size_t)>(bool)>& start);
+
+}  // namespace memprof

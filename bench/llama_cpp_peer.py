@@ -1,30 +1,47 @@
-"""llama.cpp's decode rate, for a model of given shapes with random Q8_0 weights."""
+"""llama.cpp's rates, for a model of given shapes with random Q8_0 weights."""
 
 import json
-import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import gguf
 import numpy as np
 
+VERSION = "0.3.38"
 BLOCK_WEIGHTS = 32
 
 
-def find_llama_bench(cache: Path) -> Path | None:
-    if found := shutil.which("llama-bench"):
-        return Path(found)
-    prefix = cache / "llama-cpp"
-    program = prefix / "bin" / "llama-bench"
-    installer = shutil.which("micromamba") or shutil.which("conda")
-    if installer and not program.exists():
-        print(f"installing llama.cpp from conda-forge into {prefix}", file=sys.stderr)
-        options = ["-y", "-q", "--override-channels", "-c", "conda-forge", "llama.cpp=*=cpu*"]
-        subprocess.run([installer, "create", "-p", str(prefix), *options], check=True)
-    return program if program.exists() else None
+def source_in(cache: Path) -> Path:
+    """llama.cpp 1.0, as llama-cpp-python carries it."""
+    folder = cache / f"llama_cpp_python-{VERSION}"
+    if not folder.exists():
+        pip = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", str(cache)]
+        subprocess.check_call([*pip, "--no-binary=llama-cpp-python", f"llama-cpp-python=={VERSION}"])
+        subprocess.check_call(["tar", "xf", f"{folder}.tar.gz", "-C", str(cache)])
+    return folder / "vendor" / "llama.cpp"
+
+
+def built(cache: Path, name: str, target: str, *options: str) -> Path:
+    source = source_in(cache)
+    build = source / f"build-{name}"
+    if not (build / "done").exists():
+        print(f"building llama.cpp's {target} in {build}", file=sys.stderr)
+        without = [f"-DLLAMA_{part}=OFF" for part in ("BUILD_SERVER", "BUILD_APP", "OPENSSL")]
+        configure = ["cmake", "-S", str(source), "-B", str(build), "-GNinja", *without, *options]
+        subprocess.check_call(configure, stdout=subprocess.DEVNULL)
+        subprocess.check_call(["cmake", "--build", str(build), "-t", target], stdout=subprocess.DEVNULL)
+        (build / "done").touch()
+    return build / "bin"
+
+
+def llama_bench(cache: Path, avx2_only: bool) -> list[str]:
+    """All of its arithmetic is in ggml, which is built for this processor or for AVX2 at -O3. The
+    rest only lays out graphs, and is built once, at -O1."""
+    ggml = built(cache, "avx2" if avx2_only else "native", "ggml", f"-DGGML_NATIVE={not avx2_only}")
+    tools = built(cache, "tools", "llama-bench", "-DCMAKE_CXX_FLAGS_RELEASE=-O1 -DNDEBUG")
+    return ["env", f"LD_LIBRARY_PATH={ggml}", str(tools / "llama-bench")]
 
 
 def write_model(path: Path, config: dict[str, Any]) -> None:
@@ -73,15 +90,11 @@ def write_model(path: Path, config: dict[str, Any]) -> None:
     writer.close()
 
 
-def decode_rate(
-    program: Path, config: dict[str, Any], new_tokens: int, threads: int, scratch: Path
-) -> float:
-    """The median of five runs, in tokens a second."""
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        model = Path(folder) / "model.gguf"
-        write_model(model, config)
-        flags = f"-p 0 -n {new_tokens} -t {threads} -r 5 -ngl 0 -o json".split()
-        output = subprocess.run(
-            [str(program), "-m", str(model), *flags], capture_output=True, check=True
-        )
-    return float(np.median(json.loads(output.stdout)[0]["samples_ts"]))
+def rates(program: list[str], model: Path, prompt: int, new: int, threads: int) -> dict[str, float]:
+    """Tokens a second, each with or without flash attention, whichever is faster."""
+    flags = f"-p {prompt} -n {new} -t {threads} -r 2 -ngl 0 -fa 0,1 -o json".split()
+    results = json.loads(subprocess.check_output([*program, "-m", str(model), *flags]))
+    return {
+        phase: max(float(np.median(r["samples_ts"])) for r in results if r[count] > 0)
+        for phase, count in (("prefill", "n_prompt"), ("decode", "n_gen"))
+    }

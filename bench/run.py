@@ -6,9 +6,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -27,7 +27,9 @@ from timed_cards import Pricer, cards
 HERE = Path(__file__).resolve().parent
 BUILD, CACHE = Path(sys.argv[1]), Path(sys.argv[2])
 THREADS = len(os.sched_getaffinity(0))
-NEW_TOKENS = 32
+PROMPT, NEW_TOKENS, TURNS = 256, 32, 3
+AVX2_ONLY = dict.fromkeys(("MKL_ENABLE_INSTRUCTIONS", "ONEDNN_MAX_CPU_ISA"), "AVX2")
+AVX2_ONLY |= {"ATEN_CPU_CAPABILITY": "avx2"}
 
 
 @dataclass
@@ -91,7 +93,7 @@ def overhead() -> Iterator[Row]:
         "history": "_record_memory_history",
     }
     for key, name in names.items():
-        cost, most = costs[key], 1.1 if key == "memprof" else None
+        cost, most = costs[key], 1.07 if key == "memprof" else None
         yield Row(
             f"with {name} over without",
             cost.slowdown,
@@ -121,49 +123,60 @@ def kernels() -> Iterator[Row]:
     print("  GPU row: see ./dev gpu-check")
 
 
-@cache
-def our_decode_phases() -> dict[str, dict[str, Any]]:
-    flags = (
-        "--model tinyllama-1.1b --device cpu --dtype fp16,int8,int4 --repeats 5 --no-advice --json"
-    )
+def our_phases(dtype: str, prompt: int, new: int, variables: dict[str, str]) -> dict[str, Any]:
+    flags = f"--model tinyllama-1.1b --device cpu --dtype {dtype} --repeats 2 --no-advice --json"
+    flags += f" --context {prompt + new} --new-tokens {new}"
     with tempfile.TemporaryDirectory() as folder:
         output = subprocess.run(
-            [BUILD / "bin" / "memprof", "run", *flags.split(), f"--context={NEW_TOKENS + 1}"],
+            [BUILD / "bin" / "memprof", "run", *flags.split()],
             cwd=folder,
-            env=os.environ | {"OMP_NUM_THREADS": str(THREADS)},
+            env=os.environ | variables | {"OMP_NUM_THREADS": str(THREADS)},
             capture_output=True,
             check=True,
         ).stdout
-    return {run["workload"]["dtype"]: run["phases"][1] for run in json.loads(output)["runs"]}
+    return {phase["name"]: phase for phase in json.loads(output)["runs"][0]["phases"]}
 
 
-def our_rate(dtype: str) -> float:
-    return float(1e3 * NEW_TOKENS / our_decode_phases()[dtype]["time"]["median_ms"])
+def against_llama_cpp(avx2_only: bool) -> Iterator[Row]:
+    program = llama_cpp_peer.llama_bench(CACHE, avx2_only)
+    variables = AVX2_ONLY if avx2_only else {}
+    seen: dict[str, list[float]] = defaultdict(list)
+    with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+        model = Path(folder) / "model.gguf"
+        llama_cpp_peer.write_model(model, preset("tinyllama-1.1b"))
+        for _ in range(TURNS):
+            theirs = llama_cpp_peer.rates(program, model, PROMPT, NEW_TOKENS, THREADS)
+            for name, rate in theirs.items():
+                seen[f"Q8_0 {name}"].append(rate)
+            for case in ("int8 decode", "int4 decode", "int8 prefill", "fp16 prefill"):
+                dtype, name = case.split()
+                # Like llama-bench's, decode starts from an empty cache.
+                tokens = (1, NEW_TOKENS) if name == "decode" else (PROMPT, 1)
+                phase = our_phases(dtype, *tokens, variables)[name]
+                seen[case].append(1e3 * phase["tokens"] / phase["time"]["median_ms"])
+                seen[f"{case} share"].append(phase["roofline"]["bandwidth_share"])
 
+    def over(first: str, second: str, **bound: float) -> Row:
+        ratio = median(a / b for a, b in zip(seen[first], seen[second], strict=True))
+        detail = f"{median(seen[first]):.1f} and {median(seen[second]):.1f} tok/s"
+        return Row(f"{first} over {second}", ratio, detail, **bound)
 
-def compared(name: str, ours: float, other: float, least: float) -> Row:
-    return Row(name, ours / other, f"{ours:.1f} and {other:.1f} tok/s", least)
-
-
-def decode() -> Iterator[Row]:
-    """CPU decode with TinyLlama-1.1B's shapes"""
-    yield compared("int8 over fp16", our_rate("int8"), our_rate("fp16"), 1.5)
-    yield compared("int4 over int8", our_rate("int4"), our_rate("int8"), 1)
-    share = our_decode_phases()["int8"]["roofline"]["bandwidth_share"]
-    yield Row("int8 over read bandwidth", share, "the whole decode step")
+    yield over("int8 decode", "Q8_0 decode", least=1.05)
+    yield over("int8 prefill", "Q8_0 prefill", least=1)
+    share = median(seen["int8 decode share"])
+    yield Row("int8 decode over read bandwidth", share, "the whole step", 0.85)
+    yield over("int4 decode", "int8 decode", least=1.5)
+    yield over("int8 prefill", "fp16 prefill", most=1.3)
 
 
 def llama_cpp() -> Iterator[Row]:
-    """The same decode against llama.cpp"""
-    program = llama_cpp_peer.find_llama_bench(CACHE)
-    if program is None:
-        print("  skipped: it needs llama-bench on the PATH, or micromamba or conda to install it")
-        return
-    ours = our_rate("int8")
-    theirs = llama_cpp_peer.decode_rate(
-        program, preset("tinyllama-1.1b"), NEW_TOKENS, THREADS, CACHE
-    )
-    yield compared("int8 over llama.cpp's Q8_0", ours, theirs, 0.8)
+    """TinyLlama-1.1B's shapes on the CPU, against llama.cpp built for it"""
+    return against_llama_cpp(avx2_only=False)
+
+
+def avx2() -> Iterator[Row]:
+    """The same, with both held to AVX2"""
+    return against_llama_cpp(avx2_only=True)
 
 
 def timed(arguments: str, folder: str) -> float:
@@ -179,11 +192,30 @@ def in_turns(name: str, longer: str, shorter: str, folder: str, most: float) -> 
     return Row(name, first / second, f"{first:.2f} and {second:.2f} s", most=most)
 
 
-def advice() -> Iterator[Row]:
-    """memprof run --model phi3 --dtype fp16,int8"""
-    command = "run --model phi3 --dtype fp16,int8"
-    with tempfile.TemporaryDirectory() as folder:
-        yield in_turns("with advice over without", command, command + " --no-advice", folder, 2)
+def answers() -> Iterator[Row]:
+    """Processor time, over that of the smallest run"""
+    long = "run --model llama-3.1-8b --gpu h100 --context 8k --new-tokens 4096"
+    commands = {
+        "the README's first command": ("run --model phi3 --dtype fp16,int8", 4),
+        "4,096 new tokens": (long + " --no-advice", 8),
+        "the same with advice": (long, 24),
+        "fit, over 1,000 users": (
+            "fit --model llama-3.2-1b --gpu h100 --context 2k --runtime server --dtype bf16",
+            8,
+        ),
+    }
+
+    def seconds(command: str) -> float:
+        before = os.times()
+        with tempfile.TemporaryDirectory() as folder:
+            timed(command, folder)
+        return sum(os.times()[2:4]) - sum(before[2:4])
+
+    smallest = "run --model gpt2 --gpu t4 --context 8 --new-tokens 1 --no-advice"
+    for name, (command, most) in commands.items():
+        pairs = [(seconds(command), seconds(smallest)) for _ in range(3)]
+        ours, unit = (median(times) for times in zip(*pairs, strict=True))
+        yield Row(name, ours / unit, f"{ours:.2f} and {unit:.2f} s", most=most)
 
 
 def prediction() -> Iterator[Row]:
@@ -239,9 +271,9 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Row]]] = {
     "virtual": virtual,
     "overhead": overhead,
     "kernels": kernels,
-    "decode": decode,
     "llama-cpp": llama_cpp,
-    "advice": advice,
+    "avx2": avx2,
+    "answers": answers,
     "prediction": prediction,
     "compare": compare,
     "top": top,

@@ -1,14 +1,17 @@
 #include "kernels/kernels.hpp"
 
 #include <ATen/Parallel.h>
+#include <ATen/Version.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/mm.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAStream.h>
+#include <hwy/targets.h>
 
 #include <algorithm>
 #include <atomic>
+#include <mutex>
 
 #include "kernels/cpu/quantize.hpp"
 #include "kernels/cpu/simd.hpp"
@@ -63,6 +66,11 @@ void in_pieces(std::int64_t total, std::int64_t least, std::int64_t most, Work w
 
 // The scratch memory is no tensor, as a BLAS's is not, so a profile of the CPU leaves it out.
 void cpu_matmul(const Matrix& x, const Matrix& w, cpu::Half* y) {
+  static std::once_flag chosen;
+  std::call_once(chosen, [] {
+    // So that ATEN_CPU_CAPABILITY holds for all of a run.
+    if (at::get_cpu_capability() == "AVX2") hwy::DisableTargets(HWY_AVX2 - 1);
+  });
   if (x.rows <= max_fused_batch) {
     thread_local cpu::FewInputs kept;
     cpu::FewInputs& inputs = kept;

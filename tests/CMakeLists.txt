@@ -19,7 +19,7 @@ add_executable(torch_tests capture/host_program_test.cpp capture/profiler_test.c
 set_target_properties(torch_tests PROPERTIES UNITY_BUILD ${MEMPROF_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(torch_tests PRIVATE
   test_support memprof_options memprof::profiler memprof.virtual_gpu CudaParts::cudart)
-add_test(NAME torch_on_virtual_gpu COMMAND torch_tests --gtest_filter=-RealGpu.*)
+add_test(NAME torch_on_virtual_gpu COMMAND torch_tests --gtest_filter=-*RealGpu.*)
 set_tests_properties(torch_on_virtual_gpu PROPERTIES ENVIRONMENT
   "LD_LIBRARY_PATH=${MEMPROF_VIRTUAL_GPU_DIR};LD_PRELOAD=libmemprof_virtual_gpu.so;MEMPROF_VIRTUAL_GPU=7.5,40,15637086208,139460608,Tesla T4;MEMPROF_VIRTUAL_GPU_COUNT=2")
 add_executable(released_api support/released_api.cpp)
@@ -72,7 +72,7 @@ add_test(NAME thread_tests COMMAND setarch -R $<TARGET_FILE:thread_tests>)
 target_sources(torch_tests PRIVATE kernels/dispatch_test.cpp)
 memprof_sources(torch_tests engine)
 target_link_libraries(torch_tests PRIVATE memprof.engine)
-add_test(NAME kernels_on_real_gpu COMMAND torch_tests --gtest_filter=RealGpu.*)
+add_test(NAME kernels_on_real_gpu COMMAND torch_tests --gtest_filter=*RealGpu.*)
 set_tests_properties(kernels_on_real_gpu PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
 
 # What the tests in e2e/ run.

@@ -74,7 +74,8 @@ HWY_INLINE void multiply_row(const Matrix& row, const FewInputs& x, int first, F
   const float* exact = x.values.data();
   std::fill_n(sums, batch, hn::Zero(floats));
   for_groups<format>(row, 0, groups, [&](std::int64_t group, const std::uint8_t* bytes) HWY_ATTR {
-    for (int i = 0; i < bytes_of_group<format>; i += line_bytes) prefetch_after(bytes + i);
+    for (int i = 0; i < bytes_of_group<format>; i += line_bytes)
+      prefetch_after(row.values + group * bytes_of_group<format> + i);
     HWY_UNROLL(4) for (int b = 0; b < batch; ++b) {
       const std::int64_t at = (first + b) * groups + group;
       if constexpr (format == Format::int8 || format == Format::int4) {

@@ -8,6 +8,9 @@
 namespace memprof {
 namespace {
 
+/// From here on, a slope that is 1% off misses by several steps.
+constexpr double large_value = 256;
+
 /// Counts in steps. It aims at where the spare bytes of the runs that fitted would reach zero, and
 /// never probes where bisection could no longer finish within the runs that are left.
 class Searcher {
@@ -69,6 +72,8 @@ class Searcher {
     double aim = low + (spare_bytes_ - stranded_bytes_) / bytes_per_step_;
     // The first slope counts fixed costs too, and a run that fails teaches nothing about it.
     if (found_.runs == 1 && aim < 2 * high) aim = low + 0.7 * (std::min(aim, high) - low);
+    // A large batch has its peak elsewhere than a small one, and its runs take longest.
+    if (found_.runs == 2 && fails_ > last_ && aim < high && aim > std::max(3 * low, large_value)) aim *= 0.6;
     if (fails_ <= last_ && found_.run->training) {
       // Its largest tensors are so large that fragmentation decides, and no slope predicts that.
       aim = (low + high) / 2;

@@ -131,6 +131,9 @@ class Checks:
     def kernels(self) -> str:
         return run_tests("RealGpu.*")
 
+    def candidate(self) -> str:
+        return run_tests("CandidateOnRealGpu.*")
+
     def ledger(self) -> str:
         return run_tests("Profiler/*:Runner.*")
 
@@ -276,6 +279,7 @@ class Checks:
 
 STEPS: list[tuple[str, Callable[[Checks], str]]] = [
     ("kernels against the reference", Checks.kernels),
+    ("the candidate kernel against it", Checks.candidate),
     ("ledger against LibTorch", Checks.ledger),
     ("profiles", Checks.profiles),
     ("CUPTI", Checks.cupti),

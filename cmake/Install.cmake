@@ -25,6 +25,8 @@ function(memprof_install target folder)
     endif()
     # An RPATH, unlike a RUNPATH, also serves the bundled libraries' own dependencies.
     target_link_options(${target} PRIVATE -Wl,--disable-new-dtags)
+    # Where the libraries to bundle are looked for: CMake skips a path that starts with its padding.
+    set_property(TARGET ${target} APPEND PROPERTY BUILD_RPATH "${Utf8proc_LIBDIR}")
   else()
     set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   endif()

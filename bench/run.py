@@ -113,6 +113,24 @@ def overhead() -> Iterator[Row]:
     )
 
 
+def hook() -> Iterator[Row]:
+    """Transformers' Phi-3 decode above the virtual GPU"""
+    script = [sys.executable, HERE / "transformers_decode.py", json.dumps(preset("phi3"))]
+    with tempfile.TemporaryDirectory() as folder:
+        under_exec = [BUILD / "bin" / "memprof", "exec", "--gpu", "t4", "-o", f"{folder}/p", "--"]
+        with start(script, BUILD) as bare, start([*under_exec, *script], None) as hooked:
+            turns = [
+                [
+                    ask(program, {"tokens": 16, "mode": mode}, "result")["ms"] / 16
+                    for program, mode in ((bare, False), (hooked, False), (bare, True))
+                ]
+                for _ in range(9)
+            ]
+    plain, ours, empty = (median(times) for times in zip(*turns, strict=True))
+    yield Row("with the hook over without", ours / plain, f"{ours:.1f} and {plain:.1f} ms", most=1.5)
+    yield Row("with an empty TorchFunctionMode", empty / plain, f"{empty:.1f} ms")
+
+
 def kernels() -> Iterator[Row]:
     """CPU matrix-vector products: bytes of weights a second over read bandwidth"""
     rates = kernel_rates(BUILD / "bench" / "kernel_bench", "cpu")
@@ -270,6 +288,7 @@ def top() -> Iterator[Row]:
 BENCHMARKS: dict[str, Callable[[], Iterator[Row]]] = {
     "virtual": virtual,
     "overhead": overhead,
+    "hook": hook,
     "kernels": kernels,
     "llama-cpp": llama_cpp,
     "avx2": avx2,

@@ -18,19 +18,24 @@ def events_so_far() -> int:
     return int(stats["allocation.all.allocated"] + stats["allocation.all.freed"])
 
 
-def decode(model: Any, tokens: int, profile: bool = False) -> dict[str, float]:
+class EmptyMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return func(*args, **kwargs) if kwargs else func(*args)
+
+
+def decode(model: Any, tokens: int, profile: bool = False, mode: bool = False) -> dict[str, float]:
     output = model(torch.zeros(1, 12, dtype=torch.long, device="cuda"), logits_to_keep=1)
     for_categories = {"profile_memory": True, "record_shapes": True, "with_stack": True}
     profiler = torch.profiler.profile(
         activities=[torch.profiler.ProfilerActivity.CPU], **for_categories
     )
     events = events_so_far()
-    with profiler if profile else nullcontext():
-        start = time.perf_counter()
+    with profiler if profile else EmptyMode() if mode else nullcontext():
+        start = time.process_time()
         for _ in range(tokens):
             token = output.logits[:, -1].float().argmax(-1, keepdim=True)
             output = model(token, past_key_values=output.past_key_values)
-        seconds = time.perf_counter() - start
+        seconds = time.process_time() - start
     return {"ms": 1e3 * seconds, "events": events_so_far() - events}
 
 

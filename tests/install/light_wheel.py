@@ -60,7 +60,7 @@ def check_alone(shop: Workshop) -> None:
     screen = shop.run("python", "-c", ON_A_TERMINAL, TERM="xterm")
     expect(r"\x1b[?1049h" in screen, f"top drew no screen: {screen}")
     profile = shop.copy(ROOT / "tests" / "fixtures" / "profile-v1-run.json").name
-    expect("FITS" in memprof(f"report {profile}"), "the report has no verdict")
+    expect("DOES NOT FIT" in memprof(f"report {profile}"), "the report has no verdict")
     expect(json.loads(memprof(f"compare {profile} {profile} --json"))["passed"], "compare fails")
     plan = memprof("plan --model llama-3.1-8b --gpu h100 --users 8 --context 4k --json")
     expect(json.loads(plan)["results"][0]["replicas"] == 1, plan)

@@ -79,6 +79,8 @@ struct Process {
   Text user;
   Kind kind = Kind::compute;
   Text runtime;
+  /// The runtimes and GPU libraries that it has loaded, as "llama.cpp" and "Vulkan".
+  std::vector<std::string> libraries;
   Text slurm_job;
   std::vector<GpuUse> gpus;
   Count ram_bytes;

@@ -106,6 +106,7 @@ void describe(Fields& f, Process& process) {
   f.always("ram_bytes", process.ram_bytes);
   f.always("cpu_pct", process.cpu_pct);
   f.always("llm", process.llm);
+  f.always("libraries", process.libraries);
 }
 
 template <class Fields>

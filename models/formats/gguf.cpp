@@ -32,7 +32,7 @@ constexpr auto tensor_types = std::to_array<TensorType>({
     {27, "i64", 1, 8},        {28, "f64", 1, 8},        {29, "iq1_m", 256, 56},
     {30, "bf16", 1, 2},       {34, "tq1_0", 256, 54},   {35, "tq2_0", 256, 66},
     {39, "mxfp4", 32, 17},    {40, "nvfp4", 64, 36},    {41, "q1_0", 128, 18},
-    {42, "q2_0", 64, 18},
+    {42, "q2_0", 64, 18},     {43, "f8_e4m3", 1, 1},
 });
 
 // The types of metadata values, by number. Strings and arrays have no fixed size.

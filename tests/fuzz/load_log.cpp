@@ -8,7 +8,7 @@
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   using namespace memprof::top;
-  LoadLog log;
+  LoadLog log("sglang::scheduler_TP1");
   std::vector<std::string> arguments;
   for (std::string_view rest(data, size); !rest.empty();) {
     log.add(arguments.emplace_back(take_line(rest)));

@@ -155,8 +155,8 @@ TEST(Exposition, AMigInstancesMemoryIsNotTheCards) {
   EXPECT_THAT(sample.warnings, ElementsAre(HasSubstr("MIG")));
 }
 
-std::vector<std::string> figures_of(std::string_view text) {
-  LoadLog log;
+std::vector<std::string> figures_of(std::string_view text, const char* title = "") {
+  LoadLog log(title);
   while (!text.empty()) log.add(take_line(text));
   std::vector<std::string> lines;
   for (const Figure& figure : log.figures()) {
@@ -204,6 +204,74 @@ TEST(LoadLog, ReadsOlderBuildsAndVllm) {
           "Available KV cache memory: 15.50 GiB\nGraph capturing finished in 3 secs, took 0.50 "
           "GiB\n"),
       ElementsAre("weights gpu 3072", "kv_cache gpu 15872", "compute gpu 512"));
+}
+
+TEST(LoadLog, AProjectorsBuffersAddToTheModelsInLlamaCpp1) {
+  const std::string projector =
+      "mtmd_backends: using CUDA0 backend\nload_hparams: model size:         50.00 MiB\n"
+      "mtmd_context:  CUDA_Host compute buffer size =     3.00 MiB\n";
+  const std::string log = "srv    load_model: loading model 'org/repo:Q4_K_M'\n" + projector +
+                          load_of("100.00", "20.00") + projector +
+                          "llama_kv_cache_dsv4: RPC0[10.0.0.1:5] DSV4 csa state buffer size = 2 MiB";
+  EXPECT_THAT(figures_of(log), ElementsAre("weights gpu 100", "projector gpu 50", "kv_cache gpu 40",
+                                           "kv_cache any 2", "compute host 10"));
+}
+
+TEST(LoadLog, VllmsLastLoadAndItsPoolsFinalSizeCount) {
+  const std::string older =
+      "Starting to load model a/b...\nModel loading took 9.00 GiB memory and 1 seconds\n"
+      "Available KV cache memory: 50.00 GiB\n";
+  const std::string start =
+      "Loading model from scratch...\nModel loading took 2.00 GiB memory and 1 seconds\n";
+  EXPECT_THAT(figures_of(older + start), ElementsAre("weights gpu 2048"));
+  EXPECT_THAT(figures_of(older + start + "Available KV cache memory: 3.00 GiB\n" +
+                         "Extended KV cache to 77 blocks (4.00 GiB).\n"),
+              ElementsAre("weights gpu 2048", "kv_cache gpu 4096"));
+  EXPECT_THAT(figures_of(start + "Initial free memory 70.00 GiB, reserved 1.00 GiB memory for KV "
+                                 "Cache as specified by kv_cache_memory_bytes config"),
+              ElementsAre("weights gpu 2048", "kv_cache gpu 1024"));
+  EXPECT_THAT(figures_of("model weights take 2.00GiB; non_torch_memory takes 0.09GiB; the rest of "
+                         "the memory reserved for KV Cache is 5.00GiB."),
+              ElementsAre("weights gpu 2048", "kv_cache gpu 5120"));
+  EXPECT_THAT(figures_of("Memory profiling results: total_gpu_memory=79.10GiB "
+                         "kv_cache_size=6.00GiB gpu_memory_utilization=0.90"),
+              ElementsAre("kv_cache gpu 6144"));
+}
+
+TEST(LoadLog, ARankGetsItsOwnSizesAndRanksNeverAddUp) {
+  const char* vllm =
+      "(Worker_PP0 pid=7) INFO Model loading took 1.00 GiB memory\n"
+      "(Worker_PP1 pid=8) INFO Model loading took 2.00 GiB memory\n"
+      "(Worker_PP0 pid=7) INFO Available KV cache memory: 3.00 GiB\n";
+  EXPECT_THAT(figures_of(vllm, "VLLM::Worker_PP1"),
+              ElementsAre("weights gpu 2048", "kv_cache gpu 3072"));
+  const std::string sglang =
+      "[2026-08-01 23:39:00] server_args={'model_path': 'a/b', 'port': 30000}\n"
+      "[2026-08-01 23:39:39 TP0] Load weight end. avail mem=47.80 GB, mem usage=1.00 GB.\n"
+      "[2026-08-01 23:39:39 TP1] Load weight end. avail mem=47.80 GB, mem usage=2.00 GB.\n"
+      "[2026-08-01 23:39:40 TP1] Mamba Cache is allocated. max_mamba_cache_size: 9, conv_state "
+      "size: 0.25GB, ssm_state size: 0.75GB\n"
+      "[2026-08-01 23:39:41 TP1] KV Cache VA upper bound. #tokens: 9, KV size: 70.00 GB\n"
+      "[2026-08-01 23:39:42 TP1] Post-capture KV sizing: KV cache allocated. #tokens: 9, KV size: "
+      "4.00 GB, avail mem=1.00 GB\n";
+  EXPECT_THAT(figures_of(sglang + sglang, "sglang::scheduler_TP1"),
+              ElementsAre("weights gpu 2048", "kv_cache gpu 5120"));
+  EXPECT_THAT(figures_of(sglang, "sglang"), ElementsAre("weights gpu 1024", "kv_cache gpu 5120"));
+}
+
+TEST(LoadLog, OllamasLastLoadCountsAndItsForecastGivesWayToLlamaCpps) {
+  const auto sizes = [](const std::string& device) {
+    return "level=INFO msg=\"model weights\" device=" + device + " size=\"1.5 GiB\"\n" +
+           "level=INFO msg=\"total memory\" size=\"1.5 GiB\"\n";
+  };
+  const std::string probe = "msg=\"starting runner\" cmd=\"ollama runner --port 1\"\n";
+  EXPECT_THAT(figures_of(sizes("CUDA0") + sizes("CUDA1") + probe), ElementsAre("weights gpu 1536"));
+  EXPECT_THAT(figures_of(sizes("CUDA0") + load_of("5.00", "3.00")),
+              ElementsAre("weights gpu 5", "kv_cache gpu 6", "compute host 7"));
+  EXPECT_THAT(figures_of(load_of("5.00", "3.00") +
+                         "msg=\"starting runner\" cmd=\"ollama runner --model b --port 1\"\n" +
+                         sizes("CPU")),
+              ElementsAre("weights host 1536"));
 }
 
 /// As the header of Gemma 4 E4B is printed in the public llama-server log.

@@ -36,9 +36,26 @@ TEST(Recognise, AServerByItsProgramAndNotByAnArgument) {
   EXPECT_EQ(server_of({"python3", "-u", "-m", "vllm.entrypoints.openai.api_server"}), Server::vllm);
   EXPECT_EQ(server_of({"/env/bin/python3.12", "/env/bin/vllm", "serve"}), Server::vllm);
   EXPECT_EQ(server_of({"VLLM::EngineCore"}), Server::vllm);
+  EXPECT_EQ(server_of({"llama", "serve", "-hf", "a/b"}), Server::llama_cpp);
+  EXPECT_EQ(server_of({"llama", "download", "serve"}), Server::none);
+  EXPECT_EQ(server_of({"python3", "-m", "sglang.launch_server"}), Server::sglang);
+  EXPECT_EQ(server_of({"sglang::scheduler_TP0"}), Server::sglang);
+  EXPECT_EQ(server_of({"/home/a/.lmstudio/.internal/utils/node", "-e", "x"}), Server::lm_studio);
+  EXPECT_EQ(server_of({"/home/a/.lmstudio/extensions/backends/b/llama-server"}), Server::lm_studio);
+  EXPECT_EQ(server_of({"/opt/lm-studio/lm-studio", "--type=gpu-process"}), Server::none);
   EXPECT_EQ(server_of({"tail", "-f", "llama-server"}), Server::none);
   EXPECT_EQ(server_of({"python", "plot.py", "vllm"}), Server::none);
   EXPECT_EQ(flag_value({"s", "--ctx_size=1", "-c", "2"}, {"-c", "--ctx-size"}), "2");
+}
+
+TEST(Recognise, EachVendorsLibraries) {
+  for (const auto& [file, name] : {std::pair("/opt/rocm/lib/libamdhip64.so.7", "HIP"),
+                                   {"/usr/lib/libvulkan_radeon.so", "Vulkan"},
+                                   {"/opt/intel/lib/libsycl.so.8", "SYCL"},
+                                   {"/usr/lib/libonnxruntime.so.1", "ONNX Runtime"}}) {
+    EXPECT_EQ(runtime_of({"a"}, {file}), name);
+    EXPECT_THAT(libraries_of({file, "/usr/lib/libllama.so"}), ElementsAre("llama.cpp", name));
+  }
 }
 
 class FakeProc : public ::testing::Test {

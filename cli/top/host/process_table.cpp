@@ -39,9 +39,10 @@ void ProcessTable::identify(Entry& entry, double now_s) const {
   }
   facts.user = proc_.user(facts.pid);
   facts.runtime = runtime_of(arguments, mapped);
+  facts.libraries = libraries_of(mapped);
   facts.slurm_job = proc_.slurm_job(facts.pid);
   entry.kind = kind_of(arguments, mapped);
-  entry.may_use_gpu = mapped.empty() || maps_nvidia_driver(mapped);
+  entry.may_use_gpu = mapped.empty() || maps_driver(mapped);
   // Libraries are loaded early in a process's life, and a large map takes milliseconds to read.
   entry.next_identify_s = now_s + std::clamp(now_s - entry.first_seen_s, 5.0, 300.0);
 }

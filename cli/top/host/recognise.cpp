@@ -28,9 +28,14 @@ constexpr auto libraries = std::to_array<Library>({
     {"/libnvidia-encode", "NVENC", Kind::video},
     {"/libnvcuvid", "NVDEC", Kind::video},
     {"/libcuda.", "CUDA", {}},
+    {"/libamdhip64", "HIP", Kind::compute},
+    {"/libsycl", "SYCL", Kind::compute},
+    {"/libascendcl", "CANN", Kind::compute},
     {"/libvulkan", "Vulkan", {}},
     {"/libnvidia-glcore", "OpenGL", {}},
     {"/libnvidia-eglcore", "OpenGL", {}},
+    {"/libGLX_mesa", "OpenGL", {}},
+    {"/libEGL_mesa", "OpenGL", {}},
 });
 
 bool maps(const Words& files, std::string_view part) {
@@ -69,18 +74,32 @@ std::string program_name(const Words& arguments) {
   return std::string(program);
 }
 
+bool is_llama_server(const Words& arguments) {
+  const std::string program = program_name(arguments);
+  return program == "llama-server" || (program == "llama" && arguments.size() > 1 &&
+                                       (arguments[1] == "serve" || arguments[1] == "server"));
+}
+
 Server server_of(const Words& arguments) {
   const std::string program = program_name(arguments);
-  if (program == "llama-server") return Server::llama_cpp;
+  // LM Studio holds a model in its own copy of Node or of llama.cpp's server.
+  if ((program == "node" || is_llama_server(arguments)) &&
+      (contains(arguments[0], "lmstudio/") || contains(arguments[0], "lm-studio/"))) {
+    return Server::lm_studio;
+  }
+  if (is_llama_server(arguments)) return Server::llama_cpp;
   if (program == "ollama" || program == "ollama_llama_server") return Server::ollama;
   if (program == "vllm" || program.starts_with("vllm.") || program.starts_with("VLLM::")) {
     return Server::vllm;
+  }
+  if (program == "sglang" || program == "sglang.launch_server" || program.starts_with("sglang::")) {
+    return Server::sglang;
   }
   return Server::none;
 }
 
 Text server_name(Server server) {
-  constexpr std::array names = {"", "llama.cpp", "Ollama", "vLLM"};
+  constexpr std::array names = {"", "llama.cpp", "Ollama", "vLLM", "SGLang", "LM Studio"};
   return server == Server::none ? Text() : Text(names[static_cast<std::size_t>(server)]);
 }
 
@@ -88,6 +107,15 @@ Text runtime_of(const Words& arguments, const Words& mapped_files) {
   if (Text server = server_name(server_of(arguments))) return server;
   const Library* library = library_of(mapped_files);
   return library != nullptr ? Text(library->runtime) : Text();
+}
+
+Words libraries_of(const Words& mapped_files) {
+  Words names;
+  for (const Library& library : libraries) {
+    if (maps(mapped_files, library.file) && std::ranges::count(names, library.runtime) == 0)
+      names.emplace_back(library.runtime);
+  }
+  return names;
 }
 
 std::optional<Kind> kind_of(const Words& arguments, const Words& mapped_files) {
@@ -98,9 +126,10 @@ std::optional<Kind> kind_of(const Words& arguments, const Words& mapped_files) {
   return library != nullptr ? library->kind : std::nullopt;
 }
 
-bool maps_nvidia_driver(const Words& mapped_files) {
-  return maps(mapped_files, "/dev/nvidia") || maps(mapped_files, "/libcuda.") ||
-         maps(mapped_files, "/libnvidia-");
+bool maps_driver(const Words& mapped_files) {
+  constexpr std::array parts = {"/dev/nvidia", "/libcuda.", "/libnvidia-", "/dev/davinci",
+                                "/libascend"};
+  return std::ranges::any_of(parts, [&](const char* part) { return maps(mapped_files, part); });
 }
 
 bool is_model_file(const std::string& mapped_file) {

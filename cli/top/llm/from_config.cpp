@@ -1,4 +1,4 @@
-// From a Hugging Face config.json and vLLM's flags.
+// From a Hugging Face config.json and the server's flags.
 #include <algorithm>
 
 #include "base/files.hpp"
@@ -45,8 +45,8 @@ std::int64_t element_bytes(const Subject& subject, const ModelSpec& spec) {
   if (dtype == "float" || dtype == "float32" || dtype == "fp32") return 4;
   if (dtype == "half" || dtype.ends_with("16")) return 2;
   if (dtype != "auto") return 0;
-  // vLLM runs an FP32 checkpoint in 16 bits.
-  if (subject.server == Server::vllm) return 2;
+  // These run an FP32 checkpoint in 16 bits.
+  if (is_python_server(subject.server)) return 2;
   if (!spec.checkpoint_dtype) return 0;
   return spec.checkpoint_dtype == Dtype::fp32 ? 4 : 2;
 }
@@ -157,7 +157,7 @@ void ConfigEstimator::estimate(const Subject& subject, const std::string& model,
   }
   estimate_pool(subject, spec, facts, element, llm);
   const Text ranks = subject.option({"-tp", "--tensor-parallel-size", "--tp-size", "--tp"});
-  const Text stages = subject.option({"-pp", "--pipeline-parallel-size"});
+  const Text stages = subject.option({"-pp", "--pipeline-parallel-size", "--pp-size"});
   if (ranks.value_or("1") != "1" || stages.value_or("1") != "1") {
     llm.notes.emplace_back("The estimates are for the whole model, which several processes share.");
   }

@@ -33,7 +33,7 @@ CacheSettings llama_cpp_settings(const Subject& subject, const ServerFacts& fact
   CacheSettings settings;
   const Count parallel = positive(subject.option({"-np", "--parallel"}, "LLAMA_ARG_N_PARALLEL"));
   // Left to itself, llama-server makes four slots that share one cache.
-  const bool automatic = !parallel && subject.server == Server::llama_cpp;
+  const bool automatic = !parallel && is_llama_server(subject.arguments);
   settings.slots = facts.slots.value_or(parallel.value_or(automatic ? usual_slots : 1));
   settings.unified = automatic || switched(subject, {"-kvu", "--kv-unified"},
                                            {"-no-kvu", "--no-kv-unified"}, "LLAMA_ARG_KV_UNIFIED")
@@ -88,13 +88,15 @@ void GgufEstimator::estimate(const Subject& subject, const std::string& path,
        .bytes = gguf.tensor_bytes,
        .basis = std::to_string(gguf.tensor_count) + " tensors in the GGUF header"});
 
-  if (subject.server == Server::vllm) {
-    llm.notes.emplace_back(
-        "The KV cache is not estimated: vLLM does not size it as llama.cpp does.");
+  if (is_python_server(subject.server)) {
+    llm.notes.push_back("The KV cache is not estimated: " + llm.server.value_or("") +
+                        " does not size it as llama.cpp does.");
     return;
   }
-  CacheSettings settings = subject.server == Server::ollama ? ollama_settings(subject)
-                                                            : llama_cpp_settings(subject, facts);
+  const bool ollama_runner =
+      subject.server == Server::ollama && !is_llama_server(subject.arguments);
+  CacheSettings settings =
+      ollama_runner ? ollama_settings(subject) : llama_cpp_settings(subject, facts);
   Count tokens = positive(subject.option({"-c", "--ctx-size", "--n-ctx"}, "LLAMA_ARG_CTX_SIZE"));
   if (!tokens) tokens = llm.context_tokens;
   if (!tokens && facts.slot_tokens < 1 << 30 && settings.slots < 1 << 20 && facts.slot_tokens) {

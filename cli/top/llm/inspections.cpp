@@ -102,6 +102,7 @@ void Inspections::attach(std::vector<Process>& processes, std::chrono::milliseco
       process.llm = Inspection{.notes = {"Its inspection has not finished."}};
     }
     if (process.llm && !process.llm->figures.empty()) process.kind = Kind::llm;
+    if (process.llm && process.llm->server) process.runtime = process.llm->server;
   }
 }
 

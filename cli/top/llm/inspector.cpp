@@ -23,32 +23,53 @@ bool is_front(const Words& arguments) {
     case Server::ollama:
       return has_flag(arguments, {"serve", "start"});
     case Server::vllm:
-      return has_flag(arguments, {"serve"}) || contains(program_name(arguments), "api_server");
-    case Server::llama_cpp:
-      return true;
+    case Server::sglang:
+      return has_flag(arguments, {"serve"}) || program_name(arguments).ends_with("_server");
     default:
-      return false;
+      return is_llama_server(arguments);
+  }
+}
+
+/// Whether a process with these arguments may be a worker of that server.
+bool may_work_for(const Words& arguments, Server server) {
+  if (server == Server::ollama && is_llama_server(arguments)) return true;
+  if (is_front(arguments)) return false;
+  // Workers that have no title are plain Python children.
+  return server == server_of(arguments) ||
+         (is_python_server(server) && has_flag(arguments, {"--multiprocessing-fork"}));
+}
+
+/// Without --port.
+Words usual_ports(const Subject& subject) {
+  switch (subject.server) {
+    case Server::vllm:
+      return {"8000"};
+    case Server::sglang:
+      return {"30000"};
+    case Server::ollama: {
+      const std::string host = subject.option({}, "OLLAMA_HOST").value_or(":11434");
+      return {host.substr(host.rfind(':') + 1)};
+    }
+    default:
+      return {subject.option({}, "LLAMA_ARG_PORT").value_or("9931"), "8080"};
   }
 }
 
 /// Servers have other ports too, for their workers, which do not speak HTTP.
 std::optional<Listener> find_api(const Subject& subject) {
   const std::vector<Listener> owned = subject.proc.loopback_listeners(subject.server_pid);
-  std::string port = subject.server == Server::vllm ? "8000" : "8080";
-  if (subject.server == Server::ollama) {
-    const std::string host = subject.option({}, "OLLAMA_HOST").value_or(":11434");
-    port = host.substr(host.rfind(':') + 1);
+  const Text given = flag_value(subject.server_arguments, {"--port"});
+  for (const std::string& port : given ? Words{*given} : usual_ports(subject)) {
+    for (const Listener& listener : owned) {
+      if (listener.address.ends_with(':' + port)) return listener;
+    }
   }
-  port = flag_value(subject.server_arguments, {"--port"}).value_or(port);
-  for (const Listener& listener : owned) {
-    if (listener.address.ends_with(':' + port)) return listener;
-  }
-  if (owned.size() == 1 && subject.server != Server::vllm) return owned[0];
+  if (owned.size() == 1 && !is_python_server(subject.server)) return owned[0];
   return {};
 }
 
 Text model_argument(const Subject& subject) {
-  if (subject.server == Server::vllm) {
+  if (is_python_server(subject.server)) {
     const Words& words = subject.server_arguments;
     const auto serve = std::ranges::find(words, "serve");
     if (words.end() - serve > 1 && !serve[1].starts_with('-')) return serve[1];
@@ -59,7 +80,7 @@ Text model_argument(const Subject& subject) {
   }
   // Python has a -m of its own.
   Text path = subject.option({"-m"}, "LLAMA_ARG_MODEL");
-  return subject.server == Server::llama_cpp || (path && is_model_file(*path)) ? path : Text();
+  return is_llama_server(subject.arguments) || (path && is_model_file(*path)) ? path : Text();
 }
 
 /// The path of its model, with the evidence for it.
@@ -73,6 +94,23 @@ std::pair<Text, const char*> find_model(const Subject& subject, const ServerFact
   return {named, "command_line"};
 }
 
+/// Whether the last load in a log is of something else than this process runs.
+bool is_of_another_model(const LoadLog& log, const Subject& subject, const Text& model_path) {
+  const Text served = model_argument(subject);
+  if (served && !log.hub_model().empty()) {
+    // Offline, vLLM logs a hub model's folder in the cache, which holds its name further up.
+    const std::string name = served->substr(0, served->find_last_not_of('/') + 1);
+    return !contains(log.hub_model(), base_name(name));
+  }
+  const Text logged = log.model();
+  const auto is_logged = [&](const Text& name) {
+    return name && logged && base_name(*name) == base_name(*logged);
+  };
+  return logged && model_path && is_model_file(*model_path) && !is_logged(model_path) &&
+         !is_logged(served) &&
+         !is_logged(subject.option({"-hf", "-hfr", "--hf-repo"}, "LLAMA_ARG_HF_REPO"));
+}
+
 }  // namespace
 
 Subject Inspector::find_subject() {
@@ -84,13 +122,10 @@ Subject Inspector::find_subject() {
   const Words arguments = proc_.arguments(pid_);
   Subject subject{proc_, pid_, pid_, server_of(arguments), arguments, arguments, mapped_models_};
   std::int64_t ancestor = pid_;
-  // vLLM's workers may be plain Python children; nothing else has a server above it.
-  const bool spawned = has_flag(arguments, {"--multiprocessing-fork"});
-  for (int step = 0;
-       step < 3 && !is_front(arguments) && (spawned || subject.server != Server::none); ++step) {
+  for (int step = 0; step < 3; ++step) {
     ancestor = proc_.stat(ancestor).value_or(ProcessStat()).parent;
     Words words = proc_.arguments(ancestor);
-    if (!is_front(words) || server_of(words) != (spawned ? Server::vllm : subject.server)) continue;
+    if (!is_front(words) || !may_work_for(arguments, server_of(words))) continue;
     subject.server = server_of(words);
     subject.server_pid = ancestor;
     subject.server_arguments = std::move(words);
@@ -111,20 +146,22 @@ ServerFacts Inspector::ask_server(const Subject& subject, Inspection& llm) {
   const Ask ask = [&](const std::string& path) {
     return net::send({.url = origin + path, .timeout = server_timeout});
   };
-  if (subject.server == Server::vllm) return ask_vllm(ask, llm);
+  if (is_python_server(subject.server)) return ask_python_server(ask, subject.server, llm);
   if (subject.server == Server::ollama) return ask_ollama(ask, subject.server_pid != pid_, llm);
   return ask_llama_server(ask, subject.option({"--sleep-idle-seconds"}).has_value(), llm);
 }
 
 Text Inspector::find_log(const Subject& subject) const {
   if (log_path_) return log_path_;
-  // One log holds all of Ollama's loads, and does not say which is whose.
-  if (subject.server == Server::ollama) return {};
-  std::vector<std::string> places = {proc_.path(pid_, "fd/2"), proc_.path(pid_, "fd/1")};
+  // Ollama passes its runners' output on to its own, where only the model says whose a load is.
+  const bool in_ollama = subject.server == Server::ollama;
+  if (in_ollama && !model_argument(subject)) return {};
+  const std::int64_t writer = in_ollama ? subject.server_pid : pid_;
+  std::vector<std::string> places = {proc_.path(writer, "fd/2"), proc_.path(writer, "fd/1")};
   if (subject.server == Server::vllm) std::swap(places[0], places[1]);
-  if (const Text file = subject.option({"--log-file"}, "LLAMA_LOG_FILE")) {
-    places.insert(places.begin(), proc_.reach(pid_, *file));
-  }
+  Text file = subject.option({"--log-file"}, "LLAMA_ARG_LOG_FILE");
+  if (!file) file = subject.option({}, "LLAMA_LOG_FILE");
+  if (file) places.insert(places.begin(), proc_.reach(pid_, *file));
   // Reading a pipe or a terminal would take the text from its reader.
   const auto found = std::ranges::find_if(places, is_file);
   return found == places.end() ? Text() : Text(*found);
@@ -162,30 +199,20 @@ void Inspector::add_log(const Subject& subject, const Text& model_path, Inspecti
   LoadLog log = log_;
   log.add(unfinished_line_);
   const Text logged = log.model();
-  const auto is_logged = [&](const Text& file) {
-    return file && logged && base_name(*file) == base_name(*logged);
-  };
-  const auto last_part = [](const std::string& name) {
-    return std::string(base_name(name.substr(0, name.find_last_not_of('/') + 1)));
-  };
-  const Text served = model_argument(subject);
-  // Offline, vLLM logs a hub model's folder in the cache, which holds its name further up.
-  const bool other_in_vllm = served && !log.vllm_model().empty() &&
-                             log.vllm_model().find(last_part(*served)) == std::string::npos;
-  if (other_in_vllm || (logged && model_path && !is_logged(model_path) && !is_logged(served) &&
-                        is_model_file(*model_path))) {
+  if (is_of_another_model(log, subject, model_path)) {
     llm.notes.emplace_back("The last load in its log is of another model, and is left out.");
     return;
   }
   const std::vector<Figure> figures = log.figures();
   llm.figures.insert(llm.figures.begin(), figures.begin(), figures.end());
   llm.context_tokens = log.context_tokens();
-  if (logged && !figures.empty()) {
+  // Ollama's name for a model says more than its blob's.
+  if (logged && !figures.empty() && (subject.server != Server::ollama || !llm.model)) {
     llm.model = logged;
     llm.model_evidence = "load_log";
   }
   const bool expected =
-      log_path_ || subject.server == Server::llama_cpp || subject.server == Server::vllm;
+      log_path_ || subject.server == Server::llama_cpp || is_python_server(subject.server);
   if (!figures.empty() || !expected) return;
   llm.notes.emplace_back(
       !path ? "Its output goes to no file that can be read; give --pid and --load-log FILE."

@@ -90,7 +90,8 @@ Count total(const std::vector<Series>& all, std::string_view name) {
   Count sum;
   for (const Series& series : all) {
     const double value = series.value.value_or(-1);
-    if (series.name == name && value >= 0 && value < 1e9)
+    // With priorities, SGLang gives each one's share beside the whole.
+    if (series.name == name && !series.label("priority") && value >= 0 && value < 1e9)
       sum = sum.value_or(0) + std::llround(value);
   }
   return sum;
@@ -167,14 +168,18 @@ ServerFacts ask_ollama(const Ask& ask, bool for_runner, Inspection& llm) {
   return {.slot_tokens = count_of(member(only_item(models), "context_length"))};
 }
 
-ServerFacts ask_vllm(const Ask& ask, Inspection& llm) {
+ServerFacts ask_python_server(const Ask& ask, Server kind, Inspection& llm) {
   Interview server(ask, llm);
   const std::vector<Series> metrics = server.metrics();
-  llm.requests_running = total(metrics, "vllm:num_requests_running");
-  llm.requests_waiting = total(metrics, "vllm:num_requests_waiting");
+  const bool vllm = kind == Server::vllm;
+  llm.requests_running =
+      total(metrics, vllm ? "vllm:num_requests_running" : "sglang:num_running_reqs");
+  llm.requests_waiting =
+      total(metrics, vllm ? "vllm:num_requests_waiting" : "sglang:num_queue_reqs");
   ServerFacts facts;
   for (const Series& series : metrics) {
-    if (series.name == "vllm:kv_cache_usage_perc" || series.name == "vllm:gpu_cache_usage_perc") {
+    if (series.name == "vllm:kv_cache_usage_perc" || series.name == "vllm:gpu_cache_usage_perc" ||
+        series.name == "sglang:token_usage") {
       // A ratio, despite its name. The fullest engine counts.
       const double share = series.value.value_or(-1);
       if (share >= 0 && share <= 1) {
@@ -187,12 +192,16 @@ ServerFacts ask_vllm(const Ask& ask, Inspection& llm) {
       if (blocks && size && *blocks < 1 << 30 && *size < 1 << 20)
         facts.pool_tokens = *blocks * *size;
       facts.cache_type = series.label("cache_dtype");
+    } else if (series.name == "sglang:max_total_num_tokens") {
+      const double tokens = series.value.value_or(0);
+      if (tokens > 0 && tokens < 1e12) facts.pool_tokens = std::llround(tokens);
     }
   }
   // The base model comes first, and any adapters after it.
   const Json answer = server.json("/v1/models");
   if (const Json& models = member(answer, "data"); models.is_array() && !models.empty()) {
-    facts.model_path = text_of(member(models[0], "root"));
+    // SGLang gives the name that it serves as the root too.
+    if (vllm) facts.model_path = text_of(member(models[0], "root"));
     facts.slot_tokens = count_of(member(models[0], "max_model_len"));
   }
   return facts;

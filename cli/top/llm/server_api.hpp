@@ -1,4 +1,4 @@
-// What llama-server, Ollama and vLLM say about themselves.
+// What llama-server, Ollama, vLLM and SGLang say about themselves.
 #pragma once
 
 #include <functional>
@@ -13,7 +13,7 @@ struct ServerFacts {
   Text model_path;
   Count slots;
   Count slot_tokens;
-  /// vLLM's cache: blocks times their size.
+  /// What vLLM's or SGLang's cache holds.
   Count pool_tokens;
   Text cache_type;
   /// llama-server has unloaded its model.
@@ -27,6 +27,6 @@ using Ask = std::function<net::Response(const std::string& path)>;
 ServerFacts ask_llama_server(const Ask& ask, bool may_sleep, Inspection& llm);
 /// With `for_runner`, figures are given only if it is clear which model is that process's.
 ServerFacts ask_ollama(const Ask& ask, bool for_runner, Inspection& llm);
-ServerFacts ask_vllm(const Ask& ask, Inspection& llm);
+ServerFacts ask_python_server(const Ask& ask, Server kind, Inspection& llm);
 
 }  // namespace memprof::top

@@ -116,10 +116,12 @@ struct TopFlags {
   Flag record;
   Flag pid;
   Flag load_log;
+  Flag export_port;
   bool demo = false;
   bool once = false;
   bool list_devices = false;
   bool no_system = false;
+  bool no_host = false;
   OutputFlags output;
 };
 

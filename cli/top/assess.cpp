@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cli/top/vendors.hpp"
 #include "hardware/catalogue.hpp"
 
 namespace memprof::top {
@@ -62,7 +63,7 @@ const char* class_from_time_shares(const Readings& r) {
   return "mixed";
 }
 
-Bottleneck bottleneck_of(std::string_view kind) {
+Bottleneck bottleneck_of(std::string_view kind, const Vendor& vendor) {
   Bottleneck result{.kind = std::string(kind)};
   if (kind == "idle") {
     result.summary = "none, it is idle";
@@ -74,7 +75,7 @@ Bottleneck bottleneck_of(std::string_view kind) {
   } else if (kind == "compute") {
     result.summary = "compute";
     result.suggestions = {
-        "If tensor activity is low, use FP16 or BF16; if it is high, FP8 where the card has it.",
+        vendor.precision_hint,
         "Cache shared prompt prefixes, to prefill less."};
   } else if (kind == "transfer") {
     result.summary = "PCIe transfers";
@@ -83,7 +84,7 @@ Bottleneck bottleneck_of(std::string_view kind) {
   } else if (kind == "host") {
     result.summary = "too little work reaches the GPU";
     result.suggestions = {"Send more requests at once, or larger batches.",
-                          "Look for a busy CPU core; CUDA graphs cut the cost of launches."};
+                          fmt::format("Look for a busy CPU core; {} cut the cost of launches.", vendor.graphs)};
   } else {
     result.summary = "no single limit stands out";
   }
@@ -103,15 +104,18 @@ const char* limit_of(const Readings& r, std::string_view workload) {
   return level(r, busy_metric(r)) < 40 && level(r, dram_active) < 40 ? "host" : "none";
 }
 
+void derive_total(Readings& r) {
+  const double sum = level(r, memory_used) + level(r, memory_free) + level(r, memory_reserved);
+  if (!r[memory_total] && !std::isnan(sum)) r.set(memory_total, sum);
+}
+
 void derive_readings(Gpu& gpu) {
   Readings& r = gpu.readings;
   const auto set_if_known = [&](Metric metric, double value) {
     if (!std::isnan(value)) r.set(metric, value);
   };
-  if (!r[memory_total]) {
-    set_if_known(memory_total,
-                 level(r, memory_used) + level(r, memory_free) + level(r, memory_reserved));
-  }
+  derive_total(r);
+  for (Instance& instance : gpu.instances) derive_total(instance.readings);
   set_if_known(real_util, 0.35 * level(r, sm_active) + 0.35 * level(r, tensor_active) +
                               0.2 * level(r, dram_active) + 0.1 * level(r, graphics_active));
   for (const memprof::Gpu& card : gpu_catalogue()) {
@@ -122,17 +126,18 @@ void derive_readings(Gpu& gpu) {
 }
 
 /// For a source that does not give the card's own threshold.
-double usual_temperature_limit(const std::string& name) {
+double usual_temperature_limit(const Gpu& gpu) {
+  const std::string name = gpu.name.value_or("");
   const auto is = [&](const char* model) { return name.find(model) != std::string::npos; };
   if (is("H100") || is("H200")) return 95;
-  return is("A100") ? 93 : 90;
+  return is("A100") ? 93 : vendor_of(gpu.vendor).temperature_limit_c;
 }
 
 Text why_hot(const Gpu& gpu) {
   const Readings& r = gpu.readings;
-  const double usual = usual_temperature_limit(gpu.name.value_or(""));
+  const double usual = usual_temperature_limit(gpu);
   const double limit = r[temperature_limit].value_or(r[temperature_margin] ? NAN : usual);
-  const double memory_limit = r[memory_temperature_limit].value_or(std::max(usual, 93.0));
+  const double memory_limit = r[memory_temperature_limit].value_or(std::max(usual, vendor_of(gpu.vendor).memory_temperature_limit_c));
   if (level(r, temperature) >= limit) {
     return fmt::format("at {:.0f} C, with a limit of {:.0f} C", level(r, temperature), limit);
   }
@@ -153,10 +158,12 @@ std::pair<Text, Text> health_of(const Gpu& gpu, bool replays_rise) {
   if (level(r, uncorrectable_rows) > 0) {
     return {"CRIT", "memory rows were remapped after uncorrectable errors"};
   }
+  if (const std::string word = gpu.driver_health.value_or("OK"); word != "OK")
+    return {word == "Critical" ? "CRIT" : "WARN", "its driver reports " + word};
   if (replays_rise) return {"WARN", "PCIe replays are rising"};
   if (Text reason = why_hot(gpu)) return {"HOT", std::move(reason)};
   const bool known = r[temperature] || r[memory_temperature] || r[temperature_margin] ||
-                     r[pcie_replays] || r[remap_failures] || r[uncorrectable_rows];
+                     r[pcie_replays] || r[remap_failures] || r[uncorrectable_rows] || gpu.driver_health;
   return {known ? Text("OK") : Text(), Text()};
 }
 
@@ -182,7 +189,7 @@ std::optional<Bottleneck> find_bottleneck(const Gpu& gpu) {
   const Readings& r = gpu.readings;
   const Text workload = classify(r);
   if (!workload) return {};
-  Bottleneck result = bottleneck_of(limit_of(r, *workload));
+  Bottleneck result = bottleneck_of(limit_of(r, *workload), vendor_of(gpu.vendor));
   result.hint = !has_counters(r);
   std::vector<Metric> counters = {gpu_util, memory_activity};
   if (!result.hint) {
@@ -235,6 +242,9 @@ bool Assessor::replays_rise(const Gpu& gpu) {
 void Assessor::assess(Snapshot& snapshot) {
   for (Gpu& gpu : snapshot.gpus) {
     derive_readings(gpu);
+    if (level(gpu.readings, memory_used) > level(gpu.readings, memory_total)) {
+      snapshot.warn(fmt::format("GPU {}'s used memory is above its total, so one of them is wrong", gpu.index));
+    }
     std::tie(gpu.health, gpu.health_reason) = health_of(gpu, replays_rise(gpu));
     gpu.workload_class = classify(gpu.readings);
     gpu.bottleneck = find_bottleneck(gpu);

@@ -15,9 +15,6 @@ namespace {
 using render::Paragraph;
 using render::Tone;
 
-/// Start times come from the boot time, which moves when the clock is set.
-constexpr double same_start_s = 2;
-
 struct Change {
   std::string bucket;
   std::string evidence;
@@ -61,19 +58,25 @@ render::Table to_table(const std::vector<Change>& changes, Units units) {
   return table;
 }
 
+void add_shared(std::vector<Change>& changes, Count base, Count next) {
+  if (base || next) changes.push_back({"shared", "measured", "host", "Shared system memory", base, next});
+}
+
 std::vector<Change> gpu_changes(const Gpu& base, const Gpu& next) {
-  const auto used = [](const Gpu& gpu) {
-    const std::optional<double> bytes = gpu.readings[Metric::memory_used];
+  const auto used = [](const Gpu& gpu, Metric metric = Metric::memory_used) {
+    const std::optional<double> bytes = gpu.readings[metric];
     return bytes ? Count(std::llround(*bytes)) : Count();
   };
   std::vector<Change> changes = {{"used", "measured", "gpu", "Used", used(base), used(next)}};
-  if (!base.memory_bytes_by_kind || !next.memory_bytes_by_kind) return changes;
   std::map<std::string, std::pair<std::int64_t, std::int64_t>> kinds;
+  if (base.memory_bytes_by_kind && next.memory_bytes_by_kind) {
   for (const auto& [kind, bytes] : *base.memory_bytes_by_kind) kinds[kind].first = bytes;
   for (const auto& [kind, bytes] : *next.memory_bytes_by_kind) kinds[kind].second = bytes;
+  }
   for (const auto& [kind, bytes] : kinds) {
     changes.push_back({kind, "measured", "gpu", "  " + kind, bytes.first, bytes.second});
   }
+  add_shared(changes, used(base, Metric::shared_used), used(next, Metric::shared_used));
   return changes;
 }
 
@@ -83,9 +86,12 @@ std::vector<Change> process_changes(const Process* base, const Process* next, Co
     return at != nullptr ? at->gpu_memory_bytes() : absent;
   };
   const auto ram = [](const Process* at) { return at != nullptr ? at->ram_bytes : Count(); };
+  const auto shared = [](const Process* at) { return at != nullptr ? at->shared_memory_bytes() : Count(); };
+  const bool guessed = (base != nullptr && base->is_guessed()) || (next != nullptr && next->is_guessed());
   std::vector<Change> changes = {
-      {"process", "measured", "gpu", "VRAM, measured", vram(base), vram(next)},
+      {"process", "measured", "gpu", guessed ? "VRAM, by guess" : "VRAM, measured", vram(base), vram(next)},
       {"process", "measured", "host", "RAM, measured", ram(base), ram(next)}};
+  add_shared(changes, shared(base), shared(next));
   std::map<std::tuple<Bucket, Evidence, Location>, std::pair<Count, Count>> figures;
   for (const Process* process : {base, next}) {
     if (process == nullptr || !process->llm) continue;
@@ -108,10 +114,11 @@ std::vector<Change> process_changes(const Process* base, const Process* next, Co
   return changes;
 }
 
-bool is_same(const Process& a, const Process& b) {
-  if (a.pid != b.pid) return false;
-  if (!a.start_time_unix_s || !b.start_time_unix_s) return a.name == b.name;
-  return std::abs(*a.start_time_unix_s - *b.start_time_unix_s) <= same_start_s;
+/// Whether the limits apply to a card. NVIDIA's always count. Another vendor's does not where its
+/// driver gives no used memory, or where `other` did not look at that vendor, as older ones do not.
+bool is_gated(const Gpu& gpu, const Snapshot& other) {
+  return gpu.vendor == "nvidia" || ((gpu.stale_reason || gpu.readings[Metric::memory_used]) &&
+                                    std::ranges::count(other.gpus, gpu.vendor, &Gpu::vendor) > 0);
 }
 
 /// Whether `snapshot` would have listed `process`, had it been on its GPUs then.
@@ -148,15 +155,16 @@ class Comparer {
     for (const std::int64_t index : indices) {
       const Gpu* old_gpu = base.find_gpu(index);
       const Gpu* new_gpu = next.find_gpu(index);
+      const Gpu& either = new_gpu != nullptr ? *new_gpu : *old_gpu;
       add_gpu(old_gpu != nullptr ? *old_gpu : absent, new_gpu != nullptr ? *new_gpu : absent,
-              new_gpu != nullptr ? *new_gpu : *old_gpu);
+              either, is_gated(either, new_gpu != nullptr ? base : next));
     }
   }
 
   void add_processes(const Snapshot& base, const Snapshot& next) {
     const auto partner = [](const Process& process, const Snapshot& other) -> const Process* {
       const auto found = std::ranges::find_if(
-          other.processes, [&](const Process& at) { return is_same(at, process); });
+          other.processes, [&](const Process& at) { return at.is_same(process); });
       return found == other.processes.end() ? nullptr : &*found;
     };
     for (const Process& process : base.processes) {
@@ -173,7 +181,7 @@ class Comparer {
   }
 
  private:
-  void add_gpu(const Gpu& base, const Gpu& next, const Gpu& either) {
+  void add_gpu(const Gpu& base, const Gpu& next, const Gpu& either, bool gated) {
     const auto differ = [](const Text& a, const Text& b) { return a && b && a != b; };
     if (differ(base.uuid, next.uuid) || differ(base.name, next.name)) {
       throw InputError("the snapshots are of different cards: " + gpu_title(base) + " (" +
@@ -181,14 +189,17 @@ class Comparer {
                        next.uuid.value_or("no UUID") + ')');
     }
     const std::vector<Change> changes = gpu_changes(base, next);
-    const bool first = result_.json["gpus"].empty();
+    const bool first = gated && !std::exchange(any_gated_, true);
     const auto raise = [&](Count& largest, Count value) {
-      largest = value && (first || largest) ? std::max(largest, value) : Count();
+      if (gated) largest = value && (first || largest) ? std::max(largest, value) : Count();
     };
     raise(result_.largest_growth_bytes, changes[0].delta());
     raise(result_.largest_used_bytes, changes[0].next);
     result_.document.push_back(
         {Paragraph{gpu_title(either), Tone::strong}, to_table(changes, units_)});
+    if (!gated) {
+      result_.document.back().emplace_back(render::remark("--budget and --max-growth pass this GPU over: a snapshot has no used memory for it."));
+    }
     OrderedJson& item = result_.json["gpus"].emplace_back();
     item["index"] = either.index;
     item["name"] = or_null(either.name);
@@ -228,6 +239,7 @@ class Comparer {
   SnapshotComparison& result_;
   Units units_;
   int unchanged_ = 0;
+  bool any_gated_ = false;
 };
 
 }  // namespace

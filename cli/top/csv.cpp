@@ -41,7 +41,13 @@ Row gpu_row(const Snapshot& snapshot, const Gpu& gpu) {
   row.text("workload_class", gpu.workload_class);
   row.text("bottleneck", gpu.bottleneck ? Text(gpu.bottleneck->kind) : Text());
   row.raw("bottleneck_is_hint", !gpu.bottleneck ? "" : gpu.bottleneck->hint ? "true" : "false");
-  for (const MetricInfo& info : all_metrics()) row.number(info.key, gpu.readings[info.metric]);
+  for (const MetricInfo& info : all_metrics()) {
+    row.number(info.key, gpu.readings[info.metric]);
+    // Here, so that a new metric still goes last.
+    if (info.metric != Metric::shared_total) continue;
+    row.text("vendor", gpu.vendor);
+    row.text("pci_address", gpu.pci_address);
+  }
   return row;
 }
 
@@ -71,6 +77,8 @@ Row process_row(const Snapshot& snapshot, const Process& process) {
       row.number(fmt::format("{}_{}_bytes", spelled(evidence), spelled(bucket)), sum);
     }
   }
+  row.number("shared_memory_bytes", process.shared_memory_bytes());
+  row.flag("size_is_guessed", process.is_guessed());
   return row;
 }
 

@@ -1,5 +1,7 @@
 #include "cli/top/describe.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "base/text.hpp"
@@ -22,8 +24,26 @@ std::string percent_text(std::optional<double> value) {
 std::string gpu_list(const Process& process) {
   std::vector<std::string> indices;
   indices.reserve(process.gpus.size());
-  for (const GpuUse& use : process.gpus) indices.push_back(std::to_string(use.index));
+  for (const GpuUse& use : process.gpus) {
+    indices.push_back(std::to_string(use.index) + (use.instance ? ':' + std::to_string(*use.instance) : ""));
+  }
   return indices.empty() ? "-" : joined(indices, ",");
+}
+
+/// What marks a size that Windows gave: = if it is matched to the process, and ? if guessed.
+std::string host_mark(const Process& process) {
+  std::optional<HostMatch> worst;
+  for (const GpuUse& use : process.gpus) worst = std::max(worst, use.host_match);
+  return !worst ? "" : worst == HostMatch::matched ? "=" : "?";
+}
+
+std::string used_of_total(const Readings& readings, Metric used_metric, Metric total_metric, Units units) {
+  const std::optional<double> used = readings[used_metric];
+  const std::optional<double> total = readings[total_metric];
+  std::string text = format_value(used, Unit::bytes, units);
+  if (total) text += " of " + format_value(total, Unit::bytes, units);
+  if (used && total && *total > 0) text += " (" + percent_text(100 * *used / *total) + ')';
+  return text;
 }
 
 /// Three readings to a row.
@@ -56,8 +76,9 @@ Table figure_table(const Process& process, const Inspection& llm, Units units) {
   const auto add = [&](const char* what, Count bytes, const char* where, const char* evidence) {
     table.rows.push_back({{what}, {format_bytes(bytes, units)}, {where}, {evidence}});
   };
-  add("Whole process", process.gpu_memory_bytes(), "GPU", "measured");
+  add("Whole process", process.gpu_memory_bytes(), "GPU", process.is_guessed() ? "guessed" : "measured");
   table.rows[0][1].tone = Tone::strong;
+  if (const Count shared = process.shared_memory_bytes()) add("", shared, "shared", "measured");
   constexpr std::array places = {"GPU", "host", "either"};
   for (const Bucket bucket :
        {Bucket::total, Bucket::weights, Bucket::projector, Bucket::kv_cache, Bucket::compute}) {
@@ -135,12 +156,25 @@ Cell health_cell(const Gpu& gpu) {
 }
 
 std::string describe_memory(const Gpu& gpu, Units units) {
-  const std::optional<double> used = gpu.readings[Metric::memory_used];
-  const std::optional<double> total = gpu.readings[Metric::memory_total];
-  std::string text = format_value(used, Unit::bytes, units);
-  if (total) text += " of " + format_value(total, Unit::bytes, units);
-  if (used && total && *total > 0) text += " (" + percent_text(100 * *used / *total) + ')';
-  return text;
+  return used_of_total(gpu.readings, Metric::memory_used, Metric::memory_total, units);
+}
+
+std::vector<std::string> describe_other_memory(const Gpu& gpu, Units units) {
+  using enum Metric;
+  std::vector<std::string> lines;
+  if (gpu.readings[shared_used]) {
+    lines.push_back("Shared: " + used_of_total(gpu.readings, shared_used, shared_total, units));
+  }
+  for (const Instance& instance : gpu.instances) {
+    std::string& line = lines.emplace_back(
+        fmt::format("MIG {}{}: VRAM {}", instance.id, instance.profile ? ' ' + *instance.profile : "",
+                    used_of_total(instance.readings, memory_used, memory_total, units)));
+    for (const Metric metric : {graphics_active, sm_active, tensor_active, dram_active}) {
+      if (instance.readings[metric])
+        line += fmt::format(", {} {}", info_of(metric).label, percent_text(instance.readings[metric]));
+    }
+  }
+  return lines;
 }
 
 std::string describe_bottleneck(const Gpu& gpu, Units units) {
@@ -183,6 +217,11 @@ Count memory_of(const Process& process, Count on_gpu) {
   return use != nullptr ? use->memory_bytes : process.gpu_memory_bytes();
 }
 
+Count shared_of(const Process& process, Count on_gpu) {
+  const GpuUse* use = on_gpu ? process.use_of(*on_gpu) : nullptr;
+  return use != nullptr ? use->shared_bytes : process.shared_memory_bytes();
+}
+
 std::optional<double> share_of(const Process& process, Count on_gpu) {
   std::optional<double> busiest;
   for (const GpuUse& use : process.gpus) {
@@ -198,6 +237,7 @@ Table process_table(std::span<const Process* const> processes, Count on_gpu, Uni
                           {"Runtime", Align::left},
                           {"GPU"},
                           {"VRAM"},
+                          {"Shared"},
                           {"GPU%"},
                           {"RAM"},
                           {"CPU%"},
@@ -213,18 +253,22 @@ Table process_table(std::span<const Process* const> processes, Count on_gpu, Uni
          {spelled(process->kind)},
          {or_na(process->runtime)},
          {gpu_list(*process)},
-         {format_bytes(memory_of(*process, on_gpu), units)},
+         {host_mark(*process) + format_bytes(memory_of(*process, on_gpu), units)},
+         {format_bytes(shared_of(*process, on_gpu), units)},
          bare(share_of(*process, on_gpu)),
          {format_bytes(process->ram_bytes, units)},
          bare(process->cpu_pct),
          {process->slurm_job.value_or("-")},
          {or_na(process->name)}});
   }
-  constexpr std::size_t job = 9;
-  if (std::ranges::none_of(processes, [](const Process* p) { return p->slurm_job.has_value(); })) {
-    table.columns.erase(table.columns.begin() + job);
-    for (std::vector<Cell>& row : table.rows) row.erase(row.begin() + job);
-  }
+  const auto drop_unless = [&](std::string_view title, auto has) {
+    if (std::ranges::any_of(processes, has)) return;
+    const auto place = std::ranges::find(table.columns, title, &render::Column::title) - table.columns.begin();
+    table.columns.erase(table.columns.begin() + place);
+    for (std::vector<Cell>& row : table.rows) row.erase(row.begin() + place);
+  };
+  drop_unless("Job", [](const Process* p) { return p->slurm_job.has_value(); });
+  drop_unless("Shared", [](const Process* p) { return p->shared_memory_bytes().has_value(); });
   return table;
 }
 
@@ -243,6 +287,7 @@ render::Section describe_gpu(const Gpu& gpu, Units units) {
     }
     section.emplace_back(render::remark(joined(parts)));
   }
+  for (const std::string& line : describe_other_memory(gpu, units)) section.emplace_back(Paragraph{line});
   section.emplace_back(Paragraph{"Workload: " + or_na(gpu.workload_class)});
   section.emplace_back(Paragraph{describe_bottleneck(gpu, units)});
   for (const std::string& suggestion : gpu.bottleneck.value_or(Bottleneck()).suggestions) {
@@ -278,9 +323,17 @@ render::Document describe_process(const Process& process, Units units) {
         "Its VRAM is that of the one pid which the driver lists and this container lacks: a guess.",
         Tone::warning});
   }
+  if (const std::string mark = host_mark(process); mark == "=") {
+    head.emplace_back(Paragraph{"Its VRAM is what Windows counts for all of WSL, where it alone is on its GPU."});
+  } else if (mark == "?") {
+    head.emplace_back(Paragraph{"Its VRAM is a guess at its part of what Windows counts for all of WSL.", Tone::warning});
+  }
+  if (process.libraries.size() > 1) head.emplace_back(Paragraph{"Libraries: " + joined(process.libraries)});
   const render::Section command = {Paragraph{"Command: " + or_na(process.command)}};
   if (!process.llm) {
     head.emplace_back(Paragraph{"VRAM: " + format_bytes(process.gpu_memory_bytes(), units)});
+    if (const Count shared = process.shared_memory_bytes())
+      head.emplace_back(Paragraph{"Shared system memory: " + format_size(*shared, units)});
     head.emplace_back(Paragraph{"No model was found in this process."});
     return {head, command};
   }
@@ -311,6 +364,8 @@ render::Document describe_snapshot(const Snapshot& snapshot, bool processes_only
     document.push_back(
         {processes.empty() ? render::Block(Paragraph{describe_no_processes(snapshot)})
                            : render::Block(with_name_second(process_table(processes, {}, units)))});
+    if (std::ranges::any_of(processes, [](const Process* p) { return !host_mark(*p).empty(); }))
+      document.back().emplace_back(render::remark(host_marks_key));
   }
   for (const Process* process : processes) {
     if (!processes_only && !process->llm) continue;
@@ -327,7 +382,13 @@ render::Document describe_devices(const Snapshot& snapshot, Units units) {
         {{std::to_string(gpu.index)},
          {or_na(gpu.name)},
          {gpu.stale_reason ? "STALE" : format_reading(gpu.readings, Metric::memory_total, units)},
-         {or_na(gpu.uuid)}});
+         {or_na(gpu.uuid ? gpu.uuid : gpu.pci_address)}});
+    for (const Instance& instance : gpu.instances) {
+      table.rows.push_back({{fmt::format("{}:{}", gpu.index, instance.id)},
+                            {"  MIG " + instance.profile.value_or("instance")},
+                            {format_reading(instance.readings, Metric::memory_total, units)},
+                            {or_na(instance.uuid)}});
+    }
   }
   return {heading(snapshot), {table}};
 }

@@ -16,6 +16,8 @@ std::string gpu_title(const Gpu& gpu);
 render::Cell health_cell(const Gpu& gpu);
 /// "12.0 GiB of 80.0 GiB (15%)".
 std::string describe_memory(const Gpu& gpu, Units units);
+/// A line for its shared system memory, and one for each MIG instance.
+std::vector<std::string> describe_other_memory(const Gpu& gpu, Units units);
 /// "Bottleneck: memory bandwidth (DRAM 95%, SM 97%)".
 std::string describe_bottleneck(const Gpu& gpu, Units units);
 /// TB/s and TFLOP/s. Empty unless real counters give them.
@@ -26,8 +28,11 @@ std::string describe_no_processes(const Snapshot& snapshot);
 const char* label_of(Bucket bucket);
 const char* label_of(Evidence evidence);
 
+inline constexpr const char* host_marks_key = "Under WSL, VRAM is from Windows' counters: = is matched to the process, and ? is a guess.";
+
 /// With `on_gpu`, VRAM and GPU share are those on that card alone.
 Count memory_of(const Process& process, Count on_gpu);
+Count shared_of(const Process& process, Count on_gpu);
 std::optional<double> share_of(const Process& process, Count on_gpu);
 render::Table process_table(std::span<const Process* const> processes, Count on_gpu, Units units);
 

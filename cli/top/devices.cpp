@@ -15,7 +15,9 @@ namespace {
 
 constexpr std::string_view flag_name = "--devices";
 
-bool is_uuid(std::string_view item) { return lower_case(item).starts_with("gpu-"); }
+bool is_uuid(std::string_view item) {
+  return lower_case(item).starts_with("gpu-") || lower_case(item).starts_with("mig-");
+}
 
 /// Empty unless `item` is an index or a range.
 std::vector<std::int64_t> indices_of(std::string_view item) {
@@ -31,8 +33,11 @@ std::vector<std::int64_t> indices_of(std::string_view item) {
 /// False if `item` names a GPU that is not there.
 bool add_matches(const Snapshot& snapshot, std::string_view item, std::set<std::int64_t>& chosen) {
   std::vector<std::int64_t> indices = indices_of(item);
+  const auto is_named = [&](const Text& uuid) {
+    return is_uuid(item) && lower_case(uuid.value_or("")).starts_with(lower_case(item));
+  };
   for (const Gpu& gpu : snapshot.gpus) {
-    if (is_uuid(item) && lower_case(gpu.uuid.value_or("")).starts_with(lower_case(item))) {
+    if (is_named(gpu.uuid) || std::ranges::any_of(gpu.instances, is_named, &Instance::uuid)) {
       indices.push_back(gpu.index);
     }
   }
@@ -48,6 +53,15 @@ bool cuda_may_number_otherwise(const Snapshot& snapshot, const DeviceChoice& cho
          (order == nullptr || std::string_view(order) != "PCI_BUS_ID") &&
          std::ranges::any_of(snapshot.gpus,
                              [&](const Gpu& gpu) { return gpu.name != snapshot.gpus[0].name; });
+}
+
+/// The cards that a choice is among. A variable counts NVIDIA's, and Slurm's any if there are none.
+Snapshot candidates_of(const Snapshot& snapshot, const DeviceChoice& choice) {
+  Snapshot candidates{.gpus = snapshot.gpus};
+  if (choice.origin == flag_name) return candidates;
+  std::erase_if(candidates.gpus, [](const Gpu& gpu) { return gpu.vendor != "nvidia"; });
+  if (candidates.gpus.empty() && choice.origin.starts_with("SLURM")) candidates.gpus = snapshot.gpus;
+  return candidates;
 }
 
 }  // namespace
@@ -69,10 +83,12 @@ DeviceChoice choose_devices(const Text& flag) {
 }
 
 void keep_devices(Snapshot& snapshot, const DeviceChoice& choice) {
-  if (choice.origin.empty() || snapshot.gpus.empty()) return;
+  if (choice.origin.empty()) return;
+  const Snapshot candidates = candidates_of(snapshot, choice);
+  if (candidates.gpus.empty()) return;
   std::set<std::int64_t> chosen;
   for (const std::string& item : split_at(choice.list, ',')) {
-    if (add_matches(snapshot, trimmed(item), chosen)) continue;
+    if (add_matches(candidates, trimmed(item), chosen)) continue;
     if (choice.origin == flag_name) {
       std::vector<std::string> present;
       present.reserve(snapshot.gpus.size());
@@ -85,14 +101,17 @@ void keep_devices(Snapshot& snapshot, const DeviceChoice& choice) {
                               choice.origin, in_quotes(choice.list)));
     return;
   }
-  if (chosen.size() == snapshot.gpus.size()) return;
+  if (chosen.size() == candidates.gpus.size()) return;
   if (choice.origin != flag_name) {
     snapshot.warn(fmt::format("{} selects {} of {} GPUs; --devices all shows the rest",
-                              choice.origin, chosen.size(), snapshot.gpus.size()));
+                              choice.origin, chosen.size(), candidates.gpus.size()));
   }
-  if (cuda_may_number_otherwise(snapshot, choice)) {
+  if (cuda_may_number_otherwise(candidates, choice)) {
     snapshot.warn(
         "CUDA may number these unlike cards differently; set CUDA_DEVICE_ORDER=PCI_BUS_ID");
+  }
+  for (const Gpu& gpu : snapshot.gpus) {
+    if (candidates.find_gpu(gpu.index) == nullptr) chosen.insert(gpu.index);
   }
   std::erase_if(snapshot.gpus, [&](const Gpu& gpu) { return !chosen.contains(gpu.index); });
   std::erase_if(snapshot.processes, [&](const Process& process) {

@@ -61,6 +61,9 @@ constexpr std::array<MetricInfo, metric_count> table = {{
     {pcie_replays, "pcie_replays", "PCIe replays", count},
     {uncorrectable_rows, "uncorrectable_remapped_rows", "Bad rows", count},
     {remap_failures, "row_remap_failures", "Remap failures", count},
+    {shared_used, "shared_memory_used_bytes", "Shared", bytes,
+     "System memory that is mapped for the GPU (GTT). It is never added to VRAM."},
+    {shared_total, "shared_memory_total_bytes", "Shared total", bytes},
 }};
 static_assert(std::ranges::all_of(table, [](const MetricInfo& row) {
   return &row == &table[static_cast<std::size_t>(row.metric)];

@@ -50,8 +50,16 @@ enum class Metric : std::uint8_t {
   pcie_replays,
   uncorrectable_rows,
   remap_failures,
+  shared_used,
+  shared_total,
 };
-inline constexpr std::size_t metric_count = static_cast<std::size_t>(Metric::remap_failures) + 1;
+inline constexpr std::size_t metric_count = static_cast<std::size_t>(Metric::shared_total) + 1;
+
+/// Whether each MIG instance has its own. The other readings are the whole card's.
+inline bool is_of_instance(Metric metric) {
+  return metric <= Metric::memory_reserved ||
+         (metric >= Metric::graphics_active && metric <= Metric::fp16_active);
+}
 
 enum class Unit : std::uint8_t {
   bytes,

@@ -2,13 +2,14 @@
 
 #include <algorithm>
 
+#include "cli/top/formats/scan.hpp"
 #include "memprof/error.hpp"
 
 namespace memprof::top {
 
 Sampler::Sampler(std::unique_ptr<Source> source, SamplerOptions options)
-    : source_(std::move(source)), traits_(source_->traits()), options_(std::move(options)) {
-  if (traits_.local) inspections_.emplace(options_.pid, options_.load_log);
+    : source_(std::move(source)), traits_(source_->traits()), options_(std::move(options)), table_(traits_.proc), meter_(traits_.proc) {
+  if (traits_.local) inspections_.emplace(options_.pid, options_.load_log, traits_.proc);
 }
 
 void Sampler::add_missing_gpus(Snapshot& snapshot, const std::string& reason) {
@@ -24,9 +25,12 @@ std::optional<Snapshot> Sampler::read() {
   std::string reason = "it is missing from the source's sample";
   try {
     snapshot = source_->read();
+    if (first_) traits_ = source_->traits();
   } catch (const std::runtime_error& error) {
     const std::string message = error.what();
     if (first_ && options_.gpu_optional) {
+      // No source has answered, and the released name for that is the first one's.
+      traits_.backend = before(traits_.backend, "+");
       absence_ = "no GPU is measured: " + message.substr(0, message.find(';'));
       return Snapshot{.warnings = {*absence_}};
     }
@@ -39,7 +43,7 @@ std::optional<Snapshot> Sampler::read() {
 }
 
 void Sampler::add_host(Snapshot& snapshot) {
-  const double now_s = Seconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+  const double now_s = steady_time_s();
   table_.describe(snapshot.processes, options_.pid, now_s);
   if (options_.system) snapshot.system = meter_.read(now_s);
 }

@@ -16,9 +16,36 @@ Count Process::gpu_memory_bytes() const {
   return sum;
 }
 
+Count Process::shared_memory_bytes() const {
+  Count sum;
+  for (const GpuUse& use : gpus) {
+    if (use.shared_bytes) sum = std::min(sum.value_or(0) + *use.shared_bytes, largest_size_bytes);
+  }
+  return sum;
+}
+
+bool Process::is_guessed() const {
+  return match == Match::guessed ||
+         std::ranges::count(gpus, std::optional(HostMatch::guessed), &GpuUse::host_match) > 0;
+}
+
+bool Process::is_same(const Process& other) const {
+  // Start times come from the boot time, which moves when the clock is set.
+  constexpr double same_start_s = 2;
+  if (pid != other.pid) return false;
+  if (!start_time_unix_s || !other.start_time_unix_s) return name == other.name;
+  return std::abs(*start_time_unix_s - *other.start_time_unix_s) <= same_start_s;
+}
+
 const GpuUse* Process::use_of(std::int64_t gpu_index) const {
   const auto found = std::ranges::find(gpus, gpu_index, &GpuUse::index);
   return found == gpus.end() ? nullptr : &*found;
+}
+
+Instance& Gpu::instance(std::int64_t id) {
+  const auto place = std::ranges::lower_bound(instances, id, {}, &Instance::id);
+  if (place != instances.end() && place->id == id) return *place;
+  return *instances.insert(place, {.id = id});
 }
 
 Gpu& Snapshot::gpu(std::int64_t index) {
@@ -44,12 +71,16 @@ const Gpu* Snapshot::find_gpu(std::int64_t index) const {
 }
 
 Gpu stale_copy(const Gpu& gpu, const std::string& reason) {
-  return {.index = gpu.index, .name = gpu.name, .uuid = gpu.uuid, .stale_reason = reason};
+  return {.index = gpu.index, .name = gpu.name, .uuid = gpu.uuid, .stale_reason = reason, .vendor = gpu.vendor, .pci_address = gpu.pci_address};
 }
 
 double unix_time_now() {
   const auto since = std::chrono::system_clock::now().time_since_epoch();
   return static_cast<double>(since / std::chrono::milliseconds(1)) / 1e3;
+}
+
+double steady_time_s() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
 std::string format_time(double unix_s) {

@@ -18,6 +18,8 @@ using Count = std::optional<std::int64_t>;
 enum class Kind : std::uint8_t { llm, ml, compute, graphics, video };
 /// How the driver's pid was tied to a process here. In a container it may be the host's.
 enum class Match : std::uint8_t { none, exact, guessed };
+/// Under WSL, how a size from Windows' counters was tied to a process.
+enum class HostMatch : std::uint8_t { matched, guessed };
 enum class Bucket : std::uint8_t { weights, projector, kv_cache, compute, total };
 /// Best first.
 enum class Evidence : std::uint8_t { load_log, server_api, estimate };
@@ -25,6 +27,7 @@ enum class Location : std::uint8_t { gpu, host, any };
 
 constexpr auto spellings(Kind) { return std::array{"llm", "ml", "compute", "graphics", "video"}; }
 constexpr auto spellings(Match) { return std::array{"none", "exact", "guessed"}; }
+constexpr auto spellings(HostMatch) { return std::array{"matched", "guessed"}; }
 constexpr auto spellings(Bucket) {
   return std::array{"weights", "projector", "kv_cache", "compute", "total"};
 }
@@ -67,6 +70,12 @@ struct GpuUse {
   std::int64_t index = 0;
   Count memory_bytes;
   std::optional<double> util_pct;
+  /// System memory that is mapped for the GPU.
+  Count shared_bytes;
+  /// The id of the MIG instance that it runs in.
+  Count instance;
+  /// Unset where the sizes are the driver's own.
+  std::optional<HostMatch> host_match;
 };
 
 struct Process {
@@ -90,6 +99,12 @@ struct Process {
 
   /// Over all its GPUs. Unset if it is on none, or if one does not say.
   Count gpu_memory_bytes() const;
+  /// Over those of its GPUs that say.
+  Count shared_memory_bytes() const;
+  /// Whether it is a guess that the sizes are this process's.
+  bool is_guessed() const;
+  /// Whether the two are one process, seen at different times.
+  bool is_same(const Process& other) const;
   const GpuUse* use_of(std::int64_t gpu_index) const;
 };
 
@@ -104,6 +119,16 @@ struct Bottleneck {
   std::vector<std::string> suggestions;
 };
 
+/// A part of a card that MIG has split.
+struct Instance {
+  std::int64_t id = 0;
+  /// "3g.40gb".
+  Text profile;
+  Text uuid;
+  /// Those of which is_of_instance holds.
+  Readings readings;
+};
+
 struct Gpu {
   std::int64_t index = 0;
   Text name;
@@ -113,8 +138,15 @@ struct Gpu {
   Readings readings;
   /// Any of power, heat and hardware.
   std::optional<std::vector<std::string>> throttled_by;
-  /// Whether the snapshot has every process that uses it.
+  /// Whether the snapshot has every process that uses it, of those that we may read.
   bool lists_processes = false;
+  /// A key of `vendors`. Snapshots from before this field are all of NVIDIA's cards.
+  std::string vendor = "nvidia";
+  Text pci_address;
+  /// The driver's own verdict, in its words.
+  Text driver_health;
+  /// In order of id.
+  std::vector<Instance> instances;
 
   // Worked out from the above.
   Text health;
@@ -123,6 +155,9 @@ struct Gpu {
   std::optional<Bottleneck> bottleneck;
   /// By Kind's spelling, and "unattributed" for the rest of the used memory.
   std::optional<std::map<std::string, std::int64_t>> memory_bytes_by_kind;
+
+  /// Adds it if it is not there yet.
+  Instance& instance(std::int64_t id);
 };
 
 struct System {
@@ -152,11 +187,14 @@ struct Snapshot {
 };
 
 inline constexpr std::int64_t largest_gpu_index = 1023;
+inline constexpr std::int64_t largest_size_bytes = std::int64_t{1} << 50;
 
 /// `gpu` with its identity alone: an old reading is never passed off as a new one.
 Gpu stale_copy(const Gpu& gpu, const std::string& reason);
 
 double unix_time_now();
+/// For intervals alone.
+double steady_time_s();
 /// "2025-06-13T00:27:52.195Z".
 std::string format_time(double unix_s);
 

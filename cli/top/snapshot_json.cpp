@@ -11,8 +11,9 @@ void derived(Fields& f, const char* key, const T& value) {
   if constexpr (!Fields::reading) f.always(key, value);
 }
 
-void describe_readings(FieldWriter& f, const Readings& readings) {
+void describe_readings(FieldWriter& f, const Readings& readings, bool of_instance = false) {
   for (const MetricInfo& info : all_metrics()) {
+    if (of_instance && !is_of_instance(info.metric)) continue;
     const std::optional<double> value = readings[info.metric];
     if (value && *value == std::floor(*value)) {
       f.always(info.key, static_cast<std::int64_t>(*value));
@@ -22,8 +23,9 @@ void describe_readings(FieldWriter& f, const Readings& readings) {
   }
 }
 
-void describe_readings(const FieldReader& f, Readings& readings) {
+void describe_readings(const FieldReader& f, Readings& readings, bool of_instance = false) {
   for (const MetricInfo& info : all_metrics()) {
+    if (of_instance && !is_of_instance(info.metric)) continue;
     std::optional<double> value;
     f.always(info.key, value);
     if (!readings.set(info.metric, value)) {
@@ -33,7 +35,7 @@ void describe_readings(const FieldReader& f, Readings& readings) {
 }
 
 void check_size(Count bytes, std::int64_t pid) {
-  if (bytes && (*bytes < 0 || *bytes > (std::int64_t{1} << 50))) {
+  if (bytes && (*bytes < 0 || *bytes > largest_size_bytes)) {
     throw InputError(fmt::format("process {} cannot hold {} bytes", pid, *bytes));
   }
 }
@@ -51,7 +53,10 @@ void check(const Snapshot& snapshot) {
   }
   for (const Process& process : snapshot.processes) {
     check_size(process.ram_bytes, process.pid);
-    for (const GpuUse& use : process.gpus) check_size(use.memory_bytes, process.pid);
+    for (const GpuUse& use : process.gpus) {
+check_size(use.memory_bytes, process.pid);
+check_size(use.shared_bytes, process.pid);
+}
     const Inspection llm = process.llm.value_or(Inspection());
     for (const Figure& figure : llm.figures) check_size(figure.bytes, process.pid);
   }
@@ -88,6 +93,9 @@ void describe(Fields& f, GpuUse& use) {
   f.required("index", use.index);
   f.always("memory_bytes", use.memory_bytes);
   f.always("util_pct", use.util_pct);
+  f.always("shared_memory_bytes", use.shared_bytes);
+  f.always("mig_instance", use.instance);
+  f.always("host_match", use.host_match);
 }
 
 template <class Fields>
@@ -107,6 +115,7 @@ void describe(Fields& f, Process& process) {
   f.always("cpu_pct", process.cpu_pct);
   f.always("llm", process.llm);
   f.always("libraries", process.libraries);
+  derived(f, "shared_memory_bytes", process.shared_memory_bytes());
 }
 
 template <class Fields>
@@ -116,6 +125,14 @@ void describe(Fields& f, Bottleneck& bottleneck) {
   f.always("hint", bottleneck.hint);
   f.always("counters", bottleneck.counters);
   f.always("suggestions", bottleneck.suggestions);
+}
+
+template <class Fields>
+void describe(Fields& f, Instance& instance) {
+  f.required("id", instance.id);
+  f.always("profile", instance.profile);
+  f.always("uuid", instance.uuid);
+  describe_readings(f, instance.readings, /*of_instance=*/true);
 }
 
 template <class Fields>
@@ -133,6 +150,10 @@ void describe(Fields& f, Gpu& gpu) {
   derived(f, "health_reason", gpu.health_reason);
   derived(f, "workload_class", gpu.workload_class);
   derived(f, "bottleneck", gpu.bottleneck);
+  f.always("vendor", gpu.vendor);
+  f.always("pci_address", gpu.pci_address);
+  f.always("driver_health", gpu.driver_health);
+  f.always("mig_instances", gpu.instances);
 }
 
 template <class Fields>

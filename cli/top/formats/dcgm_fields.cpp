@@ -23,7 +23,7 @@ constexpr auto fields = std::to_array<DcgmField>({
     {152, "DEV_GPU_MAX_OP_TEMP", "GGMOT", temperature_limit},
     {155, "DEV_POWER_USAGE DEV_BOARD_POWER_WATTS", "POWER", power},
     {156, "DEV_TOTAL_ENERGY_CONSUMPTION", "TOTEC", energy, 1e-3},
-    {164, "DEV_ENFORCED_POWER_LIMIT", "EPLMT", power_limit},
+    {164, "DEV_ENFORCED_POWER_LIMIT DEV_BOARD_POWER_LIMIT_ENFORCED_WATTS", "EPLMT", power_limit},
     {191, "DEV_FAN_SPEED", "FANSP", fan},
     {202, "DEV_PCIE_REPLAY_COUNTER DEV_PCIE_REPLAY_TOTAL", "RPCTR PCIRP", pcie_replays},
     {203, "DEV_GPU_UTIL", "GPUTL", gpu_util},
@@ -50,6 +50,9 @@ constexpr auto fields = std::to_array<DcgmField>({
     {1011, "PROF_NVLINK_TX_BYTES", "NVLTX", nvlink_tx},
     {1012, "PROF_NVLINK_RX_BYTES", "NVLRX", nvlink_rx},
     // Newer exporters convert these to the unit in their names.
+    {0, "DEV_SM_CLOCK_HERTZ", "", sm_clock, 1e-6},
+    {0, "DEV_MEMORY_CLOCK_HERTZ", "", memory_clock, 1e-6},
+    {0, "DEV_GPU_ENERGY_JOULES_TOTAL", "", energy},
     {0, "DEV_GPU_UTIL_RATIO", "", gpu_util, ratio},
     {0, "DEV_MEMORY_UTIL_RATIO", "", memory_activity, ratio},
     {0, "DEV_ENC_UTIL_RATIO", "", encoder, ratio},
@@ -64,8 +67,8 @@ constexpr auto fields = std::to_array<DcgmField>({
 bool is_blank(const DcgmField& field, double value) {
   constexpr double int32_blank = 0x7ffffff0;
   constexpr double double_blank = 0x1p47;
-  // Traffic and energy are 64-bit, and pass through the 32-bit codes in earnest.
-  const bool wide = field.id == 156 || field.id >= 1009;
+  // Traffic, energy and the converted fields are 64-bit, and pass through the 32-bit codes in earnest.
+  const bool wide = field.id == 0 || field.id == 156 || field.id >= 1009;
   return value >= double_blank || (!wide && value >= int32_blank && value < int32_blank + 16);
 }
 
@@ -81,6 +84,11 @@ const DcgmField* find_dcgm_field(std::string_view name) {
     if (contains(list, name) && std::ranges::count(words_of(list), name) > 0) return &field;
   }
   return nullptr;
+}
+
+bool set_dcgm_value(Instance& instance, const DcgmField& field, double value) {
+  return is_blank(field, value) || !field.metric || !is_of_instance(*field.metric) ||
+         instance.readings.set(*field.metric, value * field.scale);
 }
 
 bool set_dcgm_value(Gpu& gpu, const DcgmField& field, double value) {

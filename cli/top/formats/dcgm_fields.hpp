@@ -30,5 +30,7 @@ const DcgmField* find_dcgm_field(std::string_view name);
 
 /// DCGM's blanks leave the reading unset. False for a value that the field cannot have.
 bool set_dcgm_value(Gpu& gpu, const DcgmField& field, double value);
+/// The same, passing over the fields that only a whole card has.
+bool set_dcgm_value(Instance& instance, const DcgmField& field, double value);
 
 }  // namespace memprof::top

@@ -59,11 +59,12 @@ std::optional<Snapshot> DmonParser::add(const Line& line) {
   const std::vector<std::string_view> words = words_of(text);
   // The second header, of units, starts with "ID" or "Id".
   if (words.empty() || lower_case(words[0]) == "id" || words[0].starts_with('#')) return {};
-  if (words[0] == "GPU-I" || words[0] == "GPU-CI") {
-    sample_.warn("rows for MIG instances are left out");
+  if (words[0] == "GPU-CI") {
+    sample_.warn("rows for MIG's compute instances are left out");
     return {};
   }
-  const Count index = words.size() > 2 && words[0] == "GPU" ? whole_number(words[1]) : Count();
+  const bool is_instance = words[0] == "GPU-I";
+  const Count index = words.size() > 2 && (is_instance || words[0] == "GPU") ? whole_number(words[1]) : Count();
   const std::vector<std::string_view> cells =
       index ? cells_of(line.text) : std::vector<std::string_view>();
   if (!line.ended && (cells.empty() || looks_cut(cells.back(), last_cell_))) {
@@ -76,19 +77,36 @@ std::optional<Snapshot> DmonParser::add(const Line& line) {
   }
 
   std::optional<Snapshot> done;
-  if (sample_.find_gpu(*index) != nullptr) done = finish();
+  const auto is_this = [&](const auto& at) { return at.second.id == *index; };
+  if (is_instance ? std::ranges::any_of(instances_, is_this) : sample_.find_gpu(*index) != nullptr)
+    done = finish();
   if (!line.ended) sample_.warn(unended_line);
   last_cell_ = cells.back();
-  Gpu& gpu = sample_.gpu(*index);
+  if (is_instance) {
+    instances_.emplace_back(last_card_, Instance{.id = *index});
+  } else {
+    last_card_ = sample_.gpu(*index).index;
+  }
   for (std::size_t i = 0; i < cells.size(); ++i) {
     if (columns_[i].field == nullptr || cells[i].empty() || cells[i] == "N/A") continue;
     const std::optional<double> value = number(cells[i]);
-    if (value && set_dcgm_value(gpu, *columns_[i].field, *value)) continue;
+    const auto set = [&](auto& part) { return set_dcgm_value(part, *columns_[i].field, *value); };
+    if (value && (is_instance ? set(instances_.back().second) : set(sample_.gpu(*index)))) continue;
     sample_.warn(at_line(line, columns_[i].name + " cannot be " + in_quotes(cells[i])));
   }
   return done;
 }
 
-Snapshot DmonParser::finish() { return std::exchange(sample_, {}); }
+Snapshot DmonParser::finish() {
+  if (!instances_.empty() && sample_.gpus.size() != 1) {
+    sample_.warn(sample_.gpus.empty() ? "dmon does not say which card a MIG instance is on; all are put under GPU 0"
+        : "dmon does not say which card a MIG instance is on; each is put under the card above it");
+  }
+  const std::int64_t first_card = sample_.gpus.empty() ? 0 : sample_.gpus[0].index;
+  for (const auto& [card, instance] : std::exchange(instances_, {}))
+    sample_.gpu(card < 0 ? first_card : card).instance(instance.id) = instance;
+  last_card_ = -1;
+  return std::exchange(sample_, {});
+}
 
 }  // namespace memprof::top

@@ -35,6 +35,9 @@ class DmonParser : public LogParser {
   std::vector<Column> columns_;
   std::string last_cell_;
   Snapshot sample_;
+  /// Each with the card whose row came last before it, or -1.
+  std::vector<std::pair<std::int64_t, Instance>> instances_;
+  std::int64_t last_card_ = -1;
 };
 
 }  // namespace memprof::top

@@ -106,11 +106,13 @@ std::optional<Snapshot> ExporterParser::add(const Line& line) {
     gpu.uuid = uuid;
   }
   if (const Text name = series->label("modelName")) gpu.name = name;
-  if (series->label("GPU_I_ID") && belongs_to_instance(*field)) {
-    sample_.warn("the memory and activity of MIG instances are left out");
-  } else if (series->value && !set_dcgm_value(gpu, *field, *series->value)) {
-    sample_.warn(at_line(line, series->name + " is out of range; left out"));
-  }
+  const Count id = whole_number(series->label("GPU_I_ID").value_or(""));
+  if (id) gpu.instance(*id).profile = series->label("GPU_I_PROFILE");
+  if (!series->value) return done;
+  const bool possible = id && belongs_to_instance(*field)
+                            ? set_dcgm_value(gpu.instance(*id), *field, *series->value)
+                            : set_dcgm_value(gpu, *field, *series->value);
+  if (!possible) sample_.warn(at_line(line, series->name + " is out of range; left out"));
   return done;
 }
 

@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "cli/top/formats/dmon.hpp"
 #include "cli/top/formats/exposition.hpp"
+#include "cli/top/formats/npu_smi.hpp"
 #include "cli/top/formats/scan.hpp"
 #include "cli/top/formats/smi_csv.hpp"
 #include "cli/top/snapshot_json.hpp"
@@ -115,10 +116,15 @@ void LogReader::choose_parser(const Line& line) {
     parser_ = std::make_unique<DmonParser>();
   } else if (text.starts_with("DCGM_FI_")) {
     parser_ = std::make_unique<ExporterParser>();
+  } else if (is_npu_smi_header(text)) {
+    parser_ = std::make_unique<NpuSmiParser>();
   } else if (is_smi_header(text)) {
     parser_ = std::make_unique<SmiParser>();
   } else if (looks_like_row(text) && headless_rows_++ == 0) {
     headless_row_ = at_line(line, in_quotes(text));
+    has_unknown_header_ = contains(line_above_, ",") && split_cells(line_above_, ',').size() == split_cells(text, ',').size();
+  } else if (headless_rows_ == 0 && !text.empty()) {
+    line_above_ = text;
   }
 }
 
@@ -142,13 +148,17 @@ std::optional<Snapshot> LogReader::parse_one() {
 
 void LogReader::refuse() const {
   if (line_number_ == 0) throw InputError("it is empty");
+  if (has_unknown_header_) {
+    throw InputError("its columns are all unknown: " + printable(first_characters(line_above_, 200)) +
+                     "; name them as nvidia-smi does, as in \"utilization.gpu, memory.used\", or with their units, as in \"util_pct, mem_used_mib\"");
+  }
   if (headless_rows_ > 0) {
     throw InputError("it has no header, so its columns are unknown (" + headless_row_ +
                      "); log without noheader, or add a first line that names the fields, such as "
                      "\"timestamp, utilization.gpu, memory.used\"");
   }
   throw InputError(
-      "it is not a memprof recording, a dcgm-exporter scrape, `dcgmi dmon` text or an "
+      "it is not a memprof recording, a dcgm-exporter scrape, `dcgmi dmon` or `npu-smi info` text, or an "
       "`nvidia-smi --query-gpu` CSV log with a header");
 }
 

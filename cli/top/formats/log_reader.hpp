@@ -35,6 +35,9 @@ class LogReader {
   /// The first line that looked like a row while there was no header.
   std::string headless_row_;
   std::int64_t headless_rows_ = 0;
+  /// The last line of text before it, and whether that has a cell for each of the row's.
+  std::string line_above_;
+  bool has_unknown_header_ = false;
   /// One sample is held back, so that what is wrong with the log's end can be said on it.
   std::optional<Snapshot> held_;
 };

@@ -41,6 +41,24 @@ constexpr auto metric_names = std::to_array<std::pair<std::string_view, Metric>>
     {"used_memory", memory_used},
 });
 
+/// Only names that say their unit: "mem_used" could be in anything.
+constexpr auto home_made_names = std::to_array<std::pair<std::string_view, Metric>>({
+    {"mem_used_mib memory_used_mib", memory_used},
+    {"mem_total_mib memory_total_mib", memory_total},
+    {"mem_free_mib memory_free_mib", memory_free},
+    {"util_pct gpu_util_pct", gpu_util},
+    {"mem_util_pct", memory_activity},
+    {"sm_active_pct", sm_active},
+    {"tensor_active_pct", tensor_active},
+    {"dram_active_pct", dram_active},
+    {"temp_c temperature_c", temperature},
+    {"fan_pct", fan},
+    {"power_w power_draw_w", power},
+    {"power_limit_w", power_limit},
+    {"sm_clock_mhz", sm_clock},
+    {"mem_clock_mhz memory_clock_mhz", memory_clock},
+});
+
 std::string_view unit_name(Unit unit) {
   switch (unit) {
     case Unit::bytes:
@@ -68,6 +86,11 @@ std::optional<SmiColumn> read_column(std::string_view cell) {
   for (const auto& [name, metric] : metric_names) {
     if (name == column.name) column.metric = metric;
   }
+  for (const auto& [names, metric] : home_made_names) {
+    if (!contains(names, column.name) || std::ranges::count(words_of(names), column.name) == 0) continue;
+    column.metric = metric;
+    column.home_made = true;
+  }
   return column;
 }
 
@@ -91,11 +114,13 @@ std::optional<double> read_cell(std::string_view cell, const SmiColumn& column) 
   if (mark != std::string::npos && digits.size() - mark == 4) return {};
   std::ranges::replace(digits, ',', '.');
   const std::optional<double> value = number(digits);
-  if (!value || (unit != Unit::watts && *value != std::floor(*value))) return {};
+  const bool may_have_decimals = unit == Unit::watts || (column.home_made && unit != Unit::bytes);
+  if (!value || (!may_have_decimals && *value != std::floor(*value))) return {};
   return *value * (unit == Unit::bytes ? static_cast<double>(mib) : 1);
 }
 
 std::optional<double> read_timestamp(const std::string& cell) {
+  if (const std::optional<double> unix_s = number(cell); unix_s >= 1e9 && unix_s < 1e10) return unix_s;
   for (const char* pattern : {"%Y/%m/%d %T", "%Y-%m-%d %T", "%Y-%m-%dT%T"}) {
     std::tm parts{.tm_isdst = -1};
     const char* rest = strptime(cell.c_str(), pattern, &parts);

@@ -16,6 +16,29 @@ namespace {
 constexpr double same_query_s = 0.05;
 constexpr std::size_t most_unnamed_gpus = 16;
 
+constexpr std::initializer_list<std::string_view> time_columns = {"timestamp", "ts", "time"};
+constexpr std::initializer_list<std::string_view> index_columns = {"index", "gpu_index", "gpu_id"};
+constexpr std::initializer_list<std::string_view> name_columns = {"name", "gpu_name"};
+constexpr std::initializer_list<std::string_view> uuid_columns = {"uuid", "gpu_uuid"};
+
+bool is_among(const SmiColumn& column, std::initializer_list<std::string_view> names) {
+  return std::ranges::count(names, column.name) > 0;
+}
+
+/// In a script's own header. nvidia-smi has many columns that are of no use here.
+std::vector<std::string> unknown_columns(const SmiParser::Header& header) {
+  std::vector<std::string> names;
+  if (std::ranges::none_of(header.columns, &SmiColumn::home_made)) return names;
+  for (const SmiColumn& column : header.columns) {
+    if (column.metric || is_among(column, time_columns) || is_among(column, index_columns) ||
+        is_among(column, name_columns) || is_among(column, uuid_columns) || column.name.empty()) {
+      continue;
+    }
+    names.push_back(in_quotes(column.name));
+  }
+  return names;
+}
+
 bool has_column(const SmiParser::Header& header, std::string_view name) {
   return std::ranges::count(header.columns, name, &SmiColumn::name) > 0;
 }
@@ -31,7 +54,7 @@ std::optional<SmiParser::Header> read_header(std::string_view line) {
     if (separator != ',' && line.find(separator) == std::string_view::npos) continue;
     SmiParser::Header header{.separator = separator};
     for (const std::string& cell : split_cells(line, separator)) {
-      header.columns.push_back(read_column(cell).value_or(SmiColumn()));
+      header.columns.push_back(read_column(cell).value_or(SmiColumn{.name = cell}));
     }
     const bool one_of_many = header.columns.size() == 1 && contains(after(line, "]"), "[");
     if (!one_of_many && (has_metrics(header) || has_column(header, "timestamp"))) return header;
@@ -48,7 +71,7 @@ bool is_smi_header(std::string_view line) {
 
 Text SmiParser::cell_of(const Cells& cells, std::initializer_list<std::string_view> names) const {
   for (std::size_t i = 0; i < cells.size(); ++i) {
-    if (std::ranges::count(names, header_.columns[i].name) > 0 && !is_blank_cell(cells[i])) {
+    if (is_among(header_.columns[i], names) && !is_blank_cell(cells[i])) {
       return cells[i];
     }
   }
@@ -79,9 +102,9 @@ bool SmiParser::is_cut(const Cells& cells) const {
 }
 
 Count SmiParser::index_of(const Cells& cells, std::optional<double> time) {
-  if (has_column(header_, "index")) {
+  if (std::ranges::any_of(index_columns, [&](auto name) { return has_column(header_, name); })) {
     // Data frames write 1 as 1.0.
-    const std::string cell = cell_of(cells, {"index"}).value_or("");
+    const std::string cell = cell_of(cells, index_columns).value_or("");
     return whole_number(cell.ends_with(".0") ? cell.substr(0, cell.size() - 2) : cell);
   }
   if (const Text card = cell_of(cells, {"uuid", "gpu_uuid", "pci.bus_id", "gpu_bus_id"})) {
@@ -106,7 +129,7 @@ Count SmiParser::index_of(const Cells& cells, std::optional<double> time) {
 }
 
 std::optional<Snapshot> SmiParser::add_gpu(const Line& line, const Cells& cells) {
-  const Text stamp = cell_of(cells, {"timestamp"});
+  const Text stamp = cell_of(cells, time_columns);
   const std::optional<double> time = stamp ? read_timestamp(*stamp) : std::nullopt;
   const Count index = index_of(cells, time);
   last_time_ = time;
@@ -121,8 +144,8 @@ std::optional<Snapshot> SmiParser::add_gpu(const Line& line, const Cells& cells)
     sample_.warn("timestamps not of the form 2025/06/13 00:27:52.195 are left out");
 
   Gpu& gpu = sample_.gpu(*index);
-  gpu.name = cell_of(cells, {"name", "gpu_name"});
-  gpu.uuid = cell_of(cells, {"uuid", "gpu_uuid"});
+  gpu.name = cell_of(cells, name_columns);
+  gpu.uuid = cell_of(cells, uuid_columns);
   const Text reasons =
       cell_of(cells, {"clocks_event_reasons.active", "clocks_throttle_reasons.active"});
   if (const auto mask = hex_number(reasons.value_or("")))
@@ -178,6 +201,8 @@ std::optional<Snapshot> SmiParser::add(const Line& line) {
     in_table_ = has_metrics(header_);
     had_rows_ = false;
     doubts_ = {};
+    if (const std::vector<std::string> unknown = unknown_columns(header_); !unknown.empty())
+      doubts_.warn("these columns are unknown, and left out: " + joined(unknown));
     if (in_table_ && has_column(header_, "pid")) {
       for (Gpu& gpu : sample_.gpus) gpu.lists_processes = true;
     }

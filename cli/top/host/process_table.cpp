@@ -54,6 +54,8 @@ const ProcessTable::Entry& ProcessTable::look_up(std::int64_t pid, double now_s)
     const std::optional<ProcessStat> stat = proc_.stat(pid);
     const std::optional<ProcessStat> last = entry.stat;
     if (stat && last && stat->start_s == last->start_s) {
+      // A saved tree's counters stand still, which is no measurement.
+      if (proc_.is_live() || entry.facts.cpu_pct || stat->cpu_s != last->cpu_s)
       entry.facts.cpu_pct = tenths(100 * (stat->cpu_s - last->cpu_s) / (now_s - entry.stat_read_s));
     } else {
       entry = {.facts = {.pid = pid}, .first_seen_s = now_s, .next_identify_s = now_s};
@@ -88,8 +90,13 @@ void ProcessTable::describe(std::vector<Process>& processes, Count wanted, doubl
   for (auto& [pid, entry] : entries_) entry.in_use = false;
   for (Process& process : processes) {
     const Entry& entry = look_up(process.pid, now_s);
-    if (entry.stat && entry.may_use_gpu) fill(process, entry.facts, entry.kind, Match::exact);
+    // A source that found the pid in /proc has said that it is exact.
+    if (entry.stat && (entry.may_use_gpu || process.match == Match::exact))
+      fill(process, entry.facts, entry.kind, Match::exact);
   }
+  std::erase_if(processes, [&](const Process& process) {
+    return proc_.is_live() && process.match == Match::exact && !entries_[process.pid].stat;
+  });
 
   // In a container the driver may give the host's pids. With one left on each side, they pair up.
   if (std::ranges::count(processes, Match::none, &Process::match) == 1) {

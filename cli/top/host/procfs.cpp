@@ -1,6 +1,5 @@
 #include "cli/top/host/procfs.hpp"
 
-#include <fcntl.h>
 #include <pwd.h>
 
 #include <algorithm>
@@ -10,36 +9,12 @@
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "cli/top/formats/scan.hpp"
+#include "cli/top/host/kernel_files.hpp"
 
 namespace memprof::top {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string read_file(const std::string& path) {
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  std::string text;
-  std::array<char, 4096> piece{};
-  for (ssize_t count = 0;
-       text.size() < 32 * mib && (count = read(file.get(), piece.data(), piece.size())) > 0;) {
-    text.append(piece.data(), count);
-  }
-  return text;
-}
-
-std::vector<fs::path> entries_of(const std::string& folder) {
-  std::vector<fs::path> entries;
-  std::error_code error;
-  for (fs::directory_iterator at(folder, error), end; !error && at != end; at.increment(error)) {
-    entries.push_back(at->path());
-  }
-  return entries;
-}
-
-std::string link_of(const fs::path& link) {
-  std::error_code ignored;
-  return fs::read_symlink(link, ignored);
-}
 
 /// How to reach a listener through loopback, from its address in /proc/net. Empty if one cannot.
 std::string loopback_host(std::string_view hex) {
@@ -63,17 +38,21 @@ std::string Procfs::path(std::int64_t pid, std::string_view entry) const {
 }
 
 std::string Procfs::read(std::string_view entry) const {
-  return read_file((root_ + '/').append(entry));
+  return read_kernel_file((root_ + '/').append(entry));
 }
 
 std::string Procfs::read(std::int64_t pid, std::string_view entry) const {
-  return read_file(path(pid, entry));
+  return read_kernel_file(path(pid, entry));
+}
+
+bool Procfs::has_open(std::int64_t pid, const std::string& descriptor, const std::string& file) const {
+  return link_of(path(pid, "fd/" + descriptor)) == file;
 }
 
 std::vector<std::int64_t> Procfs::pids() const {
   std::vector<std::int64_t> found;
-  for (const fs::path& entry : entries_of(root_)) {
-    if (const Count pid = whole_number(entry.filename().native())) found.push_back(*pid);
+  for (const std::string& name : names_in(root_)) {
+    if (const Count pid = whole_number(name)) found.push_back(*pid);
   }
   return found;
 }
@@ -122,6 +101,8 @@ Text Procfs::user(std::int64_t pid) const {
   const std::string status = read(pid, "status");
   const Count uid = whole_number(before(after(status, "\nUid:\t"), "\t"));
   if (!uid) return {};
+  // A saved tree's users are another machine's.
+  if (!is_live() && *uid != 0) return std::to_string(*uid);
   passwd entry{};
   passwd* found = nullptr;
   std::array<char, 4096> room{};

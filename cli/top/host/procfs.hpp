@@ -32,12 +32,16 @@ struct Listener {
 
 class Procfs {
  public:
-  /// Tests give a folder of their own.
   explicit Procfs(std::string root = "/proc") : root_(std::move(root)) {}
+
+  /// False for a saved tree, whose users and ports are not this machine's.
+  bool is_live() const { return root_ == "/proc"; }
 
   std::string path(std::int64_t pid, std::string_view entry) const;
   std::string read(std::string_view entry) const;
   std::string read(std::int64_t pid, std::string_view entry) const;
+
+  bool has_open(std::int64_t pid, const std::string& descriptor, const std::string& file) const;
 
   std::vector<std::int64_t> pids() const;
   /// Unset once it has ended.

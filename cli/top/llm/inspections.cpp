@@ -31,15 +31,16 @@ struct Inspections::State : SharedState {
     std::optional<Inspection> result;
   };
 
-  State(Count wanted, Text log_path) : wanted(wanted), log_path(std::move(log_path)) {}
+  State(Count wanted, Text log_path, Procfs proc) : wanted(wanted), log_path(std::move(log_path)), proc(std::move(proc)) {}
 
   Count wanted;
   Text log_path;
+  Procfs proc;
   std::map<ProcessKey, Job> jobs;
 };
 
-Inspections::Inspections(Count wanted, Text log_path)
-    : state_(std::make_shared<State>(wanted, std::move(log_path))),
+Inspections::Inspections(Count wanted, Text log_path, Procfs proc)
+    : state_(std::make_shared<State>(wanted, std::move(log_path), std::move(proc))),
       thread_(state_, [state = state_] { work(*state); }) {}
 
 void Inspections::work(State& state) {
@@ -82,7 +83,7 @@ void Inspections::attach(std::vector<Process>& processes, std::chrono::milliseco
       jobs.insert(std::move(known));
     } else {
       jobs[key_of(process)].inspector =
-          std::make_shared<Inspector>(process.pid, wanted ? state_->log_path : Text());
+          std::make_shared<Inspector>(process.pid, wanted ? state_->log_path : Text(), state_->proc);
       state_->changed.notify_all();
     }
   }

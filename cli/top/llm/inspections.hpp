@@ -2,14 +2,14 @@
 #pragma once
 
 #include "cli/top/background.hpp"
-#include "cli/top/snapshot.hpp"
+#include "cli/top/host/procfs.hpp"
 
 namespace memprof::top {
 
 class Inspections {
  public:
   /// `wanted` is inspected whatever its kind, with `log_path` as its load log if that is given.
-  Inspections(Count wanted, Text log_path);
+  Inspections(Count wanted, Text log_path, Procfs proc);
 
   /// Gives each process its latest inspection, waiting up to `patience` for those that have had
   /// none.

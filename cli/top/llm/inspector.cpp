@@ -135,7 +135,7 @@ Subject Inspector::find_subject() {
 }
 
 ServerFacts Inspector::ask_server(const Subject& subject, Inspection& llm) {
-  if (!is_front(subject.server_arguments)) return {};
+  if (!is_front(subject.server_arguments) || !proc_.is_live()) return {};
   if (!api_ || !api_->is_still_held()) api_ = find_api(subject);
   if (!api_) {
     llm.notes.emplace_back(

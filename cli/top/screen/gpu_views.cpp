@@ -149,6 +149,8 @@ void draw_card(const GpuPainter& painter, Box box, const Gpu& gpu, bool selected
   canvas.write(row, box.height == 0
                         ? "Util " + text(gpu_util) + ' ' + gpu.workload_class.value_or("")
                         : gpu.workload_class.value_or(not_available));
+  for (const std::string& line : describe_other_memory(gpu, painter.units))
+    canvas.write(box.take(1), line);
   for (const Metric metric : charted) {
     if (box.height > 0) draw_reading(painter, box.take(1), gpu, metric);
   }
@@ -165,6 +167,7 @@ void GpuPainter::draw_one(Box& box, int spare, const Gpu& gpu) const {
   }
   draw_memory_bar(canvas, box.take(1), gpu, describe_memory(gpu, units));
   draw_legend(*this, box.take(1), gpu);
+  for (const std::string& line : describe_other_memory(gpu, units)) canvas.write(box.take(1), line);
 
   constexpr int verdict_rows = 3;
   const int columns = std::clamp((box.width + gutter) / (narrowest_panel + gutter), 1, 2);

@@ -5,7 +5,7 @@
 
 #include "base/text.hpp"
 #include "cli/render/text.hpp"
-#include "cli/top/metrics.hpp"
+#include "cli/top/describe.hpp"
 
 namespace memprof::top {
 namespace {
@@ -142,11 +142,14 @@ render::Document help_page() {
       {heading("Health"),
        Paragraph{"CRIT: a row remap failed, or rows were remapped after uncorrectable errors."},
        Paragraph{"WARN: PCIe replays are rising. HOT: at a temperature limit."},
+       Paragraph{"An Ascend driver's own alarms are WARN or CRIT too."},
        Paragraph{"STALE: the source gives nothing for this GPU now, and is being asked again."}},
       {heading("Processes"),
        Paragraph{"GPU%: the share of time in which its kernels ran, on its busiest GPU. CPU%: 100 "
                  "is one core."},
        Paragraph{"A ? before a pid: paired with one of the host's pids by guess, in a container."},
+       Paragraph{host_marks_key},
+       Paragraph{"GPU 0:2 is MIG instance 2 of GPU 0."},
        Paragraph{"A bottleneck hint rests on shares of time, for want of profiling counters."}}};
 }
 

@@ -1,3 +1,5 @@
+#include <filesystem>
+
 #include "base/text.hpp"
 #include "cli/net/http.hpp"
 #include "cli/top/sources/source.hpp"
@@ -6,17 +8,36 @@
 namespace memprof::top {
 
 std::unique_ptr<Source> choose_source(const Text& backend, const Text& origin, bool demo,
-                                      Seconds interval) {
+                                      Seconds interval, bool ask_host) {
   if (demo) {
     if (backend || origin) throw InputError("--demo takes neither --backend nor --source");
     return make_demo_source();
   }
+  const auto nvml = [&] {
+    return ask_host && is_wsl() ? with_windows_sizes(make_nvml_source()) : make_nvml_source();
+  };
+  if (!backend && !origin) {
+    std::vector<std::unique_ptr<Source>> all;
+    all.push_back(nvml());
+    all.push_back(make_drm_source({}));
+    all.push_back(make_ascend_source());
+    return combine_sources(std::move(all));
+  }
+  std::error_code ignored;
   const bool url = origin && net::is_url(*origin);
-  const char* const implied = url ? "prometheus" : origin ? "replay" : "nvml";
-  const std::string name = lower_case(backend.value_or(implied));
+  const bool tree = origin && std::filesystem::is_directory(*origin + "/sys", ignored);
+  const std::string name = lower_case(backend.value_or(url ? "prometheus" : tree ? "drm" : "replay"));
   if (name == "nvml") {
     if (origin) throw InputError("--backend nvml reads this machine, and takes no --source");
-    return make_nvml_source();
+    return nvml();
+  }
+  if (name == "drm") {
+    if (url) throw InputError("--backend drm takes a folder as its --source, and no URL");
+    return make_drm_source(origin == "/" ? Text() : origin);
+  }
+  if (name == "ascend") {
+    if (url) throw InputError("--backend ascend takes a file as its --source, and no URL");
+    return origin ? make_replay_source(*origin) : make_ascend_source();
   }
   if (name == "dcgm") {
     if (url || (origin && (origin->starts_with('-') || origin->find('/') != std::string::npos))) {
@@ -33,7 +54,7 @@ std::unique_ptr<Source> choose_source(const Text& backend, const Text& origin, b
     if (!origin || url) throw InputError("--backend replay needs --source FILE");
     return make_replay_source(*origin);
   }
-  const std::vector<std::string> valid = {"nvml", "dcgm", "prometheus", "replay"};
+  const std::vector<std::string> valid = {"nvml", "drm", "ascend", "dcgm", "prometheus", "replay"};
   throw InputError(unknown_name("back end", name, valid));
 }
 

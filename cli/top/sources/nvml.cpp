@@ -58,7 +58,7 @@ class NvmlSource : public Source {
   void start() {
     stop();
     if (nvml::library() == nullptr) {
-      throw RunError(std::string("NVML (libnvidia-ml.so.1) is not installed: it comes with "
+      throw NotInstalled(std::string("NVML (libnvidia-ml.so.1) is not installed: it comes with "
                                  "NVIDIA's driver") +
                      alternatives);
     }
@@ -100,6 +100,7 @@ class NvmlSource : public Source {
     }
     slot->identity.name = card.name();
     slot->identity.uuid = card.uuid();
+    slot->identity.pci_address = card.pci_address();
     slot->handle = handle;
     slot->card = std::move(card);
   }

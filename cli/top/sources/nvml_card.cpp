@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/text.hpp"
+#include "cli/top/formats/scan.hpp"
 #include "hardware/nvml_library.hpp"
 
 namespace memprof::top {
@@ -118,6 +120,37 @@ void read_health(nvmlDevice_t card, Readings& r) {
   keep(r, remap_failures, status, failed);
 }
 
+std::pair<Text, Text> name_and_uuid(nvmlDevice_t card) {
+  std::array<char, NVML_DEVICE_NAME_V2_BUFFER_SIZE + 1> text{};
+  const unsigned room = text.size() - 1;
+  std::pair<Text, Text> both;
+  if (ok(NVML_CALL(nvmlDeviceGetName, card, text.data(), room))) both.first = text.data();
+  if (ok(NVML_CALL(nvmlDeviceGetUUID, card, text.data(), room))) both.second = text.data();
+  return both;
+}
+
+/// Returns each MIG device with its instance's id. Several may share an instance and its memory.
+std::vector<std::pair<nvml::Card, Count>> add_instances(nvmlDevice_t card, Gpu& gpu) {
+  std::vector<std::pair<nvml::Card, Count>> devices;
+  unsigned count = 0;
+  if (!ok(NVML_CALL(nvmlDeviceGetMaxMigDeviceCount, card, &count))) return devices;
+  for (unsigned index = 0; index < count; ++index) {
+    nvmlDevice_t device = nullptr;
+    unsigned id = 0;
+    if (!ok(NVML_CALL(nvmlDeviceGetMigDeviceHandleByIndex, card, index, &device)) ||
+        !ok(NVML_CALL(nvmlDeviceGetGpuInstanceId, device, &id))) {
+      continue;
+    }
+    devices.emplace_back(nvml::Card(device), id);
+    Instance& instance = gpu.instance(id);
+    const auto [name, uuid] = name_and_uuid(device);
+    if (name && contains(*name, " MIG ")) instance.profile = after(*name, " MIG ");
+    instance.uuid = uuid;
+    read_memory(device, instance.readings);
+  }
+  return devices;
+}
+
 void set_shares(nvmlDevice_t card, const Gpu& gpu, Snapshot& snapshot) {
   const auto since_us = static_cast<unsigned long long>((unix_time_now() - 1.5) * 1e6);
   std::vector<nvmlProcessUtilizationSample_t> samples;
@@ -144,10 +177,9 @@ void NvmlCard::FreeSample::operator()(nvmlGpmSample_st* sample) const {
 }
 
 NvmlCard::NvmlCard(nvmlDevice_st* handle) : handle_(handle) {
-  std::array<char, NVML_DEVICE_NAME_V2_BUFFER_SIZE + 1> text{};
-  const unsigned room = text.size() - 1;
-  if (ok(NVML_CALL(nvmlDeviceGetName, handle, text.data(), room))) name_ = text.data();
-  if (ok(NVML_CALL(nvmlDeviceGetUUID, handle, text.data(), room))) uuid_ = text.data();
+  std::tie(name_, uuid_) = name_and_uuid(handle);
+  if (nvmlPciInfo_t pci{}; ok(NVML_CALL(nvmlDeviceGetPciInfo_v3, handle, &pci)))
+    pci_address_ = lower_case(pci.busIdLegacy);
   nvmlGpmSupport_t support{.version = NVML_GPM_SUPPORT_VERSION};
   has_counters_ =
       ok(NVML_CALL(nvmlGpmQueryDeviceSupport, handle, &support)) && support.isSupportedDevice != 0;
@@ -187,21 +219,27 @@ bool NvmlCard::read(Gpu& gpu) {
 }
 
 void add_card_processes(const nvml::Card& card, Gpu& gpu, Snapshot& snapshot) {
-  const auto add = [&](nvml::Clients clients, Kind kind) {
-    const auto found = card.processes(clients);
+  const auto add = [&](const nvml::Card& device, Count instance, nvml::Clients clients, Kind kind) {
+    const auto found = device.processes(clients);
     if (!found) return false;
     for (const nvml::ProcessMemory& use : *found) {
       Process& process = snapshot.process(use.pid);
       // A process that draws and computes is in two lists, with all its memory in each.
       if (process.use_of(gpu.index) != nullptr) continue;
       if (process.gpus.empty()) process.kind = kind;
-      process.gpus.push_back({.index = gpu.index, .memory_bytes = use.bytes});
+      process.gpus.push_back({.index = gpu.index, .memory_bytes = use.bytes, .instance = instance});
     }
     return true;
   };
-  gpu.lists_processes = add(nvml::Clients::compute, Kind::compute);
-  add(nvml::Clients::mps, Kind::compute);
-  add(nvml::Clients::graphics, Kind::graphics);
+  // Only root may ask a card that is split for its processes.
+  auto devices = add_instances(card.handle(), gpu);
+  if (devices.empty()) devices.emplace_back(card, Count());
+  gpu.lists_processes = true;
+  for (const auto& [device, instance] : devices) {
+    if (!add(device, instance, nvml::Clients::compute, Kind::compute)) gpu.lists_processes = false;
+    add(device, instance, nvml::Clients::mps, Kind::compute);
+    add(device, instance, nvml::Clients::graphics, Kind::graphics);
+  }
   set_shares(card.handle(), gpu, snapshot);
 }
 

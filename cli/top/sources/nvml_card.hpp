@@ -18,6 +18,7 @@ class NvmlCard {
 
   const Text& name() const { return name_; }
   const Text& uuid() const { return uuid_; }
+  const Text& pci_address() const { return pci_address_; }
 
   /// False if the card has gone.
   bool read(Gpu& gpu);
@@ -33,13 +34,14 @@ class NvmlCard {
   nvmlDevice_st* handle_;
   Text name_;
   Text uuid_;
+  Text pci_address_;
   bool has_counters_ = false;
   Sample last_sample_;
   std::chrono::steady_clock::time_point sampled_at_;
   Readings counters_;
 };
 
-/// Adds the processes on that card, as users of `gpu`.
+/// Adds that card's MIG instances to `gpu`, and its processes as users of `gpu`.
 void add_card_processes(const nvml::Card& card, Gpu& gpu, Snapshot& snapshot);
 
 /// For a source that knows no processes: adds them wherever NVML has a card with the same UUID.

@@ -2,7 +2,7 @@ memprof_folder(render USES job EMBEDS report.css)
 memprof_folder(console USES render)
 memprof_folder(net USES console LINKS CURL::libcurl PARTS hub llm)
 memprof_folder(serve USES render EMBEDS page.html page.js)
-memprof_folder(top USES net LINKS ${Ncurses_LINK_LIBRARIES} PARTS formats host llm screen sources)
+memprof_folder(top USES net LINKS ${Ncurses_LINK_LIBRARIES} PARTS formats host llm screen sources summary)
 # Its other flags define macros, which would void the precompiled headers.
 target_include_directories(memprof.top SYSTEM PRIVATE ${Ncurses_INCLUDE_DIRS})
 memprof_folder(commands USES exec recording net serve top LINKS CLI11::CLI11 httplib::httplib)

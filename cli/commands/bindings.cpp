@@ -179,8 +179,10 @@ void bind_exec(CLI::App& app, ExecFlags& flags) {
 }
 
 void bind_top(CLI::App& app, TopFlags& f) {
-  add_flag(app, "--backend", f.backend, "NAME", "nvml, drm, ascend, dcgm, prometheus or replay [the first three]");
-  add_flag(app, "--source", f.source, "FILE|URL", "A log, a dcgm-exporter's URL, or a saved tree for drm");
+  add_flag(app, "--backend", f.backend, "NAME",
+           "nvml, drm, ascend, dcgm, prometheus or replay [the first three]");
+  add_flag(app, "--source", f.source, "FILE|URL",
+           "A log, a dcgm-exporter's URL, or a saved tree for drm");
   app.add_flag("--demo", f.demo, "Show three simulated GPUs");
   add_flag(app, "--devices", f.devices, "LIST", "As 0,2-3, or all [CUDA_VISIBLE_DEVICES]");
   app.add_flag("--list-devices", f.list_devices, "Print the source's GPUs and exit");
@@ -191,7 +193,8 @@ void bind_top(CLI::App& app, TopFlags& f) {
   app.add_flag("--no-host", f.no_host, "Under WSL, do not ask Windows for the sizes of processes");
   app.add_flag("--once", f.once, "Print one snapshot; of a log, its last");
   add_flag(app, "--record", f.record, "FILE", "Append each snapshot as a line of JSON");
-  add_flag(app, "--export-port", f.export_port, "[ADDRESS:]N", "Serve the readings to Prometheus [on 127.0.0.1]");
+  add_flag(app, "--export-port", f.export_port, "[ADDRESS:]N",
+           "Serve the readings to Prometheus [on 127.0.0.1]");
   add_flag(app, "--duration", f.duration, "TIME", "Stop after this long, as 90s or 2h");
   add_output_flags(app, f.output, "text|json|csv");
 }

@@ -7,6 +7,7 @@
 #include "cli/commands/input.hpp"
 #include "cli/net/llm/client.hpp"
 #include "cli/net/llm/reading.hpp"
+#include "cli/top/summary/present.hpp"
 #include "memprof/error.hpp"
 
 namespace memprof::cli {
@@ -47,9 +48,30 @@ render::Section reading_of(const Profile& profile, Units units, const llm::Endpo
   }
 }
 
+void report_recording(const ReportFlags& flags) {
+  if (flags.files.size() > 1 || flags.llm_url || flags.llm_model || flags.llm_timeout)
+    throw InputError("a recording of `memprof top` is reported on alone, and without --llm-url");
+  const Format format = flags.output.format();
+  if (format == Format::csv || format == Format::trace) {
+    throw InputError(
+        "a recording's report is text, markdown, html or json; for CSV, use `memprof top --source "
+        "FILE --format csv`");
+  }
+  const top::Summary summary = top::summarise_recording(flags.files[0]);
+  if (format == Format::json) {
+    print(top::summary_as_json(summary));
+  } else {
+    print(top::describe_summary(summary, flags.output.units()), format);
+  }
+}
+
 }  // namespace
 
 int report_command(const ReportFlags& flags) {
+  if (std::ranges::any_of(flags.files, top::is_recording)) {
+    report_recording(flags);
+    return 0;
+  }
   const Format format = flags.output.format();
   if ((format == Format::json || format == Format::trace) && flags.files.size() > 1) {
     throw InputError("JSON and a trace take one file");

@@ -7,6 +7,7 @@
 
 #include "base/text.hpp"
 #include "cli/commands/commands.hpp"
+#include "cli/commands/listener.hpp"
 #include "cli/console/interrupt.hpp"
 #include "cli/serve/api.hpp"
 #include "memprof/error.hpp"
@@ -14,7 +15,6 @@
 namespace memprof::serve {
 namespace {
 
-constexpr const char* loopback = "127.0.0.1";
 constexpr int most_connections = 256;
 constexpr const char* page_policy =
     "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; frame-ancestors 'self'; "
@@ -28,20 +28,10 @@ std::int64_t read_count(const cli::Flag& flag, const char* name, const char* usu
   return value;
 }
 
-/// Any port, since an SSH tunnel may change it.
-bool names_loopback(const std::string& authority) {
-  const std::size_t colon =
-      authority.find(':', authority.starts_with('[') ? authority.find(']') : 0);
-  const std::string host = authority.substr(0, colon);
-  return (host == loopback || host == "localhost" || host == "[::1]") &&
-         (colon == std::string::npos ||
-          authority.find_first_not_of("0123456789", colon + 1) == std::string::npos);
-}
-
 /// A web page can reach loopback too: by a name that it points here, or across origins.
 std::optional<Answer> screen(const httplib::Request& request) {
   const std::string host = lower_case(request.get_header_value("Host"));
-  if (!names_loopback(host)) return refusal(403, "the Host must be 127.0.0.1 or localhost");
+  if (!cli::names_loopback(host)) return refusal(403, "the Host must be 127.0.0.1 or localhost");
   if (request.has_header("Origin") &&
       lower_case(request.get_header_value("Origin")) != "http://" + host) {
     return refusal(403, "requests from other origins are refused");
@@ -117,20 +107,7 @@ int memprof::cli::serve_command(const ServeFlags& flags) {
   Queue queue(store, limits);
   httplib::Server server;
   configure(server, store, queue, body_bytes);
-  int listener = -1;
-  // The default would let a second server share the port.
-  server.set_socket_options([&](int socket) {
-    const int yes = 1;
-    setsockopt(listener = socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
-  });
-  const bool any_port = port == 0;
-  if (any_port) port = server.bind_to_any_port(loopback);
-  if (any_port ? port < 0 : !server.bind_to_port(loopback, port)) {
-    throw InputError(fmt::format("cannot listen on port {}: {}; choose another with --port", port,
-                                 std::strerror(errno)));
-  }
-  // The library's backlog of 5 would make a burst of clients wait for a second.
-  listen(listener, most_connections);
+  port = bind_server(server, loopback, port, most_connections, "--port");
   catch_interrupts();
   std::signal(SIGPIPE, SIG_IGN);
   notice(fmt::format("Serving on http://{}:{}/ with profiles in {}. Ctrl-C stops it.", loopback,

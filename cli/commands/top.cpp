@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/text.hpp"
+#include "cli/commands/exporter.hpp"
 #include "cli/console/interrupt.hpp"
 #include "cli/top/csv.hpp"
 #include "cli/top/describe.hpp"
@@ -31,6 +32,9 @@ void check(const TopFlags& flags) {
   }
   if (flags.duration && (flags.once || flags.list_devices)) {
     throw InputError("--duration does not go with --once or --list-devices");
+  }
+  if (flags.export_port && (flags.once || flags.list_devices)) {
+    throw InputError("--export-port does not go with --once or --list-devices");
   }
   if (flags.list_devices && (flags.pid || flags.record)) {
     throw InputError("--list-devices does not go with --pid or --record");
@@ -62,14 +66,17 @@ top::SamplerOptions sampler_options(const TopFlags& flags) {
   return options;
 }
 
-/// What every mode does with the feed: record it, note its warnings, and know when to stop.
+/// What every mode does with the feed: record it, export it, and know when to stop.
 class Watch {
  public:
   Watch(const TopFlags& flags, std::unique_ptr<top::Sampler> sampler, Seconds interval)
       : duration_(flags.duration ? parse_time(*flags.duration, "--duration") : Seconds::max()),
         live_(sampler->traits().live),
         recorder_(flags.record ? std::optional(top::Recorder(*flags.record)) : std::nullopt),
-        feed_(std::move(sampler), interval) {}
+        exporter_(flags.export_port ? std::make_unique<Exporter>(*flags.export_port) : nullptr),
+        feed_(std::move(sampler), interval) {
+    if (exporter_) notice("Exporting on " + exporter_->url());
+  }
 
   bool live() const { return live_; }
   bool ended() const { return feed_.ended(); }
@@ -82,6 +89,7 @@ class Watch {
     if (!snapshot) return {};
     if (!started_) started_ = Clock::now();
     if (recorder_) recorder_->write(*snapshot);
+    if (exporter_) exporter_->publish(*snapshot);
     return snapshot;
   }
 
@@ -90,6 +98,7 @@ class Watch {
   bool live_;
   std::optional<Clock::time_point> started_;
   std::optional<top::Recorder> recorder_;
+  std::unique_ptr<Exporter> exporter_;
   top::Feed feed_;
 };
 
@@ -125,7 +134,8 @@ void stream(const TopFlags& flags, Watch& watch) {
   const top::CsvRows rows = flags.pid ? top::CsvRows::processes : top::CsvRows::gpus;
   std::string header = top::csv_header(rows);
   std::set<std::string> said;
-  while (!watch.ended() && !watch.must_stop()) {
+  // An export keeps a log's last sample, as the screen does.
+  while ((!watch.ended() || flags.export_port) && !watch.must_stop()) {
     const std::optional<Snapshot> snapshot = watch.next();
     if (!snapshot) continue;
     std::set<std::string> problems(snapshot->warnings.begin(), snapshot->warnings.end());
@@ -143,7 +153,7 @@ void stream(const TopFlags& flags, Watch& watch) {
       print(top::to_json_line(*snapshot));
     } else if (flags.output.format() == Format::csv) {
       print(std::exchange(header, "") + top::csv_rows(*snapshot, rows));
-    } else if (!flags.record) {
+    } else if (!flags.record && !flags.export_port) {
       print(top::describe_snapshot(*snapshot, flags.pid.has_value(), flags.output.units()));
       print("\n");
     }
@@ -184,16 +194,20 @@ int top_command(const TopFlags& flags) {
   const bool text = flags.output.format() == Format::text;
   const bool single = flags.once || flags.list_devices;
   const bool on_screen = text && !single && top::Terminal::is_usable();
-  const bool once = single || (text && !on_screen && !flags.record && !flags.duration);
+  const bool once =
+      single || (text && !on_screen && !flags.record && !flags.duration && !flags.export_port);
   const Seconds interval = parse_time(flags.interval.value_or(once ? "0.25" : "1"), "--interval");
 
   std::unique_ptr<top::Source> source =
-      top::choose_source(flags.backend, flags.source, flags.demo, interval);
+      top::choose_source(flags.backend, flags.source, flags.demo, interval, !flags.no_host);
   if (flags.load_log && !source->traits().local) {
-    throw InputError("--load-log is for a process on this machine, with nvml or dcgm");
+    throw InputError(
+        "--load-log is for a process on this machine, and not for a log or another host");
   }
-  // A log is played at the interval on screen, and read straight through otherwise.
-  const Seconds pace = source->traits().live || on_screen ? interval : Seconds(0);
+  // A log is played at the interval on screen or for an export, and read straight through
+  // otherwise.
+  const Seconds pace =
+      source->traits().live || on_screen || flags.export_port ? interval : Seconds(0);
   top::SamplerOptions options = sampler_options(flags);
   if (on_screen) options.patience = std::chrono::milliseconds(200);
   catch_interrupts();

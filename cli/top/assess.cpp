@@ -74,17 +74,16 @@ Bottleneck bottleneck_of(std::string_view kind, const Vendor& vendor) {
                           "Try speculative decoding, which checks several tokens for one read."};
   } else if (kind == "compute") {
     result.summary = "compute";
-    result.suggestions = {
-        vendor.precision_hint,
-        "Cache shared prompt prefixes, to prefill less."};
+    result.suggestions = {vendor.precision_hint, "Cache shared prompt prefixes, to prefill less."};
   } else if (kind == "transfer") {
     result.summary = "PCIe transfers";
     result.suggestions = {"Keep every layer and the KV cache on the GPU.",
                           "Copy from pinned memory, and overlap copies with kernels."};
   } else if (kind == "host") {
     result.summary = "too little work reaches the GPU";
-    result.suggestions = {"Send more requests at once, or larger batches.",
-                          fmt::format("Look for a busy CPU core; {} cut the cost of launches.", vendor.graphs)};
+    result.suggestions = {
+        "Send more requests at once, or larger batches.",
+        fmt::format("Look for a busy CPU core; {} cut the cost of launches.", vendor.graphs)};
   } else {
     result.summary = "no single limit stands out";
   }
@@ -137,7 +136,8 @@ Text why_hot(const Gpu& gpu) {
   const Readings& r = gpu.readings;
   const double usual = usual_temperature_limit(gpu);
   const double limit = r[temperature_limit].value_or(r[temperature_margin] ? NAN : usual);
-  const double memory_limit = r[memory_temperature_limit].value_or(std::max(usual, vendor_of(gpu.vendor).memory_temperature_limit_c));
+  const double memory_limit = r[memory_temperature_limit].value_or(
+      std::max(usual, vendor_of(gpu.vendor).memory_temperature_limit_c));
   if (level(r, temperature) >= limit) {
     return fmt::format("at {:.0f} C, with a limit of {:.0f} C", level(r, temperature), limit);
   }
@@ -163,7 +163,8 @@ std::pair<Text, Text> health_of(const Gpu& gpu, bool replays_rise) {
   if (replays_rise) return {"WARN", "PCIe replays are rising"};
   if (Text reason = why_hot(gpu)) return {"HOT", std::move(reason)};
   const bool known = r[temperature] || r[memory_temperature] || r[temperature_margin] ||
-                     r[pcie_replays] || r[remap_failures] || r[uncorrectable_rows] || gpu.driver_health;
+                     r[pcie_replays] || r[remap_failures] || r[uncorrectable_rows] ||
+                     gpu.driver_health;
   return {known ? Text("OK") : Text(), Text()};
 }
 
@@ -243,7 +244,8 @@ void Assessor::assess(Snapshot& snapshot) {
   for (Gpu& gpu : snapshot.gpus) {
     derive_readings(gpu);
     if (level(gpu.readings, memory_used) > level(gpu.readings, memory_total)) {
-      snapshot.warn(fmt::format("GPU {}'s used memory is above its total, so one of them is wrong", gpu.index));
+      snapshot.warn(fmt::format("GPU {}'s used memory is above its total, so one of them is wrong",
+                                gpu.index));
     }
     std::tie(gpu.health, gpu.health_reason) = health_of(gpu, replays_rise(gpu));
     gpu.workload_class = classify(gpu.readings);

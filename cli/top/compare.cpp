@@ -59,7 +59,8 @@ render::Table to_table(const std::vector<Change>& changes, Units units) {
 }
 
 void add_shared(std::vector<Change>& changes, Count base, Count next) {
-  if (base || next) changes.push_back({"shared", "measured", "host", "Shared system memory", base, next});
+  if (base || next)
+    changes.push_back({"shared", "measured", "host", "Shared system memory", base, next});
 }
 
 std::vector<Change> gpu_changes(const Gpu& base, const Gpu& next) {
@@ -70,8 +71,8 @@ std::vector<Change> gpu_changes(const Gpu& base, const Gpu& next) {
   std::vector<Change> changes = {{"used", "measured", "gpu", "Used", used(base), used(next)}};
   std::map<std::string, std::pair<std::int64_t, std::int64_t>> kinds;
   if (base.memory_bytes_by_kind && next.memory_bytes_by_kind) {
-  for (const auto& [kind, bytes] : *base.memory_bytes_by_kind) kinds[kind].first = bytes;
-  for (const auto& [kind, bytes] : *next.memory_bytes_by_kind) kinds[kind].second = bytes;
+    for (const auto& [kind, bytes] : *base.memory_bytes_by_kind) kinds[kind].first = bytes;
+    for (const auto& [kind, bytes] : *next.memory_bytes_by_kind) kinds[kind].second = bytes;
   }
   for (const auto& [kind, bytes] : kinds) {
     changes.push_back({kind, "measured", "gpu", "  " + kind, bytes.first, bytes.second});
@@ -86,10 +87,14 @@ std::vector<Change> process_changes(const Process* base, const Process* next, Co
     return at != nullptr ? at->gpu_memory_bytes() : absent;
   };
   const auto ram = [](const Process* at) { return at != nullptr ? at->ram_bytes : Count(); };
-  const auto shared = [](const Process* at) { return at != nullptr ? at->shared_memory_bytes() : Count(); };
-  const bool guessed = (base != nullptr && base->is_guessed()) || (next != nullptr && next->is_guessed());
+  const auto shared = [](const Process* at) {
+    return at != nullptr ? at->shared_memory_bytes() : Count();
+  };
+  const bool guessed =
+      (base != nullptr && base->is_guessed()) || (next != nullptr && next->is_guessed());
   std::vector<Change> changes = {
-      {"process", "measured", "gpu", guessed ? "VRAM, by guess" : "VRAM, measured", vram(base), vram(next)},
+      {"process", "measured", "gpu", guessed ? "VRAM, by guess" : "VRAM, measured", vram(base),
+       vram(next)},
       {"process", "measured", "host", "RAM, measured", ram(base), ram(next)}};
   add_shared(changes, shared(base), shared(next));
   std::map<std::tuple<Bucket, Evidence, Location>, std::pair<Count, Count>> figures;
@@ -198,7 +203,8 @@ class Comparer {
     result_.document.push_back(
         {Paragraph{gpu_title(either), Tone::strong}, to_table(changes, units_)});
     if (!gated) {
-      result_.document.back().emplace_back(render::remark("--budget and --max-growth pass this GPU over: a snapshot has no used memory for it."));
+      result_.document.back().emplace_back(render::remark(
+          "--budget and --max-growth pass this GPU over: a snapshot has no used memory for it."));
     }
     OrderedJson& item = result_.json["gpus"].emplace_back();
     item["index"] = either.index;
@@ -219,6 +225,7 @@ class Comparer {
     item["start_time_unix_s"] = or_null(either.start_time_unix_s);
     item["name"] = or_null(either.name);
     item["status"] = status;
+    item["size_is_guessed"] = either.is_guessed() || (next != nullptr && next->is_guessed());
     item["changes"] = to_json(changes);
     // A process's RAM never stands still.
     const bool moved = std::ranges::any_of(changes, [&](const Change& change) {

@@ -25,7 +25,8 @@ std::string gpu_list(const Process& process) {
   std::vector<std::string> indices;
   indices.reserve(process.gpus.size());
   for (const GpuUse& use : process.gpus) {
-    indices.push_back(std::to_string(use.index) + (use.instance ? ':' + std::to_string(*use.instance) : ""));
+    indices.push_back(std::to_string(use.index) +
+                      (use.instance ? ':' + std::to_string(*use.instance) : ""));
   }
   return indices.empty() ? "-" : joined(indices, ",");
 }
@@ -37,7 +38,8 @@ std::string host_mark(const Process& process) {
   return !worst ? "" : worst == HostMatch::matched ? "=" : "?";
 }
 
-std::string used_of_total(const Readings& readings, Metric used_metric, Metric total_metric, Units units) {
+std::string used_of_total(const Readings& readings, Metric used_metric, Metric total_metric,
+                          Units units) {
   const std::optional<double> used = readings[used_metric];
   const std::optional<double> total = readings[total_metric];
   std::string text = format_value(used, Unit::bytes, units);
@@ -76,7 +78,8 @@ Table figure_table(const Process& process, const Inspection& llm, Units units) {
   const auto add = [&](const char* what, Count bytes, const char* where, const char* evidence) {
     table.rows.push_back({{what}, {format_bytes(bytes, units)}, {where}, {evidence}});
   };
-  add("Whole process", process.gpu_memory_bytes(), "GPU", process.is_guessed() ? "guessed" : "measured");
+  add("Whole process", process.gpu_memory_bytes(), "GPU",
+      process.is_guessed() ? "guessed" : "measured");
   table.rows[0][1].tone = Tone::strong;
   if (const Count shared = process.shared_memory_bytes()) add("", shared, "shared", "measured");
   constexpr std::array places = {"GPU", "host", "either"};
@@ -166,12 +169,13 @@ std::vector<std::string> describe_other_memory(const Gpu& gpu, Units units) {
     lines.push_back("Shared: " + used_of_total(gpu.readings, shared_used, shared_total, units));
   }
   for (const Instance& instance : gpu.instances) {
-    std::string& line = lines.emplace_back(
-        fmt::format("MIG {}{}: VRAM {}", instance.id, instance.profile ? ' ' + *instance.profile : "",
-                    used_of_total(instance.readings, memory_used, memory_total, units)));
+    std::string& line = lines.emplace_back(fmt::format(
+        "MIG {}{}: VRAM {}", instance.id, instance.profile ? ' ' + *instance.profile : "",
+        used_of_total(instance.readings, memory_used, memory_total, units)));
     for (const Metric metric : {graphics_active, sm_active, tensor_active, dram_active}) {
       if (instance.readings[metric])
-        line += fmt::format(", {} {}", info_of(metric).label, percent_text(instance.readings[metric]));
+        line +=
+            fmt::format(", {} {}", info_of(metric).label, percent_text(instance.readings[metric]));
     }
   }
   return lines;
@@ -263,7 +267,8 @@ Table process_table(std::span<const Process* const> processes, Count on_gpu, Uni
   }
   const auto drop_unless = [&](std::string_view title, auto has) {
     if (std::ranges::any_of(processes, has)) return;
-    const auto place = std::ranges::find(table.columns, title, &render::Column::title) - table.columns.begin();
+    const auto place =
+        std::ranges::find(table.columns, title, &render::Column::title) - table.columns.begin();
     table.columns.erase(table.columns.begin() + place);
     for (std::vector<Cell>& row : table.rows) row.erase(row.begin() + place);
   };
@@ -287,7 +292,8 @@ render::Section describe_gpu(const Gpu& gpu, Units units) {
     }
     section.emplace_back(render::remark(joined(parts)));
   }
-  for (const std::string& line : describe_other_memory(gpu, units)) section.emplace_back(Paragraph{line});
+  for (const std::string& line : describe_other_memory(gpu, units))
+    section.emplace_back(Paragraph{line});
   section.emplace_back(Paragraph{"Workload: " + or_na(gpu.workload_class)});
   section.emplace_back(Paragraph{describe_bottleneck(gpu, units)});
   for (const std::string& suggestion : gpu.bottleneck.value_or(Bottleneck()).suggestions) {
@@ -324,11 +330,14 @@ render::Document describe_process(const Process& process, Units units) {
         Tone::warning});
   }
   if (const std::string mark = host_mark(process); mark == "=") {
-    head.emplace_back(Paragraph{"Its VRAM is what Windows counts for all of WSL, where it alone is on its GPU."});
+    head.emplace_back(
+        Paragraph{"Its VRAM is what Windows counts for all of WSL, where it alone is on its GPU."});
   } else if (mark == "?") {
-    head.emplace_back(Paragraph{"Its VRAM is a guess at its part of what Windows counts for all of WSL.", Tone::warning});
+    head.emplace_back(Paragraph{
+        "Its VRAM is a guess at its part of what Windows counts for all of WSL.", Tone::warning});
   }
-  if (process.libraries.size() > 1) head.emplace_back(Paragraph{"Libraries: " + joined(process.libraries)});
+  if (process.libraries.size() > 1)
+    head.emplace_back(Paragraph{"Libraries: " + joined(process.libraries)});
   const render::Section command = {Paragraph{"Command: " + or_na(process.command)}};
   if (!process.llm) {
     head.emplace_back(Paragraph{"VRAM: " + format_bytes(process.gpu_memory_bytes(), units)});

@@ -28,7 +28,8 @@ std::string describe_no_processes(const Snapshot& snapshot);
 const char* label_of(Bucket bucket);
 const char* label_of(Evidence evidence);
 
-inline constexpr const char* host_marks_key = "Under WSL, VRAM is from Windows' counters: = is matched to the process, and ? is a guess.";
+inline constexpr const char* host_marks_key =
+    "Under WSL, VRAM is from Windows' counters: = is matched to the process, and ? is a guess.";
 
 /// With `on_gpu`, VRAM and GPU share are those on that card alone.
 Count memory_of(const Process& process, Count on_gpu);

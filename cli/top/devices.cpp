@@ -60,7 +60,8 @@ Snapshot candidates_of(const Snapshot& snapshot, const DeviceChoice& choice) {
   Snapshot candidates{.gpus = snapshot.gpus};
   if (choice.origin == flag_name) return candidates;
   std::erase_if(candidates.gpus, [](const Gpu& gpu) { return gpu.vendor != "nvidia"; });
-  if (candidates.gpus.empty() && choice.origin.starts_with("SLURM")) candidates.gpus = snapshot.gpus;
+  if (candidates.gpus.empty() && choice.origin.starts_with("SLURM"))
+    candidates.gpus = snapshot.gpus;
   return candidates;
 }
 

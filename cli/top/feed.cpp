@@ -64,7 +64,8 @@ void Feed::work(State& state, Sampler& sampler, Seconds interval) {
 std::optional<Snapshot> Feed::stale_sample() {
   const Clock::time_point now = Clock::now();
   const Seconds silence = now - answered_at_;
-  const std::string reason = (outline_ ? outline_->backend : traits_.backend) + " has not answered for " +
+  const std::string reason = (outline_ ? outline_->backend : traits_.backend) +
+                             " has not answered for " +
                              std::to_string(std::llround(silence.count())) + " s";
   if (!outline_) {
     if (silence < first_answer_limit + 2 * interval_) return {};

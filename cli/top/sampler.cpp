@@ -8,7 +8,11 @@
 namespace memprof::top {
 
 Sampler::Sampler(std::unique_ptr<Source> source, SamplerOptions options)
-    : source_(std::move(source)), traits_(source_->traits()), options_(std::move(options)), table_(traits_.proc), meter_(traits_.proc) {
+    : source_(std::move(source)),
+      traits_(source_->traits()),
+      options_(std::move(options)),
+      table_(traits_.proc),
+      meter_(traits_.proc) {
   if (traits_.local) inspections_.emplace(options_.pid, options_.load_log, traits_.proc);
 }
 

@@ -71,7 +71,12 @@ const Gpu* Snapshot::find_gpu(std::int64_t index) const {
 }
 
 Gpu stale_copy(const Gpu& gpu, const std::string& reason) {
-  return {.index = gpu.index, .name = gpu.name, .uuid = gpu.uuid, .stale_reason = reason, .vendor = gpu.vendor, .pci_address = gpu.pci_address};
+  return {.index = gpu.index,
+          .name = gpu.name,
+          .uuid = gpu.uuid,
+          .stale_reason = reason,
+          .vendor = gpu.vendor,
+          .pci_address = gpu.pci_address};
 }
 
 double unix_time_now() {

@@ -54,9 +54,9 @@ void check(const Snapshot& snapshot) {
   for (const Process& process : snapshot.processes) {
     check_size(process.ram_bytes, process.pid);
     for (const GpuUse& use : process.gpus) {
-check_size(use.memory_bytes, process.pid);
-check_size(use.shared_bytes, process.pid);
-}
+      check_size(use.memory_bytes, process.pid);
+      check_size(use.shared_bytes, process.pid);
+    }
     const Inspection llm = process.llm.value_or(Inspection());
     for (const Figure& figure : llm.figures) check_size(figure.bytes, process.pid);
   }

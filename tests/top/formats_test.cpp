@@ -210,9 +210,10 @@ TEST(LoadLog, AProjectorsBuffersAddToTheModelsInLlamaCpp1) {
   const std::string projector =
       "mtmd_backends: using CUDA0 backend\nload_hparams: model size:         50.00 MiB\n"
       "mtmd_context:  CUDA_Host compute buffer size =     3.00 MiB\n";
-  const std::string log = "srv    load_model: loading model 'org/repo:Q4_K_M'\n" + projector +
-                          load_of("100.00", "20.00") + projector +
-                          "llama_kv_cache_dsv4: RPC0[10.0.0.1:5] DSV4 csa state buffer size = 2 MiB";
+  const std::string log =
+      "srv    load_model: loading model 'org/repo:Q4_K_M'\n" + projector +
+      load_of("100.00", "20.00") + projector +
+      "llama_kv_cache_dsv4: RPC0[10.0.0.1:5] DSV4 csa state buffer size = 2 MiB";
   EXPECT_THAT(figures_of(log), ElementsAre("weights gpu 100", "projector gpu 50", "kv_cache gpu 40",
                                            "kv_cache any 2", "compute host 10"));
 }

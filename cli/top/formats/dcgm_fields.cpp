@@ -67,7 +67,8 @@ constexpr auto fields = std::to_array<DcgmField>({
 bool is_blank(const DcgmField& field, double value) {
   constexpr double int32_blank = 0x7ffffff0;
   constexpr double double_blank = 0x1p47;
-  // Traffic, energy and the converted fields are 64-bit, and pass through the 32-bit codes in earnest.
+  // Traffic, energy and the converted fields are 64-bit, and pass through the 32-bit codes in
+  // earnest.
   const bool wide = field.id == 0 || field.id == 156 || field.id >= 1009;
   return value >= double_blank || (!wide && value >= int32_blank && value < int32_blank + 16);
 }

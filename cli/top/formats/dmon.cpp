@@ -64,7 +64,8 @@ std::optional<Snapshot> DmonParser::add(const Line& line) {
     return {};
   }
   const bool is_instance = words[0] == "GPU-I";
-  const Count index = words.size() > 2 && (is_instance || words[0] == "GPU") ? whole_number(words[1]) : Count();
+  const Count index =
+      words.size() > 2 && (is_instance || words[0] == "GPU") ? whole_number(words[1]) : Count();
   const std::vector<std::string_view> cells =
       index ? cells_of(line.text) : std::vector<std::string_view>();
   if (!line.ended && (cells.empty() || looks_cut(cells.back(), last_cell_))) {
@@ -99,8 +100,10 @@ std::optional<Snapshot> DmonParser::add(const Line& line) {
 
 Snapshot DmonParser::finish() {
   if (!instances_.empty() && sample_.gpus.size() != 1) {
-    sample_.warn(sample_.gpus.empty() ? "dmon does not say which card a MIG instance is on; all are put under GPU 0"
-        : "dmon does not say which card a MIG instance is on; each is put under the card above it");
+    sample_.warn(sample_.gpus.empty()
+                     ? "dmon does not say which card a MIG instance is on; all are put under GPU 0"
+                     : "dmon does not say which card a MIG instance is on; each is put under the "
+                       "card above it");
   }
   const std::int64_t first_card = sample_.gpus.empty() ? 0 : sample_.gpus[0].index;
   for (const auto& [card, instance] : std::exchange(instances_, {}))

@@ -15,8 +15,8 @@ struct StartLine;
 /// Follows a log line by line, and knows the latest load in it.
 class LoadLog {
  public:
-  /// vLLM's and SGLang's ranks share a log. `title` is that of the process whose figures are wanted,
-  /// as "sglang::scheduler_TP1"; where it has printed none, another rank's stand for them.
+  /// vLLM's and SGLang's ranks share a log. `title` is that of the process whose figures are
+  /// wanted, as "sglang::scheduler_TP1"; where it has printed none, another rank's stand for them.
   explicit LoadLog(std::string title = "") : title_(std::move(title)) {}
 
   void add(std::string_view as_saved);

@@ -122,7 +122,8 @@ void LogReader::choose_parser(const Line& line) {
     parser_ = std::make_unique<SmiParser>();
   } else if (looks_like_row(text) && headless_rows_++ == 0) {
     headless_row_ = at_line(line, in_quotes(text));
-    has_unknown_header_ = contains(line_above_, ",") && split_cells(line_above_, ',').size() == split_cells(text, ',').size();
+    has_unknown_header_ = contains(line_above_, ",") &&
+                          split_cells(line_above_, ',').size() == split_cells(text, ',').size();
   } else if (headless_rows_ == 0 && !text.empty()) {
     line_above_ = text;
   }
@@ -149,8 +150,10 @@ std::optional<Snapshot> LogReader::parse_one() {
 void LogReader::refuse() const {
   if (line_number_ == 0) throw InputError("it is empty");
   if (has_unknown_header_) {
-    throw InputError("its columns are all unknown: " + printable(first_characters(line_above_, 200)) +
-                     "; name them as nvidia-smi does, as in \"utilization.gpu, memory.used\", or with their units, as in \"util_pct, mem_used_mib\"");
+    throw InputError(
+        "its columns are all unknown: " + printable(first_characters(line_above_, 200)) +
+        "; name them as nvidia-smi does, as in \"utilization.gpu, memory.used\", or with their "
+        "units, as in \"util_pct, mem_used_mib\"");
   }
   if (headless_rows_ > 0) {
     throw InputError("it has no header, so its columns are unknown (" + headless_row_ +
@@ -158,7 +161,8 @@ void LogReader::refuse() const {
                      "\"timestamp, utilization.gpu, memory.used\"");
   }
   throw InputError(
-      "it is not a memprof recording, a dcgm-exporter scrape, `dcgmi dmon` or `npu-smi info` text, or an "
+      "it is not a memprof recording, a dcgm-exporter scrape, `dcgmi dmon` or `npu-smi info` text, "
+      "or an "
       "`nvidia-smi --query-gpu` CSV log with a header");
 }
 

@@ -87,7 +87,8 @@ std::optional<SmiColumn> read_column(std::string_view cell) {
     if (name == column.name) column.metric = metric;
   }
   for (const auto& [names, metric] : home_made_names) {
-    if (!contains(names, column.name) || std::ranges::count(words_of(names), column.name) == 0) continue;
+    if (!contains(names, column.name) || std::ranges::count(words_of(names), column.name) == 0)
+      continue;
     column.metric = metric;
     column.home_made = true;
   }
@@ -120,7 +121,8 @@ std::optional<double> read_cell(std::string_view cell, const SmiColumn& column) 
 }
 
 std::optional<double> read_timestamp(const std::string& cell) {
-  if (const std::optional<double> unix_s = number(cell); unix_s >= 1e9 && unix_s < 1e10) return unix_s;
+  if (const std::optional<double> unix_s = number(cell); unix_s >= 1e9 && unix_s < 1e10)
+    return unix_s;
   for (const char* pattern : {"%Y/%m/%d %T", "%Y-%m-%d %T", "%Y-%m-%dT%T"}) {
     std::tm parts{.tm_isdst = -1};
     const char* rest = strptime(cell.c_str(), pattern, &parts);

@@ -42,7 +42,8 @@ std::vector<WindowsAdapter> parse_windows_counters(std::string_view text) {
     } else if (cells[0] == "machine") {
       const Count pid = whole_number(before(after(cells[1], "pid_"), "_"));
       MachineMemory& machine = adapter.machines[pid.value_or(0)];
-      if (!add_counter(machine.vram_bytes, cells[2]) || !add_counter(machine.shared_bytes, cells[3]))
+      if (!add_counter(machine.vram_bytes, cells[2]) ||
+          !add_counter(machine.shared_bytes, cells[3]))
         damaged.insert(*luid);
     }
   }

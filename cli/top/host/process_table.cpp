@@ -56,7 +56,8 @@ const ProcessTable::Entry& ProcessTable::look_up(std::int64_t pid, double now_s)
     if (stat && last && stat->start_s == last->start_s) {
       // A saved tree's counters stand still, which is no measurement.
       if (proc_.is_live() || entry.facts.cpu_pct || stat->cpu_s != last->cpu_s)
-      entry.facts.cpu_pct = tenths(100 * (stat->cpu_s - last->cpu_s) / (now_s - entry.stat_read_s));
+        entry.facts.cpu_pct =
+            tenths(100 * (stat->cpu_s - last->cpu_s) / (now_s - entry.stat_read_s));
     } else {
       entry = {.facts = {.pid = pid}, .first_seen_s = now_s, .next_identify_s = now_s};
       if (stat) entry.facts.name = without_secrets({stat->name});

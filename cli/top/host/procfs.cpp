@@ -45,7 +45,8 @@ std::string Procfs::read(std::int64_t pid, std::string_view entry) const {
   return read_kernel_file(path(pid, entry));
 }
 
-bool Procfs::has_open(std::int64_t pid, const std::string& descriptor, const std::string& file) const {
+bool Procfs::has_open(std::int64_t pid, const std::string& descriptor,
+                      const std::string& file) const {
   return link_of(path(pid, "fd/" + descriptor)) == file;
 }
 

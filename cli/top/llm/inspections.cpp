@@ -31,7 +31,8 @@ struct Inspections::State : SharedState {
     std::optional<Inspection> result;
   };
 
-  State(Count wanted, Text log_path, Procfs proc) : wanted(wanted), log_path(std::move(log_path)), proc(std::move(proc)) {}
+  State(Count wanted, Text log_path, Procfs proc)
+      : wanted(wanted), log_path(std::move(log_path)), proc(std::move(proc)) {}
 
   Count wanted;
   Text log_path;
@@ -82,8 +83,8 @@ void Inspections::attach(std::vector<Process>& processes, std::chrono::milliseco
     if (auto known = state_->jobs.extract(key_of(process))) {
       jobs.insert(std::move(known));
     } else {
-      jobs[key_of(process)].inspector =
-          std::make_shared<Inspector>(process.pid, wanted ? state_->log_path : Text(), state_->proc);
+      jobs[key_of(process)].inspector = std::make_shared<Inspector>(
+          process.pid, wanted ? state_->log_path : Text(), state_->proc);
       state_->changed.notify_all();
     }
   }

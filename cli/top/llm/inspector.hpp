@@ -10,8 +10,10 @@ class Inspector {
  public:
   /// `log_path` overrides the log that the process's flags and descriptors lead to.
   Inspector(std::int64_t pid, Text log_path, Procfs proc = Procfs())
-      : pid_(pid), log_path_(std::move(log_path)), proc_(std::move(proc)),
- log_(program_name(proc_.arguments(pid))) {}
+      : pid_(pid),
+        log_path_(std::move(log_path)),
+        proc_(std::move(proc)),
+        log_(program_name(proc_.arguments(pid))) {}
 
   /// Unset when nothing points to a model. It may wait a second or two for a server.
   std::optional<Inspection> inspect();

@@ -9,7 +9,8 @@ namespace memprof::top {
 struct Subject {
   const Procfs& proc;
   std::int64_t pid = 0;
-  /// Ollama, vLLM and SGLang run the model in a child of the process that has the flags and the port.
+  /// Ollama, vLLM and SGLang run the model in a child of the process that has the flags and the
+  /// port.
   std::int64_t server_pid = 0;
   Server server = Server::none;
   Words arguments;

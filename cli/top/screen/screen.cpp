@@ -21,8 +21,11 @@ struct Order {
 };
 
 constexpr auto orders = std::to_array<Order>({
-    {"VRAM", [](const Process& a, const Process& b,
-                Count gpu) { return std::pair(memory_of(a, gpu), shared_of(a, gpu)) > std::pair(memory_of(b, gpu), shared_of(b, gpu)); }},
+    {"VRAM",
+     [](const Process& a, const Process& b, Count gpu) {
+       return std::pair(memory_of(a, gpu), shared_of(a, gpu)) >
+              std::pair(memory_of(b, gpu), shared_of(b, gpu));
+     }},
     {"GPU%", [](const Process& a, const Process& b,
                 Count gpu) { return share_of(a, gpu) > share_of(b, gpu); }},
     {"RAM", [](const Process& a, const Process& b, Count) { return a.ram_bytes > b.ram_bytes; }},

@@ -148,8 +148,7 @@ render::Document help_page() {
        Paragraph{"GPU%: the share of time in which its kernels ran, on its busiest GPU. CPU%: 100 "
                  "is one core."},
        Paragraph{"A ? before a pid: paired with one of the host's pids by guess, in a container."},
-       Paragraph{host_marks_key},
-       Paragraph{"GPU 0:2 is MIG instance 2 of GPU 0."},
+       Paragraph{host_marks_key}, Paragraph{"GPU 0:2 is MIG instance 2 of GPU 0."},
        Paragraph{"A bottleneck hint rests on shares of time, for want of profiling counters."}}};
 }
 

@@ -26,7 +26,9 @@ std::unique_ptr<Source> choose_source(const Text& backend, const Text& origin, b
   std::error_code ignored;
   const bool url = origin && net::is_url(*origin);
   const bool tree = origin && std::filesystem::is_directory(*origin + "/sys", ignored);
-  const std::string name = lower_case(backend.value_or(url ? "prometheus" : tree ? "drm" : "replay"));
+  const std::string name = lower_case(backend.value_or(url    ? "prometheus"
+                                                       : tree ? "drm"
+                                                              : "replay"));
   if (name == "nvml") {
     if (origin) throw InputError("--backend nvml reads this machine, and takes no --source");
     return nvml();

@@ -47,7 +47,8 @@ struct Holding {
     for (const auto& [name, engine] : client.engines) {
       if (engine.busy == 0) continue;
       draws = draws || name == "gfx" || name == "render" || name == "rcs";
-      codes_video = codes_video || name == "dec" || name == "enc" || name == "video" || name == "vcs";
+      codes_video =
+          codes_video || name == "dec" || name == "enc" || name == "video" || name == "vcs";
     }
   }
 };
@@ -172,9 +173,11 @@ class DrmSource : public Source {
         rest -= static_cast<double>(use->memory_bytes.value_or(0));
     }
     if (gpu.vendor == "intel") {
-      snapshot.warn("only root sees other users' processes, and an Intel GPU's load leaves them out");
+      snapshot.warn(
+          "only root sees other users' processes, and an Intel GPU's load leaves them out");
     } else if (rest > notable_hidden_bytes) {
-      snapshot.warn("over 1 GiB of an AMD GPU is unattributed; only root sees other users' processes");
+      snapshot.warn(
+          "over 1 GiB of an AMD GPU is unattributed; only root sees other users' processes");
     }
   }
 

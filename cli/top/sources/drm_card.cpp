@@ -81,7 +81,8 @@ std::string listed_name(const std::string& vendor, const std::string& chip,
     const std::string list = read_kernel_file("/usr/share/libdrm/amdgpu.ids");
     const std::string row = fmt::format("\n{},\t{},\t", chip, revision);
     const std::size_t place = lower_case(list).find(row);
-    if (place != std::string::npos) return std::string(before(list.substr(place + row.size()), "\n"));
+    if (place != std::string::npos)
+      return std::string(before(list.substr(place + row.size()), "\n"));
   }
   for (const char* path : {"/usr/share/hwdata/pci.ids", "/usr/share/misc/pci.ids"}) {
     const std::string list = read_kernel_file(path);
@@ -156,7 +157,8 @@ std::vector<DrmCard> DrmCard::find_all(const fs::path& folder) {
   std::ranges::sort(cards, {}, [](const DrmCard& card) {
     return std::tie(card.identity_.pci_address, card.device_);
   });
-  if (std::ssize(cards) > largest_gpu_index) cards.erase(cards.begin() + largest_gpu_index, cards.end());
+  if (std::ssize(cards) > largest_gpu_index)
+    cards.erase(cards.begin() + largest_gpu_index, cards.end());
   for (std::int64_t index = 0; DrmCard& card : cards) {
     card.identity_.index = index++;
     for (auto [at, end] = nodes.equal_range(card.identity_.pci_address); at != end; ++at)

@@ -59,8 +59,8 @@ class NvmlSource : public Source {
     stop();
     if (nvml::library() == nullptr) {
       throw NotInstalled(std::string("NVML (libnvidia-ml.so.1) is not installed: it comes with "
-                                 "NVIDIA's driver") +
-                     alternatives);
+                                     "NVIDIA's driver") +
+                         alternatives);
     }
     unsigned count = 0;
     nvmlReturn_t status = NVML_CALL(nvmlInit_v2);

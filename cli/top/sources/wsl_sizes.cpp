@@ -17,7 +17,8 @@ struct Found {
   bool certain = false;
 };
 
-/// Windows and NVML have no id in common. Among cards of one name, the nearest in used memory is it.
+/// Windows and NVML have no id in common. Among cards of one name, the nearest in used memory is
+/// it.
 std::optional<Found> find_machine(const std::vector<WindowsAdapter>& adapters, const Gpu& gpu) {
   const double used = gpu.readings[Metric::memory_used].value_or(0);
   const auto namesakes = std::ranges::count(adapters, gpu.name.value_or(""), &WindowsAdapter::name);
@@ -69,15 +70,17 @@ void WslSizes::assign(const std::vector<WindowsAdapter>& adapters, Snapshot& sna
     }
     const std::optional<Found> found = find_machine(adapters, gpu);
     if (!found) {
-      snapshot.warn(fmt::format("Windows has no usable count of WSL's memory on GPU {}", gpu.index));
+      snapshot.warn(
+          fmt::format("Windows has no usable count of WSL's memory on GPU {}", gpu.index));
       continue;
     }
     Card& card = cards_[gpu.index];
     share_out(found->memory, pids, card);
     if (card.sizes.empty()) {
-      snapshot.warn(fmt::format(
-          "Windows counts WSL's processes on GPU {} as one; start top before them for a guess at each",
-          gpu.index));
+      snapshot.warn(
+          fmt::format("Windows counts WSL's processes on GPU {} as one; start top before them for "
+                      "a guess at each",
+                      gpu.index));
     }
     for (const auto& [pid, size] : card.sizes) {
       GpuUse& use = *std::ranges::find(snapshot.process(pid).gpus, gpu.index, &GpuUse::index);

@@ -16,10 +16,10 @@ namespace {
 constexpr double same_query_s = 0.05;
 constexpr std::size_t most_unnamed_gpus = 16;
 
-constexpr std::initializer_list<std::string_view> time_columns = {"timestamp", "ts", "time"};
-constexpr std::initializer_list<std::string_view> index_columns = {"index", "gpu_index", "gpu_id"};
-constexpr std::initializer_list<std::string_view> name_columns = {"name", "gpu_name"};
-constexpr std::initializer_list<std::string_view> uuid_columns = {"uuid", "gpu_uuid"};
+const std::initializer_list<std::string_view> time_columns = {"timestamp", "ts", "time"};
+const std::initializer_list<std::string_view> index_columns = {"index", "gpu_index", "gpu_id"};
+const std::initializer_list<std::string_view> name_columns = {"name", "gpu_name"};
+const std::initializer_list<std::string_view> uuid_columns = {"uuid", "gpu_uuid"};
 
 bool is_among(const SmiColumn& column, std::initializer_list<std::string_view> names) {
   return std::ranges::count(names, column.name) > 0;

@@ -31,7 +31,7 @@ class Source {
     bool local = false;
     /// Whether its first sample lacks readings that are differences between two.
     bool warms_up = false;
-    Procfs proc;
+    Procfs proc = Procfs();
   };
 
   Source() = default;

@@ -223,9 +223,11 @@ def compare() -> Iterator[Row]:
 
 
 def top() -> Iterator[Row]:
-    """memprof top with 8 GPUs and 100 processes from an NVML double"""
+    """memprof top with 8 GPUs and 100 processes from an NVML double, and from a DRM tree"""
     share = top_monitor.core_share(BUILD)
     yield Row("processor over elapsed time at 1 Hz", share, "KempnerPulse states 0.08", most=0.02)
+    share = top_monitor.drm_core_share(BUILD)
+    yield Row("the same for DRM, among 1,000 processes", share, "", most=0.02)
     before, after = top_monitor.resident_bytes(BUILD)
     yield Row(
         "memory after 10^5 samples over before",

@@ -1,6 +1,7 @@
-"""What `memprof top` costs with 8 GPUs and 100 processes from the NVML double, on a terminal."""
+"""What `memprof top` costs with 8 GPUs and 100 processes from the NVML double or a DRM tree."""
 
 import fcntl
+import json
 import os
 import pty
 import struct
@@ -15,8 +16,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from drm_tree import Tree
+
 GPUS = 8
 PROCESSES = 100
+ALL_PROCESSES = 1000
+OPEN_FILES = 20
 
 
 @dataclass
@@ -86,6 +91,34 @@ def core_share(build: Path, samples: int = 30) -> float:
         began = time.monotonic()
         monitor.skip(samples)
         return monitor.cpu_s() / (time.monotonic() - began)
+
+
+def drm_core_share(build: Path, samples: int = 40) -> float:
+    """The same for AMD cards in a tree, with each sample recorded. Every process has 20 files open,
+    and those on a card have two clients as well."""
+    with tempfile.TemporaryDirectory() as folder:
+        tree = Tree(Path(folder))
+        for card in range(GPUS):
+            tree.add_card(card, "amdgpu")
+        for pid in range(1, ALL_PROCESSES + 1):
+            tree.add_process(pid, "job", files=OPEN_FILES)
+        kinds = ("total", "shared", "resident", "purgeable", "active", "memory")
+        keys: dict[str, object] = {
+            f"{kind}-{region}": "4096 KiB" for kind in kinds for region in ("vram", "gtt", "cpu")
+        }
+        keys |= {"driver": "amdgpu", "engine-gfx": "1000 ns", "engine-compute": "1000 ns"}
+        for client in range(2 * PROCESSES):
+            pid = 1 + client // 2
+            tree.add_client(pid, client, pid % GPUS, keys | {"client-id": client})
+        recording = tree.root / "run.jsonl"
+        command = [str(build / "bin" / "memprof"), "top", "--source", folder, "--devices=all"]
+        began = time.monotonic()
+        process = subprocess.Popen([*command, f"--record={recording}", f"--duration={samples}"])
+        usage = os.wait4(process.pid, 0)[2]
+        elapsed = time.monotonic() - began
+        if len(json.loads(recording.read_text().splitlines()[-1])["processes"]) != PROCESSES:
+            sys.exit("memprof top has missed processes")
+        return (usage.ru_utime + usage.ru_stime) / elapsed
 
 
 def resident_bytes(build: Path, samples: int = 100_000) -> tuple[int, int]:

@@ -56,7 +56,7 @@ add_dependencies(core_tests nvml_fleet)
 add_test(NAME core_tests COMMAND setarch -R $<TARGET_FILE:core_tests>)
 
 add_custom_target(fuzzers)
-foreach(reader config gguf load_log safetensors snapshot telemetry)
+foreach(reader config fdinfo gguf load_log safetensors snapshot telemetry windows_counters)
   add_executable(fuzz_${reader} fuzz/${reader}.cpp)
   target_link_libraries(fuzz_${reader} PRIVATE memprof.top memprof.recording -fsanitize=fuzzer)
   add_dependencies(fuzzers fuzz_${reader})

@@ -5,6 +5,8 @@
 //   NVML_FLEET_PIDS=12,34    processes, dealt out to the cards in turn; the Kth holds K * 100 MiB
 //   NVML_FLEET_CHURN=FILE    card 0 has one more process, with a new pid at every sample, and the
 //                            file grows by a byte
+//   NVML_FLEET_MIG=1         card 0 has instances 1 and 2, and only the second lists its processes
+//   NVML_FLEET_WSL=1         no process has a size
 //   NVML_FLEET_FAULTS=DIR    while DIR/hang exists, calls block; while DIR/lost does, card 1 is
 //   gone
 #include <nvml.h>
@@ -30,6 +32,12 @@ unsigned card_count() {
 }
 
 unsigned index_of(nvmlDevice_t card) { return reinterpret_cast<std::uintptr_t>(card) - 1; }
+/// The handles of card 0's MIG devices follow those of any card.
+constexpr unsigned first_mig_index = 2000;
+bool is_mig(nvmlDevice_t card) { return index_of(card) >= first_mig_index; }
+bool is_split(nvmlDevice_t card) {
+  return index_of(card) == 0 && std::getenv("NVML_FLEET_MIG") != nullptr;
+}
 bool is_h100(nvmlDevice_t card) { return index_of(card) % 2 == 0; }
 
 bool has_fault(const char* name) {
@@ -43,7 +51,8 @@ std::vector<nvmlProcessInfo_t> processes_on(nvmlDevice_t card) {
   char* rest = std::getenv("NVML_FLEET_PIDS");
   for (unsigned place = 0; rest != nullptr && *rest != 0 && cards > 0; ++place) {
     const auto pid = static_cast<unsigned>(std::strtoul(rest, &rest, 10));
-    if (place % cards == index_of(card)) found.push_back({pid, (place + 1) * 100 * mib});
+    const unsigned index = index_of(card) == first_mig_index + 1 ? 0 : index_of(card);
+    if (place % cards == index) found.push_back({pid, (place + 1) * 100 * mib});
     if (*rest != 0) ++rest;
   }
   return found;
@@ -87,22 +96,40 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char* uuid, nvmlDevice_t* card) {
 }
 
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t card, char* name, unsigned length) {
-  std::snprintf(name, length, "%s", is_h100(card) ? "NVIDIA H100 80GB HBM3" : "Tesla T4");
+  std::snprintf(name, length, "%s",
+                is_mig(card)    ? "NVIDIA H100 80GB HBM3 MIG 3g.40gb"
+                : is_h100(card) ? "NVIDIA H100 80GB HBM3"
+                                : "Tesla T4");
   return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t card, char* uuid, unsigned length) {
-  std::snprintf(uuid, length, "GPU-fleet-%u", index_of(card));
+  std::snprintf(uuid, length, is_mig(card) ? "MIG-fleet-%u" : "GPU-fleet-%u",
+                index_of(card) % first_mig_index);
   return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t card, unsigned* count) {
+  return give(count, is_h100(card) ? 7 : 0);
+}
+
+nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t card, unsigned index,
+                                                 nvmlDevice_t* device) {
+  if (!is_split(card) || index > 1) return NVML_ERROR_NOT_FOUND;
+  return nvmlDeviceGetHandleByIndex_v2(first_mig_index + index, device);
+}
+
+nvmlReturn_t nvmlDeviceGetGpuInstanceId(nvmlDevice_t device, unsigned* id) {
+  return give(id, index_of(device) - first_mig_index + 1);
 }
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t card, nvmlMemory_v2_t* memory) {
   while (has_fault("hang")) usleep(20'000);
   if (memory->version != nvmlMemory_v2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
   if (index_of(card) == 1 && has_fault("lost")) return NVML_ERROR_GPU_IS_LOST;
-  memory->total = 81559 * mib;
+  memory->total = (is_mig(card) ? 40960 : 81559) * mib;
   memory->reserved = 479 * mib;
-  memory->used = (index_of(card) + 1) * 1024 * mib;
+  memory->used = (is_mig(card) ? 10 : (index_of(card) + 1) * 1024) * mib;
   for (const nvmlProcessInfo_t& process : processes_on(card)) memory->used += process.usedGpuMemory;
   memory->free = memory->total - memory->reserved - memory->used;
   return NVML_SUCCESS;
@@ -161,7 +188,11 @@ nvmlReturn_t nvmlDeviceGetDecoderUtilization(nvmlDevice_t, unsigned* value, unsi
 
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t card, unsigned* count,
                                                      nvmlProcessInfo_t* places) {
+  if (is_split(card)) return NVML_ERROR_NO_PERMISSION;
   std::vector<nvmlProcessInfo_t> found = processes_on(card);
+  for (nvmlProcessInfo_t& process : found) {
+    if (std::getenv("NVML_FLEET_WSL") != nullptr) process.usedGpuMemory = NVML_VALUE_NOT_AVAILABLE;
+  }
   // Past the kernel's largest pid.
   static unsigned passing_pid = 1U << 23;
   const char* tally = std::getenv("NVML_FLEET_CHURN");

@@ -9,10 +9,9 @@ import socket
 from pathlib import Path
 
 import pytest
-from harness import GIB, MIB, ROOT
-from top_harness import ON_GPU, FakeServer, Top, checked, fleet, running, wait_until
+from harness import GIB, MIB
+from top_harness import DOUBLES, ON_GPU, FakeServer, Top, checked, fleet, running, wait_until
 
-DCGMI = {"PATH": f"{ROOT / 'tests' / 'top' / 'bin'}:/usr/bin:/bin"}
 SCRAPE = 'DCGM_FI_DEV_GPU_TEMP{gpu="0",modelName="NVIDIA L4"} 31\n'
 
 
@@ -86,6 +85,8 @@ def test_choosing_devices(top, flags, variables, shown, warning):
     [
         ("", 3, "NVML did not start: Driver Not Loaded; --source reads a log"),
         ("--backend dcgm", 3, "install NVIDIA's datacenter-gpu-manager"),
+        ("--backend ascend", 3, "comes with Ascend's driver"),
+        ("--backend drm --source .", 2, "a folder that holds sys/ and proc/"),
         ("--backend dcmg", 2, "dcgm"),
         ("--backend replay", 2, "needs --source"),
         ("--source missing.csv", 2, "No such file"),
@@ -137,7 +138,9 @@ def test_a_lost_gpu_and_a_hung_driver_are_stale_until_they_return(top, tmp_path)
 
 @pytest.mark.parametrize("card", ["", "no-nvlink"])
 def test_dcgm_with_processes_from_nvml(top, card):
-    snapshot = top.once("--backend dcgm", env=DCGMI | fleet(2, [1 << 23]) | {"DCGMI_DOUBLE": card})
+    snapshot = top.once(
+        "--backend dcgm", env=DOUBLES | fleet(2, [1 << 23]) | {"DCGMI_DOUBLE": card}
+    )
     gpu = snapshot["gpus"][1]
     assert (gpu["name"], gpu["power_w"]) == ("NVIDIA A100-SXM4-80GB", 250.5)
     assert (gpu["tensor_active_pct"], gpu["workload_class"]) == (62, "tensor-heavy")
@@ -146,17 +149,17 @@ def test_dcgm_with_processes_from_nvml(top, card):
 
 
 def test_dcgm_without_rights_or_a_host_engine(top):
-    snapshot = top.once("--backend dcgm", env=DCGMI | {"DCGMI_DOUBLE": "unprivileged"})
+    snapshot = top.once("--backend dcgm", env=DOUBLES | {"DCGMI_DOUBLE": "unprivileged"})
     assert "requires root" in snapshot["warnings"][0]
     assert (snapshot["gpus"][0]["gpu_util_pct"], snapshot["gpus"][0]["sm_active_pct"]) == (99, None)
-    message = top.refusal("--once --backend dcgm", status=3, env=DCGMI | {"DCGMI_DOUBLE": "down"})
+    message = top.refusal("--once --backend dcgm", status=3, env=DOUBLES | {"DCGMI_DOUBLE": "down"})
     assert "unable to establish a connection" in message
     assert "nv-hostengine" in message
 
 
 def test_dcgm_reconnects(top, tmp_path):
     with top.watching(
-        "--backend dcgm", env=DCGMI | {"DCGMI_DOUBLE_FAULTS": str(tmp_path)}
+        "--backend dcgm", env=DOUBLES | {"DCGMI_DOUBLE_FAULTS": str(tmp_path)}
     ) as until:
         until(lambda s: stale(s) == [False, False])
         (tmp_path / "lost").touch()

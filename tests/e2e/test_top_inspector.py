@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from gguf_files import write_gguf
-from harness import MIB, ROOT, free_port
+from harness import GIB, MIB, ROOT, free_port
 from top_harness import ON_GPU, FakeServer, Top, fleet, running, wait_until
 
 QWEN = {
@@ -153,6 +153,24 @@ def test_the_public_load_log_beside_measured_vram(top, tmp_path, data):
     assert llm["unexplained_gpu_bytes"] / MIB == pytest.approx(10_000 - sum(on_gpu.values()))
     assert llm["model"].endswith("gemma-4-E4B-it-Q8_0.gguf")
     assert llm["context_tokens"] == 65536
+
+
+@pytest.mark.parametrize(
+    ("log", "command", "server", "gibibytes"),
+    [
+        ("ollama-engine.log", "ollama runner", "Ollama", (7.0, 912.2 / 1024, 2.9)),
+        ("sglang.log", "sglang serve", "SGLang", (67.56 + 1.58, 33.18, 6.29)),
+    ],
+)
+def test_the_public_logs_of_other_servers(top, tmp_path, data, log, command, server, gibibytes):
+    program, verb = command.split()
+    with FakeServer(tmp_path, program, {}).running(verb) as fake:
+        llm = inspect(top, fake.pid, "--load-log", data / "cases" / log)
+    assert llm["server"] == server
+    on_gpu = {f["bucket"]: f["bytes"] / GIB for f in llm["figures"] if f["location"] == "gpu"}
+    assert on_gpu == pytest.approx(
+        dict(zip(["weights", "kv_cache", "compute"], gibibytes, strict=True))
+    )
 
 
 def test_files_that_give_no_estimate(top, tmp_path):

@@ -156,6 +156,33 @@ def test_the_public_dmon_text(top, data):
     assert top.once("--source", path)["gpus"] == gpus[2:]
 
 
+def test_a_public_log_with_a_scripts_own_header(top, data):
+    path = data / "cases" / "own-header.csv"
+    samples = top.replay(path)
+    gpus = [(sample["time_unix_s"], gpu) for sample in samples for gpu in sample["gpus"]]
+    for (time, gpu), row in zip(gpus, table(path.read_text().splitlines()), strict=True):
+        assert (time, gpu["index"]) == (float(row["ts"]), int(row["index"]))
+        assert gpu["memory_used_bytes"] == int(row["mem_used_mib"]) * MIB
+        assert gpu["memory_total_bytes"] == int(row["mem_total_mib"]) * MIB
+        assert [gpu[key] for key in ("temperature_c", "power_w", "gpu_util_pct")] == [
+            float(row[column]) for column in ("temp_c", "power_w", "util_pct")
+        ]
+    assert samples[0]["warnings"] == ['these columns are unknown, and left out: "phase"']
+
+
+def test_public_dmon_text_of_mig_instances_alone(top, data):
+    first, last = top.replay(data / "cases" / "dmon-mig-only.txt")
+    (gpu,) = last["gpus"]
+    assert [instance["sm_active_pct"] for instance in gpu["mig_instances"]] == [86.6, 1.9, 39.8]
+    assert gpu["sm_active_pct"] is None
+    assert "which card" in first["warnings"][0]
+
+
+def test_used_memory_above_the_total_is_a_warning(top, tmp_path):
+    (tmp_path / "log.csv").write_text("index, memory.used, memory.total\n0, 900, 800\n")
+    assert "above its total" in top("--once --source log.csv").stderr
+
+
 def test_a_vllm_scrape_is_not_gpu_telemetry(top, data):
     path = data / "telemetry" / "vllm" / "metrics_qwen2.5-0.5b.prom"
     assert "dcgm-exporter scrape" in top.refusal("--once --source", path)

@@ -2,10 +2,13 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import jsonschema
 from harness import BUILD, ROOT, Memprof
@@ -13,6 +16,7 @@ from harness import BUILD, ROOT, Memprof
 FLEET = BUILD / "tests" / "nvml-fleet"
 # A process must have the driver mapped to be taken for the one that NVML means.
 ON_GPU = {"LD_PRELOAD": str(FLEET / "libnvidia-ml.so.1")}
+DOUBLES = {"PATH": f"{ROOT / 'tests' / 'top' / 'bin'}:/usr/bin:/bin"}
 SCHEMA = jsonschema.Draft202012Validator(
     json.loads((ROOT / "docs" / "snapshot.schema.json").read_text())
 )
@@ -32,20 +36,33 @@ def checked(text):
     snapshot = json.loads(text)
     SCHEMA.validate(snapshot)
     for gpu in snapshot["gpus"]:
-        assert list(gpu) == SCHEMA.schema["$defs"]["gpu"]["required"]
+        assert list(gpu) == list(SCHEMA.schema["$defs"]["gpu"]["properties"])
     return snapshot
 
 
 class Top(Memprof):
     """It sees none of the GPUs, job or time zone of the machine that runs the tests."""
 
+    has_other_cards = bool(shutil.which("npu-smi")) or any(
+        link.resolve().name in ("amdgpu", "i915", "xe")
+        for link in Path("/sys/class/drm").glob("card*/device/driver")
+    )
+
     def __init__(self, folder):
         super().__init__(folder)
-        for name in ("CUDA_VISIBLE_DEVICES", "SLURM_STEP_GPUS", "SLURM_JOB_GPUS"):
+        for name in (
+            "WSL_DISTRO_NAME",
+            "CUDA_VISIBLE_DEVICES",
+            "SLURM_STEP_GPUS",
+            "SLURM_JOB_GPUS",
+        ):
             self.environment.pop(name, None)
         self.environment |= fleet(0) | {"TZ": "UTC"}
 
     def start(self, *arguments, **options):
+        flags = " ".join(map(str, arguments))
+        if self.has_other_cards and not re.search("--(backend|source|demo|pid)", flags):
+            arguments = (*arguments, "--backend nvml")
         return super().start("top", *arguments, **options)
 
     def once(self, *arguments, **options):

@@ -1,10 +1,13 @@
 """Unchanged vLLM under `exec`, against its logs on real H100s. Each rank takes minutes."""
 
+import os
 import re
+import shutil
 
 import pytest
 from harness import DATA, GIB
 from stacks import programs_of
+from top_harness import Top
 from vllm_rows import STARTS
 from vllm_server import arguments_of, row_of, serve
 
@@ -56,6 +59,21 @@ def test_0_35_starts_on_two_cards_with_its_defaults(memprof):
         assert not run.get("unanswered_reads")
         assert run["memory"]["weights_bytes"] / GIB == pytest.approx(7.12, abs=0.1)
         assert run["memory"]["kv_cache_bytes"] > 55 * GIB
+
+
+@pytest.mark.parametrize("stack", ["vllm-0.19", "vllm-0.35"])
+def test_top_reads_in_the_log_what_the_allocator_held(memprof, stack):
+    shutil.copy(DATA / "configs" / "Qwen--Qwen2.5-0.5B.json", memprof.folder / "config.json")
+    serve(memprof, stack, 1, "--max-model-len 2048 --enforce-eager")
+    held = memprof.saved()["runs"][0]["memory"]
+    log = memprof.folder / "vllm.log"
+    earlier = "Extended KV cache to 9 blocks (1.00 GiB)\nGraph capturing finished, took 9 GiB\n"
+    log.write_text(earlier + log.read_text())
+    (process,) = Top(memprof.folder).once("--pid", os.getpid(), "--load-log", log)["processes"]
+    logged = {figure["bucket"]: figure["bytes"] for figure in process["llm"]["figures"]}
+    print(stack, logged, held)
+    expected = {"weights": held["weights_bytes"], "kv_cache": held["kv_cache_bytes"]}
+    assert logged == pytest.approx(expected, abs=0.05 * GIB)
 
 
 @pytest.mark.parametrize("start", STARTS, ids=lambda start: start["name"])

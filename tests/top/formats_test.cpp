@@ -120,6 +120,7 @@ TEST(Logs, RefusalsNameTheCause) {
   EXPECT_INPUT_ERROR(read_log(""), "empty");
   EXPECT_INPUT_ERROR(read_log("GPU 0  40  100\n"), "no header");
   EXPECT_INPUT_ERROR(read_log("7 %, 2 MiB\n"), "no header");
+  EXPECT_INPUT_ERROR(read_log("load, heat\n7, 2\n"), "all unknown: load, heat");
   EXPECT_INPUT_ERROR(read_log("memory.used, name\n"), "no readings");
   EXPECT_INPUT_ERROR(read_log("hello\n"), "not a memprof recording");
   EXPECT_INPUT_ERROR(read_log(R"({"format":"memprof.profile"})"), "memprof.snapshot");
@@ -152,7 +153,36 @@ TEST(Exposition, AMigInstancesMemoryIsNotTheCards) {
       "5\nDCGM_FI_DEV_GPU_TEMP{gpu=\"0\",GPU_I_ID=\"1\"} 40\n")[0];
   EXPECT_FALSE(sample.gpus.at(0).readings[memory_used]);
   EXPECT_EQ(sample.gpus.at(0).readings[temperature], 40);
-  EXPECT_THAT(sample.warnings, ElementsAre(HasSubstr("MIG")));
+  EXPECT_EQ(sample.gpus.at(0).instances.at(0).readings[memory_used], 5 * mib);
+  EXPECT_THAT(sample.warnings, IsEmpty());
+}
+
+TEST(Exposition, NewerNamesGiveWhatTheOlderDo) {
+  const auto readings = [](const std::vector<std::pair<std::string, std::string>>& values) {
+    std::string text;
+    for (const auto& [name, value] : values)
+      text += "DCGM_FI_DEV_" + name + "{gpu=\"0\"} " + value + '\n';
+    return read_log(text).at(0).gpus.at(0).readings;
+  };
+  const Readings newer = readings({{"SM_CLOCK_HERTZ", "1.98e9"},
+                                   {"MEMORY_CLOCK_HERTZ", "2619000000"},
+                                   {"GPU_ENERGY_JOULES_TOTAL", "2147483634"},
+                                   {"BOARD_POWER_LIMIT_ENFORCED_WATTS", "700"}});
+  EXPECT_EQ(newer[sm_clock], 1980);
+  EXPECT_EQ(newer, readings({{"SM_CLOCK", "1980"},
+                             {"MEM_CLOCK", "2619"},
+                             {"TOTAL_ENERGY_CONSUMPTION", "2147483634000"},
+                             {"ENFORCED_POWER_LIMIT", "700"}}));
+}
+
+TEST(Logs, DmonsInstancesGoUnderACardWhereverTheirRowsAre) {
+  const std::string tick = "GPU-I 7 0.900\nGPU 3 0.400\nGPU-I 8 0.100\n";
+  const std::vector<Snapshot> samples = read_log("#Entity SMACT\n" + tick + tick);
+  ASSERT_EQ(samples.size(), 2);
+  ASSERT_EQ(samples[1].gpus.size(), 1);
+  EXPECT_EQ(samples[1].gpus[0].readings[sm_active], 40);
+  EXPECT_EQ(samples[1].gpus[0].instances.at(1).readings[sm_active], 10);
+  EXPECT_THAT(samples[1].warnings, IsEmpty());
 }
 
 std::vector<std::string> figures_of(std::string_view text, const char* title = "") {

@@ -63,6 +63,15 @@ class SourceContract : public ::testing::TestWithParam<std::string> {
     if (name == "demo") return choose_source({}, {}, true, 0.1s);
     Text origin;
     if (name == "prometheus") origin = exporter_.url;
+    if (name == "drm" || name == "nvml+drm+ascend") origin = drm_tree();
+    if (name == "wsl") return with_windows_sizes(make_nvml_source());
+    if (name == "nvml+drm+ascend") {
+      std::vector<std::unique_ptr<Source>> all;
+      all.push_back(make_nvml_source());
+      all.push_back(make_drm_source(origin));
+      all.push_back(make_ascend_source());
+      return combine_sources(std::move(all));
+    }
     if (name == "replay") {
       origin = folder_.write("log.csv",
                              "index, memory.used, temperature.gpu\n"
@@ -72,16 +81,27 @@ class SourceContract : public ::testing::TestWithParam<std::string> {
   }
 
  private:
+  std::string drm_tree() const {
+    for (const std::string card : {"0", "1"}) {
+      const std::string device = "sys/class/drm/card" + card + "/device/";
+      folder_.write(device + "uevent", "DRIVER=amdgpu\nPCI_SLOT_NAME=0000:0" + card + ":00.0\n");
+      folder_.write(device + "mem_info_vram_used", "9000000\n");
+      folder_.write(device + "hwmon/hwmon3/temp1_input", "45000\n");
+    }
+    return folder_.path();
+  }
+
   Exporter exporter_;
   testing::TemporaryFolder folder_;
 };
 
 TEST_P(SourceContract, GivesTheSameOrderedGpusAtEveryReadAndOnlyALogEnds) {
   const std::unique_ptr<Source> source = make();
-  EXPECT_EQ(source->traits().backend, GetParam());
+  EXPECT_EQ(source->traits().backend, GetParam() == "wsl" ? "nvml" : GetParam());
   for (int read = 0; read < 3; ++read) {
     const Snapshot sample = source->read().value();
-    ASSERT_EQ(sample.gpus.size(), GetParam() == "demo" ? 3 : 2);
+    ASSERT_EQ(sample.gpus.size(),
+              GetParam() == "demo" ? 3 : 2 + 2 * std::ranges::count(GetParam(), '+'));
     EXPECT_EQ(sample.simulated, GetParam() == "demo");
     EXPECT_THAT(sample.warnings, ::testing::IsEmpty());
     for (std::int64_t index = 0; const Gpu& gpu : sample.gpus) {
@@ -103,7 +123,8 @@ TEST_P(SourceContract, SurvivesARecording) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Every, SourceContract,
-                         ::testing::Values("nvml", "dcgm", "prometheus", "replay", "demo"));
+                         ::testing::Values("nvml", "wsl", "drm", "ascend", "nvml+drm+ascend",
+                                           "dcgm", "prometheus", "replay", "demo"));
 
 enum class Mood : std::uint8_t { well, one_gpu, failing, hanging };
 

@@ -392,6 +392,7 @@ render::Document describe_devices(const Snapshot& snapshot, Units units) {
          {or_na(gpu.name)},
          {gpu.stale_reason ? "STALE" : format_reading(gpu.readings, Metric::memory_total, units)},
          {or_na(gpu.uuid ? gpu.uuid : gpu.pci_address)}});
+    if (!gpu.uuid && gpu.pci_address) table.columns.back().title = "UUID or PCI address";
     for (const Instance& instance : gpu.instances) {
       table.rows.push_back({{fmt::format("{}:{}", gpu.index, instance.id)},
                             {"  MIG " + instance.profile.value_or("instance")},

@@ -84,12 +84,13 @@ def test_a_pause_is_not_counted_and_no_times_are_made_up(memprof, samples):
 def test_text_and_charts(memprof, samples):
     write(memprof, samples)
     text = memprof("report run.jsonl").stdout
-    assert re.search(r"1 leaks +VRAM +100 s +1.00 GiB +1.10 GiB +\+98.0 MiB +\+48.0 MiB", text)
+    assert re.search(r"1 leaks +100 s +1.00 GiB +1.10 GiB +\+98.0 MiB +\+48.0 MiB", text)
     assert re.search(r"HOT +4.00 s +4%", text)
     page = memprof("report run.jsonl --format html").stdout
     assert page.count("<svg") == 4
     assert "VRAM: 12.00 GiB at 2025-06-15 15:07:22" in page
-    assert "<script" not in page + memprof("report run.jsonl --format markdown").stdout
+    assert "<script" not in page
+    assert not re.search(r"(?<!\\)<script", memprof("report run.jsonl --format markdown").stdout)
 
 
 def test_damage_is_reported_and_other_uses_are_refused(memprof, samples):

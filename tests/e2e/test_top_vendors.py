@@ -112,13 +112,13 @@ def test_a_process_that_ends_or_is_forbidden_costs_only_its_row(top, tree):
         tree.add_process(pid, "job")
         tree.add_client(pid, 5, 0, amd_client(pid, "1024 KiB"))
     (tree.root / "proc/40/fdinfo/5").unlink()
-    (tree.root / "proc/50/fd").chmod(0)
+    (tree.root / "proc/50").chmod(0)
     # Root reads everything, unless it gives that right up.
     limits = "--bounding-set=-dac_override,-dac_read_search"
     as_user = ["setpriv", limits] if os.geteuid() == 0 else []
     command = [*as_user, MEMPROF, "top", "--once", "--json", "--source", tree.root]
     snapshot = checked(subprocess.check_output(command, env=top.environment, timeout=60))
-    (tree.root / "proc/50/fd").chmod(0o700)
+    (tree.root / "proc/50").chmod(0o700)
     assert sizes(snapshot) == {10: 17 * GIB, 20: None}
     assert snapshot["gpus"][0]["memory_bytes_by_kind"]["llm"] == 17 * GIB
     assert "only root sees" in snapshot["warnings"][0]
@@ -218,14 +218,14 @@ def test_wsl_takes_sizes_from_one_powershell(top, tmp_path):
     starts = tmp_path / "starts"
     with running(["sleep", "600"], env=os.environ | ON_GPU) as job:
         wsl = WSL | fleet(1, [job.pid]) | {"POWERSHELL_STARTS": str(starts)}
-        assert sizes(top.once("--no-host", env=wsl)) == {job.pid: None}
+        assert sizes(top.once("--backend nvml --no-host", env=wsl)) == {job.pid: None}
         assert not starts.exists()
-        (use,) = top.once(env=wsl)["processes"][0]["gpus"]
+        (use,) = top.once("--backend nvml", env=wsl)["processes"][0]["gpus"]
         assert (use["memory_bytes"], use["shared_memory_bytes"]) == (700 * MIB, 30 * MIB)
         assert use["host_match"] == "matched"
         assert starts.read_text() == "started\n"
         assert "=700 MiB" in top(env=wsl).stdout
-        broken = top.once(env=wsl | {"POWERSHELL_DOUBLE": "broken"})
+        broken = top.once("--backend nvml", env=wsl | {"POWERSHELL_DOUBLE": "broken"})
     assert (sizes(broken), broken["gpus"][0]["temperature_c"]) == ({job.pid: None}, 40)
     assert "Access is denied" in broken["warnings"][0]
 

@@ -117,6 +117,9 @@ class Wsl : public ::testing::Test {
     snapshot.gpu(0).name = "RTX";
     snapshot.gpu(0).readings.set(Metric::memory_used, 900 * mib);
     for (const int pid : pids) snapshot.process(pid).gpus.push_back({.index = 0});
+    for (Process& process : snapshot.processes) {
+      if (process.pid == display_server) process.kind = Kind::graphics;
+    }
     std::vector<WindowsAdapter> adapters = others;
     adapters.push_back({"RTX", 900 * mib, {{77, {machine_mib * mib, 0}}}});
     wsl_.assign(adapters, snapshot);
@@ -126,11 +129,13 @@ class Wsl : public ::testing::Test {
       found.push_back(use.host_match ? std::to_string(use.memory_bytes.value() / mib) + ' ' +
                                            spelled(*use.host_match)
                                      : "none");
+      if (process.pid == display_server) continue;
       EXPECT_EQ(snapshot.warnings.empty(), use.memory_bytes.has_value());
     }
     return found;
   }
 
+  static constexpr int display_server = 23;
   std::vector<WindowsAdapter> others;
 
  private:
@@ -147,6 +152,7 @@ TEST_F(Wsl, OneProcessIsMatchedAndALaterOneGetsTheGrowthByGuess) {
 TEST_F(Wsl, WhatCannotBeToldIsNullOrAGuess) {
   EXPECT_THAT(sizes(700, {4, 5}), ElementsAre("none", "none"));
   EXPECT_THAT(sizes(5000, {4}), ElementsAre("none")) << "more than the card has in use";
+  EXPECT_THAT(sizes(700, {4, display_server}), ElementsAre("700 guessed", "none"));
   others = {{"RTX", 20 * mib, {{77, {10 * mib, 0}}}}};
   EXPECT_THAT(sizes(700, {4}), ElementsAre("700 guessed"));
 }

@@ -29,7 +29,7 @@ void DeviceUsers::search(Entry& entry) const {
     if (std::ranges::any_of(prefixes_, [&](const std::string& at) { return path.starts_with(at); }))
       user.devices.push_back({descriptor, std::move(path)});
   }
-  if (descriptors.empty() && !proc_.is_live()) {
+  if (descriptors.empty() && !entry.hidden && !proc_.is_live()) {
     for (const std::string& descriptor : names_in(proc_.path(user.pid, "fdinfo"))) {
       if (contains(proc_.read(user.pid, "fdinfo/" + descriptor), "drm-driver:"))
         user.devices.push_back({descriptor, ""});

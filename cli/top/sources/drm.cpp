@@ -172,12 +172,13 @@ class DrmSource : public Source {
       if (const GpuUse* use = process.use_of(gpu.index))
         rest -= static_cast<double>(use->memory_bytes.value_or(0));
     }
-    if (gpu.vendor == "intel") {
+    // Only discrete cards count energy. An integrated one would warn on every laptop.
+    if (gpu.vendor == "intel" && gpu.readings[Metric::energy]) {
       snapshot.warn(
-          "only root sees other users' processes, and an Intel GPU's load leaves them out");
+          "only root sees other users' processes, and an Intel card's load leaves them out");
     } else if (rest > notable_hidden_bytes) {
       snapshot.warn(
-          "over 1 GiB of an AMD GPU is unattributed; only root sees other users' processes");
+          "over 1 GiB of an AMD card is unattributed; only root sees other users' processes");
     }
   }
 

@@ -60,10 +60,15 @@ void WslSizes::share_out(MachineMemory whole, const std::vector<std::int64_t>& p
 void WslSizes::assign(const std::vector<WindowsAdapter>& adapters, Snapshot& snapshot) {
   for (const Gpu& gpu : snapshot.gpus) {
     std::vector<std::int64_t> pids;
+    std::vector<std::int64_t> drawing;
     for (const Process& process : snapshot.processes) {
       const GpuUse* use = process.use_of(gpu.index);
-      if (use != nullptr && !use->memory_bytes) pids.push_back(process.pid);
+      if (use != nullptr && !use->memory_bytes)
+        (process.kind == Kind::graphics ? drawing : pids).push_back(process.pid);
     }
+    const bool alone = pids.size() + drawing.size() == 1;
+    // WSL's own display server is often listed, and holds little beside a process that computes.
+    if (pids.empty()) pids = drawing;
     if (pids.empty()) {
       cards_.erase(gpu.index);
       continue;
@@ -83,10 +88,13 @@ void WslSizes::assign(const std::vector<WindowsAdapter>& adapters, Snapshot& sna
                       gpu.index));
     }
     for (const auto& [pid, size] : card.sizes) {
-      GpuUse& use = *std::ranges::find(snapshot.process(pid).gpus, gpu.index, &GpuUse::index);
+      Process& process = snapshot.process(pid);
+      GpuUse& use = *std::ranges::find(process.gpus, gpu.index, &GpuUse::index);
       use.memory_bytes = size.vram_bytes;
       use.shared_bytes = size.shared_bytes;
-      use.host_match = found->certain && pids.size() == 1 ? HostMatch::matched : HostMatch::guessed;
+      // One that was found in /proc, and not by NVML, may be on another adapter.
+      const bool listed = process.match == Match::none;
+      use.host_match = found->certain && alone && listed ? HostMatch::matched : HostMatch::guessed;
     }
   }
 }

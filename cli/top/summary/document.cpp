@@ -22,12 +22,13 @@ constexpr std::size_t most_listed = 20;
 constexpr std::size_t most_curves = 6;
 constexpr double chart_points = 40;
 
-/// The memory that tells most about a process. On an integrated GPU, shared is all there is.
+/// The memory that tells most about a process, with a mark unless that is VRAM. On an integrated
+/// GPU, shared is all there is.
 std::pair<const char*, const Course*> main_memory(const ProcessSummary& process) {
   const auto peak = [](const Course& course) { return course.empty() ? -1 : course.peak().value; };
-  if (peak(process.shared) > peak(process.vram)) return {"shared", &process.shared};
-  if (process.identity.gpus.empty() && process.vram.empty()) return {"RAM", &process.ram};
-  return {"VRAM", &process.vram};
+  if (peak(process.shared) > peak(process.vram)) return {" (shared)", &process.shared};
+  if (process.identity.gpus.empty() && process.vram.empty()) return {" (RAM)", &process.ram};
+  return {"", &process.vram};
 }
 
 class SummaryWriter {
@@ -52,7 +53,7 @@ class SummaryWriter {
     return section;
   }
 
-  render::Section gpu_section(const GpuSummary& gpu) const {
+  render::Section peak_section(const GpuSummary& gpu) const {
     using enum Metric;
     render::Section section = {Paragraph{gpu_title(gpu.identity), Tone::strong}};
     Table peaks{
@@ -73,6 +74,12 @@ class SummaryWriter {
     for (const auto& [id, course] : gpu.instances)
       add(fmt::format("VRAM of MIG {}", id), course, Unit::bytes, nullptr);
     section.push_back(peaks.rows.empty() ? render::Block(Paragraph{"It has no readings."}) : peaks);
+    return section;
+  }
+
+  render::Section course_section(const GpuSummary& gpu) const {
+    using enum Metric;
+    render::Section section;
     if (!gpu.states.empty()) section.emplace_back(state_table(gpu));
     add_chart(section, "Memory", gpu, {memory_used, shared_used});
     add_chart(section, "Activity", gpu, {gpu_util, sm_active, tensor_active, dram_active});
@@ -84,7 +91,6 @@ class SummaryWriter {
   render::Section process_section() const {
     if (summary_.processes.empty()) return {Paragraph{"The recording has no processes."}};
     Table table{.columns = {{"Process", Align::left},
-                            {"Memory", Align::left},
                             {"Seen for"},
                             {"First"},
                             {"Peak"},
@@ -98,8 +104,8 @@ class SummaryWriter {
       const auto [kind, course] = main_memory(process);
       const std::string title =
           fmt::format("{}{} {}", process.guessed ? "?" : "", process.identity.pid,
-                      first_characters(process.identity.name.value_or(""), 24));
-      table.rows.push_back({{title}, {kind}, {duration(clock_.span(process.seen))}});
+                      first_characters(process.identity.name.value_or(""), 15));
+      table.rows.push_back({{title + kind}, {duration(clock_.span(process.seen))}});
       std::vector<render::Cell>& row = table.rows.back();
       if (course->empty()) {
         row.resize(table.columns.size(), {not_available});
@@ -110,10 +116,10 @@ class SummaryWriter {
                              growth(course->growth_since(0)),
                              growth(clock_.second_half_growth(*course))});
       if (chart.curves.size() < most_curves)
-        chart.curves.push_back(curve(title, *course, Unit::bytes));
+        chart.curves.push_back(curve(title + kind, *course, Unit::bytes));
     }
     render::Section section = {
-        Paragraph{"Processes", Tone::strong}, table,
+        Paragraph{"GPU memory of processes", Tone::strong}, table,
         render::remark("Growth is the last size less the first. Loading counts in it; growth in "
                        "the second half of the time for which a process was seen may be a leak.")};
     if (guessed) section.emplace_back(render::remark("A ? marks a process whose size is a guess."));
@@ -241,7 +247,8 @@ class SummaryWriter {
 render::Document describe_summary(const Summary& summary, Units units) {
   const SummaryWriter writer(summary, units);
   render::Document document = {writer.opening(), writer.process_section()};
-  for (const GpuSummary& gpu : summary.gpus) document.push_back(writer.gpu_section(gpu));
+  for (const GpuSummary& gpu : summary.gpus)
+    document.insert(document.end(), {writer.peak_section(gpu), writer.course_section(gpu)});
   return document;
 }
 

@@ -109,7 +109,7 @@ def drm_core_share(build: Path, samples: int = 40) -> float:
         keys |= {"driver": "amdgpu", "engine-gfx": "1000 ns", "engine-compute": "1000 ns"}
         for client in range(2 * PROCESSES):
             pid = 1 + client // 2
-            tree.add_client(pid, client, pid % GPUS, keys | {"client-id": client})
+            tree.add_client(pid, 3 + client % 2, pid % GPUS, keys | {"client-id": client})
         recording = tree.root / "run.jsonl"
         command = [str(build / "bin" / "memprof"), "top", "--source", folder, "--devices=all"]
         began = time.monotonic()

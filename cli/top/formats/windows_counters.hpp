@@ -13,8 +13,8 @@ namespace memprof::top {
 inline constexpr const char* windows_counters_script =
     "$ErrorActionPreference = 'SilentlyContinue'; "
     "$class = 'Win32_PerfRawData_GPUPerformanceCounters_GPU'; "
-    "$adapters = Get-ChildItem HKLM:/SOFTWARE/Microsoft/DirectX | Get-ItemProperty; "
-    "while ($null -ne ($asked = [Console]::In.ReadLine())) { "
+    "$adapters = Get-ChildItem HKLM:\\SOFTWARE\\Microsoft\\DirectX | Get-ItemProperty; "
+    "while ($null -ne ($asked = [Console]::In.ReadLine())) { & { "
     "$adapters | ForEach-Object { 'name|{0:x16}|{1}' -f $_.AdapterLuid, $_.Description }; "
     "Get-CimInstance ($class + 'AdapterMemory') | "
     "ForEach-Object { 'adapter|{0}|{1}' -f $_.Name, $_.DedicatedUsage }; "
@@ -22,7 +22,8 @@ inline constexpr const char* windows_counters_script =
     "Get-CimInstance ($class + 'ProcessMemory') | "
     "Where-Object { $machines -contains $_.Name.Split('_')[1] } | "
     "ForEach-Object { 'machine|{0}|{1}|{2}' -f $_.Name, $_.DedicatedUsage, $_.SharedUsage }; "
-    "'end|' + $asked }";
+    // Past PowerShell's formatter, which may wrap a long line.
+    "'end|' + $asked } | ForEach-Object { [Console]::WriteLine($_) } }";
 
 /// Windows sees a virtual machine as one process, whatever runs inside it.
 struct MachineMemory {

@@ -58,7 +58,8 @@ class WslSource : public Source {
          {"powershell.exe", "/mnt/c/Windows/System32/WindowsPowerShell/v1.0/powershell.exe"}) {
       try {
         shell_.emplace(std::vector<std::string>{program, "-NoProfile", "-NonInteractive",
-                                                "-Command", windows_counters_script});
+                                                "-InputFormat", "None", "-Command",
+                                                windows_counters_script});
         return;
       } catch (const RunError& error) {
         failure_ = error.what();

@@ -1,5 +1,6 @@
 """Writes sys/ and proc/ as amdgpu, i915 and xe fill them, going by the kernel's documentation."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 GIB = 1 << 30
@@ -33,7 +34,7 @@ XE = {
     "hwmon/energy1_input": 5_000_000,
     "hwmon/power1_max": 0,
 }
-FILES = {"amdgpu": AMDGPU, "i915": I915, "xe": XE}
+FILES: dict[str, Mapping[str, object]] = {"amdgpu": AMDGPU, "i915": I915, "xe": XE}
 
 
 def address_of(card: int) -> str:
@@ -81,7 +82,7 @@ class Tree:
             self.link(f"proc/{pid}/fd/{100 + descriptor}", "/dev/null")
 
     def add_client(self, pid: int, descriptor: int, card: int, keys: dict[str, object]) -> None:
-        """`keys` are without their "drm-". With none, it is of a kernel that keeps no statistics."""
+        """`keys` are without their "drm-". With none, the kernel keeps no statistics."""
         lines = [f"drm-{key}:\t{value}" for key, value in keys.items()]
         lines += [f"drm-pdev:\t{address_of(card)}"] if keys else []
         self.write(f"proc/{pid}/fdinfo/{descriptor}", "\n".join(["pos:\t0", *lines]))

@@ -166,7 +166,8 @@ std::optional<Snapshot> NpuSmiParser::add(const Line& line) {
     if (first_row_) sample_.warn(at_line(line, "the chip above has no second row; left out"));
     first_row_ = std::move(fields);
   } else if (first_row_ && take_npu_row(header_[1], row, *first_row_)) {
-    add_chip(line, *std::exchange(first_row_, {}));
+    add_chip(line, std::move(*first_row_));
+    first_row_.reset();
   } else {
     return leave_out();
   }

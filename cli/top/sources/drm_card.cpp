@@ -185,9 +185,11 @@ Gpu DrmCard::read() const {
   if (!asleep && !hot_spot_.empty()) {
     const std::optional<double> limit = number(read_kernel_file(hot_spot_ + "crit"));
     const std::optional<double> now = number(read_kernel_file(hot_spot_ + "input"));
-    if (limit > 0.0 && now) r.set(temperature_margin, (*limit - *now) / 1e3);
+    if (limit && *limit > 0 && now) r.set(temperature_margin, (*limit - *now) / 1e3);
   }
-  if (r[memory_total] && r[memory_used]) r.set(memory_free, *r[memory_total] - *r[memory_used]);
+  const std::optional<double> total = r[memory_total];
+  const std::optional<double> used = r[memory_used];
+  if (total && used) r.set(memory_free, *total - *used);
   return gpu;
 }
 

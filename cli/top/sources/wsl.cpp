@@ -50,17 +50,16 @@ class WslSource : public Source {
     }
   }
 
-  void start() {
+  memprof::Process& start() {
     if (steady_time_s() < retry_at_s_) throw RunError(failure_);
     retry_at_s_ = steady_time_s() + retry_period_s;
     // Windows' folders are not in the PATH under sudo or over SSH.
     for (const char* program :
          {"powershell.exe", "/mnt/c/Windows/System32/WindowsPowerShell/v1.0/powershell.exe"}) {
       try {
-        shell_.emplace(std::vector<std::string>{program, "-NoProfile", "-NonInteractive",
-                                                "-InputFormat", "None", "-Command",
-                                                windows_counters_script});
-        return;
+        return shell_.emplace(std::vector<std::string>{program, "-NoProfile", "-NonInteractive",
+                                                       "-InputFormat", "None", "-Command",
+                                                       windows_counters_script});
       } catch (const RunError& error) {
         failure_ = error.what();
       }
@@ -71,8 +70,7 @@ class WslSource : public Source {
   std::string ask() {
     const std::string question = std::to_string(++asked_);
     const double end_s = steady_time_s() + (asked_ == 1 ? first_answer_s : later_answer_s);
-    if (!shell_) start();
-    memprof::Process& shell = *shell_;
+    memprof::Process& shell = shell_ ? *shell_ : start();
     // Questions must not pile up behind one that is slow.
     if (!std::exchange(is_busy_, true)) shell.send(question + '\n');
     std::string rows;

@@ -106,5 +106,7 @@ def test_the_releases_recording_and_a_single_snapshot(memprof):
     text = memprof("report", ROOT / "tests" / "e2e" / "released" / "recording.jsonl").stdout
     assert "SIMULATED" in text
     assert "4100 llama-server" in text
+    snapshot = json.loads(memprof("top --demo --once --json").stdout)
+    assert summary_of(memprof, [dict(reversed(snapshot.items()))] * 2)["samples"] == 2
     (memprof.folder / "one.json").write_text(memprof("top --demo --once --json").stdout)
     assert "1 sample." in memprof("report one.json").stdout

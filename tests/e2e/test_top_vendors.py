@@ -23,7 +23,7 @@ def top(tmp_path):
 
 
 def amd_client(identity, vram, **more):
-    return {"driver": "amdgpu", "client-id": identity, "memory-vram": vram} | more
+    return {"driver": "amdgpu", "client-id": identity, "memory-vram": vram, "memory-gtt": 0} | more
 
 
 @pytest.fixture
@@ -105,6 +105,8 @@ def test_an_old_kernel_and_a_copy_without_links(top, tree):
     assert sizes(top.once("--source", tree.root)) == {10: 17 * GIB, 20: None, 30: None}
     shutil.rmtree(tree.root / "proc/10/fd")
     assert sizes(top.once("--source", tree.root))[10] == 17 * GIB
+    tree.write("proc/10/fdinfo/6", f"drm-driver:\tamdgpu\ndrm-pdev:\t{address_of(0)}")
+    assert sizes(top.once("--source", tree.root))[10] is None, "one client gives no size"
 
 
 def test_a_process_that_ends_or_is_forbidden_costs_only_its_row(top, tree):

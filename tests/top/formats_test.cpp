@@ -120,7 +120,7 @@ TEST(Logs, RefusalsNameTheCause) {
   EXPECT_INPUT_ERROR(read_log(""), "empty");
   EXPECT_INPUT_ERROR(read_log("GPU 0  40  100\n"), "no header");
   EXPECT_INPUT_ERROR(read_log("7 %, 2 MiB\n"), "no header");
-  EXPECT_INPUT_ERROR(read_log("load, heat\n7, 2\n"), "all unknown: load, heat");
+  EXPECT_INPUT_ERROR(read_log("load, heat\n7, 2\n"), "memprof knows: load, heat");
   EXPECT_INPUT_ERROR(read_log("memory.used, name\n"), "no readings");
   EXPECT_INPUT_ERROR(read_log("hello\n"), "not a memprof recording");
   EXPECT_INPUT_ERROR(read_log(R"({"format":"memprof.profile"})"), "memprof.snapshot");

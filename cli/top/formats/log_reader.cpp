@@ -151,7 +151,8 @@ void LogReader::refuse() const {
   if (line_number_ == 0) throw InputError("it is empty");
   if (has_unknown_header_) {
     throw InputError(
-        "its columns are all unknown: " + printable(first_characters(line_above_, 200)) +
+        "its columns name no reading that memprof knows: " +
+        printable(first_characters(line_above_, 200)) +
         "; name them as nvidia-smi does, as in \"utilization.gpu, memory.used\", or with their "
         "units, as in \"util_pct, mem_used_mib\"");
   }

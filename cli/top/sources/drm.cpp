@@ -29,7 +29,7 @@ double busiest(const Loads& loads) {
 
 /// What one process's clients on one card add up to.
 struct Holding {
-  GpuUse use;
+  GpuUse use{.memory_bytes = 0, .shared_bytes = 0};
   Loads loads;
   /// Whether a client's load is unknown.
   bool unmeasured = false;
@@ -37,8 +37,9 @@ struct Holding {
   bool codes_video = false;
 
   void add(const DrmClient& client, const std::optional<Loads>& client_loads) {
-    const auto add_bytes = [](Count& sum, Count bytes) {
-      if (bytes) sum = std::min(sum.value_or(0) + *bytes, largest_size_bytes);
+    // A sum that lacks one client would pass for the whole.
+    const auto add_bytes = [](Count& sum, Count more) {
+      sum = sum && more ? Count(std::min(*sum + *more, largest_size_bytes)) : Count();
     };
     add_bytes(use.memory_bytes, client.vram_bytes);
     add_bytes(use.shared_bytes, client.shared_bytes);

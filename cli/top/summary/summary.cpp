@@ -118,7 +118,8 @@ double SampleTimes::second_half_growth(const Course& course) const {
 
 bool is_recording(const std::string& path) {
   if (!is_file(path)) return false;
-  std::string start(4 * kib, '\0');
+  // Room for a whole snapshot, whose keys a script may have put in another order.
+  std::string start(mib, '\0');
   std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
   // With its NULs gone, UTF-16 reads alike.
   std::erase_if(start, [](char c) { return c >= 0 && c <= ' '; });

@@ -161,7 +161,7 @@ TEST(Exposition, NewerNamesGiveWhatTheOlderDo) {
   const auto readings = [](const std::vector<std::pair<std::string, std::string>>& values) {
     std::string text;
     for (const auto& [name, value] : values)
-      text += "DCGM_FI_DEV_" + name + "{gpu=\"0\"} " + value + '\n';
+      text.append("DCGM_FI_DEV_").append(name).append("{gpu=\"0\"} ").append(value) += '\n';
     return read_log(text).at(0).gpus.at(0).readings;
   };
   const Readings newer = readings({{"SM_CLOCK_HERTZ", "1.98e9"},

@@ -7,8 +7,7 @@
 //                            file grows by a byte
 //   NVML_FLEET_MIG=1         card 0 has instances 1 and 2, and only the second lists its processes
 //   NVML_FLEET_WSL=1         no process has a size
-//   NVML_FLEET_FAULTS=DIR    while DIR/hang exists, calls block; while DIR/lost does, card 1 is
-//   gone
+//   NVML_FLEET_FAULTS=DIR    while DIR/hang exists, calls block; with DIR/lost, card 1 is gone
 #include <nvml.h>
 #include <unistd.h>
 

@@ -19,7 +19,7 @@ using render::Tone;
 
 constexpr std::size_t most_listed = 20;
 /// A chart has this many colours, and room for this many dots.
-constexpr std::size_t most_curves = 6;
+constexpr std::size_t most_curves = 4;
 constexpr double chart_points = 40;
 
 /// The memory that tells most about a process, with a mark unless that is VRAM. On an integrated
@@ -55,7 +55,7 @@ class SummaryWriter {
 
   render::Section peak_section(const GpuSummary& gpu) const {
     using enum Metric;
-    render::Section section = {Paragraph{gpu_title(gpu.identity), Tone::strong}};
+    render::Section section = {render::heading(gpu_title(gpu.identity))};
     Table peaks{
         .columns = {
             {"Reading", Align::left}, {"Mean"}, {"Peak"}, {"Limit"}, {"Peak at", Align::left}}};
@@ -119,7 +119,7 @@ class SummaryWriter {
         chart.curves.push_back(curve(title + kind, *course, Unit::bytes));
     }
     render::Section section = {
-        Paragraph{"GPU memory of processes", Tone::strong}, table,
+        render::heading("GPU memory of processes"), table,
         render::remark("Growth is the last size less the first. Loading counts in it; growth in "
                        "the second half of the time for which a process was seen may be a leak.")};
     if (guessed) section.emplace_back(render::remark("A ? marks a process whose size is a guess."));

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from gguf_files import write_gguf
-from harness import GIB, MIB, ROOT, free_port
+from harness import GIB, MIB, free_port
 from top_harness import ON_GPU, FakeServer, Top, fleet, running, wait_until
 
 QWEN = {
@@ -39,20 +39,19 @@ def top(tmp_path):
 
 @pytest.fixture(scope="session")
 def llama_server():
-    """From the PATH, or from where the benchmarks install it."""
+    """From the PATH, or from conda-forge."""
     if found := shutil.which("llama-server"):
         return found
-    sys.path.append(str(ROOT / "bench"))
-    from llama_cpp_peer import find_llama_bench
-
     caches = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
-    try:
-        bench = find_llama_bench(Path(os.environ.get("MEMPROF_CACHE", caches / "memprof")))
-    except subprocess.CalledProcessError:
-        bench = None
-    if bench is None or not bench.with_name("llama-server").exists():
+    prefix = Path(os.environ.get("MEMPROF_CACHE", caches / "memprof")) / "llama-cpp"
+    program = prefix / "bin" / "llama-server"
+    installer = shutil.which("micromamba") or shutil.which("conda")
+    if installer and not program.exists():
+        options = ["-y", "-q", "--override-channels", "-c", "conda-forge", "llama.cpp=*=cpu*"]
+        subprocess.run([installer, "create", "-p", prefix, *options], check=False)
+    if not program.exists():
         pytest.skip("llama-server is not installed, and cannot be had from conda-forge")
-    return bench.with_name("llama-server")
+    return program
 
 
 @contextmanager

@@ -77,15 +77,14 @@ class SummaryWriter {
     return section;
   }
 
-  render::Section course_section(const GpuSummary& gpu) const {
+  /// A section for each, so that they stand side by side.
+  void add_courses(render::Document& document, const GpuSummary& gpu) const {
     using enum Metric;
-    render::Section section;
-    if (!gpu.states.empty()) section.emplace_back(state_table(gpu));
-    add_chart(section, "Memory", gpu, {memory_used, shared_used});
-    add_chart(section, "Activity", gpu, {gpu_util, sm_active, tensor_active, dram_active});
-    add_chart(section, "Power", gpu, {power});
-    add_chart(section, "Temperature", gpu, {temperature, memory_temperature});
-    return section;
+    if (!gpu.states.empty()) document.push_back({state_table(gpu)});
+    add_chart(document, "Memory", gpu, {memory_used, shared_used});
+    add_chart(document, "Activity", gpu, {gpu_util, sm_active, tensor_active, dram_active});
+    add_chart(document, "Power", gpu, {power});
+    add_chart(document, "Temperature", gpu, {temperature, memory_temperature});
   }
 
   render::Section process_section() const {
@@ -221,7 +220,7 @@ class SummaryWriter {
     return result;
   }
 
-  void add_chart(render::Section& section, const char* title, const GpuSummary& gpu,
+  void add_chart(render::Document& document, const char* title, const GpuSummary& gpu,
                  std::initializer_list<Metric> metrics) const {
     const Unit unit = info_of(*metrics.begin()).unit;
     Chart chart = blank_chart(fmt::format("{} of GPU {}", title, gpu.identity.index), unit);
@@ -234,7 +233,7 @@ class SummaryWriter {
       chart.curves.push_back(curve("Limit", *limit, unit));
       chart.curves.back().style = Curve::Style::limit;
     }
-    section.emplace_back(std::move(chart));
+    document.push_back({std::move(chart)});
   }
 
   const Summary& summary_;
@@ -247,8 +246,10 @@ class SummaryWriter {
 render::Document describe_summary(const Summary& summary, Units units) {
   const SummaryWriter writer(summary, units);
   render::Document document = {writer.opening(), writer.process_section()};
-  for (const GpuSummary& gpu : summary.gpus)
-    document.insert(document.end(), {writer.peak_section(gpu), writer.course_section(gpu)});
+  for (const GpuSummary& gpu : summary.gpus) {
+    document.push_back(writer.peak_section(gpu));
+    writer.add_courses(document, gpu);
+  }
   return document;
 }
 

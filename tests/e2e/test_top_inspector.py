@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from gguf_files import write_gguf
-from harness import MIB, ROOT, free_port
+from harness import GIB, MIB, free_port
 from top_harness import ON_GPU, FakeServer, Top, fleet, running, wait_until
 
 QWEN = {
@@ -39,20 +39,19 @@ def top(tmp_path):
 
 @pytest.fixture(scope="session")
 def llama_server():
-    """From the PATH, or from where the benchmarks install it."""
+    """From the PATH, or from conda-forge."""
     if found := shutil.which("llama-server"):
         return found
-    sys.path.append(str(ROOT / "bench"))
-    from llama_cpp_peer import find_llama_bench
-
     caches = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
-    try:
-        bench = find_llama_bench(Path(os.environ.get("MEMPROF_CACHE", caches / "memprof")))
-    except subprocess.CalledProcessError:
-        bench = None
-    if bench is None or not bench.with_name("llama-server").exists():
+    prefix = Path(os.environ.get("MEMPROF_CACHE", caches / "memprof")) / "llama-cpp"
+    program = prefix / "bin" / "llama-server"
+    installer = shutil.which("micromamba") or shutil.which("conda")
+    if installer and not program.exists():
+        options = ["-y", "-q", "--override-channels", "-c", "conda-forge", "llama.cpp=*=cpu*"]
+        subprocess.run([installer, "create", "-p", prefix, *options], check=False)
+    if not program.exists():
         pytest.skip("llama-server is not installed, and cannot be had from conda-forge")
-    return bench.with_name("llama-server")
+    return program
 
 
 @contextmanager
@@ -153,6 +152,24 @@ def test_the_public_load_log_beside_measured_vram(top, tmp_path, data):
     assert llm["unexplained_gpu_bytes"] / MIB == pytest.approx(10_000 - sum(on_gpu.values()))
     assert llm["model"].endswith("gemma-4-E4B-it-Q8_0.gguf")
     assert llm["context_tokens"] == 65536
+
+
+@pytest.mark.parametrize(
+    ("log", "command", "server", "gibibytes"),
+    [
+        ("ollama-engine.log", "ollama runner", "Ollama", (7.0, 912.2 / 1024, 2.9)),
+        ("sglang.log", "sglang serve", "SGLang", (67.56 + 1.58, 33.18, 6.29)),
+    ],
+)
+def test_the_public_logs_of_other_servers(top, tmp_path, data, log, command, server, gibibytes):
+    program, verb = command.split()
+    with FakeServer(tmp_path, program, {}).running(verb) as fake:
+        llm = inspect(top, fake.pid, "--load-log", data / "cases" / log)
+    assert llm["server"] == server
+    on_gpu = {f["bucket"]: f["bytes"] / GIB for f in llm["figures"] if f["location"] == "gpu"}
+    assert on_gpu == pytest.approx(
+        dict(zip(["weights", "kv_cache", "compute"], gibibytes, strict=True))
+    )
 
 
 def test_files_that_give_no_estimate(top, tmp_path):

@@ -39,9 +39,10 @@ void ProcessTable::identify(Entry& entry, double now_s) const {
   }
   facts.user = proc_.user(facts.pid);
   facts.runtime = runtime_of(arguments, mapped);
+  facts.libraries = libraries_of(mapped);
   facts.slurm_job = proc_.slurm_job(facts.pid);
   entry.kind = kind_of(arguments, mapped);
-  entry.may_use_gpu = mapped.empty() || maps_nvidia_driver(mapped);
+  entry.may_use_gpu = mapped.empty() || maps_driver(mapped);
   // Libraries are loaded early in a process's life, and a large map takes milliseconds to read.
   entry.next_identify_s = now_s + std::clamp(now_s - entry.first_seen_s, 5.0, 300.0);
 }
@@ -53,7 +54,10 @@ const ProcessTable::Entry& ProcessTable::look_up(std::int64_t pid, double now_s)
     const std::optional<ProcessStat> stat = proc_.stat(pid);
     const std::optional<ProcessStat> last = entry.stat;
     if (stat && last && stat->start_s == last->start_s) {
-      entry.facts.cpu_pct = tenths(100 * (stat->cpu_s - last->cpu_s) / (now_s - entry.stat_read_s));
+      // A saved tree's counters stand still, which is no measurement.
+      if (proc_.is_live() || entry.facts.cpu_pct || stat->cpu_s != last->cpu_s)
+        entry.facts.cpu_pct =
+            tenths(100 * (stat->cpu_s - last->cpu_s) / (now_s - entry.stat_read_s));
     } else {
       entry = {.facts = {.pid = pid}, .first_seen_s = now_s, .next_identify_s = now_s};
       if (stat) entry.facts.name = without_secrets({stat->name});
@@ -87,8 +91,13 @@ void ProcessTable::describe(std::vector<Process>& processes, Count wanted, doubl
   for (auto& [pid, entry] : entries_) entry.in_use = false;
   for (Process& process : processes) {
     const Entry& entry = look_up(process.pid, now_s);
-    if (entry.stat && entry.may_use_gpu) fill(process, entry.facts, entry.kind, Match::exact);
+    // A source that found the pid in /proc has said that it is exact.
+    if (entry.stat && (entry.may_use_gpu || process.match == Match::exact))
+      fill(process, entry.facts, entry.kind, Match::exact);
   }
+  std::erase_if(processes, [&](const Process& process) {
+    return proc_.is_live() && process.match == Match::exact && !entries_[process.pid].stat;
+  });
 
   // In a container the driver may give the host's pids. With one left on each side, they pair up.
   if (std::ranges::count(processes, Match::none, &Process::match) == 1) {

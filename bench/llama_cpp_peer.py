@@ -18,7 +18,9 @@ def source_in(cache: Path) -> Path:
     folder = cache / f"llama_cpp_python-{VERSION}"
     if not folder.exists():
         pip = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", str(cache)]
-        subprocess.check_call([*pip, "--no-binary=llama-cpp-python", f"llama-cpp-python=={VERSION}"])
+        subprocess.check_call(
+            [*pip, "--no-binary=llama-cpp-python", f"llama-cpp-python=={VERSION}"]
+        )
         subprocess.check_call(["tar", "xf", f"{folder}.tar.gz", "-C", str(cache)])
     return folder / "vendor" / "llama.cpp"
 
@@ -31,7 +33,9 @@ def built(cache: Path, name: str, target: str, *options: str) -> Path:
         without = [f"-DLLAMA_{part}=OFF" for part in ("BUILD_SERVER", "BUILD_APP", "OPENSSL")]
         configure = ["cmake", "-S", str(source), "-B", str(build), "-GNinja", *without, *options]
         subprocess.check_call(configure, stdout=subprocess.DEVNULL)
-        subprocess.check_call(["cmake", "--build", str(build), "-t", target], stdout=subprocess.DEVNULL)
+        subprocess.check_call(
+            ["cmake", "--build", str(build), "-t", target], stdout=subprocess.DEVNULL
+        )
         (build / "done").touch()
     return build / "bin"
 

@@ -16,9 +16,9 @@ from typing import Any
 import accuracy
 import fit_curves
 import latency
-import training
 import llama_cpp_peer
 import top as top_monitor
+import training
 from kernel_rates import kernel_rates
 from lines import T4, ask, start
 from overhead import heap_bytes, recorder_costs, torch_profiler_ns_per_event
@@ -127,7 +127,9 @@ def hook() -> Iterator[Row]:
                 for _ in range(9)
             ]
     plain, ours, empty = (median(times) for times in zip(*turns, strict=True))
-    yield Row("with the hook over without", ours / plain, f"{ours:.1f} and {plain:.1f} ms", most=1.5)
+    yield Row(
+        "with the hook over without", ours / plain, f"{ours:.1f} and {plain:.1f} ms", most=1.5
+    )
     yield Row("with an empty TorchFunctionMode", empty / plain, f"{empty:.1f} ms")
 
 

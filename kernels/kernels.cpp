@@ -31,7 +31,8 @@ std::int64_t tile_rows(const Matrix& w, std::int64_t row_size, std::int64_t limi
 void cuda_matmul(const at::Tensor& x, const Matrix& w, const at::Tensor& y, GpuKernel kernel) {
   cudaStream_t stream = c10::cuda::getCurrentCUDAStream(x.get_device());
   if (x.size(0) <= max_fused_batch) {
-    const auto launch = kernel == GpuKernel::released ? cuda::launch_fused_matmul : cuda::launch_candidate;
+    const auto launch =
+        kernel == GpuKernel::released ? cuda::launch_fused_matmul : cuda::launch_candidate;
     launch(w, x.data_ptr(), static_cast<int>(x.size(0)), y.data_ptr(), stream);
     C10_CUDA_KERNEL_LAUNCH_CHECK();
     return;
@@ -82,8 +83,9 @@ void cpu_matmul(const Matrix& x, const Matrix& w, cpu::Half* y) {
   }
   const std::int64_t padded = cpu::padded_columns(w.columns);
   const std::int64_t step =
-      cpu::panel_inputs * std::clamp<std::int64_t>(cpu_scratch_bytes / (4 * padded * cpu::panel_inputs),
-                                                   1, cpu::most_inputs / cpu::panel_inputs);
+      cpu::panel_inputs *
+      std::clamp<std::int64_t>(cpu_scratch_bytes / (4 * padded * cpu::panel_inputs), 1,
+                               cpu::most_inputs / cpu::panel_inputs);
   struct alignas(64) Column {
     float inputs[cpu::panel_inputs];
   };
@@ -96,7 +98,8 @@ void cpu_matmul(const Matrix& x, const Matrix& w, cpu::Half* y) {
       cpu::pack_panel(some.slice(first, count), panels + first * padded);
     });
     in_pieces(w.rows, cpu::most_rows / 2, cpu::most_rows, [&](auto first, auto count) {
-      cpu::multiply_many(w.slice(first, count), panels, some.rows, y + done * w.rows + first, w.rows);
+      cpu::multiply_many(w.slice(first, count), panels, some.rows, y + done * w.rows + first,
+                         w.rows);
     });
   }
 }

@@ -97,7 +97,8 @@ void bind_run(CLI::App& app, RunFlags& flags) {
   app.add_flag("--no-advice", flags.no_advice, "Try no changes");
   add_flag(app, "--launcher", flags.launcher, "COMMAND",
            "Starts each worker, as \"srun --gres=gpu:1\"");
-  add_flag(app, "--jobs", flags.jobs, "N", "Workers at once [1; more for a long job on virtual GPUs]");
+  add_flag(app, "--jobs", flags.jobs, "N",
+           "Workers at once [1; more for a long job on virtual GPUs]");
   app.add_flag("--resume", flags.resume, "Make only the runs that the profile lacks");
   add_flag(app, "-o,--output", flags.profile_path, "FILE", "Where the profile goes [profile.json]");
   add_report_flags(app, flags.output);

@@ -59,7 +59,8 @@ std::string saving_words(const View& view, const Recommendation& advice) {
 std::vector<std::string> speed_words(const TimeRatio& time) {
   constexpr double least_change = 1.05;
   std::vector<std::string> words;
-  for (const auto& [name, ratio] : {std::pair("decode", time.decode), {"first token", time.prefill}}) {
+  for (const auto& [name, ratio] :
+       {std::pair("decode", time.decode), {"first token", time.prefill}}) {
     if (const double times = std::max(ratio, 1 / ratio); ratio > 0 && times >= least_change)
       words.push_back(fmt::format("{} {:.1f}x {}", name, times, ratio < 1 ? "faster" : "slower"));
   }
@@ -104,10 +105,10 @@ void add_settings(const Recommendation& advice, Section& section) {
            (speed != advice.setting_speeds.end() ? " (" + speed->second + ")" : "");
   };
   if (!settings.contains("transformers") || !settings.contains("vllm")) return;
-  std::string text =
-      settings.at("transformers") == settings.at("vllm")
-          ? settings.at("vllm") + "."
-          : fmt::format("Transformers: {}. vLLM: {}.", with_speed("transformers"), with_speed("vllm"));
+  std::string text = settings.at("transformers") == settings.at("vllm")
+                         ? settings.at("vllm") + "."
+                         : fmt::format("Transformers: {}. vLLM: {}.", with_speed("transformers"),
+                                       with_speed("vllm"));
   if (advice.smallest_gpu) text += " Smallest card, estimated: " + *advice.smallest_gpu + ".";
   section.emplace_back(aside(text));
 }
@@ -173,8 +174,9 @@ Section advice_section(const View& view) {
   // A program's own report is short, and its settings are what its user came for.
   if (!first.rerun) {
     return advice_list(view,
-                       first.saves.allocated_bytes ? "Change first (each alone; ESTIMATED, not rerun)"
-                                                   : "What can save memory",
+                       first.saves.allocated_bytes
+                           ? "Change first (each alone; ESTIMATED, not rerun)"
+                           : "What can save memory",
                        advice, advice.size());
   }
   return advice_list(view,

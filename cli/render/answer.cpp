@@ -117,8 +117,7 @@ std::optional<Figure> largest_figure(const View& view) {
 
 Section verdict_section(const View& view) {
   Section section;
-  if (view.profile.search)
-    section.emplace_back(search_answer(*view.profile.search));
+  if (view.profile.search) section.emplace_back(search_answer(*view.profile.search));
   for (const Series* series : view.focused()) {
     const Run& run = *series->focus;
     const std::string where = view.title_at(*series, run);

@@ -179,18 +179,18 @@ Section change_figures(const RunChange& change, bool passed, bool is_alone, Unit
   if (const auto peak = std::ranges::find(change.totals, "peak", &ByteChange::name);
       peak != change.totals.end()) {
     figures.push_back({"Peak", format_size(peak->next, units),
-                       peak->growth() == 0 ? where + ", as before"
-                                           : fmt::format("{}, from {} ({})", where,
-                                                         format_size(peak->base, units),
-                                                         signed_share(*peak))});
+                       peak->growth() == 0
+                           ? where + ", as before"
+                           : fmt::format("{}, from {} ({})", where, format_size(peak->base, units),
+                                         signed_share(*peak))});
   }
   if (change.cause) {
-    figures.push_back({"Moved most", change.cause->name,
-                       ", by " + signed_size(change.cause->growth(), units)});
+    figures.push_back(
+        {"Moved most", change.cause->name, ", by " + signed_size(change.cause->growth(), units)});
   }
   if (!passed) {
-    figures.push_back({"Next", "undo the change",
-                       ", or, if it is meant, make the new profile the baseline"});
+    figures.push_back(
+        {"Next", "undo the change", ", or, if it is meant, make the new profile the baseline"});
   }
   return figures.empty() ? Section{} : Section{figures};
 }

@@ -70,10 +70,11 @@ Section tensors_section(const View& view) {
     const TensorGroup& group = groups[i];
     std::string place = group.module.empty() ? "(no name)" : group.module;
     if (!by_line) place = part_of(group).name + (group.module.empty() ? "" : " in " + group.module);
-    table.rows.push_back({{.text = "  " + place},
-                          {.text = std::to_string(group.tensors)},
-                          {.text = view.size(group.bytes),
-                           .bar = Bar{.share = share_of(group.bytes, groups[0].bytes), .hue = part_of(group).hue}}});
+    table.rows.push_back(
+        {{.text = "  " + place},
+         {.text = std::to_string(group.tensors)},
+         {.text = view.size(group.bytes),
+          .bar = Bar{.share = share_of(group.bytes, groups[0].bytes), .hue = part_of(group).hue}}});
   }
   return {table};
 }

@@ -77,9 +77,9 @@ Section post_mortem_section(const View& view) {
   const Split& live = *failure->live;
   for (const auto& [name, bytes, hue] :
        role_parts(roles_within(live, failure->live_roles), view.first.memory)) {
-    table.rows.push_back(
-        {{.text = "  " + name},
-         {.text = view.size(bytes), .bar = Bar{.share = share_of(bytes, live.total()), .hue = hue}}});
+    table.rows.push_back({{.text = "  " + name},
+                          {.text = view.size(bytes),
+                           .bar = Bar{.share = share_of(bytes, live.total()), .hue = hue}}});
   }
   if (!failure->largest_tensors.empty())
     table.rows.push_back({{.text = "Largest tensors", .tone = Tone::strong}});

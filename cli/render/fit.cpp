@@ -51,10 +51,10 @@ std::optional<std::int64_t> more_without_margin(const Fit& fit, const FitResult&
 /// The columns are those of fit_table.
 std::vector<Cell> fit_row(const Fit& fit, const FitResult& result, const Scale& scale) {
   const Workload& given = result.workload;
-  std::vector<Cell> row = {
-      {.text = cards_of(result)},
-      {.text = dtype_words(given.dtype, fit.stored_as)},
-      {.text = fit.axis == Axis::batch ? format_count(given.context) : std::to_string(given.batch)}};
+  std::vector<Cell> row = {{.text = cards_of(result)},
+                           {.text = dtype_words(given.dtype, fit.stored_as)},
+                           {.text = fit.axis == Axis::batch ? format_count(given.context)
+                                                            : std::to_string(given.batch)}};
   const Found& found = result.found;
   if (!found.run) {
     row.push_back({.text = result.error ? "failed" : "none", .tone = Tone::bad});
@@ -78,15 +78,17 @@ std::vector<Cell> fit_row(const Fit& fit, const FitResult& result, const Scale& 
 Table fit_table(const Fit& fit, Units units) {
   const bool batch = fit.axis == Axis::batch;
   const char* sequences = serves_users(fit.results[0]) ? "users" : "batch";
-  const Scale scale(std::ranges::max(fit.results, {}, &FitResult::capacity_bytes).capacity_bytes, units);
-  Table table{.columns = {{.title = "GPU", .align = Align::left},
-                          {.title = "dtype", .align = Align::left},
-                          {.title = batch ? "context" : sequences},
-                          {.title = batch ? sequences : "context"},
-                          {.title = "weights"},
-                          {.title = "KV " + scale.unit},
-                          {.title = sizes_pool(fit.results[0].workload.options) ? "cache tokens"
-                                                                                : "with no margin"}}};
+  const Scale scale(std::ranges::max(fit.results, {}, &FitResult::capacity_bytes).capacity_bytes,
+                    units);
+  Table table{
+      .columns = {{.title = "GPU", .align = Align::left},
+                  {.title = "dtype", .align = Align::left},
+                  {.title = batch ? "context" : sequences},
+                  {.title = batch ? sequences : "context"},
+                  {.title = "weights"},
+                  {.title = "KV " + scale.unit},
+                  {.title = sizes_pool(fit.results[0].workload.options) ? "cache tokens"
+                                                                        : "with no margin"}}};
   for (const FitResult& result : fit.results) table.rows.push_back(fit_row(fit, result, scale));
   return table;
 }
@@ -122,13 +124,15 @@ Document fit_answer(const Fit& fit, Units units) {
   Figures figures = {{"Memory", format_size(need_of(run).value_or(0), units),
                       fmt::format("{}: {}", several ? " there" : "", shares_text(run))}};
   if (const auto more = more_without_margin(fit, best); more > 0) {
-    figures.push_back({"Margin", fmt::format("about {} more {}{}", *more, noun_of(fit), more > 1 ? "s" : ""),
+    figures.push_back({"Margin",
+                       fmt::format("about {} more {}{}", *more, noun_of(fit), more > 1 ? "s" : ""),
                        fmt::format(" would fit without the {:g}% margin", 100 * fit.margin)});
   }
   if (best.found.too_large) {
     figures.push_back(further_step(best, tensor_parts(run)));
   } else if (best.found.confirmed && fit.axis == Axis::context) {
-    figures.push_back({"Limit", "the model's own", fmt::format(": the card has {} to spare",
+    figures.push_back({"Limit", "the model's own",
+                       fmt::format(": the card has {} to spare",
                                    format_size(run.memory.headroom_bytes.value_or(0), units))});
   }
   return {{Paragraph{.text = verdict, .tone = Tone::good}}, {figures}};
@@ -189,20 +193,21 @@ Section pool_section(const Fit& fit, const Table& table) {
   }
   for (const FitResult& r : fit.results) {
     if (r.refusal) {
-      section.emplace_back(
-          remark(fmt::format("{}: {}.", setup_of(fit, r), *r.refusal)));
+      section.emplace_back(remark(fmt::format("{}: {}.", setup_of(fit, r), *r.refusal)));
     }
   }
   return section;
 }
 
 std::string search_method(const Fit& fit) {
-  std::string method =
-      fit.margin > 0
-          ? fmt::format("Each answer ran with {:g}% of the card kept free (--margin), which `run` does not do.", 100 * fit.margin)
-          : "Each answer ran on the whole card.";
+  std::string method = fit.margin > 0 ? fmt::format(
+                                            "Each answer ran with {:g}% of the card kept free "
+                                            "(--margin), which `run` does not do.",
+                                            100 * fit.margin)
+                                      : "Each answer ran on the whole card.";
   if (serves_users(fit.results[0])) method += " Every user holds the full context.";
-  if (std::ranges::any_of(fit.results, [](const FitResult& r) { return r.workload.options.tp > 1; }))
+  if (std::ranges::any_of(fit.results,
+                          [](const FitResult& r) { return r.workload.options.tp > 1; }))
     method += " Sizes are those of each GPU, without the buffers that they need to communicate.";
   return method;
 }

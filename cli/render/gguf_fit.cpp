@@ -52,13 +52,15 @@ Document gguf_answer(const Fit& fit, Units units) {
   const std::string where = fmt::format("context {}, on {}{}", context, best.gpu,
                                         fit.results.size() > 1 ? " (the most of any here)" : "");
   const Paragraph verdict =
-      layers < all ? Paragraph{fmt::format("FITS IN PART: {} of {} layers at {}; the rest run, more "
-                                           "slowly, on the CPU",
-                                           layers, all, where),
-                               Tone::warning}
-                   : Paragraph{"FITS: all layers at " + where, Tone::good};
+      layers < all
+          ? Paragraph{fmt::format("FITS IN PART: {} of {} layers at {}; the rest run, more "
+                                  "slowly, on the CPU",
+                                  layers, all, where),
+                      Tone::warning}
+          : Paragraph{"FITS: all layers at " + where, Tone::good};
   return {{verdict},
-          {Figures{{"On the card", format_size(need_of(run).value_or(0), units), ": " + shares_text(run)},
+          {Figures{{"On the card", format_size(need_of(run).value_or(0), units),
+                    ": " + shares_text(run)},
                    {"On the host", format_size(host_bytes_of(run), units), ""}},
            Stacks{.bars = {stack_of(best.gpu, run, units)}, .units = units}}};
 }

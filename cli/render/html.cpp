@@ -60,9 +60,9 @@ std::string table_of(const Table& table) {
 std::string tiles_of(const Figures& figures) {
   std::string html;
   for (const auto& [label, value, rest] : figures) {
-    html += fmt::format("<div><dt>{}</dt><dd><b>{}</b> {}</dd></div>\n", escape_html(label),
-                        escape_html(value),
-                        escape_html(rest.substr(std::min(rest.find_first_not_of(":,; "), rest.size()))));
+    html += fmt::format(
+        "<div><dt>{}</dt><dd><b>{}</b> {}</dd></div>\n", escape_html(label), escape_html(value),
+        escape_html(rest.substr(std::min(rest.find_first_not_of(":,; "), rest.size()))));
   }
   return html.empty() ? "" : "<dl class=\"figures\">\n" + html + "</dl>\n";
 }
@@ -93,7 +93,8 @@ std::string bars_of(const Stacks& stacks) {
   }
   html += R"(<p class="legend">)";
   for (const auto& [hue, names] : legend)
-    html += fmt::format(R"(<span style="{}">{}</span>)", colour_of(hue), escape_html(joined(names)));
+    html +=
+        fmt::format(R"(<span style="{}">{}</span>)", colour_of(hue), escape_html(joined(names)));
   if (std::ranges::any_of(stacks.bars, [](const Stack& s) { return !!s.capacity_bytes; }))
     html += R"(<span class="outline">capacity</span>)";
   return R"(<figure class="stacks">)" + html + "</p></figure>\n";
@@ -101,12 +102,15 @@ std::string bars_of(const Stacks& stacks) {
 
 /// The others stand side by side, where there is room.
 bool takes_whole_width(const Section& section) {
-  return std::ranges::any_of(section, [](const Block& block) {
-    const auto* table = std::get_if<Table>(&block);
-    return std::holds_alternative<Stacks>(block) || (table != nullptr && table->columns.size() > 5);
-  }) || std::ranges::none_of(section, [](const Block& block) {
-    return std::holds_alternative<Table>(block) || std::holds_alternative<Chart>(block);
-  });
+  return std::ranges::any_of(section,
+                             [](const Block& block) {
+                               const auto* table = std::get_if<Table>(&block);
+                               return std::holds_alternative<Stacks>(block) ||
+                                      (table != nullptr && table->columns.size() > 5);
+                             }) ||
+         std::ranges::none_of(section, [](const Block& block) {
+           return std::holds_alternative<Table>(block) || std::holds_alternative<Chart>(block);
+         });
 }
 
 }  // namespace

@@ -39,8 +39,8 @@ std::vector<Line> split_lines(const Run& run) {
                    .bytes = needed_bytes(m)});
   // On a card with no limit, nothing makes the allocator reuse its cache.
   if (m.peak_reserved_bytes && !is_rerun(run)) {
-    lines.push_back({"cached by PyTorch", minus(m.peak_reserved_bytes, m.peak_allocated_bytes),
-                     Hue::overhead});
+    lines.push_back(
+        {"cached by PyTorch", minus(m.peak_reserved_bytes, m.peak_allocated_bytes), Hue::overhead});
     lines.push_back({.name = "= nvidia-smi would show", .bytes = m.footprint_bytes});
   }
   return lines;
@@ -132,10 +132,10 @@ std::string kv_remark(const View& view, const Series& series) {
   }
   const auto& beyond = growth->bytes_per_token_past_window;
   if (growth->past_window) {
-    return fmt::format("{} the {}-token sliding window.",
-                       beyond ? "the KV cache is capped by"
-                              : rate + " on average; it grows more slowly past",
-                       *window);
+    return fmt::format(
+        "{} the {}-token sliding window.",
+        beyond ? "the KV cache is capped by" : rate + " on average; it grows more slowly past",
+        *window);
   }
   std::string text = fmt::format("{} inside the {}-token sliding window", rate, *window);
   if (beyond) {
@@ -162,7 +162,9 @@ Cell need_cell(const Run& run, const Scale& scale) {
 using SweepRows = std::map<std::pair<std::int64_t, std::int64_t>, std::vector<const Run*>>;
 
 Table sweep_table(const View& view, const SweepRows& rows, const Scale& scale) {
-  Table table{.columns = {{.title = (view.several_batches ? "Batch x context, " : "By context, ") + scale.unit, .align = Align::left},
+  Table table{.columns = {{.title = (view.several_batches ? "Batch x context, " : "By context, ") +
+                                    scale.unit,
+                           .align = Align::left},
                           {.title = "KV at end"}}};
   for (const Series& series : view.series)
     table.columns.push_back({.title = series.title + " needs"});
@@ -190,7 +192,8 @@ Section split_section(const View& view) {
   const SplitRows rows = split_rows(shown);
   std::int64_t largest = 0;
   for (const auto& [name, lines] : rows) {
-    for (const Line& line : lines) largest = std::max(largest, line.hue ? line.bytes.value_or(0) : 0);
+    for (const Line& line : lines)
+      largest = std::max(largest, line.hue ? line.bytes.value_or(0) : 0);
   }
   const Scale scale(largest, view.units);
 
@@ -230,8 +233,9 @@ Section split_section(const View& view) {
         aside("Until decode starts, the cache also holds the tokens that have left the window."));
   }
   if (leading.peak_reserved_bytes) {
-    section.emplace_back(aside(
-        "Cached: freed blocks that PyTorch keeps while there is room. Listed: from the catalogue."));
+    section.emplace_back(
+        aside("Cached: freed blocks that PyTorch keeps while there is room. Listed: from the "
+              "catalogue."));
   }
   return section;
 }

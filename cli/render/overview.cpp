@@ -107,7 +107,8 @@ Section notes_section(const std::vector<std::string>& notes) {
 Section basis_section(const View& view) {
   std::vector<std::string> notes;
   for (const Series& series : view.series) {
-    for (const Run* run : series.runs) notes.insert(notes.end(), run->notes.begin(), run->notes.end());
+    for (const Run* run : series.runs)
+      notes.insert(notes.end(), run->notes.begin(), run->notes.end());
   }
   if (view.first.workload) notes.push_back(assumptions_of(view, *view.first.workload));
   notes.push_back(method_of(view));

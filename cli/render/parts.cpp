@@ -58,7 +58,9 @@ bool trains(const Run& run) {
   return run.training || run.memory.gradients_bytes || run.memory.optimizer_state_bytes;
 }
 
-bool is_cut_short(const Run& run) { return run.out_of_memory && run.status != Status::ok && !is_rerun(run); }
+bool is_cut_short(const Run& run) {
+  return run.out_of_memory && run.status != Status::ok && !is_rerun(run);
+}
 
 Part part_of(Category category, std::int64_t bytes) {
   return part_for_role(name_of(category), bytes);
@@ -90,7 +92,8 @@ std::vector<Part> tensor_parts(const Run& run) {
   if (trains(run)) {
     parts = role_parts(m.roles_at_peak, m);
     std::erase_if(parts, [&](const Part& part) {
-      return part.hue == Hue::workspace || part.name == "other" || part.bytes < split.total() / 1000;
+      return part.hue == Hue::workspace || part.name == "other" ||
+             part.bytes < split.total() / 1000;
     });
   } else {
     for (const Category category : {Category::weights, Category::kv_cache, Category::activations})
@@ -113,7 +116,8 @@ std::vector<Part> outside_parts(const Run& run) {
   };
   auto rest = run.memory.outside_parts;
   if (const auto all = run.memory.outside_allocator_bytes; all && rest.empty())
-    add(run.device.kind == DeviceKind::virtual_gpu ? "CUDA context (listed)" : "CUDA context", *all);
+    add(run.device.kind == DeviceKind::virtual_gpu ? "CUDA context (listed)" : "CUDA context",
+        *all);
   for (const auto& [key, name] : {std::pair("direct", "outside the allocator"),
                                   {"context", "CUDA context (listed)"},
                                   {"kernels", "loaded kernels (listed)"},

@@ -25,8 +25,9 @@ std::string money(const Rentals& all, double amount) {
 
 /// As "2 servers on 4 x l40s each, fp8, $6.88 an hour".
 std::string in_words(const Rentals& all, const Rental& r) {
-  std::string text = fmt::format("{} on {} x {}{}, {}", counted(r.replicas, "server"), r.tp, r.gpu,
-                                 r.replicas > 1 ? " each" : "", dtype_words(r.dtype, all.stored_as));
+  std::string text =
+      fmt::format("{} on {} x {}{}, {}", counted(r.replicas, "server"), r.tp, r.gpu,
+                  r.replicas > 1 ? " each" : "", dtype_words(r.dtype, all.stored_as));
   return r.cost ? fmt::format("{}, {} an hour", text, money(all, r.cost->cost_per_hour)) : text;
 }
 
@@ -133,10 +134,10 @@ Section plan_figures(const Rentals& all, Units units) {
   figures.push_back({"Speed", format_figure(r.token.median_ms) + " ms a token",
                      fmt::format(" for each user; the first after {} ms (estimated)",
                                  format_figure(r.first_token_ms))});
-  figures.push_back({"Room for", counted(r.room_each * r.replicas, "user"),
-                     fmt::format(": each card has {} of weights and {} of KV cache",
-                                 format_size(r.weights_bytes, units),
-                                 format_size(r.kv_pool_bytes, units))});
+  figures.push_back(
+      {"Room for", counted(r.room_each * r.replicas, "user"),
+       fmt::format(": each card has {} of weights and {} of KV cache",
+                   format_size(r.weights_bytes, units), format_size(r.kv_pool_bytes, units))});
   const Stack card{.name = "Each " + r.gpu,
                    .parts = {part_of(Category::weights, r.weights_bytes),
                              part_of(Category::kv_cache, r.kv_pool_bytes)},
@@ -221,8 +222,8 @@ Section plan_chart(const Rentals& all) {
 }  // namespace
 
 Document plan_report(const Rentals& rentals, Units units) {
-  return {plan_heading(rentals), plan_verdict(rentals), plan_figures(rentals, units), plan_basis(rentals),
-          plan_table(rentals), plan_chart(rentals)};
+  return {plan_heading(rentals), plan_verdict(rentals), plan_figures(rentals, units),
+          plan_basis(rentals),   plan_table(rentals),   plan_chart(rentals)};
 }
 
 std::string plan_as_json(const Rentals& all) {

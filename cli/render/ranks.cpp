@@ -39,7 +39,8 @@ Section ranks_section(const View& view) {
   };
   for (const Run& run : view.profile.runs) {
     const Memory& m = run.memory;
-    const Cell failure{.text = run.status == Status::failed ? "failed" : "no fit", .tone = Tone::bad};
+    const Cell failure{.text = run.status == Status::failed ? "failed" : "no fit",
+                       .tone = Tone::bad};
     table.rows.push_back({{.text = "  " + run.label},
                           size(m.peak_bytes),
                           size(m.footprint_bytes),

@@ -62,13 +62,13 @@ class Composer {
     if (!summarised_ && opens_profile) {
       add({Paragraph{.text = title_of(view), .tone = Tone::strong}});
     } else {
-      add({heading(several_profiles_ ? named.name + ": " + title_of(view)
+      add({heading(several_profiles_    ? named.name + ": " + title_of(view)
                    : view.profile.model ? "On " + place_of(view)
                                         : title_of(view))});
     }
     if (summarised_) add(view, {doubt_section});
-    add(view, {verdict_section, figures_section, warnings_section, post_mortem_section,
-               trend_section});
+    add(view,
+        {verdict_section, figures_section, warnings_section, post_mortem_section, trend_section});
     if (!summarised_) add(view, {stacks_section});
     if (has_ranks(view.profile) && opens_profile) add(view, {ranks_section});
     Section notes = basis_section(view);

@@ -152,10 +152,9 @@ std::string source_remark(const Run& run) {
     return "Estimated best case: a roofline floor, with no cost for launching kernels.";
   std::map<std::string, std::string> basis = run.time_basis;
   const bool may_calibrate = run.workload && basis["host"] == typical_host().name;
-  return fmt::format(
-      "Estimated (likely range) from {}, for {}{}.",
-      basis["curves"], basis["host"] + (may_calibrate ? " (--calibrate takes yours)" : ""),
-      basis.contains("link") ? ", over " + basis["link"] : "");
+  return fmt::format("Estimated (likely range) from {}, for {}{}.", basis["curves"],
+                     basis["host"] + (may_calibrate ? " (--calibrate takes yours)" : ""),
+                     basis.contains("link") ? ", over " + basis["link"] : "");
 }
 
 std::string ceilings_text(const Ceilings& ceilings) {
@@ -233,7 +232,9 @@ Section speed_section(const View& view) {
     return {Paragraph{.text = "No times: " + why_missing(view.first, "time") + "."}};
   }
   const Run& leading = *timed.runs[0].second;
-  Table table{.columns = {{.title = fmt::format("Speed{} ({})", timed.workload_name, source_word(leading)), .align = Align::left}}};
+  Table table{
+      .columns = {{.title = fmt::format("Speed{} ({})", timed.workload_name, source_word(leading)),
+                   .align = Align::left}}};
   for (const auto& [title, run] : timed.runs) table.columns.push_back({.title = title});
   for (const PhaseResult& phase : leading.phases) {
     const bool first_token = leading.workload && phase.name == prefill_phase;
@@ -361,7 +362,8 @@ Section quality_section(const View& view) {
                             quality->token_source == "file" ? "given" : "generated")}});
     } else {
       remarks.emplace_back(Paragraph{
-          .text = fmt::format("Quality of {}: {}.", series.title, why_missing(run, "quality")), .aside = true});
+          .text = fmt::format("Quality of {}: {}.", series.title, why_missing(run, "quality")),
+          .aside = true});
     }
   }
   if (!table.rows.empty()) remarks.insert(remarks.begin(), table);

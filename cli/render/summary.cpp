@@ -83,9 +83,10 @@ std::vector<Cell> summary_row(const Entrant& one, const Scale& scale) {
 
 Paragraph count_verdict(std::int64_t fitting, std::int64_t all) {
   if (fitting == 0) return {.text = "NOTHING FITS", .tone = Tone::bad};
-  return {.text = all == 1         ? "FITS"
-                  : fitting == all ? fmt::format("ALL {} FIT", all)
-                                   : fmt::format("{} OF {} FIT{}", fitting, all, fitting == 1 ? "S" : ""),
+  return {.text = all == 1 ? "FITS"
+                  : fitting == all
+                      ? fmt::format("ALL {} FIT", all)
+                      : fmt::format("{} OF {} FIT{}", fitting, all, fitting == 1 ? "S" : ""),
           .tone = Tone::good};
 }
 
@@ -98,7 +99,8 @@ Document summary_of(std::span<const NamedView> views) {
     return std::ranges::count_if(all, [&](const Entrant& one) { return holds(*one.run); });
   };
   const auto fitting = count([](const Run& run) { return run.status == Status::ok; });
-  const auto virtuals = count([](const Run& r) { return r.device.kind == DeviceKind::virtual_gpu; });
+  const auto virtuals =
+      count([](const Run& r) { return r.device.kind == DeviceKind::virtual_gpu; });
   const auto timed = count([](const Run& run) { return decode_rate(run).has_value(); });
 
   std::int64_t largest = 0;

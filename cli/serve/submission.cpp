@@ -101,7 +101,8 @@ Submission read_body(std::string_view body, Runtime usual, auto read_rest) {
 
   if (!json.contains("config") && take_from_hub(model, revision, request)) return submission;
   if (reads_gguf(request.options))
-    throw InputError("llama.cpp needs a GGUF model on the hub, as ORG/REPO:QUANT; the server opens no path");
+    throw InputError(
+        "llama.cpp needs a GGUF model on the hub, as ORG/REPO:QUANT; the server opens no path");
   if (!revision.empty()) throw InputError("revision is for a hub model, given as ORG/REPO");
   if (json.contains("config")) {
     if (!json["config"].is_object())
@@ -111,10 +112,10 @@ Submission read_body(std::string_view body, Runtime usual, auto read_rest) {
   } else if (const Preset* preset = find_preset(model)) {
     request.model = preset->key;
   } else {
-    throw InputError(
-        fmt::format("model {} is not a preset (GET /api/options) or a hub id; the server opens no path, so "
-                    "send a config.json as \"config\"",
-                    in_quotes(model)));
+    throw InputError(fmt::format(
+        "model {} is not a preset (GET /api/options) or a hub id; the server opens no path, so "
+        "send a config.json as \"config\"",
+        in_quotes(model)));
   }
   return submission;
 }

@@ -102,7 +102,9 @@ namespace memprof::kernels::cpu {
 HWY_EXPORT(pack_panel_target);
 HWY_EXPORT(multiply_many_target);
 
-void pack_panel(const Matrix& x, float* panel) { HWY_DYNAMIC_DISPATCH(pack_panel_target)(x, panel); }
+void pack_panel(const Matrix& x, float* panel) {
+  HWY_DYNAMIC_DISPATCH(pack_panel_target)(x, panel);
+}
 
 void multiply_many(const Matrix& w, const float* panels, std::int64_t inputs, Half* y,
                    std::int64_t y_stride) {

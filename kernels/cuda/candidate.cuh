@@ -110,8 +110,8 @@ __global__ void __launch_bounds__(block_threads)
         Halves loaded[tiles];
 #pragma unroll
         for (int tile = 0; tile < tiles; ++tile) {
-          loaded[tile] = load_inputs<true>(inputs[tile], (chunk * parts + part) * group_bytes + 16 * t,
-                                           w.columns);
+          loaded[tile] = load_inputs<true>(
+              inputs[tile], (chunk * parts + part) * group_bytes + 16 * t, w.columns);
           if (grouped) loaded[tile] = alternate(loaded[tile]);
         }
 #pragma unroll
@@ -131,7 +131,8 @@ __global__ void __launch_bounds__(block_threads)
 #pragma unroll
       for (int k = 0; grouped && k < row_tiles * tiles * 4; ++k) {
         const int r = k / (tiles * 4);
-        sums[r][k / 4 % tiles][k % 4] += partial[r][k / 4 % tiles][k % 4] * scales[i][2 * r + k % 4 / 2];
+        sums[r][k / 4 % tiles][k % 4] +=
+            partial[r][k / 4 % tiles][k % 4] * scales[i][2 * r + k % 4 / 2];
       }
     }
   }

@@ -141,7 +141,8 @@ std::vector<std::size_t> kinds_of_layers(const ModelSpec& model) {
   ModelSpec nameless{.layers = model.layers};
   for (LinearSpec* linear : writable(linears_of(nameless))) std::ranges::fill(linear->parts, "");
   for (const NormSpec* norm : norms_of(nameless)) const_cast<NormSpec*>(norm)->name.clear();
-  for (const TensorSpec* tensor : other_tensors_of(nameless)) const_cast<TensorSpec*>(tensor)->name.clear();
+  for (const TensorSpec* tensor : other_tensors_of(nameless))
+    const_cast<TensorSpec*>(tensor)->name.clear();
   std::vector<std::size_t> kinds;
   kinds.reserve(nameless.layers.size());
   for (const LayerSpec& layer : nameless.layers)

@@ -113,7 +113,8 @@ at::Tensor Decoder::Layer::operator()(const at::Tensor& x, const AttentionInputs
   return output_scale.defined() ? y.mul_(output_scale) : y;
 }
 
-Decoder::Decoder(const ModelSpec& spec, Loader loader) : spec_(spec), kinds_(kinds_of_layers(spec)) {
+Decoder::Decoder(const ModelSpec& spec, Loader loader)
+    : spec_(spec), kinds_(kinds_of_layers(spec)) {
   loader.floats = scalar_type(float_dtype(spec, loader.dtype));
   {
     const Region region(embedding_region);
@@ -213,7 +214,8 @@ at::Tensor Decoder::hidden_states(const at::Tensor& tokens, Sequences& sequences
                          .held = &held},
                         cache, step);
     };
-    x = sequences.replays_layers ? replays[kinds_[i]].run(x, cache.tensors(), std::ref(layer)) : layer();
+    x = sequences.replays_layers ? replays[kinds_[i]].run(x, cache.tensors(), std::ref(layer))
+                                 : layer();
   }
   if (sequences.on_pass) sequences.on_pass(sequences.length);
   return normalize(final_norm_, x);

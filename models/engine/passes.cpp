@@ -27,7 +27,8 @@ std::function<void(std::int64_t)> progress_of(const Subject& subject) {
   return [&subject, told = Clock::now()](std::int64_t length) mutable {
     if (Clock::now() - told < std::chrono::milliseconds(250)) return;
     told = Clock::now();
-    subject.on_step(fmt::format("measuring memory: token {} of {}", length, subject.workload.context));
+    subject.on_step(
+        fmt::format("measuring memory: token {} of {}", length, subject.workload.context));
   };
 }
 

@@ -94,8 +94,9 @@ class Advisor {
       return [&, own](std::size_t i) {
         const std::string flags = joined(changes[i].flags, " ");
         on_step_(flags);
-        runs[i] = make_run(own ? *own : target_, changed(workload_, changes[i]), {.repeats = repeats_},
-                           [&](const std::string& step) { on_step_(flags + ", " + step); });
+        runs[i] =
+            make_run(own ? *own : target_, changed(workload_, changes[i]), {.repeats = repeats_},
+                     [&](const std::string& step) { on_step_(flags + ", " + step); });
       };
     });
     known_.insert(known_.end(), runs.begin(), runs.end());

@@ -45,7 +45,8 @@ double usual_margin(const RunnerOptions& options) {
 }
 
 Fit find_fit(const FitRequest& request, const JobCallbacks& callbacks) {
-  if (request.margin < 0 || request.margin > largest_margin) throw InputError("--margin must be from 0% to 50%");
+  if (request.margin < 0 || request.margin > largest_margin)
+    throw InputError("--margin must be from 0% to 50%");
   if (reads_gguf(request.request.options)) return fit_gguf(request);
   const Plan plan = plan_fit(request, request.request);
   Fit fit{.model = plan.model_name,
@@ -62,7 +63,8 @@ Fit find_fit(const FitRequest& request, const JobCallbacks& callbacks) {
   }
   const auto caller = std::this_thread::get_id();
   std::atomic<std::int64_t> finished = 0;
-  const Target::Context context{.request = request.request, .plan = plan, .should_stop = callbacks.should_stop};
+  const Target::Context context{
+      .request = request.request, .plan = plan, .should_stop = callbacks.should_stop};
   const auto answer = [&](Target& target, const Gpu& gpu, const Workload& start) {
     const auto margin_bytes =
         static_cast<std::int64_t>(request.margin * static_cast<double>(gpu.capacity_bytes));

@@ -47,7 +47,8 @@ struct Fit {
 /// None for a runtime that keeps a margin of its own.
 double usual_margin(const RunnerOptions& options);
 
-/// With spare cores, any thread may call should_stop. Once stopped, it returns the answers that it has. Throws InputError or RunError.
+/// With spare cores, any thread may call should_stop. Once stopped, it returns the answers that it
+/// has. Throws InputError or RunError.
 Fit find_fit(const FitRequest& request, const JobCallbacks& callbacks);
 
 }  // namespace memprof

@@ -73,7 +73,8 @@ class Searcher {
     // The first slope counts fixed costs too, and a run that fails teaches nothing about it.
     if (found_.runs == 1 && aim < 2 * high) aim = low + 0.7 * (std::min(aim, high) - low);
     // A large batch has its peak elsewhere than a small one, and its runs take longest.
-    if (found_.runs == 2 && fails_ > last_ && aim < high && aim > std::max(3 * low, large_value)) aim *= 0.6;
+    if (found_.runs == 2 && fails_ > last_ && aim < high && aim > std::max(3 * low, large_value))
+      aim *= 0.6;
     if (fails_ <= last_ && found_.run->training) {
       // Its largest tensors are so large that fragmentation decides, and no slope predicts that.
       aim = (low + high) / 2;

@@ -99,8 +99,8 @@ TEST(Runner, ReplayedLayersGiveEveryByteOfTheFullRun) {
       };
       const Memory memory = both();
       // So tight that the allocator gives back its cache, or fails.
-      task.capacity_bytes = memory.peak_allocated_bytes.value() + memory.outside_allocator_bytes.value() +
-                            one_of({0, 40 << 20});
+      task.capacity_bytes = memory.peak_allocated_bytes.value() +
+                            memory.outside_allocator_bytes.value() + one_of({0, 40 << 20});
       if (round == 0) both();
     }
   }

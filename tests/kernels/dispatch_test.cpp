@@ -36,7 +36,8 @@ void check_product(c10::Device device, Format format, const Shape& shape, GpuKer
 void check_products(c10::Device device, GpuKernel kernel = GpuKernel::released) {
   std::vector<Shape> shapes = seeded_shapes(10);
   // Past the fused batch; past a tile of inputs; past a tile of weights on either device.
-  shapes.insert(shapes.end(), {{37, 131, 17}, {5, 70, 600}, {4200, 4099, 18}, {4200, 4096, 16}, {70, 272, 3}});
+  shapes.insert(shapes.end(),
+                {{37, 131, 17}, {5, 70, 600}, {4200, 4099, 18}, {4200, 4096, 16}, {70, 272, 3}});
   for (const Format format : {Format::int8, Format::int4, Format::fp8}) {
     for (const Shape& shape : shapes) check_product(device, format, shape, kernel);
   }

@@ -36,7 +36,9 @@ bool is_passing_workspace(c10::DeviceIndex device, std::int64_t bytes) {
   return (bytes == sizes[0] || bytes == sizes[1]) && is_called_from(workspace_allocator);
 }
 
-[[gnu::noinline]] void add_to_tape(const internal::Tape::Event& event) { taped_events->push_back(event); }
+[[gnu::noinline]] void add_to_tape(const internal::Tape::Event& event) {
+  taped_events->push_back(event);
+}
 
 // Flattened: between two events LibTorch evicts our code from the cache, so each call costs a miss.
 [[gnu::flatten]] void on_event(const allocator::TraceEntry& event) noexcept {

@@ -7,11 +7,22 @@ import torch
 from .shadows import Shadows, rebuilt, tensors_in
 
 Call = tuple[Any, Any, dict[str, Any]]
+_PLAIN = {int, type(None), type(...)}
+
+
+def _is_plain_index(index: Any) -> bool:
+    for item in index if type(index) is tuple else (index,):
+        if type(item) is not slice:
+            if type(item) not in _PLAIN:
+                return False
+        elif not _PLAIN.issuperset((type(item.start), type(item.stop), type(item.step))):
+            return False
+    return True
 
 
 def known_scalars(value: Any, shadows: Shadows) -> Any:
     """`value` with a number in place of each known scalar on the device, or `value` itself."""
-    if not any(tensor.dim() == 0 and tensor.is_cuda for tensor in tensors_in(value)):
+    if _is_plain_index(value) or not any(t.dim() == 0 and t.is_cuda for t in tensors_in(value)):
         return value
     replaced = []
 

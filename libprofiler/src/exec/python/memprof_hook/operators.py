@@ -31,6 +31,7 @@ _MOVES = set(
 _WRITES = {"setitem", "index_copy", "index_add", "scatter"}
 # These take several passes, one a kernel.
 _RANKINGS = {"topk", "sort", "argsort", "histc"}
+_NUMBERS = {int, float, bool, type(None)}
 _PRODUCTS = {"linear", "matmul", "mm", "bmm", "addmm", "baddbmm"}
 
 
@@ -167,7 +168,8 @@ class Operators:
             result = result[0] if isinstance(result, tuple) and result else args and args[0]
         if isinstance(result, Tensor):
             for value in (*args, *kwargs.values(), result) if kwargs else (*args, result):
-                if isinstance(value, Tensor):
+                # A failing isinstance is slow for a class with a metaclass.
+                if type(value) not in _NUMBERS and isinstance(value, Tensor):
                     key.append((value.shape, value.dtype, value.is_contiguous(), value.is_cuda))
             self._calls[tuple(key)] += 1
 

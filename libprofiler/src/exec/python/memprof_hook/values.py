@@ -64,6 +64,11 @@ def _written(func: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
     return list(tensors_in((first if in_place or kwargs.get("inplace") else (), kwargs.get("out"))))
 
 
+@functools.lru_cache(maxsize=4096)
+def _is_distributed(func: Any) -> bool:
+    return str(getattr(func, "__module__", "")).startswith("torch.distributed")
+
+
 def _set_modes(modes: list[Any]) -> None:
     for _ in range(torch._C._len_torch_function_stack()):
         torch._C._pop_torch_function_stack()
@@ -201,12 +206,13 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _DESCRIBING and not kwargs:
             return func(*args)
-        if str(getattr(func, "__module__", "")).startswith("torch.distributed"):
+        if _is_distributed(func):
             # collectives.py explains those that it can.
             return func(*args, **(kwargs or {}))
         counters = self._counters
         with self._lock:
-            self._catch_up()
+            if counters[0] != self._launches:
+                self._catch_up()
             try:
                 if func in _INDEXING:
                     # With 0 for a scalar, the first try would reach other elements.
@@ -216,10 +222,12 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 self._launches = counters[0]
 
     def _call(self, func: Any, args: Any, kwargs: dict[str, Any], may_retry: bool) -> Any:
-        reads, launches = self._uncounted(), self._counters[0]
+        # Every operator passes here, so the way to the first return calls as little as it can.
+        counters = self._counters
+        reads, launches = counters[1] - self._counted, counters[0]
         try:
             result = func(*args, **kwargs)
-            if launches := self._counters[0] - launches:
+            if launches := counters[0] - launches:
                 with torch._C.DisableTorchFunction():
                     self.operators.note(func, args, kwargs, result, launches)
         except Exception as error:
@@ -229,7 +237,7 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                         self._shadows.forget(tensor)
                 raise
             result = error
-        if reads := self._uncounted() - reads:
+        if reads := counters[1] - self._counted - reads:
             with torch._C.DisableTorchFunction():
                 self.operators.note_read(result)
         if not reads and self.floats.were_read:

@@ -24,7 +24,6 @@ set_tests_properties(torch_on_virtual_gpu PROPERTIES ENVIRONMENT
   "LD_LIBRARY_PATH=${MEMPROF_VIRTUAL_GPU_DIR};LD_PRELOAD=libmemprof_virtual_gpu.so;MEMPROF_VIRTUAL_GPU=7.5,40,15637086208,139460608,Tesla T4;MEMPROF_VIRTUAL_GPU_COUNT=2")
 add_executable(released_api support/released_api.cpp)
 target_link_libraries(released_api PRIVATE memprof::profiler)
-add_test(NAME released_api COMMAND released_api)
 add_subdirectory(../docs/examples examples)
 add_custom_target(library_tests)
 add_dependencies(library_tests torch_tests released_api decode_loop torchscript
@@ -34,6 +33,9 @@ add_dependencies(tests library_tests)
 if(NOT MEMPROF_ENGINE)
   return()
 endif()
+
+add_test(NAME released_api COMMAND released_api)
+add_dependencies(released_api memprof-worker memprof-engine)
 
 add_library(nvml_fleet SHARED doubles/nvml_fleet.cpp)
 target_link_libraries(nvml_fleet PRIVATE memprof_options CudaParts::headers)

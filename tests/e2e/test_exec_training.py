@@ -150,5 +150,6 @@ def test_synthetic_weights_allocate_as_the_real_load_does(memprof, tmp_path):
     stored = [
         headers for verb, _, in_storage, headers in hub.requests if in_storage and verb == "GET"
     ]
-    assert stored and all("range" in map(str.lower, headers) for headers in stored)
+    assert stored
+    assert all("range" in map(str.lower, headers) for headers in stored)
     assert not list((tmp_path / "home").rglob("*.safetensors"))

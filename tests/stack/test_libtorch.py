@@ -41,7 +41,9 @@ def test_the_capture_tests_pass(version):
     build = built(version, "library_tests")
     ctest = ["ctest", "--test-dir", build / "tests", "-V", "-R", "torch_on_virtual|released_api"]
     result = subprocess.run(ctest, capture_output=True, text=True)
-    assert "0 tests failed out of 2" in result.stdout, result.stdout[-8000:]
+    # The program for the released API needs the engine, so with 2.10 it is only compiled.
+    count = 1 if version == "2.10.0" else 2
+    assert f" 0 tests failed out of {count}" in result.stdout, result.stdout[-8000:]
     assert "SKIPPED" not in result.stdout
     assert ("OK ] Runner." in result.stdout) == (version != "2.10.0")
 

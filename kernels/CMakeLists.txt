@@ -12,7 +12,8 @@ target_link_libraries(memprof.cpu_kernels PUBLIC memprof_options memprof.kernel_
 target_compile_options(memprof.cpu_kernels PRIVATE -O3 -fno-math-errno -mssse3)
 
 memprof_compile_cuda(cuda_object kernels/cuda/launch.cu)
-add_library(memprof.kernels STATIC kernels.cpp "${cuda_object}")
+add_library(memprof.kernels STATIC kernels.cpp small_steps.cpp "${cuda_object}")
+set_target_properties(memprof.kernels PROPERTIES UNITY_BUILD ${MEMPROF_UNITY_BUILD})
 target_link_libraries(memprof.kernels
   PUBLIC memprof.cpu_kernels LibTorch::LibTorch CudaParts::cudart)
 

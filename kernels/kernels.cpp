@@ -76,7 +76,7 @@ void cpu_matmul(const Matrix& x, const Matrix& w, cpu::Half* y) {
     thread_local cpu::FewInputs kept;
     cpu::FewInputs& inputs = kept;
     cpu::prepare_inputs(x, w.format, inputs);
-    in_pieces(w.rows, 16, w.rows + 16, [&](std::int64_t first, std::int64_t count) {
+    in_pieces(w.rows, 32, w.rows + 32, [&](std::int64_t first, std::int64_t count) {
       cpu::multiply_few(w.slice(first, count), inputs, y + first, w.rows);
     });
     return;

@@ -19,9 +19,13 @@ using Shorts = hn::Vec<decltype(shorts)>;
 
 constexpr std::int64_t line_bytes = 64;
 
+/// A core reads several distant places at once a fifth faster than one.
+constexpr int most_streams = 8;
+
 /// The hardware's prefetcher stops at each 4 KiB page, which is about one row.
+template <int streams>
 HWY_INLINE void prefetch_after(const void* line) {
-  __builtin_prefetch(static_cast<const char*>(line) + 4096, 0, 3);
+  hwy::Prefetch(static_cast<const char*>(line) + 4096 / streams);
 }
 
 HWY_INLINE float sum_of(Floats v) { return hn::GetLane(hn::SumOfLanes(floats, v)); }
@@ -66,70 +70,89 @@ HWY_INLINE void for_integers(const std::uint8_t* bytes, Use use) {
   }
 }
 
-/// One weight row against `batch` inputs from `first` on.
-template <Format format, int batch>
-HWY_INLINE void multiply_row(const Matrix& row, const FewInputs& x, int first, Floats* sums) {
-  const std::int64_t groups = groups_of(row.columns);
-  const InputGroup* rounded = x.groups.data();
-  const float* exact = x.values.data();
-  std::fill_n(sums, batch, hn::Zero(floats));
-  for_groups<format>(row, 0, groups, [&](std::int64_t group, const std::uint8_t* bytes) HWY_ATTR {
-    for (int i = 0; i < bytes_of_group<format>; i += line_bytes)
-      prefetch_after(row.values + group * bytes_of_group<format> + i);
-    HWY_UNROLL(4) for (int b = 0; b < batch; ++b) {
-      const std::int64_t at = (first + b) * groups + group;
-      if constexpr (format == Format::int8 || format == Format::int4) {
-        const InputGroup& input = rounded[at];
-        Words sum = format == Format::int4 ? hn::Load(words, input.offsets) : hn::Zero(words);
-        Words other = hn::Zero(words);
-        for_integers<format>(bytes, [&](int column, Shorts w) HWY_ATTR {
-          sum = hn::ReorderWidenMulAccumulate(words, w, hn::Load(shorts, input.levels + column),
-                                              sum, other);
-        });
-        Floats scale = hn::Set(floats, input.scale);
-        if (format == Format::int4) scale = hn::Mul(scale, hn::Set(floats, row.scales[group]));
-        sums[b] = hn::MulAdd(hn::ConvertTo(floats, hn::Add(sum, other)), scale, sums[b]);
-      } else {
-        // A sum of its own, so that the next group need not wait for it.
-        Floats sum = hn::Zero(floats);
-        HWY_UNROLL(32) for (int i = 0; i < group_weights; i += lanes) {
-          sum = hn::MulAdd(levels_at<format>(bytes, i),
-                           hn::LoadU(floats, exact + at * group_weights + i), sum);
-        }
-        sums[b] = hn::Add(sums[b], sum);
-      }
+/// sum + a group of weights times that of the inputs at `at`, without a row's own scale.
+template <Format format>
+HWY_INLINE Floats add_group(const std::uint8_t* bytes, const float* scale, const FewInputs& x,
+                            std::int64_t at, Floats sum) {
+  if constexpr (format == Format::int8 || format == Format::int4) {
+    const InputGroup& input = x.groups[at];
+    Words whole = format == Format::int4 ? hn::Load(words, input.offsets) : hn::Zero(words);
+    Words other = hn::Zero(words);
+    for_integers<format>(bytes, [&](int column, Shorts w) HWY_ATTR {
+      whole = hn::ReorderWidenMulAccumulate(words, w, hn::Load(shorts, input.levels + column),
+                                            whole, other);
+    });
+    Floats factor = hn::Set(floats, input.scale);
+    if (format == Format::int4) factor = hn::Mul(factor, hn::Set(floats, *scale));
+    return hn::MulAdd(hn::ConvertTo(floats, hn::Add(whole, other)), factor, sum);
+  } else {
+    HWY_UNROLL(32) for (int i = 0; i < group_weights; i += lanes) {
+      sum = hn::MulAdd(levels_at<format>(bytes, i),
+                       hn::LoadU(floats, &x.values[at * group_weights + i]), sum);
     }
-  });
+    return sum;
+  }
 }
 
-/// Few enough that they are still in the cache for the next inputs.
-constexpr std::int64_t block_rows = 32;
+constexpr std::int64_t most_block_rows = 256;
 
+/// With `batch` inputs from `first` on. Each stream takes a run of the rows.
 template <Format format, int batch>
-HWY_NOINLINE HWY_FLATTEN void multiply_block(const Matrix& w, const FewInputs& x, int first,
-                                             Half* y, std::int64_t y_stride) {
-  float results[batch][block_rows] = {};
-  for (std::int64_t r = 0; r < w.rows; ++r) {
-    const Matrix row = Matrix{format, w.values, w.scales, w.rows, w.columns}.slice(r, 1);
-    Floats sums[batch];
-    multiply_row<format, batch>(row, x, first, sums);
-    const float scale = format == Format::int4 ? 1 : scale_at<format>(row, 0);
-    for (int b = 0; b < batch; ++b) results[b][r] = sum_of(sums[b]) * scale;
+HWY_NOINLINE HWY_FLATTEN void multiply_block(Matrix w, const FewInputs& x, int first, Half* y,
+                                             std::int64_t y_stride) {
+  constexpr int streams = most_streams / batch;
+  constexpr std::int64_t size = bytes_of_group<format>;
+  w.format = format;
+  const std::int64_t groups = groups_of(w.columns);
+  const std::int64_t whole_groups = row_bytes(format, w.columns) / size;
+  const std::int64_t run = (w.rows + streams - 1) / streams;
+  float results[batch][most_block_rows] = {};
+  for (std::int64_t r = 0; r < run; ++r) {
+    // The last streams may run out, and then repeat the last row.
+    const auto index = [&](int stream) { return std::min(stream * run + r, w.rows - 1); };
+    Matrix rows[streams];
+    Floats sums[streams][batch];
+    for (int s = 0; s < streams; ++s) {
+      rows[s] = w.slice(index(s), 1);
+      std::fill_n(sums[s], batch, hn::Zero(floats));
+    }
+    const auto add = [&](int s, std::int64_t group, const std::uint8_t* bytes) HWY_ATTR {
+      const float* scale = format == Format::int4 ? rows[s].scales + group : nullptr;
+      HWY_UNROLL(4) for (int b = 0; b < batch; ++b) {
+        sums[s][b] = add_group<format>(bytes, scale, x, (first + b) * groups + group, sums[s][b]);
+      }
+    };
+    for (std::int64_t group = 0; group < whole_groups; ++group) {
+      HWY_UNROLL(8) for (int s = 0; s < streams; ++s) {
+        const std::uint8_t* bytes = rows[s].values + group * size;
+        for (int i = 0; i < size; i += line_bytes) prefetch_after<streams>(bytes + i);
+        add(s, group, bytes);
+      }
+    }
+    HWY_UNROLL(8) for (int s = 0; s < streams; ++s) {
+      for_groups<format>(rows[s], whole_groups, groups,
+                         [&](auto group, auto bytes) HWY_ATTR { add(s, group, bytes); });
+      const float scale = format == Format::int4 ? 1 : scale_at<format>(rows[s], 0);
+      for (int b = 0; b < batch; ++b) results[b][index(s)] = sum_of(sums[s][b]) * scale;
+    }
   }
   for (int b = 0; b < batch; ++b) store_halves(results[b], w.rows, y + (first + b) * y_stride);
 }
 
 void multiply_few_target(const Matrix& w, const FewInputs& x, Half* y, std::int64_t y_stride) {
+  // Several passes take so few rows that they are still in the cache for the next.
+  const std::int64_t step = x.batch == 1 || x.batch == 4 ? most_block_rows : 32;
   with_format(w.format, [&](auto format) HWY_ATTR {
-    for (std::int64_t row = 0; row < w.rows; row += block_rows) {
-      const Matrix block = w.slice(row, std::min(block_rows, w.rows - row));
+    for (std::int64_t row = 0; row < w.rows; row += step) {
+      const Matrix block = w.slice(row, std::min(step, w.rows - row));
       int b = 0;
       for (; b + 4 <= x.batch; b += 4) multiply_block<format, 4>(block, x, b, y + row, y_stride);
-      for (; b + 2 <= x.batch; b += 2) multiply_block<format, 2>(block, x, b, y + row, y_stride);
-      if (b < x.batch) multiply_block<format, 1>(block, x, b, y + row, y_stride);
+      for (; b < x.batch; ++b) multiply_block<format, 1>(block, x, b, y + row, y_stride);
     }
   });
 }
+
+void narrow_target(const float* from, std::int64_t count, Half* to) { store_halves(from, count, to); }
 
 void dequantize_target(const Matrix& w, float* out) {
   with_format(w.format, [&](auto format) HWY_ATTR {
@@ -155,10 +178,11 @@ void prepare_inputs_target(const Matrix& x, Format format, FewInputs& inputs) {
 std::uint32_t sum_words_target(const std::uint32_t* data, std::int64_t count) {
   const hn::CappedTag<std::uint32_t, 16> tag;
   auto total = hn::Zero(tag);
-  for (std::int64_t line = 0; line < count; line += 16) {
-    prefetch_after(data + line);
-    HWY_UNROLL(16) for (int i = 0; i < 16; i += lanes) {
-      total = hn::Add(total, hn::LoadU(tag, data + line + i));
+  const std::int64_t run = count / most_streams;
+  for (std::int64_t line = 0; line < run; line += 16) {
+    for (const std::uint32_t* at = data + line; at < data + count; at += run) {
+      prefetch_after<most_streams>(at);
+      for (int i = 0; i < 16; i += lanes) total = hn::Add(total, hn::LoadU(tag, at + i));
     }
   }
   return hn::GetLane(hn::SumOfLanes(tag, total));
@@ -174,6 +198,7 @@ namespace memprof::kernels::cpu {
 HWY_EXPORT(prepare_inputs_target);
 HWY_EXPORT(multiply_few_target);
 HWY_EXPORT(dequantize_target);
+HWY_EXPORT(narrow_target);
 HWY_EXPORT(sum_words_target);
 
 void prepare_inputs(const Matrix& x, Format format, FewInputs& inputs) {
@@ -185,6 +210,8 @@ void multiply_few(const Matrix& w, const FewInputs& x, Half* y, std::int64_t y_s
 }
 
 void dequantize(const Matrix& w, float* out) { HWY_DYNAMIC_DISPATCH(dequantize_target)(w, out); }
+
+void narrow(const float* from, std::int64_t count, Half* to) { HWY_DYNAMIC_DISPATCH(narrow_target)(from, count, to); }
 
 std::uint32_t sum_words(const std::uint32_t* words, std::int64_t count) {
   return HWY_DYNAMIC_DISPATCH(sum_words_target)(words, count);

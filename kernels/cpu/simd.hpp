@@ -44,6 +44,9 @@ void multiply_few(const Matrix& w, const FewInputs& x, Half* y, std::int64_t y_s
 /// out[rows, padded_columns] = w. The padding is unspecified.
 void dequantize(const Matrix& w, float* out);
 
+/// To FP16. `from` has padded_columns(count) floats.
+void narrow(const float* from, std::int64_t count, Half* to);
+
 /// The bandwidth ceiling: reads `count` words, a multiple of 1024, and returns their sum.
 std::uint32_t sum_words(const std::uint32_t* words, std::int64_t count);
 

@@ -6,6 +6,7 @@
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/where.h>
 
+#include "kernels/small_steps.hpp"
 #include "models/decoder/kv_cache.hpp"
 #include "models/decoder/shortcuts.hpp"
 
@@ -19,6 +20,8 @@ at::Tensor as_column(std::vector<float> values, c10::Device device) {
 }
 
 at::Tensor rotate_whole(const at::Tensor& x, const Rotation& rotation) {
+  if (kernels::is_cpu_half(x) && x.size(2) == 1 && is_small(x))
+    return kernels::rotate_token(x, rotation.cos, rotation.sin);
   const std::int64_t half = x.size(-1) / 2;
   at::Tensor straight = x.mul(rotation.cos);
   if (is_small(x)) return straight.addcmul_(x.roll(half, -1), rotation.sin);

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/small_steps.hpp"
 #include "memprof/scope.hpp"
 #include "models/decoder/shortcuts.hpp"
 #include "models/runtimes/cost.hpp"
@@ -117,7 +118,7 @@ void allocate_stored(const LinearSpec& spec, const Storage& storage, at::TensorO
 
 std::optional<kernels::Matrix> for_our_kernels(const Linear& linear) {
   if (linear.packed) return linear.packed;
-  if (!linear.weight.is_cpu() || linear.weight.scalar_type() != at::kHalf) return std::nullopt;
+  if (!kernels::is_cpu_half(linear.weight)) return std::nullopt;
   return kernels::matrix_of(linear.weight);
 }
 
@@ -169,7 +170,10 @@ at::Tensor Linear::dense(at::ScalarType type) const {
 // temporary of an expression until its end.
 at::Tensor Norm::operator()(const at::Tensor& x) const {
   if (kind == NormKind::layer) return at::layer_norm(x, weight.sizes(), weight, bias, epsilon);
-  if (kind == NormKind::rms && is_small(x)) return at::rms_norm(x, weight.sizes(), weight, epsilon);
+  if (kind == NormKind::rms && is_small(x)) {
+    return kernels::is_cpu_half(x) ? kernels::rms_norm(x, weight, epsilon)
+                                   : at::rms_norm(x, weight.sizes(), weight, epsilon);
+  }
   at::Tensor y = x.to(at::kFloat);
   const at::Tensor variance = y.pow(2).mean(-1, true);
   y = y.mul(variance.add_(epsilon).rsqrt_());

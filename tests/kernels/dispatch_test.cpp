@@ -5,6 +5,7 @@
 #include <gtest/gtest.h>
 
 #include "kernels/kernels.hpp"
+#include "kernels/small_steps.hpp"
 #include "tests/support/reference_matmul.hpp"
 #include "virtual_gpu/control.hpp"
 
@@ -44,6 +45,22 @@ void check_products(c10::Device device, GpuKernel kernel = GpuKernel::released) 
 }
 
 TEST(QuantizedMatmul, MatchesTheReferenceOnTheCpu) { check_products(at::kCPU); }
+
+TEST(SmallSteps, MatchAtensOperators) {
+  const auto random = [](at::IntArrayRef shape) {
+    return at::empty(shape, at::kFloat).uniform_(-3, 3).to(at::kHalf);
+  };
+  const auto wide = [](const at::Tensor& halves) { return halves.to(at::kFloat); };
+  for (const std::int64_t width : {2, 22, 128, 330}) {
+    const at::Tensor x = random({2, 1, 3, width + 6}).transpose(1, 2).narrow(3, 4, width);
+    const at::Tensor a = random({width});
+    const at::Tensor b = random({width});
+    const at::Tensor normed = wide(x).mul(wide(x).square().mean(-1, true).add(0.5).rsqrt());
+    EXPECT_TRUE(wide(kernels::rms_norm(x, a, 0.5)).allclose(normed.mul(a), 1e-3, 1e-4)) << width;
+    const at::Tensor turned = wide(x).mul(a).add(wide(x).roll(width / 2, -1).mul(b));
+    EXPECT_TRUE(wide(rotate_token(x, a, b)).allclose(turned, 1e-3, 1e-4)) << width;
+  }
+}
 
 TEST(RealGpu, QuantizedMatmulMatchesTheReference) {
   if (virtual_gpu::control() != nullptr || c10::cuda::device_count() == 0) GTEST_SKIP() << "no GPU";

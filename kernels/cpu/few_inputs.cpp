@@ -114,6 +114,8 @@ HWY_NOINLINE HWY_FLATTEN void multiply_block(Matrix w, const FewInputs& x, int f
     Floats sums[streams][batch];
     for (int s = 0; s < streams; ++s) {
       rows[s] = w.slice(index(s), 1);
+      for (std::int64_t i = 0; format == Format::int4 && i < groups; i += line_bytes / 4)
+        hwy::Prefetch(rows[s].scales + groups + i);
       std::fill_n(sums[s], batch, hn::Zero(floats));
     }
     const auto add = [&](int s, std::int64_t group, const std::uint8_t* bytes) HWY_ATTR {

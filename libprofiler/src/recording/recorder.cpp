@@ -1,6 +1,7 @@
 #include "recording/recorder.hpp"
 
 #include <algorithm>
+#include <span>
 #include <unordered_map>
 #include <utility>
 
@@ -21,7 +22,27 @@ void Recorder::leave(std::uintptr_t address) {
   ledger_.free(address);
 }
 
+// Only events whose entry reads no clock and asks LibTorch nothing can wait.
+void Recorder::allow_queueing() {
+  if (labels_ != Labels::at_birth || pending_ || touched_before_seed_) return;
+  may_queue_ = std::min<std::size_t>(queue_.size(), timeline_.left_in_point());
+}
+
+void Recorder::enter_queued() {
+  may_queue_ = 0;
+  for (const auto& [address, bytes, origin] : std::span(queue_.data(), std::exchange(queued_, 0))) {
+    if (bytes < 0) {
+      ledger_.free(address);
+      continue;
+    }
+    phases_.count_allocation(origin.phase);
+    ledger_.allocate(address, bytes, origin);
+    timeline_.record(ledger_, origin.phase, reserved_bytes_);
+  }
+}
+
 Ledger& Recorder::settled() {
+  enter_queued();
   if (pending_) {
     auto [block, origin] = *pending_;
     pending_.reset();
@@ -34,23 +55,25 @@ Ledger& Recorder::settled() {
   return ledger_;
 }
 
-void Recorder::allocate(std::uintptr_t address, std::int64_t bytes, const Origin& origin) {
+void Recorder::allocate_now(std::uintptr_t address, std::int64_t bytes, const Origin& origin) {
   settled();
   if (touched_before_seed_) touched_before_seed_->insert(address);
   phases_.count_allocation(origin.phase);
   const LiveBlock block{.address = address, .bytes = bytes};
-  if (probe_.is_workspace != nullptr && (bytes == probe_.sizes[0] || bytes == probe_.sizes[1])) {
+  if (may_be_workspace(bytes)) {
     pending_ = {.block = block, .origin = origin};
   } else {
     enter(block, origin);
     timeline_.record(ledger_, origin.phase, reserved_bytes_);
   }
+  allow_queueing();
 }
 
-void Recorder::free(std::uintptr_t address) {
+void Recorder::free_now(std::uintptr_t address) {
   if (touched_before_seed_) touched_before_seed_->insert(address);
   settled();
   leave(address);
+  allow_queueing();
 }
 
 bool Recorder::tag(std::uintptr_t address, Role role, NameId region) {
@@ -105,7 +128,7 @@ void Recorder::out_of_memory(std::int64_t request_bytes, NameId phase) {
 void Recorder::explain_out_of_memory(FreeMemory free) {
   if (!failure_) return;
   if (!free.cached_bytes)
-    free.cached_bytes = std::max<std::int64_t>(0, reserved_bytes_ - ledger_.total_bytes());
+    free.cached_bytes = std::max<std::int64_t>(0, reserved_bytes_ - settled().total_bytes());
   if (free.limit_bytes && *free.limit_bytes - reserved_bytes_ < free.device_bytes) {
     free.device_bytes = std::max<std::int64_t>(0, *free.limit_bytes - reserved_bytes_);
     failure_->limited = true;
@@ -124,6 +147,7 @@ void Recorder::seed(const std::optional<AllocatorState>& state) {
 }
 
 void Recorder::resume(const AllocatorState& state) {
+  enter_queued();
   touched_before_seed_.reset();
   has_cache_ = true;
   reserved_bytes_ = state.reserved_bytes;
@@ -139,7 +163,13 @@ void Recorder::resume(const AllocatorState& state) {
   if (!state.blocks.empty()) timeline_.record(ledger_, 0, reserved_bytes_);
 }
 
+void Recorder::remove_segment(std::int64_t bytes) {
+  enter_queued();
+  reserved_bytes_ -= bytes;
+}
+
 void Recorder::add_segment(const LiveBlock& segment) {
+  enter_queued();
   reserved_bytes_ += segment.bytes;
   peak_reserved_bytes_ = std::max(peak_reserved_bytes_, reserved_bytes_);
   if (keep_segments_) segments_.push_back(segment);

@@ -68,8 +68,20 @@ class Recorder {
   explicit Recorder(Labels labels = Labels::at_birth, WorkspaceProbe probe = {})
       : labels_(labels), probe_(probe) {}
 
-  void allocate(std::uintptr_t address, std::int64_t bytes, const Origin& origin);
-  void free(std::uintptr_t address);
+  void allocate(std::uintptr_t address, std::int64_t bytes, const Origin& origin) {
+    if (queued_ < may_queue_ && bytes >= 0 && !may_be_workspace(bytes)) {
+      queue_[queued_++] = {address, bytes, origin};
+    } else {
+      allocate_now(address, bytes, origin);
+    }
+  }
+  void free(std::uintptr_t address) {
+    if (queued_ < may_queue_) {
+      queue_[queued_++] = {.address = address, .bytes = -1};
+    } else {
+      free_now(address);
+    }
+  }
   /// False for a block that it has not seen.
   bool tag(std::uintptr_t address, Role role, NameId region = 0);
   /// Says that a block holds floats of so many bits, or with 0, integers.
@@ -91,7 +103,7 @@ class Recorder {
   /// is still there.
   void resume(const AllocatorState& state);
   void add_segment(const LiveBlock& segment);
-  void remove_segment(std::int64_t bytes) { reserved_bytes_ -= bytes; }
+  void remove_segment(std::int64_t bytes);
   /// From now on, remembers the segments, to tell them from other driver allocations.
   void keep_segments() { keep_segments_ = true; }
   const std::vector<LiveBlock>& segments() const { return segments_; }
@@ -117,7 +129,21 @@ class Recorder {
     Origin origin;
   };
 
-  /// The ledger, with any held-back block entered.
+  struct Queued {
+    std::uintptr_t address = 0;
+    /// -1 for a release.
+    std::int64_t bytes = 0;
+    Origin origin;
+  };
+
+  bool may_be_workspace(std::int64_t bytes) const {
+    return probe_.is_workspace != nullptr && (bytes == probe_.sizes[0] || bytes == probe_.sizes[1]);
+  }
+  [[gnu::noinline]] void allocate_now(std::uintptr_t address, std::int64_t bytes, const Origin& origin);
+  [[gnu::noinline]] void free_now(std::uintptr_t address);
+  void allow_queueing();
+  [[gnu::flatten]] void enter_queued();
+  /// The ledger, with all that was queued or held back entered.
   Ledger& settled();
   void enter(const LiveBlock& block, const Origin& origin);
   void leave(std::uintptr_t address);
@@ -125,6 +151,10 @@ class Recorder {
 
   Labels labels_;
   WorkspaceProbe probe_;
+  /// Between two events LibTorch evicts the ledger from the cache, so events are entered in runs.
+  std::size_t queued_ = 0;
+  std::size_t may_queue_ = 0;
+  std::array<Queued, 128> queue_;
   Ledger ledger_;
   Timeline timeline_;
   PhaseBook phases_;

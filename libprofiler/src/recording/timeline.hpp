@@ -28,6 +28,8 @@ class Timeline {
   void record(const Ledger& ledger, NameId phase, std::int64_t reserved_bytes);
   /// After an outermost phase. True the first time in each point, when costlier samples are due.
   bool record_idle(const Ledger& ledger);
+  /// The allocations until `record` next reads the clock.
+  std::int64_t left_in_point() const { return left_in_point_; }
   void record_largest_free_block(std::int64_t bytes);
   /// Adds a block that was live all along.
   void raise(Role role, std::int64_t bytes);

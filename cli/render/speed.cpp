@@ -116,8 +116,7 @@ Section method_remarks(const Timed& timed) {
       titles[run->time_basis.at("products")].push_back(title);
     } else if (is_quantized(dtype) && dtype != Dtype::stored) {
       const bool builtin = !run->engine || run->engine->name == "builtin";
-      titles[builtin ? "memprof's weight-only kernels (fused up to 16 rows, else dequantised in "
-                       "tiles for a GEMM). Other runtimes differ in speed"
+      titles[builtin ? "memprof's own weight-only kernels; other runtimes differ in speed"
                      : "bitsandbytes' own kernels"]
           .push_back(title);
     }

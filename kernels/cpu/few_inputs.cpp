@@ -154,7 +154,9 @@ void multiply_few_target(const Matrix& w, const FewInputs& x, Half* y, std::int6
   });
 }
 
-void narrow_target(const float* from, std::int64_t count, Half* to) { store_halves(from, count, to); }
+void narrow_target(const float* from, std::int64_t count, Half* to) {
+  store_halves(from, count, to);
+}
 
 void dequantize_target(const Matrix& w, float* out) {
   with_format(w.format, [&](auto format) HWY_ATTR {
@@ -213,7 +215,9 @@ void multiply_few(const Matrix& w, const FewInputs& x, Half* y, std::int64_t y_s
 
 void dequantize(const Matrix& w, float* out) { HWY_DYNAMIC_DISPATCH(dequantize_target)(w, out); }
 
-void narrow(const float* from, std::int64_t count, Half* to) { HWY_DYNAMIC_DISPATCH(narrow_target)(from, count, to); }
+void narrow(const float* from, std::int64_t count, Half* to) {
+  HWY_DYNAMIC_DISPATCH(narrow_target)(from, count, to);
+}
 
 std::uint32_t sum_words(const std::uint32_t* words, std::int64_t count) {
   return HWY_DYNAMIC_DISPATCH(sum_words_target)(words, count);

@@ -36,7 +36,7 @@ SpareCores::SpareCores(const Request& request, const Plan& plan,
     threads_.emplace_back([help, i](const std::stop_token& stop) {
       std::mutex mutex;
       std::unique_lock lock(mutex);
-      std::condition_variable_any().wait_for(lock, stop, std::chrono::seconds(i),
+      std::condition_variable_any().wait_for(lock, stop, std::chrono::seconds(2 * i),
                                              [] { return false; });
       if (!stop.stop_requested()) help();
     });

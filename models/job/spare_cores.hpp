@@ -10,8 +10,8 @@
 
 namespace memprof {
 
-/// While it lives, calls `help` on one more thread each second, up to the cores that there are.
-/// A worker takes most of a second to start, so a short job gets none. Its end waits for them.
+/// While it lives, calls `help` on one more thread every two seconds, up to the cores that there
+/// are. A worker takes half a second to start, so a short job gets none. Its end waits for them.
 class SpareCores {
  public:
   /// It does nothing unless the request allows it and all is virtual, built in and local.

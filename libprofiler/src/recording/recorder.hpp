@@ -139,7 +139,8 @@ class Recorder {
   bool may_be_workspace(std::int64_t bytes) const {
     return probe_.is_workspace != nullptr && (bytes == probe_.sizes[0] || bytes == probe_.sizes[1]);
   }
-  [[gnu::noinline]] void allocate_now(std::uintptr_t address, std::int64_t bytes, const Origin& origin);
+  [[gnu::noinline]] void allocate_now(std::uintptr_t address, std::int64_t bytes,
+                                      const Origin& origin);
   [[gnu::noinline]] void free_now(std::uintptr_t address);
   void allow_queueing();
   [[gnu::flatten]] void enter_queued();

@@ -52,7 +52,8 @@ std::string saving_words(const View& view, const Recommendation& advice) {
   if (reserved > 2 * allocated) text += " and " + view.size(reserved - allocated) + " of the cache";
   if (const Bytes left = minus(needed_bytes(view.first.memory), allocated);
       left && is_for_training(advice))
-    text += " and then needs " + view.size(*left);
+    text += fmt::format(" and then needs {}{}", view.size(*left),
+                        *left > view.first.device.capacity_bytes.value_or(*left) ? ", still too much" : "");
   return text;
 }
 
@@ -86,7 +87,7 @@ std::string effects(const View& view, const Recommendation& advice) {
   if (const auto other = advice.setting_speeds.find("transformers");
       advice.time && other != advice.setting_speeds.end() && baseline->workload &&
       !traits_of({.runtime = baseline->workload->options.runtime}).serves_users)
-    words.back() += " (" + other->second + ")";
+    words.back() += " with our kernels (" + other->second + ")";
   words.push_back(quality_words(advice));
   if (!advice.fits.value_or(true)) words.emplace_back("but still does not fit");
   std::erase(words, "");
@@ -96,9 +97,8 @@ std::string effects(const View& view, const Recommendation& advice) {
 /// How to make the change in the user's own stack.
 void add_settings(const Recommendation& advice, Section& section) {
   const auto& settings = advice.settings;
-  for (const char* only : {"pytorch", "trainer"}) {
-    if (settings.contains(only)) section.emplace_back(remark(settings.at(only)));
-  }
+  if (settings.contains("pytorch")) section.emplace_back(remark(settings.at("pytorch")));
+  if (is_for_training(advice)) section.emplace_back(remark("With Trainer: " + settings.at("trainer")));
   const auto with_speed = [&](const char* library) {
     const auto speed = advice.setting_speeds.find(library);
     return settings.at(library) +
@@ -113,16 +113,19 @@ void add_settings(const Recommendation& advice, Section& section) {
   section.emplace_back(aside(text));
 }
 
-/// A brief report has the first few.
+/// A brief report has the first few, and the last of them costs no quality if any change does not.
 Section advice_list(const View& view, const std::string& title,
                     const std::vector<const Recommendation*>& advice, std::size_t brief) {
   Section section = {Paragraph{.text = title, .tone = Tone::strong, .aside = brief == 0}};
+  const auto harmless = static_cast<std::size_t>(
+      std::ranges::find(advice, false, &Recommendation::lossy) - advice.begin());
+  const std::size_t last = harmless >= brief && harmless < advice.size() ? harmless : brief - 1;
   for (std::size_t i = 0; i < advice.size(); ++i) {
     const Recommendation& one = *advice[i];
     const std::string flags = one.flags.empty() ? "" : " (" + joined(one.flags, " ") + ")";
     section.emplace_back(
         Paragraph{.text = fmt::format("{}. {}{}{}.", i + 1, one.action, flags, effects(view, one)),
-                  .aside = i >= brief});
+                  .aside = brief == 0 || (i + 1 >= brief && i != last)});
     add_settings(one, section);
   }
   return section;

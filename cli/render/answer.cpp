@@ -100,7 +100,7 @@ std::optional<Figure> need_figure(const View& view) {
 std::optional<Figure> largest_figure(const View& view) {
   for (const Series* series : view.focused()) {
     const Run& run = *series->focus;
-    const std::vector<Part> parts = tensor_parts(run);
+    const std::vector<Part> parts = all_parts(run);
     if (parts.empty() || parts[0].bytes == 0) continue;
     const std::string others = shares_text(run, 1);
     return Figure{

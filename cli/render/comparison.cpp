@@ -178,7 +178,7 @@ Section change_figures(const RunChange& change, bool passed, bool is_alone, Unit
   const std::string where = is_alone ? "" : " in " + title_of(change);
   if (const auto peak = std::ranges::find(change.totals, "peak", &ByteChange::name);
       peak != change.totals.end()) {
-    figures.push_back({"Peak", format_size(peak->next, units),
+    figures.push_back({"Tensors at peak", format_size(peak->next, units),
                        peak->growth() == 0
                            ? where + ", as before"
                            : fmt::format("{}, from {} ({})", where, format_size(peak->base, units),
@@ -211,7 +211,7 @@ Section heading_of(const Comparison& comparison, Units units) {
           ? Paragraph{.text = fmt::format("PASSED: {} of {} runs compared", compared,
                                           comparison.runs.size()),
                       .tone = Tone::good}
-          : Paragraph{.text = fmt::format("FAILED: {} of {} runs", failed, comparison.runs.size()),
+          : Paragraph{.text = fmt::format("FAILED: {} of {} runs did not pass the gate", failed, comparison.runs.size()),
                       .tone = Tone::bad},
       Paragraph{.text = limits + "."}};
   if (const auto unclear = count(is_inconclusive); unclear > 0) {

@@ -80,15 +80,19 @@ std::string bars_of(const Stacks& stacks) {
   for (const Stack& stack : stacks.bars) {
     html += fmt::format(R"(<p><b>{}</b> <span class="{}">{}</span></p><div class="stack">)",
                         escape_html(stack.name), class_of(stack.tone), escape_html(stack.total));
+    double filled = 0;
     for (const auto& [name, bytes, hue] : stack.parts) {
       if (bytes <= 0) continue;
+      filled += share(bytes);
       html += fmt::format(R"(<span style="width:{0:.2f}%;{1}" title="{2}"><span>{2}</span></span>)",
                           share(bytes), colour_of(hue),
                           escape_html(name + " " + format_size(bytes, stacks.units)));
       if (std::ranges::count(legend[hue], name) == 0) legend[hue].push_back(name);
     }
-    if (stack.capacity_bytes)
-      html += fmt::format(R"(<i style="width:{:.2f}%"></i>)", share(*stack.capacity_bytes));
+    if (const auto capacity = stack.capacity_bytes) {
+      html += fmt::format(R"(<i style="width:{0:.2f}%"></i><u style="left:{0:.2f}%;width:{1:.2f}%"></u>)",
+                          share(*capacity), std::max(0.0, filled - share(*capacity)));
+    }
     html += "</div>\n";
   }
   html += R"(<p class="legend">)";

@@ -147,10 +147,16 @@ std::optional<std::int64_t> need_of(const Run& run) {
   return m.peak_reserved_bytes;
 }
 
+std::vector<Part> all_parts(const Run& run) {
+  std::vector<Part> parts = tensor_parts(run);
+  if (!parts.empty()) std::ranges::copy(outside_parts(run), std::back_inserter(parts));
+  return largest_first(std::move(parts));
+}
+
 std::string shares_text(const Run& run, std::size_t from) {
   constexpr std::size_t most_parts = 3;
   constexpr double least_share = 0.02;
-  const std::vector<Part> parts = tensor_parts(run);
+  const std::vector<Part> parts = all_parts(run);
   std::vector<std::string> shares;
   for (std::size_t i = from; i < std::min(most_parts, parts.size()); ++i) {
     if (const double share = share_of(parts[i].bytes, need_of(run).value_or(0));
@@ -162,15 +168,11 @@ std::string shares_text(const Run& run, std::size_t from) {
 
 Stack stack_of(std::string name, const Run& run, Units units) {
   Stack stack{.name = std::move(name),
-              .parts = tensor_parts(run),
+              .parts = all_parts(run),
               .capacity_bytes = run.device.capacity_bytes,
               .total = format_size(need_of(run).value_or(0), units),
               .tone = run.status == Status::ok ? Tone::plain : Tone::bad};
   std::ranges::stable_sort(stack.parts, {}, &Part::hue);
-  Part outside{.name = "outside the tensors",
-               .bytes = need_of(run).value_or(0) - run.memory.peak_bytes.value_or(0),
-               .hue = Hue::overhead};
-  stack.parts.push_back(std::move(outside));
   if (stack.capacity_bytes) stack.total += " of " + format_size(*stack.capacity_bytes, units);
   if (is_cut_short(run)) stack.total += ", when it ran out";
   return stack;

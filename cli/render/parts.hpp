@@ -18,6 +18,8 @@ std::vector<Part> role_parts(RoleBytes roles, const Memory& m);
 std::vector<Part> tensor_parts(const Run& run);
 /// What lies outside the allocator.
 std::vector<Part> outside_parts(const Run& run);
+/// Both of those, largest first.
+std::vector<Part> all_parts(const Run& run);
 
 /// Peak allocated and the CUDA context: the least that a card must have.
 std::optional<std::int64_t> needed_bytes(const Memory& m);

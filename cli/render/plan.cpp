@@ -107,14 +107,15 @@ void add_choice(const Rentals& all, const char* title, const Rental& r, Section&
 }
 
 Section plan_verdict(const Rentals& all) {
+  if (all.results.empty()) return {Paragraph{.text = "NOTHING SERVES THIS", .tone = Tone::bad}};
   Section section;
-  if (all.results.empty()) {
-    section.emplace_back(Paragraph{.text = "NOTHING SERVES THIS", .tone = Tone::bad});
-  } else {
-    const Rental& first = all.results[0];
-    add_choice(all, first.cost ? "CHEAPEST" : "FEWEST CARDS", first, section);
-    if (all.with_margin) add_choice(all, "WITH A MARGIN", *all.with_margin, section);
-  }
+  add_choice(all, all.results[0].cost ? "CHEAPEST" : "FEWEST CARDS", all.results[0], section);
+  return section;
+}
+
+Section plan_alternatives(const Rentals& all) {
+  Section section;
+  if (all.with_margin) add_choice(all, "WITH A MARGIN", *all.with_margin, section);
   if (const auto& failed = all.nearest_failure) {
     section.emplace_back(Paragraph{.text = fmt::format("The nearest {}set-up fails ({}): {}.",
                                                        all.results.empty() ? "" : "cheaper ",
@@ -128,15 +129,16 @@ Section plan_figures(const Rentals& all, Units units) {
   const Rental& r = all.results[0];
   Figures figures;
   if (const auto million = r.cost_per_million_tokens(); million && r.cost) {
-    figures.push_back({"Cost", money(all, r.cost->cost_per_hour) + " an hour",
+    figures.push_back({"Cost in all", money(all, r.cost->cost_per_hour) + " an hour",
                        fmt::format(", or {} for a million new tokens", money(all, *million))});
   }
   figures.push_back({"Speed", format_figure(r.token.median_ms) + " ms a token",
                      fmt::format(" for each user; the first after {} ms (estimated)",
                                  format_figure(r.first_token_ms))});
   figures.push_back(
-      {"Room for", counted(r.room_each * r.replicas, "user"),
-       fmt::format(": each card has {} of weights and {} of KV cache",
+      {"Memory for", counted(r.room_each * r.replicas, "user"),
+       fmt::format(", though the speed is for {}; each card has {} of weights and {} of KV cache",
+ all.users,
                    format_size(r.weights_bytes, units), format_size(r.kv_pool_bytes, units))});
   const Stack card{.name = "Each " + r.gpu,
                    .parts = {part_of(Category::weights, r.weights_bytes),
@@ -151,7 +153,7 @@ Section plan_table(const Rentals& all) {
   const std::span shown(all.results.data(), std::min(most_rentals_shown, std::ssize(all.results)));
   Table table{.columns = {{.title = "Servers x cards", .align = Align::left},
                           {.title = "dtype", .align = Align::left},
-                          {.title = "users"},
+                          {.title = "room"},
                           {.title = "ms/token"},
                           {.title = "ms/first"},
                           {.title = "an hour"},
@@ -171,7 +173,7 @@ Section plan_table(const Rentals& all) {
          {.text = million ? money(all, *million) : "-"}});
   }
   Section section = {
-      table, remark("Users: those that the KV caches hold. A token's time counts other users' "
+      table, remark("Room: the users that the KV caches hold. A token's time counts other users' "
                     "prompts; the first token's is on an idle server. Tokens are new ones.")};
   const auto add_if = [&](auto applies, const char* text) {
     if (std::ranges::any_of(shown, applies)) section.emplace_back(remark(text));
@@ -222,7 +224,7 @@ Section plan_chart(const Rentals& all) {
 }  // namespace
 
 Document plan_report(const Rentals& rentals, Units units) {
-  return {plan_heading(rentals), plan_verdict(rentals), plan_figures(rentals, units),
+  return {plan_heading(rentals), plan_verdict(rentals), plan_figures(rentals, units), plan_alternatives(rentals),
           plan_basis(rentals),   plan_table(rentals),   plan_chart(rentals)};
 }
 

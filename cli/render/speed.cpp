@@ -6,6 +6,7 @@
 
 #include "analysis/latency.hpp"
 #include "cli/render/sections.hpp"
+#include "models/runtimes/traits.hpp"
 #include "profile/names.hpp"
 #include "profile/runs.hpp"
 
@@ -80,7 +81,7 @@ void add_busy_remarks(const Timed& timed, Section& section) {
         return percent(ms.value_or(0) / time.median_ms);
       };
       section.emplace_back(aside(fmt::format(
-          "{} {}: the GPU is busy {} of the time and the host {}; the data sheet needs {}.", title,
+          "{} {}: the GPU is busy {} of the time and the host {}; an ideal kernel would need {}.", title,
           phase.name, share(time.gpu_ms), share(time.host_ms), share(time.floor_ms))));
     }
   }
@@ -123,8 +124,16 @@ Section method_remarks(const Timed& timed) {
   }
   Section remarks;
   for (const auto& [method, some] : titles)
-    remarks.emplace_back(remark(fmt::format("{}: {}.", joined(some), method)));
+    remarks.emplace_back(aside(fmt::format("{}: {}.", joined(some), method)));
   return remarks;
+}
+
+/// Whether its speed is not what its runtime would give for that dtype.
+bool has_own_kernels(const Run& run) {
+  const Workload workload = run.workload.value_or(Workload{});
+  return is_quantized(workload.dtype) && workload.dtype != Dtype::stored &&
+         (!run.engine || run.engine->name == "builtin") &&
+         !traits_of({.runtime = workload.options.runtime}).serves_users;
 }
 
 /// For a run that is timed.
@@ -220,7 +229,15 @@ std::optional<Figure> speed_figure(const View& view) {
   if (figure.value.empty()) return std::nullopt;
   if (leading.workload && timed.workload_name != " at " + view.focus_name)
     figure.rest += "," + timed.workload_name;
-  figure.rest += " (" + source_word(leading) + ")";
+  std::string basis = source_word(leading);
+  if (const auto& workload = leading.workload) {
+    if (workload->batch > 1) basis += "; for the whole batch";
+    const PhaseResult* decode = find_phase(leading, decode_phase);
+    if (decode != nullptr && decode->bound == Bound::launch) basis += "; the CPU limits it";
+    if (std::ranges::any_of(timed.runs, [](const auto& one) { return has_own_kernels(*one.second); }))
+      basis += "; quantised with memprof's own kernels";
+  }
+  figure.rest += " (" + basis + ")";
   return figure;
 }
 

@@ -9,6 +9,7 @@
 #include "cli/render/parts.hpp"
 #include "cli/render/sections.hpp"
 #include "models/runtimes/traits.hpp"
+#include "profile/options.hpp"
 #include "profile/runs.hpp"
 
 namespace memprof::render {
@@ -16,8 +17,8 @@ namespace {
 
 struct Entrant {
   const Run* run;
-  /// Its file, model, device, dtype, workload and runtime.
-  std::array<std::string, 6> traits;
+  /// Its file, model, device, dtype, workload, runtime and options.
+  std::array<std::string, 7> traits;
   /// Those that tell it from the others.
   std::string name;
 };
@@ -31,7 +32,7 @@ std::vector<Entrant> entrants_of(std::span<const NamedView> views) {
       all.push_back({.run = &run,
                      .traits = {file, view.profile.model ? view.profile.model->name : "",
                                 run.device.gpu.value_or(run.device.name), series->title,
-                                view.focus_name, workload ? runtime_name(workload->options) : ""}});
+                                view.focus_name, workload ? runtime_name(workload->options) : "", workload ? joined(unusual_options(workload->options)) : ""}});
     }
   }
   return all;
@@ -43,7 +44,7 @@ std::string tell_apart(std::vector<Entrant>& all) {
   for (std::size_t i = 0; i < all[0].traits.size(); ++i) {
     const std::string first = all[0].traits[i];
     if (std::ranges::all_of(all, [&](const Entrant& one) { return one.traits[i] == first; })) {
-      if (i > 0 && !first.empty()) shared.push_back(first);
+      if (i > 0 && i + 1 < all[0].traits.size() && !first.empty()) shared.push_back(first);
       continue;
     }
     for (Entrant& one : all)

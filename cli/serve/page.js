@@ -22,7 +22,10 @@ function say(text, bad = false) {
   if (bad) element("status").scrollIntoView({ block: "nearest" });
 }
 
-const reporting = (action) => (event) => action(event).catch((error) => say(error.message, true));
+const reporting = (action) => (event) => action(event).catch((error) => {
+  element("result").hidden = true;
+  say(error.message, true);
+});
 
 function counts(id) {
   const { value, labels } = element(id);
@@ -61,6 +64,7 @@ async function readShared() {
 
 async function ask() {
   const shared = await readShared();
+  say("Working.");
   if (question() === "plan") {
     const time = element("token-time").value;
     return showPage(await call("POST", "/api/plan.html", {
@@ -159,12 +163,12 @@ function optionField({ key, help, is_switch: isSwitch, choices, runtime: owner }
   return label;
 }
 
-const tickBox = (value, title = "") => make("label", { title }, make("input", { type: "checkbox", value }), ` ${value}`);
+const tickBox = (value, more = "") => make("label", {}, make("input", { type: "checkbox", value }), ` ${value}`, more);
 
 async function start() {
   const { models, gpus, dtypes, options } = await call("GET", "/api/options");
   element("models").append(...models.map((model) => new Option(model.name, model.key)));
-  element("gpus").append(...gpus.map((gpu) => tickBox(gpu.key, `${gpu.name}, ${(gpu.capacity_bytes / 2 ** 30).toFixed(1)} GiB usable`)));
+  element("gpus").append(...gpus.map((gpu) => tickBox(gpu.key, `, ${(gpu.capacity_bytes / 2 ** 30).toFixed(1)} GiB`)));
   element("dtypes").append(...dtypes.map((dtype) => tickBox(dtype)));
   for (const option of options) {
     if (option.key === "runtime") element("runtime").append(...option.choices.map((choice) => new Option(choice)));

@@ -32,13 +32,18 @@ std::int64_t helpers_for(const Request& request, const Plan& plan) {
 
 SpareCores::SpareCores(const Request& request, const Plan& plan,
                        const std::function<void()>& help) {
-  for (std::int64_t i = helpers_for(request, plan); i > 0; --i) {
-    threads_.emplace_back([help, i](const std::stop_token& stop) {
+  // A helper may start helpers of its own, so all share one count.
+  static std::atomic<std::int64_t> at_work = 0;
+  const std::int64_t most = helpers_for(request, plan);
+  for (std::int64_t i = most; i > 0; --i) {
+    threads_.emplace_back([help, i, most](const std::stop_token& stop) {
       std::mutex mutex;
       std::unique_lock lock(mutex);
       std::condition_variable_any().wait_for(lock, stop, std::chrono::seconds(2 * i),
                                              [] { return false; });
-      if (!stop.stop_requested()) help();
+      if (stop.stop_requested()) return;
+      if (++at_work <= most) help();
+      --at_work;
     });
   }
 }
@@ -46,24 +51,32 @@ SpareCores::SpareCores(const Request& request, const Plan& plan,
 void share_out(const Request& request, const Plan& plan, std::size_t count,
                const std::function<std::function<void(std::size_t)>(bool)>& start) {
   std::atomic<std::size_t> next = 0;
-  std::exception_ptr error;
-  std::once_flag failed;
-  const auto take_turns = [&](bool is_helper) {
-    try {
+  // Each is written by the one thread that took it.
+  std::vector<char> given_back(count);
+  std::function<void(std::size_t)> own = start(false);
+  {
+    const SpareCores helpers(request, plan, [&] {
       std::function<void(std::size_t)> work;
-      for (std::size_t index = 0; (index = next++) < count; work(index)) {
-        if (!work) work = start(is_helper);
+      for (std::size_t index = 0; (index = next++) < count;) {
+        try {
+          if (!work) work = start(true);
+          work(index);
+        } catch (...) {
+          given_back[index] = 1;
+          return;
+        }
       }
+    });
+    try {
+      for (std::size_t index = 0; (index = next++) < count;) own(index);
     } catch (...) {
       next = count;
-      std::call_once(failed, [&] { error = std::current_exception(); });
+      throw;
     }
-  };
-  {
-    const SpareCores helpers(request, plan, [&] { take_turns(true); });
-    take_turns(false);
   }
-  if (error) std::rethrow_exception(error);
+  for (std::size_t index = 0; index < count; ++index) {
+    if (given_back[index] != 0) own(index);
+  }
 }
 
 }  // namespace memprof

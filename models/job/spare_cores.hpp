@@ -22,7 +22,7 @@ class SpareCores {
 };
 
 /// Calls `work(index)` for each, in order at first. Each thread gets its own `work` from
-/// `start(is_helper)`, once it has an index to take. Rethrows the first exception.
+/// `start(is_helper)`. What a helper fails at is done again by the caller, whose exceptions pass.
 void share_out(const Request& request, const Plan& plan, std::size_t count,
                const std::function<std::function<void(std::size_t)>(bool)>& start);
 

@@ -20,9 +20,9 @@ def test_it_has_the_four_answers(headline, memprof):
     assert "FITS: fp16 at context 512" in screen
     assert f"Needs {needed / 2**30:.2f} GiB in fp16" in screen
     assert f"weights, {run['memory']['weights_bytes'] / needed:.0%} in fp16" in screen
-    assert re.search(r"Speed [\d.]+ tokens a second in fp16; [\d.]+ in int8 \(estimated\)", screen)
+    assert re.search(r"Speed [\d.]+ tokens a second in fp16; [\d.]+ in int8 \(estimated", screen)
     saved, faster = advice["saves"]["allocated_bytes"] / 2**30, 1 / advice["time"]["decode"]
-    assert f"INT8 weights: saves {saved:.2f} GiB, decode {faster:.1f}x faster (bitsandb" in screen
+    assert f"INT8 weights: saves {saved:.2f} GiB, decode {faster:.1f}x faster with our" in screen
 
 
 def test_details_only_add(headline, memprof):

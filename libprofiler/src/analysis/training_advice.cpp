@@ -33,7 +33,10 @@ struct TrainingStep {
   }
   std::int64_t peak() const { return std::ranges::max(points, {}, &RoleSplit::total).total(); }
   bool has_adam() const { return facts.optimizer.find("Adam") != std::string::npos; }
-  bool trains_all() const { return 2 * trainable_bytes > most(Role::weights); }
+  /// Of the model that learns: a frozen one may stand beside it.
+  bool trains_all() const {
+    return 2 * facts.trainable_parameters * shards() >= facts.linear_parameters;
+  }
   std::int64_t shards() const { return facts.sharded ? std::max<std::int64_t>(1, facts.ranks) : 1; }
   /// The bytes of a weight, and so of a hidden state.
   double width() const { return 1.0 * facts.linear_bytes / facts.linear_parameters; }
@@ -135,7 +138,7 @@ bool narrow_optimizer(TrainingStep& step) {
 
 bool adapt(TrainingStep& step) {
   Training& t = step.facts;
-  if (!step.trains_all() || t.linear_features == 0) return false;
+  if (!step.trains_all() || t.linear_features == 0 || step.trainable_bytes == 0) return false;
   t.trainable_parameters = lora_rank * t.linear_features / step.shards();
   t.trainable_embedding_parameters = 0;
   const std::int64_t bytes = 4 * t.trainable_parameters;
@@ -196,8 +199,7 @@ struct TrainingChange {
 std::vector<TrainingChange> changes_on_one_card(const Training& t) {
   const std::string lora = fmt::format(
       R"(get_peft_model(model, LoraConfig(r={}, target_modules="all-linear")))", lora_rank);
-  const bool has_adapters =
-      t.trainable_parameters * (t.sharded ? t.ranks : 1) < t.linear_parameters / 2;
+  const bool has_adapters = !TrainingStep{.facts = t}.trains_all();
   const std::int64_t half = std::max<std::int64_t>(1, t.micro_batch / 2);
   return {
       {"QLoRA: 4-bit frozen weights",

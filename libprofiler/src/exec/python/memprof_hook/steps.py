@@ -166,6 +166,11 @@ def watch_steps(watch: Watch, facts: Facts, values: Values | None) -> None:
         note_losses(losses)
         return contextlib.nullcontext()
 
+    def train(trainer: Any, *_: Any, **__: Any) -> Any:
+        facts.training.trainers_batch = int(trainer.args.per_device_train_batch_size)
+        return contextlib.nullcontext()
+
+    after_import("transformers.trainer", lambda module: around(module.Trainer, "train", train))
     around(torch.autograd, "backward", backward)
     around(torch.amp.GradScaler, "scale", scale)
     _watch_optimizers(watch, facts)

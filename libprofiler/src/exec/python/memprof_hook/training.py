@@ -38,6 +38,10 @@ class Outline:
         # How many blocks of each size autocast would make, of 32-bit matrices.
         self.copies = collections.Counter(2 * _size(m) for m in linears if _width(m) == 4)
         wide = [m for m in linears if m is not head and _width(m) > 1]
+        # What LoRA, 4 bits and sharding do to stacked experts varies, so none is estimated.
+        stacked = sum(p.numel() for p in root.parameters() if p.dim() == 3)
+        if 10 * stacked > sum(map(_size, wide)):
+            wide = []
         stacks = [m for _, m in named if _is_stack(m)]
         self.hidden_bytes = tokens.embedding_dim * _width(tokens) if tokens else 0
         self.facts = {
@@ -96,6 +100,8 @@ class Training:
         # The sizes of its forward passes, in tokens.
         self.sizes: set[int] = set()
         self._outline: Outline | None = None
+        # A pass may have more rows than that, as in DPO, or fewer, when they are packed.
+        self.trainers_batch = 0
 
     def note_optimizer(self, optimizer: Any, steps: int = 0) -> None:
         self.active = True
@@ -120,7 +126,7 @@ class Training:
 
     def note_input(self, batch: Any) -> None:
         self.facts["autocast"] = self.facts.get("autocast") or torch.is_autocast_enabled()
-        self.facts["micro_batch"] = max(self.facts["micro_batch"], len(batch))
+        self.facts["micro_batch"] = self.trainers_batch or max(self.facts["micro_batch"], len(batch))
         if not batch.is_floating_point() and self._outline is not None:
             self.sizes.add(batch.numel())
             self.facts["tokens"] = max(self.sizes)

@@ -119,7 +119,8 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def _catch_up(self) -> None:
         if self._counters[0] != self._launches:
             # Work that no call explains, as TorchScript's, may have written anything.
-            (self._shadows.forget_changed if self._aside else self._shadows.forget_all)()
+            is_torch = self._aside or torch._C._current_graph_task_id() != -1
+            (self._shadows.forget_changed if is_torch else self._shadows.forget_all)()
             self._launches = self._counters[0]
 
     def known(self, tensor: Any) -> Any:

@@ -40,8 +40,8 @@ def test_gradients_and_state_are_the_bytes_of_those_tensors(kind, memprof):
         assert (memory["peak_phase"], run["warnings"]) == ("backward", [])
         if kind == "ddp":
             assert roles["communication"] >= own["gradients_bytes"]
-    assert "1 logits and loss" in result.stderr
-    assert ("2 frozen weights" in result.stderr) == (kind == "adapter")
+    assert "Largest part logits and loss" in memprof.report()
+    assert ("  frozen weights" in result.stderr) == (kind == "adapter")
     assert "INT8" not in result.stderr
 
 
@@ -63,6 +63,18 @@ def test_the_whole_need_takes_a_flag(memprof):
     assert (rerun["status"], rerun["warnings"]) == ("out_of_memory", [])
     assert rerun["memory"]["roles_at_peak"] == whole["memory"]["roles_at_peak"]
     assert rerun["memory"]["headroom_bytes"] < 0
+
+
+@pytest.mark.parametrize("family", ["llama", "mixtral"])
+def test_advice_is_for_the_model_that_learns(family, memprof):
+    memprof("exec --gpu l4 --weights synthetic --steps 2 --", PYTHON, PROGRAMS / "distil.py", family)
+    profile = memprof.saved()
+    saves = {one["action"]: one["saves"]["allocated_bytes"] for one in profile["recommendations"]}
+    assert profile["runs"][0]["training"]["micro_batch"] == 4
+    if family == "llama":
+        assert saves["LoRA of rank 16"] > profile["runs"][0]["memory"]["optimizer_state_bytes"]
+    else:
+        assert [action for action in saves if "LoRA" in action or "shard" in action] == []
 
 
 def test_steps_end_a_long_loop_before_it_can_save(memprof):

@@ -69,7 +69,7 @@ def sft(**options):
     words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     trl.SFTTrainer(
         hf.LlamaForCausalLM(hf.LlamaConfig(**SMALL)),
-        trl.SFTConfig("trained", **options),
+        trl.SFTConfig("trained", gradient_accumulation_steps=2, **options),
         train_dataset=datasets.Dataset.from_dict({"text": ["word " * 200] * 32}),
         processing_class=hf.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="end"),
     ).train()

@@ -52,8 +52,9 @@ std::string saving_words(const View& view, const Recommendation& advice) {
   if (reserved > 2 * allocated) text += " and " + view.size(reserved - allocated) + " of the cache";
   if (const Bytes left = minus(needed_bytes(view.first.memory), allocated);
       left && is_for_training(advice))
-    text += fmt::format(" and then needs {}{}", view.size(*left),
-                        *left > view.first.device.capacity_bytes.value_or(*left) ? ", still too much" : "");
+    text += fmt::format(
+        " and then needs {}{}", view.size(*left),
+        *left > view.first.device.capacity_bytes.value_or(*left) ? ", still too much" : "");
   return text;
 }
 
@@ -87,7 +88,7 @@ std::string effects(const View& view, const Recommendation& advice) {
   if (const auto other = advice.setting_speeds.find("transformers");
       advice.time && other != advice.setting_speeds.end() && baseline->workload &&
       !traits_of({.runtime = baseline->workload->options.runtime}).serves_users)
-    words.back() += " with our kernels (" + other->second + ")";
+    words[1] += " with our kernels (" + other->second + ")";
   words.push_back(quality_words(advice));
   if (!advice.fits.value_or(true)) words.emplace_back("but still does not fit");
   std::erase(words, "");
@@ -98,7 +99,8 @@ std::string effects(const View& view, const Recommendation& advice) {
 void add_settings(const Recommendation& advice, Section& section) {
   const auto& settings = advice.settings;
   if (settings.contains("pytorch")) section.emplace_back(remark(settings.at("pytorch")));
-  if (is_for_training(advice)) section.emplace_back(remark("With Trainer: " + settings.at("trainer")));
+  if (is_for_training(advice))
+    section.emplace_back(remark("With Trainer: " + settings.at("trainer")));
   const auto with_speed = [&](const char* library) {
     const auto speed = advice.setting_speeds.find(library);
     return settings.at(library) +

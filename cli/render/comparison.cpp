@@ -211,7 +211,8 @@ Section heading_of(const Comparison& comparison, Units units) {
           ? Paragraph{.text = fmt::format("PASSED: {} of {} runs compared", compared,
                                           comparison.runs.size()),
                       .tone = Tone::good}
-          : Paragraph{.text = fmt::format("FAILED: {} of {} runs did not pass the gate", failed, comparison.runs.size()),
+          : Paragraph{.text = fmt::format("FAILED: {} of {} runs did not pass the gate", failed,
+                                          comparison.runs.size()),
                       .tone = Tone::bad},
       Paragraph{.text = limits + "."}};
   if (const auto unclear = count(is_inconclusive); unclear > 0) {

@@ -90,8 +90,9 @@ std::string bars_of(const Stacks& stacks) {
       if (std::ranges::count(legend[hue], name) == 0) legend[hue].push_back(name);
     }
     if (const auto capacity = stack.capacity_bytes) {
-      html += fmt::format(R"(<i style="width:{0:.2f}%"></i><u style="left:{0:.2f}%;width:{1:.2f}%"></u>)",
-                          share(*capacity), std::max(0.0, filled - share(*capacity)));
+      html += fmt::format(
+          R"(<i style="width:{0:.2f}%"></i><u style="left:{0:.2f}%;width:{1:.2f}%"></u>)",
+          share(*capacity), std::max(0.0, filled - share(*capacity)));
     }
     html += "</div>\n";
   }

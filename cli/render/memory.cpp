@@ -35,7 +35,9 @@ std::vector<Line> split_lines(const Run& run) {
     return lines;
   }
   lines.push_back({"rounding", minus(m.peak_allocated_bytes, m.peak_bytes), Hue::overhead});
-  lines.push_back({.name = is_cut_short(run) ? "= reached when it failed" : m.kv_pool_bytes && run.status == Status::ok ? "= taken, with its pool" : "= needed at the least",
+  lines.push_back({.name = is_cut_short(run) ? "= reached when it failed"
+                           : m.kv_pool_bytes && run.status == Status::ok ? "= taken, with its pool"
+                                                                         : "= needed at the least",
                    .bytes = needed_bytes(m)});
   // On a card with no limit, nothing makes the allocator reuse its cache.
   if (m.peak_reserved_bytes && !is_rerun(run)) {
@@ -229,11 +231,12 @@ Section split_section(const View& view) {
   const bool windowed = view.profile.model && view.profile.model->sliding_window;
   if (windowed && share_of(leading.at_peak.value_or(Split{})[Category::kv_cache],
                            leading.kv_cache_bytes.value_or(0)) > 1.1) {
-    section.emplace_back(
-        remark("Once decode starts, the KV cache shrinks to the sliding window."));
+    section.emplace_back(remark("Once decode starts, the KV cache shrinks to the sliding window."));
   }
   if (leading.peak_reserved_bytes && !is_rerun(*shown[0]->focus)) {
-    section.emplace_back(aside("Plan for what is needed, and a little more: PyTorch keeps freed blocks only while there is room."));
+    section.emplace_back(
+        aside("Plan for what is needed, and a little more: PyTorch keeps freed blocks only while "
+              "there is room."));
   }
   return section;
 }

@@ -138,8 +138,8 @@ Section plan_figures(const Rentals& all, Units units) {
   figures.push_back(
       {"Memory for", counted(r.room_each * r.replicas, "user"),
        fmt::format(", though the speed is for {}; each card has {} of weights and {} of KV cache",
- all.users,
-                   format_size(r.weights_bytes, units), format_size(r.kv_pool_bytes, units))});
+                   all.users, format_size(r.weights_bytes, units),
+                   format_size(r.kv_pool_bytes, units))});
   const Stack card{.name = "Each " + r.gpu,
                    .parts = {part_of(Category::weights, r.weights_bytes),
                              part_of(Category::kv_cache, r.kv_pool_bytes)},
@@ -224,8 +224,9 @@ Section plan_chart(const Rentals& all) {
 }  // namespace
 
 Document plan_report(const Rentals& rentals, Units units) {
-  return {plan_heading(rentals), plan_verdict(rentals), plan_figures(rentals, units), plan_alternatives(rentals),
-          plan_basis(rentals),   plan_table(rentals),   plan_chart(rentals)};
+  return {plan_heading(rentals),      plan_verdict(rentals), plan_figures(rentals, units),
+          plan_alternatives(rentals), plan_basis(rentals),   plan_table(rentals),
+          plan_chart(rentals)};
 }
 
 std::string plan_as_json(const Rentals& all) {

@@ -81,8 +81,8 @@ void add_busy_remarks(const Timed& timed, Section& section) {
         return percent(ms.value_or(0) / time.median_ms);
       };
       section.emplace_back(aside(fmt::format(
-          "{} {}: the GPU is busy {} of the time and the host {}; an ideal kernel would need {}.", title,
-          phase.name, share(time.gpu_ms), share(time.host_ms), share(time.floor_ms))));
+          "{} {}: the GPU is busy {} of the time and the host {}; an ideal kernel would need {}.",
+          title, phase.name, share(time.gpu_ms), share(time.host_ms), share(time.floor_ms))));
     }
   }
 }
@@ -234,7 +234,8 @@ std::optional<Figure> speed_figure(const View& view) {
     if (workload->batch > 1) basis += "; for the whole batch";
     const PhaseResult* decode = find_phase(leading, decode_phase);
     if (decode != nullptr && decode->bound == Bound::launch) basis += "; the CPU limits it";
-    if (std::ranges::any_of(timed.runs, [](const auto& one) { return has_own_kernels(*one.second); }))
+    if (std::ranges::any_of(timed.runs,
+                            [](const auto& one) { return has_own_kernels(*one.second); }))
       basis += "; quantised with memprof's own kernels";
   }
   figure.rest += " (" + basis + ")";

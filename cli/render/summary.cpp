@@ -32,7 +32,8 @@ std::vector<Entrant> entrants_of(std::span<const NamedView> views) {
       all.push_back({.run = &run,
                      .traits = {file, view.profile.model ? view.profile.model->name : "",
                                 run.device.gpu.value_or(run.device.name), series->title,
-                                view.focus_name, workload ? runtime_name(workload->options) : "", workload ? joined(unusual_options(workload->options)) : ""}});
+                                view.focus_name, workload ? runtime_name(workload->options) : "",
+                                workload ? joined(unusual_options(workload->options)) : ""}});
     }
   }
   return all;

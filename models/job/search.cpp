@@ -10,6 +10,8 @@ namespace {
 
 /// From here on, a slope that is 1% off misses by several steps.
 constexpr double large_value = 256;
+/// From here on, every run may be needed to close in.
+constexpr double huge_value = 2048;
 
 /// Counts in steps. It aims at where the spare bytes of the runs that fitted would reach zero, and
 /// never probes where bisection could no longer finish within the runs that are left.
@@ -73,7 +75,8 @@ class Searcher {
     // The first slope counts fixed costs too, and a run that fails teaches nothing about it.
     if (found_.runs == 1 && aim < 2 * high) aim = low + 0.7 * (std::min(aim, high) - low);
     // A large batch has its peak elsewhere than a small one, and its runs take longest.
-    if (found_.runs == 2 && fails_ > last_ && aim < high && aim > std::max(3 * low, large_value))
+    if (found_.runs == 2 && fails_ > last_ && aim < std::min(high, huge_value) &&
+        aim > std::max(3 * low, large_value))
       aim *= 0.6;
     if (fails_ <= last_ && found_.run->training) {
       // Its largest tensors are so large that fragmentation decides, and no slope predicts that.

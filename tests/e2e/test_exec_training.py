@@ -67,7 +67,9 @@ def test_the_whole_need_takes_a_flag(memprof):
 
 @pytest.mark.parametrize("family", ["llama", "mixtral"])
 def test_advice_is_for_the_model_that_learns(family, memprof):
-    memprof("exec --gpu l4 --weights synthetic --steps 2 --", PYTHON, PROGRAMS / "distil.py", family)
+    memprof(
+        "exec --gpu l4 --weights synthetic --steps 2 --", PYTHON, PROGRAMS / "distil.py", family
+    )
     profile = memprof.saved()
     saves = {one["action"]: one["saves"]["allocated_bytes"] for one in profile["recommendations"]}
     assert profile["runs"][0]["training"]["micro_batch"] == 4

@@ -24,7 +24,7 @@ def test_a_name_stays_text(name, headline, memprof):
     assert shown(name) in memprof("report p.json").stdout
     rows = list(csv.DictReader(io.StringIO(memprof("report p.json --format csv").stdout)))
     assert [row["model"] for row in rows] == [("'" if name[0] == "=" else "") + shown(name)] * 4
-    # With two files, the name is in a table too.
+    # With two files, the name leads the title.
     tokens = (
         MarkdownIt("commonmark")
         .enable("table")
@@ -32,7 +32,7 @@ def test_a_name_stays_text(name, headline, memprof):
     )
     parts = [child for token in tokens for child in token.children or []]
     assert {part.type for part in parts} <= {"text", "strong_open", "strong_close"}
-    assert shown(name) in [part.content.replace("\u2060", "") for part in parts]
+    assert parts[0].content.replace("\u2060", "").startswith(shown(name) + ", ")
 
 
 def test_csv_has_the_profiles_bytes(headline, memprof):

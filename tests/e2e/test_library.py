@@ -220,7 +220,8 @@ def test_another_libtorch_gets_a_message(memprof, tmp_path):
 
 
 def test_only_the_public_api_is_exported():
-    public = r"memprof::(Profiler|Profile|Scope|Region|Phase|InputError|RunError|profile_model)\b"
+    public = r"memprof::(Profiler|Profile|Scope|Region|Phase|InputError|RunError|profile_model"
+    public += r"|internal::Tape|internal::Labeller)\b"
     for library in (BUILD / "lib").glob("*.so"):
         listing = subprocess.check_output(["nm", "-DC", "--defined-only", library], text=True)
         names = [line.split(maxsplit=2)[2] for line in listing.splitlines()]

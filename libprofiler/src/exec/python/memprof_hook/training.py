@@ -126,7 +126,9 @@ class Training:
 
     def note_input(self, batch: Any) -> None:
         self.facts["autocast"] = self.facts.get("autocast") or torch.is_autocast_enabled()
-        self.facts["micro_batch"] = self.trainers_batch or max(self.facts["micro_batch"], len(batch))
+        self.facts["micro_batch"] = self.trainers_batch or max(
+            self.facts["micro_batch"], len(batch)
+        )
         if not batch.is_floating_point() and self._outline is not None:
             self.sizes.add(batch.numel())
             self.facts["tokens"] = max(self.sizes)

@@ -108,8 +108,8 @@ def main(build: Path, cache: Path, arguments: list[str]) -> int:
         with path.open(encoding="utf-8-sig", newline="") as file:
             rows = list(csv.DictReader(file))
         left_out = Counter(filter(None, map(why_left_out, rows)))
-    except (OSError, KeyError, ValueError) as error:
-        print(f"bench training: cannot read {path} as measurements: {error!r}", file=sys.stderr)
+    except (OSError, KeyError, ValueError) as problem:
+        print(f"bench training: cannot read {path} as measurements: {problem!r}", file=sys.stderr)
         return 2
     os.environ["PYTHONPATH"] = str(pinned_packages(cache, "training"))
     os.environ |= {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}

@@ -54,7 +54,7 @@ class Attention(nn.Module):  # type: ignore[misc]
             mixed = functional.scaled_dot_product_attention(q, k, v, None, dropout, True)
         else:
             scores = q @ k.mT
-            mask = self.mask.bool() if STORED_MASK else future().bool().cuda()
+            mask = future().bool().cuda() if self.mask is None else self.mask.bool()
             scores.masked_fill_(mask[:length, :length], -math.inf)
             shares = (scores / math.sqrt(WIDTH // HEADS)).softmax(-1)
             shares = functional.dropout(shares, dropout)

@@ -134,7 +134,7 @@ def test_profiles_side_by_side(local, memprof):
     memprof.write("b.json", local | {"runs": local["runs"][3:]})
     lines = [line.split() for line in memprof("report a.json b.json").stdout.splitlines()]
     rows = [line[:2] for line in lines[:8] if line and line[0].endswith(".json,")]
-    assert rows == [["a.json,", "fp16,"], ["b.json,", "int8,"]]
+    assert rows == [["a.json,", "t4,"], ["b.json,", "l4,"]]
 
 
 def test_slurm_gives_the_same_bytes(local, tmp_path):

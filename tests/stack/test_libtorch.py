@@ -70,8 +70,8 @@ def test_both_examples_run(version, device, memprof):
     assert (memory["weights_bytes"], memory["kv_cache_bytes"]) == (256 * 768 * 4, 2 * 128 * 256 * 4)
     assert (memory["at_peak"]["workspace"] > 8 * MIB) == (device == "cuda")
     assert memory["activations_bytes"] < 2 * MIB
-    python = programs_of(STACKS[version]) / "python"
-    subprocess.check_call([python, "-c", SAVE_A_MODEL], cwd=memprof.folder)
+    # 2.16 still loads TorchScript, but its Python no longer makes any.
+    subprocess.check_call([sys.executable, "-c", SAVE_A_MODEL], cwd=memprof.folder)
     assert memory_of("torchscript", "model.pt")["weights_bytes"] == 4 * (100 * 32 + 33 * 64)
 
 

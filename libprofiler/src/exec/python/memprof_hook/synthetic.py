@@ -82,7 +82,8 @@ def _checkpoint_of(model: Any, dtype: Any, quantizer: Any, device_map: Any) -> d
     """The model is still on the meta device, with any quantised layers in place."""
     is_stored = getattr(quantizer, "pre_quantized", False)
     tied = getattr(model, "all_tied_weights_keys", ())
-    drawn, packed = {}, {}
+    drawn = {}
+    packed: dict[str, Any] = {}
     for name, tensor in (*model.named_parameters(), *_saved_buffers(model)):
         layer = model.get_submodule(name.rpartition(".")[0])
         kind = type(tensor).__name__

@@ -100,7 +100,7 @@ exec::Outcome ProgramSearch::find() const {
          fmt::format(
              "The peak is the same for {0}={1} and {0}={2}. Does the program use that value, "
              "and have enough data for it?",
-             name_, low_, *result.value));
+             name_, low_, result.value.value_or(0)));
   }
   if (!result.value && outcome.exit.succeeded()) outcome.exit.status = 1;
   outcome.profile.search = result;

@@ -123,9 +123,9 @@ Document fit_answer(const Fit& fit, Units units) {
   verdict.insert(0, count_verdict(fitting, std::ssize(fit.results)).text + ": ");
   Figures figures = {{"Memory", format_size(need_of(run).value_or(0), units),
                       fmt::format("{}: {}", several ? " there" : "", shares_text(run))}};
-  if (const auto more = more_without_margin(fit, best); more > 0) {
+  if (const std::int64_t more = more_without_margin(fit, best).value_or(0); more > 0) {
     figures.push_back({"Margin",
-                       fmt::format("about {} more {}{}", *more, noun_of(fit), more > 1 ? "s" : ""),
+                       fmt::format("about {} more {}{}", more, noun_of(fit), more > 1 ? "s" : ""),
                        fmt::format(" would fit without the {:g}% margin", 100 * fit.margin)});
   }
   if (best.found.too_large) {

@@ -78,7 +78,8 @@ std::string change(Bytes from, Bytes to) {
 std::string peak_remark(const View& view, const Run& run) {
   std::string text = run.memory.peak_phase ? "peak is in " + *run.memory.peak_phase + "." : "";
   const RoleSplit at_peak = RoleSplit::of(run.memory.roles_at_peak);
-  if (const auto all = run.memory.gradients_bytes; all > 1.01 * at_peak[Role::gradients])
+  if (const auto all = run.memory.gradients_bytes;
+      all > at_peak[Role::gradients] + at_peak[Role::gradients] / 100)
     text += fmt::format(" Gradients reach {} at another time.", view.size(all.value_or(0)));
   if (trains(run)) return std::string(trimmed(text));
   std::vector<std::string> largest;

@@ -30,7 +30,7 @@ std::vector<Entrant> entrants_of(std::span<const NamedView> views) {
       const Run& run = *series->focus;
       const auto& workload = run.workload;
       all.push_back({.run = &run,
-                     .traits = {file, view.profile.model ? view.profile.model->name : "",
+                     .traits = {file, view.profile.model.value_or(ModelInfo{}).name,
                                 run.device.gpu.value_or(run.device.name), series->title,
                                 view.focus_name, workload ? runtime_name(workload->options) : "",
                                 workload ? joined(unusual_options(workload->options)) : ""}});

@@ -54,12 +54,12 @@ Answer options() {
   }
   for (const auto& [text, value, choices] : values_of({})) {
     if (text.help == nullptr) continue;
-    lists["options"].push_back(
-        {{"key", text.key},
-         {"help", text.help},
-         {"is_switch", text.value == nullptr},
-         {"choices", choices},
-         {"runtime", text.runtime ? OrderedJson(name_of(*text.runtime)) : OrderedJson()}});
+    const std::optional<Runtime> owner = text.runtime;
+    lists["options"].push_back({{"key", text.key},
+                                {"help", text.help},
+                                {"is_switch", text.value == nullptr},
+                                {"choices", choices},
+                                {"runtime", owner ? OrderedJson(name_of(*owner)) : OrderedJson()}});
   }
   return json(lists);
 }

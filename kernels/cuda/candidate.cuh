@@ -62,6 +62,35 @@ __device__ inline Halves alternate(const Halves& inputs) {
   return result;
 }
 
+/// Adds up the warps' sums. A row's scale is applied here, unless each of its groups had one.
+template <bool grouped, int tiles>
+__device__ inline void store_sums(const float (&sums)[row_tiles][tiles][4], const Weights& w,
+                                  int batch, __half* y) {
+  const int thread = static_cast<int>(threadIdx.x);
+  const int warp = thread / warp_lanes;
+  const int g = thread % warp_lanes / 4;
+  const int t = thread % 4;
+  constexpr int block_rows = row_tiles * tile_rows;
+  __shared__ float by_warp[block_warps][tiles * tile_batch][block_rows + 4];
+#pragma unroll
+  for (int k = 0; k < row_tiles * tiles * 4; ++k) {
+    const int r = k / (tiles * 4);
+    by_warp[warp][k / 4 % tiles * tile_batch + 2 * t + k % 2][r * tile_rows + g + k % 4 / 2 * 8] =
+        sums[r][k / 4 % tiles][k % 4];
+  }
+  __syncthreads();
+
+  const int row = static_cast<int>(blockIdx.x) * block_rows + thread % block_rows;
+  if (row >= w.rows) return;
+  for (int input = thread / block_rows; input < batch; input += block_threads / block_rows) {
+    float total = 0;
+#pragma unroll
+    for (int i = 0; i < block_warps; ++i) total += by_warp[i][input][thread % block_rows];
+    y[std::int64_t{input} * w.rows + row] =
+        __float2half(grouped ? total : total * __ldg(w.scales + row));
+  }
+}
+
 /// As the aligned fused_matmul, but a block owns row_tiles tiles of rows.
 template <Format format, int tiles>
 __global__ void __launch_bounds__(block_threads)
@@ -137,25 +166,7 @@ __global__ void __launch_bounds__(block_threads)
     }
   }
 
-  constexpr int block_rows = row_tiles * tile_rows;
-  __shared__ float by_warp[block_warps][tiles * tile_batch][block_rows + 4];
-#pragma unroll
-  for (int k = 0; k < row_tiles * tiles * 4; ++k) {
-    const int r = k / (tiles * 4);
-    by_warp[warp][k / 4 % tiles * tile_batch + 2 * t + k % 2][r * tile_rows + g + k % 4 / 2 * 8] =
-        sums[r][k / 4 % tiles][k % 4];
-  }
-  __syncthreads();
-
-  const int row = first_row + thread % block_rows;
-  if (row >= w.rows) return;
-  for (int input = thread / block_rows; input < batch; input += block_threads / block_rows) {
-    float total = 0;
-#pragma unroll
-    for (int i = 0; i < block_warps; ++i) total += by_warp[i][input][thread % block_rows];
-    y[std::int64_t{input} * w.rows + row] =
-        __float2half(grouped ? total : total * __ldg(w.scales + row));
-  }
+  store_sums<grouped>(sums, w, batch, y);
 }
 
 }  // namespace memprof::kernels::cuda

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 from workshop import ROOT, Workshop, expect
@@ -10,6 +11,10 @@ from workshop import ROOT, Workshop, expect
 LARGEST_BYTES = 15_000_000
 # What manylinux_2_28 allows.
 NEWEST_SYMBOLS = {"GCC": (7, 0, 0), "GLIBCXX": (3, 4, 24), "CXXABI": (1, 3, 11)}
+WRITE_GGUF = """
+import pathlib, sys, gguf_models
+gguf_models.write_model(pathlib.Path(sys.argv[1]), gguf_models.MODELS["llama-3.2-1b"])
+"""
 # Sends q once the screen is drawn, and prints what the terminal was sent.
 ON_A_TERMINAL = """
 import os, pty
@@ -64,7 +69,8 @@ def check_alone(shop: Workshop) -> None:
     expect(json.loads(memprof(f"compare {profile} {profile} --json"))["passed"], "compare fails")
     plan = memprof("plan --model llama-3.1-8b --gpu h100 --users 8 --context 4k --json")
     expect(json.loads(plan)["results"][0]["replicas"] == 1, plan)
-    shop.copy(ROOT / "tests/fuzz/seeds/gguf/windowed").rename(shop.folder / "model.gguf")
+    write = [sys.executable, "-c", WRITE_GGUF, shop.folder / "model.gguf"]
+    subprocess.check_call(write, cwd=ROOT / "tests" / "e2e")
     memprof("run --model model.gguf --gpu t4")
     expect(shop.take_run()["memory"]["weights_bytes"] > 0, "the GGUF model has no weights")
     for flags, remedy in [

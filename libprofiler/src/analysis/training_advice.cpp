@@ -11,6 +11,7 @@
 #include "profile/finalise.hpp"
 #include "profile/roles.hpp"
 
+// NOLINTBEGIN(bugprone-narrowing-conversions): a double holds any count of bytes exactly.
 namespace memprof {
 namespace {
 
@@ -297,3 +298,4 @@ std::vector<Recommendation> advise_training(const Run& run) {
 }
 
 }  // namespace memprof
+// NOLINTEND(bugprone-narrowing-conversions)

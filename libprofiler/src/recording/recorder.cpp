@@ -126,9 +126,10 @@ void Recorder::out_of_memory(std::int64_t request_bytes, NameId phase) {
 }
 
 void Recorder::explain_out_of_memory(FreeMemory free) {
+  enter_queued();
   if (!failure_) return;
   if (!free.cached_bytes)
-    free.cached_bytes = std::max<std::int64_t>(0, reserved_bytes_ - settled().total_bytes());
+    free.cached_bytes = std::max<std::int64_t>(0, reserved_bytes_ - ledger_.total_bytes());
   if (free.limit_bytes && *free.limit_bytes - reserved_bytes_ < free.device_bytes) {
     free.device_bytes = std::max<std::int64_t>(0, *free.limit_bytes - reserved_bytes_);
     failure_->limited = true;

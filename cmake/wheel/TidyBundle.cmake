@@ -1,11 +1,25 @@
 # Runs at install time. A wheel cannot hold links, so each bundled library takes the name that is
 # asked for; and each one's licence goes beside it.
+cmake_policy(SET CMP0057 NEW)
 set(folder "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/lib/memprof/bundled")
 file(GLOB entries "${folder}/*.so*")
 foreach(entry IN LISTS entries)
   if(IS_SYMLINK "${entry}")
     file(REAL_PATH "${entry}" target)
     file(RENAME "${target}" "${entry}")
+  endif()
+endforeach()
+
+# conda's compiler adds its own folder to every search path.
+cmake_path(SET prefix NORMALIZE "${folder}/../../..")
+file(GLOB_RECURSE programs "${prefix}bin/*" "${prefix}lib/*.so*")
+foreach(program IN LISTS programs)
+  unset(paths)
+  file(READ_ELF "${program}" RPATH paths)
+  if("${libraries_prefix}/lib" IN_LIST paths)
+    list(FILTER paths INCLUDE REGEX "^\\$ORIGIN")
+    list(JOIN paths ":" paths)
+    file(RPATH_SET FILE "${program}" NEW_RPATH "${paths}")
   endif()
 endforeach()
 

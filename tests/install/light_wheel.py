@@ -53,7 +53,8 @@ def check_on_glibc_2_28(shop: Workshop, package: Path) -> None:
         for family, version in re.findall(r"Name: (GCC|GLIBCXX|CXXABI)_([\d.]+)", needs):
             allowed = tuple(map(int, version.split("."))) <= NEWEST_SYMBOLS[family]
             expect(allowed, f"{file} needs {family}_{version}")
-    sample = subprocess.check_output([*loader, package / "bin/memprof", "top", "--demo", "--json"])
+    flags = "--demo", "--once", "--json"
+    sample = subprocess.check_output([*loader, package / "bin/memprof", "top", *flags])
     expect(json.loads(sample)["gpus"], "top shows no GPU on glibc 2.28")
 
 

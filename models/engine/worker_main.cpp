@@ -64,7 +64,11 @@ void check_address_space() {
     check_linked_libtorch();
   }
   for (const char* variable : allocator_variables) unsetenv(variable);
-  if (greeting.device == virtual_device) preload_virtual_gpu(greeting.card);
+  if (greeting.device == virtual_device) {
+    // It speaks of the machine's real cards, and PyTorch's Python reads it for itself.
+    unsetenv("CUDA_VISIBLE_DEVICES");
+    preload_virtual_gpu(greeting.card);
+  }
   if (greeting.python) become_installed_engine(*greeting.python, greeting.device);
   const std::string engine = private_folder() / "memprof-engine";
   execl(engine.c_str(), engine.c_str(), greeting.device.c_str(), nullptr);

@@ -9,6 +9,7 @@ import signal
 import socket
 
 import pytest
+from fake_hub import REPOSITORY, FakeHub
 from harness import check_profile, children_of, wait_until
 
 QUICK = {"model": "gpt2", "gpus": ["t4"], "contexts": [64], "advice": False}
@@ -215,3 +216,13 @@ def test_a_plan_is_the_command_lines(serve, memprof):
     assert own["results"][0]["cost_per_hour"] == 2.5
     assert server.call("POST", "/api/plan", {"model": "phi3"})[0] == 400
     assert server.call("POST", "/api/plan", asked | {"gpus": ["card.json"]})[0] == 400
+
+
+def test_a_hub_id_costs_only_its_config(serve, memprof, tiny_llama, tmp_path):
+    hub = FakeHub(tiny_llama)
+    memprof.environment = hub.environment(memprof.environment, tmp_path / "home")
+    server = serve()
+    done = server.wait(server.submit(QUICK | {"model": REPOSITORY, "contexts": [40]}))
+    hub.stop()
+    assert server.call("GET", done["profile"])[1]["model"]["name"] == REPOSITORY
+    assert hub.downloads() == {"config.json"}

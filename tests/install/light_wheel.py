@@ -70,7 +70,7 @@ def check_alone(shop: Workshop) -> None:
     expect(json.loads(memprof(f"compare {profile} {profile} --json"))["passed"], "compare fails")
     plan = memprof("plan --model llama-3.1-8b --gpu h100 --users 8 --context 4k --json")
     expect(json.loads(plan)["results"][0]["replicas"] == 1, plan)
-    write = [sys.executable, "-c", WRITE_GGUF, shop.folder / "model.gguf"]
+    write = [sys.executable, "-c", WRITE_GGUF, str(shop.folder / "model.gguf")]
     subprocess.check_call(write, cwd=ROOT / "tests" / "e2e")
     memprof("run --model model.gguf --gpu t4")
     expect(shop.take_run()["memory"]["weights_bytes"] > 0, "the GGUF model has no weights")

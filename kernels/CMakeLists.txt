@@ -9,8 +9,7 @@ endif()
 add_library(memprof.cpu_kernels STATIC cpu/quantize.cpp cpu/few_inputs.cpp cpu/many_inputs.cpp)
 target_link_libraries(memprof.cpu_kernels PUBLIC memprof_options memprof.kernel_format PkgConfig::Highway)
 # SSSE3 is the least with whole vectors of 16-bit integers in Highway.
-target_compile_options(memprof.cpu_kernels PRIVATE -O3 -fno-math-errno -mssse3
-  $<$<BOOL:${MEMPROF_SANITIZE}>:-O1>)
+target_compile_options(memprof.cpu_kernels PRIVATE -O3 -fno-math-errno -mssse3)
 
 memprof_compile_cuda(cuda_object kernels/cuda/launch.cu)
 add_library(memprof.kernels STATIC kernels.cpp small_steps.cpp "${cuda_object}")

@@ -1,7 +1,9 @@
 """Checks memprof on a real GPU. It needs only a driver and the torch==2.11.0 wheel.
 
-Profiles are saved in ./gpu-check-results. With --rehearse it accepts the virtual GPU as its card,
-which tests this script and nothing else.
+usage: check.py [--rehearse] [STEP...]
+
+Profiles are saved in ./gpu-check-results. A STEP is a method of Checks; the default is all of them.
+With --rehearse it accepts the virtual GPU as its card, which tests this script and nothing else.
 """
 
 import importlib.metadata
@@ -21,6 +23,9 @@ MEMPROF = HERE / "bin" / "memprof"
 RESULTS = Path("gpu-check-results")
 REHEARSAL = "--rehearse" in sys.argv
 MODELS = ("tinyllama-1.1b", "phi3")
+FAMILIES = ("gpt2", "gemma-2-2b", "gemma-3-1b", "qwen3.5-0.8b", "deepseek-v2-lite", "gpt-oss-20b")
+ONE_PASS = "--device cuda --context 1k --batch 2 --new-tokens 8 --repeats 0 --no-advice"
+CHUNKED_SERVER = "--runtime server --prefill-chunk 256"
 SWEEP = "--device cuda --dtype fp16,int8 --context 512,2k --new-tokens 64"
 TOO_LARGE = "--model phi3 --device cuda --context 4k --batch 512 --repeats 0 --no-advice"
 STACK_PROGRAMS = [
@@ -44,6 +49,13 @@ import glob, os, sys, torch
 torch.ones(8, 8, device="cuda").mm(torch.ones(8, 8, device="cuda"))
 opened = [os.path.realpath(path) for path in glob.glob("/proc/self/fd/*")]
 sys.exit(", ".join(f"it opened {path}" for path in opened if "/dev/nvidia" in path) or 0)
+"""
+WITH_HISTORY = """
+import runpy, sys, torch
+_, snapshot, *sys.argv = sys.argv
+torch.cuda.memory._record_memory_history(stacks="python")
+runpy.run_path(sys.argv[0])
+torch.cuda.memory._dump_snapshot(snapshot)
 """
 
 Run = dict[str, Any]
@@ -186,6 +198,16 @@ class Checks:
             pairs += zip(runs, twins, strict=True)
         return compare_twins(pairs)
 
+    def families(self) -> str:
+        asked = {model: f"--model {model}" for model in FAMILIES}
+        asked[f"{MODELS[0]}_server"] = f"--model {MODELS[0]} {CHUNKED_SERVER}"
+        pairs: list[tuple[Run, Run]] = []
+        for name, model in list(asked.items())[: 1 if REHEARSAL else None]:
+            runs = profile(f"{name}.json", f"{model} {ONE_PASS}")
+            twins = profile(f"{name}-twin.json", f"{model} {ONE_PASS}", self.above_twin())
+            pairs += zip(runs, twins, strict=True)
+        return compare_twins(pairs)
+
     def own_program(self) -> str:
         program = str(HERE / "train.py")
         real = execute("train.json", "--device cuda", program)
@@ -234,6 +256,19 @@ class Checks:
         require(not missed, "".join(lines))
         return "".join(lines)
 
+    def lines(self) -> str:
+        """The source lines that hold the peak of a LoRA step, by PyTorch's own snapshot."""
+        found = []
+        for name, card in (("lines", "--device cuda"), ("lines-twin", self.catalogue_card())):
+            snapshot = (RESULTS / f"{name}.pickle").resolve()
+            program = "-c", WITH_HISTORY, str(snapshot), str(HERE / "stack.py"), "lora"
+            execute(f"{name}.json", card, *program)
+            text = subprocess.check_output([MEMPROF, "report", snapshot, "--json"], text=True)
+            (RESULTS / f"{name}.json").write_text(text)
+            found.append(json.loads(text)["runs"][0]["memory"]["groups_at_peak"])
+        require(found[0] == found[1], f"the card has {found[0]}, and its twin {found[1]}")
+        return f"{len(found[0])} lines hold the same bytes"
+
     def measure(self, script: str, *names: str) -> str:
         """Saves what a script prints, for the catalogue."""
         if REHEARSAL:
@@ -244,7 +279,8 @@ class Checks:
         return ", ".join(f"{name}.json" for name in names)
 
     def driver(self) -> str:
-        return self.measure("driver_costs.py", "libraries", "graphs", "convolutions", "attributes")
+        names = "libraries", "graphs", "buffers", "pools", "convolutions", "attributes"
+        return self.measure("driver_costs.py", *names)
 
     def operators(self) -> str:
         need_transformers()
@@ -285,11 +321,13 @@ STEPS: list[tuple[str, Callable[[Checks], str]]] = [
     ("CUPTI", Checks.cupti),
     ("NVML", Checks.nvml),
     ("card against its virtual twin", Checks.twin),
+    ("other families against it", Checks.families),
     ("exec against its virtual twin", Checks.own_program),
     ("top", Checks.monitor),
     ("a model that does not fit", Checks.too_large),
     ("quality", Checks.quality),
     ("LoRA, ResNet, torch.compile and graphs against the virtual card", Checks.stack),
+    ("the lines at the peak", Checks.lines),
     ("what the driver holds", Checks.driver),
     ("operators' times", Checks.operators),
     ("matrix-vector benchmark", Checks.benchmark),
@@ -316,7 +354,10 @@ def main() -> int:
     RESULTS.mkdir(exist_ok=True)
     checks = find_card()
     counts = {"passed": 0, "failed": 0, "skipped": 0}
+    chosen = set(sys.argv[1:]) - {"--rehearse"}
     for name, step in STEPS:
+        if chosen and step.__name__ not in chosen:
+            continue
         try:
             if isinstance(checks, str):
                 raise CheckSkipped(checks)

@@ -12,6 +12,10 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+MIB = 1 << 20
+# cudaMemPoolAttrReleaseThreshold
+RELEASE_THRESHOLD = 4
+
 
 def outside() -> int:
     torch.cuda.synchronize()
@@ -118,6 +122,50 @@ def graphs() -> list[dict[str, Any]]:
     return [*rows, {"bytes_once_destroyed": outside() - before}]
 
 
+def cuda(name: str, *arguments: object) -> None:
+    """Calls the runtime itself, past PyTorch's allocator."""
+    if status := getattr(ctypes.CDLL("libcudart.so.13"), name)(*arguments):
+        raise RuntimeError(f"{name} returned {status}")
+
+
+def allocate(name: str, size: int, *stream: object) -> ctypes.c_void_p:
+    address = ctypes.c_void_p()
+    cuda(name, ctypes.byref(address), ctypes.c_size_t(size), *stream)
+    return address
+
+
+def buffers() -> list[dict[str, int]]:
+    """How the driver packs plain cudaMallocs of one size."""
+    rows = []
+    sizes = 1, 512, 513, 1024, 5000, 100_000, 600_000, MIB, MIB + 1, 2 * MIB + 4096, 5 * MIB
+    for size in sizes:
+        count, before = (10_000 if size < 10_000 else 200), outside()
+        held = [allocate("cudaMalloc", size) for _ in range(count)]
+        row = {"size": size, "count": count, "bytes": outside() - before}
+        row["first_stride"] = (held[1].value or 0) - (held[0].value or 0)
+        for address in held:
+            cuda("cudaFree", address)
+        rows.append(row | {"bytes_once_freed": outside() - before})
+    return rows
+
+
+def pools() -> list[dict[str, int]]:
+    """What the default pool of cudaMallocAsync holds, before and after a synchronisation."""
+    pool, rows, start = ctypes.c_void_p(), [], outside()
+    cuda("cudaDeviceGetDefaultMemPool", ctypes.byref(pool), 0)
+    for threshold in (0, 64 * MIB, 1 << 40):
+        limit = ctypes.c_uint64(threshold)
+        cuda("cudaMemPoolSetAttribute", pool, RELEASE_THRESHOLD, ctypes.byref(limit))
+        for size, count in ((1024, 1), (1024, 10_000), (33 * MIB, 1), (33 * MIB, 10)):
+            held = [allocate("cudaMallocAsync", size, None) for _ in range(count)]
+            row = {"threshold": threshold, "size": size, "count": count, "bytes": outside() - start}
+            for address in held:
+                cuda("cudaFreeAsync", address, None)
+            rows.append(row | {"bytes_once_freed": outside() - start})
+            cuda("cudaMemPoolTrimTo", pool, ctypes.c_size_t(0))
+    return rows
+
+
 def convolutions() -> list[dict[str, Any]]:
     def workspace(call: Callable[..., object], *arguments: object) -> int:
         torch.cuda.reset_peak_memory_stats()
@@ -167,7 +215,7 @@ def attributes() -> dict[int, int]:
     return {n: value.value for n in range(1, 200) if ask(ctypes.byref(value), n, 0) == 0}
 
 
-MEASURES = {f.__name__: f for f in (libraries, graphs, convolutions, attributes)}
+MEASURES = {f.__name__: f for f in (libraries, graphs, buffers, pools, convolutions, attributes)}
 
 if __name__ == "__main__":
     print(json.dumps(MEASURES[sys.argv[1]]()))

@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(memprof VERSION 0.1.0 LANGUAGES CXX)
+project(memprof VERSION 0.2.0 LANGUAGES CXX)
 
 option(MEMPROF_BUILD_TESTS "Define the targets `tests` and `benchmarks`" OFF)
 option(MEMPROF_UNITY_BUILD "Compile each folder as one file" ON)

@@ -105,7 +105,7 @@ endfunction()
 function(memprof_public_library name)
   add_library(memprof::${name} ALIAS memprof_${name})
   memprof_export_only(memprof_${name} "${PROJECT_SOURCE_DIR}/cmake/exports.map")
-  set_target_properties(memprof_${name} PROPERTIES EXPORT_NAME ${name} SOVERSION 1)
+  set_target_properties(memprof_${name} PROPERTIES EXPORT_NAME ${name} SOVERSION 2)
 endfunction()
 
 # Compiles a .cu file for every card from sm_75 to sm_120, and sets `variable` to the object.

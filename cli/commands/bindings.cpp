@@ -175,6 +175,11 @@ void bind_exec(CLI::App& app, ExecFlags& flags) {
   app.add_flag("--rerun", flags.rerun, "If out of memory, run it again to find what it needs");
   add_flag(app, "--search", flags.search, "NAME=LOW..HIGH", "Find the largest {NAME} that fits");
   app.add_flag("--no-split", flags.no_split, "For Python: totals alone, which is quicker");
+  app.add_option("--allow-writes", flags.allow_writes,
+                 "Let a run that computes zeros change this file or folder")
+      ->type_name("PATH")
+      ->allow_extra_args(false);
+  app.add_flag("--allow-network", flags.allow_network, "Let such a run reach other servers");
   add_flag(app, "--label", flags.label, "NAME", "Pairs the run in `compare` [the program's name]");
   add_flag(app, "-o,--output", flags.profile_path, "FILE", "Where the profile goes [profile.json]");
   add_report_flags(app, flags.output);

@@ -101,6 +101,8 @@ struct ExecFlags {
   bool rerun = false;
   Flag label;
   bool no_split = false;
+  std::vector<std::string> allow_writes;
+  bool allow_network = false;
   Flag profile_path;
   std::vector<std::string> program;
   OutputFlags output;

@@ -3,12 +3,15 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <climits>
+#include <regex>
 
 #include "analysis/advice.hpp"
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "cli/commands/commands.hpp"
 #include "cli/commands/exec_search.hpp"
+#include "cli/commands/hub_relay.hpp"
 #include "cli/commands/llama_split.hpp"
 #include "cli/commands/profile_file.hpp"
 #include "cli/net/http.hpp"
@@ -23,11 +26,25 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The script's name for an interpreter, or else the program's.
+/// The script's name for an interpreter, or else the program's. A word may be a whole command, as
+/// after `sh -c`, and the rest of that may be a secret.
 std::string default_label(const std::vector<std::string>& program) {
-  const auto script =
-      std::ranges::find_if(program, [](const std::string& word) { return word.ends_with(".py"); });
-  return fs::path(script != program.end() ? *script : program[0]).filename();
+  static const std::regex script(R"re((?:^|[\s/'"(;&|])([\w.{}+-]+\.py)(?=$|[\s'");&|<>]))re");
+  for (const std::string& word : program) {
+    if (word.ends_with(".py") && is_file(word)) return fs::path(word).filename();
+    for (const std::string& line : split_at(word, '\n')) {
+      std::smatch found;
+      if (line.size() < PATH_MAX && std::regex_search(line, found, script)) return found[1];
+    }
+  }
+  return fs::path(program[0]).filename();
+}
+
+sandbox::Policy policy_of(const ExecFlags& flags) {
+  if (std::ranges::count(flags.allow_writes, "") > 0) throw InputError("--allow-writes is empty");
+  return {.open_paths = {flags.allow_writes.begin(), flags.allow_writes.end()},
+          .open_network = flags.allow_network,
+          .on_refusal = [](const std::string& reason) { notice("memprof: " + reason); }};
 }
 
 std::function<bool()> health_check(const Flag& given) {
@@ -104,7 +121,9 @@ int exec_command(const ExecFlags& flags) {
                         .label = flags.label.value_or(default_label(flags.program)),
                         .devices = devices,
                         .split = !flags.no_split,
-                        .gpu_count = static_cast<int>(gpu_count)};
+                        .gpu_count = static_cast<int>(gpu_count),
+                        .policy = policy_of(flags),
+                        .start_hub_relay = start_hub_relay};
   program.is_healthy = health_check(flags.until_healthy);
   program.weights = parse_name<Weights>(flags.weights.value_or("real"), "--weights");
   if (flags.steps) {
@@ -112,6 +131,7 @@ int exec_command(const ExecFlags& flags) {
     check_range("--steps", program.steps.value_or(0), 1, gib);
   }
   exec::Outcome outcome = run_as_asked(flags, program);
+  if (outcome.scratch) outcome.scratch->keep();
   add_advice_without_reruns(outcome.profile);
   split_by_llama_log(outcome.profile, outcome.llama_log);
   const render::NamedProfile named{.name = file.path().string(), .profile = outcome.profile};

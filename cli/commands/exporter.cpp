@@ -11,8 +11,8 @@
 namespace memprof::cli {
 namespace {
 
-constexpr int scrape_threads = 8;
-constexpr int scrape_backlog = 64;
+constexpr int scrape_threads = 64;
+constexpr int scrape_backlog = 1024;
 /// Within Prometheus's own limit of 10 s.
 constexpr std::chrono::seconds first_sample_wait(3);
 
@@ -58,19 +58,10 @@ Exporter::Exporter(const std::string& place) : server_(std::make_unique<httplib:
   const int bound =
       bind_server(*server_, address, static_cast<int>(*port), scrape_backlog, "--export-port");
   url_ = fmt::format("http://{}:{}/metrics", host, bound);
-  thread_ = std::thread([this] {
-    server_->listen_after_bind();
-    ended_ = true;
-  });
+  listener_.emplace(*server_);
 }
 
-Exporter::~Exporter() {
-  // A server that has not begun to run takes no notice of a stop.
-  while (!ended_ && !server_->is_running())
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  server_->stop();
-  thread_.join();
-}
+Exporter::~Exporter() = default;
 
 void Exporter::publish(const top::Snapshot& snapshot) {
   auto copy = std::make_shared<const top::Snapshot>(snapshot);

@@ -1,11 +1,10 @@
 // The server behind `top --export-port`.
 #pragma once
 
-#include <atomic>
 #include <condition_variable>
 #include <memory>
 #include <mutex>
-#include <thread>
+#include <optional>
 
 #include "cli/commands/listener.hpp"
 #include "cli/top/snapshot.hpp"
@@ -33,8 +32,7 @@ class Exporter {
   std::condition_variable published_;
   std::shared_ptr<const top::Snapshot> snapshot_;
   std::unique_ptr<httplib::Server> server_;
-  std::atomic<bool> ended_ = false;
-  std::thread thread_;
+  std::optional<Listener> listener_;
 };
 
 }  // namespace memprof::cli

@@ -3,10 +3,14 @@
 #include <fmt/format.h>
 #include <httplib.h>
 
+#include <csignal>
+
 #include "base/text.hpp"
 #include "memprof/error.hpp"
 
 namespace memprof::cli {
+
+constexpr int silent_seconds = 60;
 
 bool names_loopback(const std::string& authority) {
   const std::size_t colon =
@@ -36,7 +40,28 @@ int bind_server(httplib::Server& server, const std::string& address, int port, i
   }
   // The library's backlog of 5 would make a burst of clients wait for a second.
   listen(listener, backlog);
+  // A client that connects and says nothing then waits in the kernel, and holds no thread.
+  setsockopt(listener, IPPROTO_TCP, TCP_DEFER_ACCEPT, &silent_seconds, sizeof silent_seconds);
   return bound;
+}
+
+Listener::Listener(httplib::Server& server) : server_(server) {
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, &before);
+  thread_ = std::thread([this] {
+    server_.listen_after_bind();
+    ended_ = true;
+  });
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
+Listener::~Listener() {
+  // A server that has not begun to run takes no notice of a stop.
+  while (!ended_ && !server_.is_running()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  server_.stop();
+  thread_.join();
 }
 
 }  // namespace memprof::cli

@@ -3,10 +3,13 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/file.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 
-#include <fstream>
+#include <algorithm>
 #include <map>
+#include <thread>
 
 #include "base/text.hpp"
 #include "cli/console/output.hpp"
@@ -18,52 +21,51 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* default_path = "profile.json";
-constexpr const char* old_path = "profile.json.old";
+constexpr std::chrono::milliseconds pause_between_claims(100);
 
-bool holds_something_else(const fs::path& path) {
-  if (std::error_code error; !is_file(path) || fs::file_size(path, error) == 0) return false;
+std::optional<Profile> profile_at(const fs::path& path) {
   try {
-    Profile::load(path);
-    return false;
+    return Profile::load(path);
   } catch (const InputError&) {
-    return true;
+    return std::nullopt;
   }
 }
 
-/// A failure leaves the file where it was.
-void save_beside(const Profile& profile, const fs::path& path) {
-  std::error_code error;
-  std::string old = path.string() + ".old";
-  for (int number = 2; fs::exists(fs::symlink_status(old, error)); ++number)
-    old = fmt::format("{}.old.{}", path.string(), number);
-  fs::rename(path, old, error);
-  if (error) {
-    throw RunError(fmt::format("{} is not a profile, and cannot be set aside: {}",
-                               in_quotes(path.string()), error.message()));
+bool has_figures(const Profile& profile) {
+  return std::ranges::any_of(profile.runs, [](const Run& run) {
+    return run.status != Status::failed && (run.memory.peak_bytes || run.out_of_memory ||
+                                            run.memory.peak_reserved_bytes);
+  });
+}
+
+/// NAME.old, unless that holds more than an earlier profile's copy may replace.
+std::string name_for_old(const fs::path& path) {
+  const std::optional<Profile> leaving = profile_at(path);
+  for (int number = 1;; ++number) {
+    std::string old = path.string() + (number == 1 ? ".old" : fmt::format(".old.{}", number));
+    if (std::error_code error; !fs::exists(fs::symlink_status(old, error))) return old;
+    const std::optional<Profile> kept = is_file(old) ? profile_at(old) : std::nullopt;
+    if (leaving && kept && (has_figures(*leaving) || !has_figures(*kept))) return old;
   }
-  try {
-    profile.save(path);
-  } catch (const RunError&) {
-    fs::rename(old, path, error);
-    throw;
-  }
-  notice(fmt::format("{} was not a profile, so it is kept as {}.", path.string(), old));
 }
 
 }  // namespace
 
-ProfileFile::ProfileFile(const std::optional<std::string>& path)
-    : path_(path.value_or(default_path)), keep_old_(!path && is_file(path_)) {
+ProfileFile::ProfileFile(const std::optional<std::string>& path, bool resumes)
+    : path_(path.value_or(default_path)) {
   if (path == "-") throw InputError("-o names a file; for the profile on stdout, use --json");
   check_writable(path_);
-  if (keep_old_) check_writable(old_path);
+  if (std::error_code error; fs::is_other(path_, error)) return;
+  if (resumes) wait_for_resumers();
+  claim(resumes);
 }
 
 ProfileFile::~ProfileFile() {
   if (lock_) unlink(lock_path_.c_str());
 }
 
-std::optional<Profile> ProfileFile::resume() {
+// A lock on a file of its own, unlike a claim, holds between the machines of a cluster.
+void ProfileFile::wait_for_resumers() {
   std::error_code error;
   lock_path_ = fs::weakly_canonical(path_, error).string() + ".memprof-lock";
   // A holder removes its file, so whoever waited on that one starts again.
@@ -75,20 +77,51 @@ std::optional<Profile> ProfileFile::resume() {
     }
     if (fstat(lock_.get(), &status) != 0) break;
   }
+}
+
+// A socket's abstract name has one holder, and leaves nothing behind when that is killed.
+void ProfileFile::claim(bool waits) {
+  std::error_code error;
+  const fs::path whole = fs::weakly_canonical(fs::absolute(path_, error), error);
+  sockaddr_un address{.sun_family = AF_UNIX};
+  fmt::format_to(address.sun_path + 1, "memprof-profile-{:x}", fs::hash_value(whole));
+  claim_ = Descriptor(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  for (bool told = false;
+       bind(claim_.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0 &&
+       errno == EADDRINUSE;
+       std::this_thread::sleep_for(pause_between_claims)) {
+    const std::string cause = "another memprof is writing " + in_quotes(path_.string());
+    if (!waits) throw InputError(cause + "; choose another -o");
+    if (!std::exchange(told, true)) notice("Waiting, since " + cause);
+  }
+}
+
+std::optional<Profile> ProfileFile::resume() {
+  is_ours_ = true;
+  std::error_code error;
   return fs::exists(path_, error) ? std::optional(Profile::load(path_)) : std::nullopt;
 }
 
+void ProfileFile::keep_old() {
+  std::error_code error;
+  if (!is_file(path_) || fs::file_size(path_, error) == 0) return;
+  const std::string old = name_for_old(path_);
+  const std::string draft = fmt::format("{}.{}.tmp", old, getpid());
+  // The new profile is renamed into place, so a second name keeps the old one, whatever its size.
+  fs::create_hard_link(fs::canonical(path_, error), draft, error);
+  if (error) fs::copy_file(path_, draft, error);
+  if (!error) fs::rename(draft, old, error);
+  unlink(draft.c_str());
+  if (error) {
+    throw RunError(fmt::format("cannot keep the earlier {} as {}: {}", in_quotes(path_.string()),
+                               in_quotes(old), error.message()));
+  }
+  old_path_ = old;
+}
+
 void ProfileFile::save(const Profile& profile) {
-  if (!saved_ && holds_something_else(path_)) {
-    save_beside(profile, path_);
-    saved_ = true;
-    return;
-  }
-  if (!saved_ && keep_old_) {
-    std::ifstream old(path_, std::ios::binary);
-    if (old) write_file(old_path, std::string(std::istreambuf_iterator<char>(old), {}));
-  }
-  saved_ = true;
+  if (!is_ours_) keep_old();
+  is_ours_ = true;
   profile.save(path_);
 }
 
@@ -107,11 +140,12 @@ std::string ProfileFile::saved_notice() const {
   const std::map<std::string, std::string> formats = {
       {".html", "html"}, {".htm", "html"}, {".md", "markdown"}, {".csv", "csv"}, {".txt", "text"}};
   const auto format = formats.find(lower_case(path_.extension().string()));
-  if (format == formats.end()) return "Saved " + name;
+  const std::string kept = old_path_ ? fmt::format("; the earlier one is {}", *old_path_) : "";
+  if (format == formats.end()) return "Saved " + name + kept;
   return fmt::format(
-      "-o names the profile, so {0} holds JSON. The report goes to stdout: memprof report {0} "
+      "-o names the profile, so {0} holds JSON{3}. The report goes to stdout: memprof report {0} "
       "--format {1} > another{2}",
-      name, format->second, format->first);
+      name, format->second, format->first, kept);
 }
 
 }  // namespace memprof::cli

@@ -12,19 +12,19 @@ namespace memprof::cli {
 
 class ProfileFile {
  public:
-  /// Without a path: profile.json, whose last content is kept as profile.json.old. Throws
-  /// InputError if it could not be written.
-  explicit ProfileFile(const std::optional<std::string>& path);
+  /// Without a path: profile.json. Throws InputError if it could not be written, or if another
+  /// memprof is writing it; one that `resumes` it waits for that.
+  explicit ProfileFile(const std::optional<std::string>& path, bool resumes = false);
   ProfileFile(const ProfileFile&) = delete;
   ProfileFile& operator=(const ProfileFile&) = delete;
   ~ProfileFile();
 
   const std::filesystem::path& path() const { return path_; }
 
-  /// What the file holds, once no other memprof is resuming it. Throws InputError.
+  /// What the file holds, which the next profile will then extend. Throws InputError.
   std::optional<Profile> resume();
 
-  /// A file there that is not a profile is kept as NAME.old. Throws RunError.
+  /// What was there before is kept as NAME.old. Throws RunError.
   void save(const Profile& profile);
   /// Saves unfinished work in case the command is killed. A failure is left for `save` to report.
   void save_draft(const Profile& profile);
@@ -32,11 +32,17 @@ class ProfileFile {
   std::string saved_notice() const;
 
  private:
+  void wait_for_resumers();
+  void claim(bool waits);
+  void keep_old();
+
   std::filesystem::path path_;
-  bool keep_old_;
-  bool saved_ = false;
+  /// Whether nothing would be lost by writing over the file.
+  bool is_ours_ = false;
+  std::optional<std::string> old_path_;
   std::string lock_path_;
   Descriptor lock_;
+  Descriptor claim_;
 };
 
 }  // namespace memprof::cli

@@ -84,7 +84,7 @@ std::string next_step(const RunFlags& flags, const Profile& profile) {
 
 int run_command(const RunFlags& flags) {
   flags.output.format();
-  ProfileFile file(flags.profile_path);
+  ProfileFile file(flags.profile_path, flags.resume);
   refuse_overwriting_input(flags, file);
   const Request request = read_request(flags, file);
 
@@ -97,9 +97,10 @@ int run_command(const RunFlags& flags) {
 
   bool failed = std::ranges::count(profile.runs, Status::failed, &Run::status) > 0 ||
                 profile.missing_runs > 0;
-  std::string outcome = file.saved_notice();
+  std::string outcome;
   try {
     file.save(profile);
+    outcome = file.saved_notice();
   } catch (const RunError& error) {
     outcome = fmt::format("memprof: {}", error.what());
     failed = true;

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <csignal>
 
+#include "base/sockets.hpp"
 #include "base/text.hpp"
 #include "cli/commands/commands.hpp"
 #include "cli/commands/listener.hpp"
@@ -49,13 +50,18 @@ std::optional<Answer> screen(const httplib::Request& request) {
   return std::nullopt;
 }
 
+hub::Asker asker_of(const httplib::Request& request, int port) {
+  return is_own_connection(request.remote_port, port) ? hub::Asker::owner : hub::Asker::another_user;
+}
+
 void send(const Answer& answer, httplib::Response& response) {
   response.status = answer.status;
   if (answer.status == 429) response.set_header("Retry-After", "5");
   response.set_content(answer.body, answer.type);
 }
 
-void configure(httplib::Server& server, const Store& store, Queue& queue, std::int64_t body_bytes) {
+void configure(httplib::Server& server, const Store& store, Queue& queue, std::int64_t body_bytes,
+               int port) {
   using httplib::Request;
   using httplib::Response;
   using Handled = httplib::Server::HandlerResponse;
@@ -71,17 +77,17 @@ void configure(httplib::Server& server, const Store& store, Queue& queue, std::i
     std::optional<Answer> early = screen(request);
     if (!early && request.method != "POST") {
       early =
-          answer(request.method == "HEAD" ? "GET" : request.method, request.path, "", store, queue);
+          answer(request.method == "HEAD" ? "GET" : request.method, request.path, {}, store, queue);
     }
     if (early) send(*early, response);
     return early ? Handled::Handled : Handled::Unhandled;
   });
-  server.Post(".*", [&, body_bytes](const Request& request, Response& response,
+  server.Post(".*", [&, body_bytes, port](const Request& request, Response& response,
                                     const httplib::ContentReader& read) {
     std::string body;
     if (read(
             [&](const char* data, std::size_t size) { return !body.append(data, size).empty(); })) {
-      send(answer("POST", request.path, body, store, queue), response);
+      send(answer("POST", request.path, {body, asker_of(request, port)}, store, queue), response);
     } else if (response.status == 413) {
       send(refusal(413, "the body is larger than " + format_size(body_bytes) + " (--max-body)"),
            response);
@@ -106,8 +112,8 @@ int memprof::cli::serve_command(const ServeFlags& flags) {
   const Store store(folder);
   Queue queue(store, limits);
   httplib::Server server;
-  configure(server, store, queue, body_bytes);
   port = bind_server(server, loopback, port, most_connections, "--port");
+  configure(server, store, queue, body_bytes, port);
   catch_interrupts();
   std::signal(SIGPIPE, SIG_IGN);
   notice(fmt::format("Serving on http://{}:{}/ with profiles in {}. Ctrl-C stops it.", loopback,

@@ -57,6 +57,10 @@ std::size_t on_body(char* data, std::size_t, std::size_t size, void* context) {
   }
 }
 
+int on_progress(void* request, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
+  return static_cast<const Request*>(request)->gives_up() ? 1 : 0;
+}
+
 void set_environment_options(CURL* curl) {
   const char* timeout = std::getenv("HF_HUB_DOWNLOAD_TIMEOUT");
   const long seconds = timeout != nullptr ? std::strtol(timeout, nullptr, 10) : 0;
@@ -113,10 +117,15 @@ Response send(const Request& request) {
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
   set_environment_options(curl);
   if (is_loopback(request.url)) curl_easy_setopt(curl, CURLOPT_PROXY, "");
-  if (request.json) {
-    add("Content-Type: application/json");
+  if (request.body) {
+    add("Content-Type: " + request.body_type);
     add("Expect:");
-    curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request.json->c_str());
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request.body->c_str());
+  }
+  if (request.gives_up) {
+    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, &on_progress);
+    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &request);
   }
   if (request.timeout) {
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, 0L);
@@ -182,10 +191,11 @@ std::string escape_for_url(const std::string& text) {
   return result;
 }
 
-Http::Http(const std::string& trusted_url, std::string token)
-    : origin_(origin_of(trusted_url)), token_(std::move(token)) {}
+Http::Http(const std::string& trusted_url, std::string token, std::function<bool()> gives_up)
+    : origin_(origin_of(trusted_url)), token_(std::move(token)), gives_up_(std::move(gives_up)) {}
 
 Response Http::follow(Request request) const {
+  request.gives_up = gives_up_;
   for (int hop = 0; hop <= most_redirects; ++hop) {
     const std::string origin = origin_of(request.url);
     if (origin.empty() || (origin_.starts_with("https:") && !origin.starts_with("https:"))) {
@@ -208,7 +218,7 @@ Response Http::persist(const Request& request) const {
     const bool passing =
         response.status == 408 || response.status == 429 || response.status / 100 == 5;
     const auto asked = response.pause_asked().value_or(0s);
-    if (!passing || pause > 2s || asked > 10s) return response;
+    if (!passing || pause > 2s || asked > 10s || gives_up_()) return response;
     std::this_thread::sleep_for(std::max<std::chrono::milliseconds>(pause, asked));
   }
 }

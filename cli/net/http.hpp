@@ -41,7 +41,8 @@ struct Request {
   std::string url;
   std::string token;
   /// Makes it a POST.
-  std::optional<std::string> json;
+  std::optional<std::string> body;
+  std::string body_type = "application/json";
   bool head = false;
   /// Asks for the bytes from here on. The server may send them all instead, with status 200.
   std::int64_t offset = 0;
@@ -50,6 +51,8 @@ struct Request {
   /// For the whole exchange. Without one, only a stall ends it.
   std::optional<std::chrono::milliseconds> timeout;
   Sink sink;
+  /// Asked about once a second. True ends the exchange as if it had broken off.
+  std::function<bool()> gives_up;
 };
 
 /// Follows no redirect. Throws NetworkError.
@@ -67,19 +70,21 @@ std::string escape_for_url(const std::string& text);
 class Http {
  public:
   /// `token` goes to `trusted_url`'s origin and nowhere else, wherever a redirect leads.
-  Http(const std::string& trusted_url, std::string token);
+  /// `gives_up` is as a Request's.
+  Http(const std::string& trusted_url, std::string token, std::function<bool()> gives_up);
 
   /// Stops at a redirect to file storage: the hub puts a large file's facts on that redirect.
   Response head(const std::string& url) const;
   Response get(const std::string& url, std::int64_t offset, const Sink& sink,
                std::int64_t end = 0) const;
+  Response persist(const Request& request) const;
 
  private:
   Response follow(Request request) const;
-  Response persist(const Request& request) const;
 
   std::string origin_;
   std::string token_;
+  std::function<bool()> gives_up_;
 };
 
 }  // namespace memprof::net

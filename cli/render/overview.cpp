@@ -76,6 +76,11 @@ std::string runs_where(const View& view, Predicate holds) {
   return everywhere ? "" : " (" + joined(parts, "; ") + ")";
 }
 
+std::string first_few(std::span<const std::string> names) {
+  constexpr std::size_t shown = 3;
+  return joined(names.first(std::min(shown, names.size()))) + (names.size() > shown ? ", ..." : "");
+}
+
 }  // namespace
 
 std::vector<std::string> assumptions_of(const RunnerOptions& options) {
@@ -113,6 +118,29 @@ Section basis_section(const View& view) {
   if (view.first.workload) notes.push_back(assumptions_of(view, *view.first.workload));
   notes.push_back(method_of(view));
   return notes_section(notes);
+}
+
+Section withheld_section(const View& view) {
+  if (!view.first.withheld) return {};
+  const Withheld& withheld = *view.first.withheld;
+  std::vector<std::string> changes;
+  if (withheld.files_written > 0)
+    changes.push_back(counted(withheld.files_written, "file") + " written");
+  if (withheld.paths_removed > 0)
+    changes.push_back(counted(withheld.paths_removed, "path") + " deleted or moved");
+  std::vector<std::string> lines;
+  if (!changes.empty()) {
+    lines.push_back(fmt::format(
+        "Withheld from your files, which are as they were: {} ({}). {}--allow-writes PATH lets "
+        "changes through.",
+        joined(changes, " and "), first_few(withheld.paths),
+        withheld.folder ? "The program's versions are in " + *withheld.folder + " and " : ""));
+  }
+  if (!withheld.destinations.empty()) {
+    lines.push_back(fmt::format("Withheld from the network: what it sent to {}. --allow-network lets that through.",
+                                first_few(withheld.destinations)));
+  }
+  return notes_section(lines);
 }
 
 Section warnings_section(const View& view) {

@@ -69,6 +69,7 @@ class Composer {
     if (summarised_) add(view, {doubt_section});
     add(view,
         {verdict_section, figures_section, warnings_section, post_mortem_section, trend_section});
+    if (opens_profile) add(view, {withheld_section});
     if (!summarised_) add(view, {stacks_section});
     if (has_ranks(view.profile) && opens_profile) add(view, {ranks_section});
     Section notes = basis_section(view);

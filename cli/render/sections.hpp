@@ -15,6 +15,8 @@ Section notes_section(const std::vector<std::string>& notes);
 /// The runs' own notes, what they assume and how their figures were obtained: paragraphs alone.
 Section basis_section(const View& view);
 Section warnings_section(const View& view);
+/// What `exec` kept from the files and the network.
+Section withheld_section(const View& view);
 
 // answer.cpp
 Section verdict_section(const View& view);

@@ -74,7 +74,7 @@ Answer advice(const std::string& body) {
       {{"recommendations", whole["recommendations"]}, {"speed_advice", whole["speed_advice"]}});
 }
 
-Answer plan(const std::string& body, const Store& store, bool as_report) {
+Answer plan(const Body& body, const Store& store, bool as_report) {
   auto [submission, asked] = read_plan_submission(body);
   const Staged staged(submission, store.scratch_path(Store::new_id()));
   asked.request = staged.request;
@@ -135,7 +135,7 @@ Answer stored(const Store& store, const std::string& id, bool as_report) {
   return page(render::make_report({&named, 1}, Units::binary, render::Detail::full));
 }
 
-Answer route(const std::string& method, const std::string& path, const std::string& body,
+Answer route(const std::string& method, const std::string& path, const Body& body,
              const Store& store, Queue& queue) {
   std::vector<std::string> parts = split_at(path, '/');
   const std::string id = parts.size() > 3 ? std::exchange(parts[3], "ID") : "";
@@ -158,12 +158,12 @@ Answer route(const std::string& method, const std::string& path, const std::stri
   if (is("GET", "/api/profiles")) return json({{"profiles", store.list()}});
   if (is("GET", "/api/profiles/ID")) return stored(store, id, false);
   if (is("GET", "/api/profiles/ID/report")) return stored(store, id, true);
-  if (is("POST", "/api/advice")) return advice(body);
+  if (is("POST", "/api/advice")) return advice(body.text);
   if (is("POST", "/api/plan")) return plan(body, store, false);
   if (is("POST", "/api/plan.html")) return plan(body, store, true);
-  if (is("POST", "/api/compare")) return compared(body, store, false);
-  if (is("POST", "/api/compare.html")) return compared(body, store, true);
-  if (is("POST", "/api/report.html")) return side_by_side(body, store);
+  if (is("POST", "/api/compare")) return compared(body.text, store, false);
+  if (is("POST", "/api/compare.html")) return compared(body.text, store, true);
+  if (is("POST", "/api/report.html")) return side_by_side(body.text, store);
   return known ? refusal(405, "this route does not take " + method)
                : refusal(404, "there is no such route");
 }
@@ -174,7 +174,7 @@ Answer refusal(int status, const std::string& message) {
   return json({{"error", message}}, status);
 }
 
-Answer answer(const std::string& method, const std::string& path, const std::string& body,
+Answer answer(const std::string& method, const std::string& path, const Body& body,
               const Store& store, Queue& queue) {
   try {
     return route(method, path, body, store, queue);

@@ -14,7 +14,7 @@ struct Answer {
 Answer refusal(int status, const std::string& message);
 
 /// Never throws.
-Answer answer(const std::string& method, const std::string& path, const std::string& body,
+Answer answer(const std::string& method, const std::string& path, const Body& body,
               const Store& store, Queue& queue);
 
 }  // namespace memprof::serve

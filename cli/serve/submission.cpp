@@ -3,7 +3,6 @@
 
 #include "base/files.hpp"
 #include "base/json_fields.hpp"
-#include "cli/net/hub/repository.hpp"
 #include "hardware/catalogue.hpp"
 #include "models/formats/source.hpp"
 #include "models/job/gguf_job.hpp"
@@ -52,11 +51,12 @@ void read_typed_options(StrictReader& read, RunnerOptions& options) {
 }
 
 /// A config, or a GGUF model's header, and never the weights. False if `model` is no hub id.
-bool take_from_hub(const std::string& model, const std::string& revision, Request& request) {
+bool take_from_hub(const std::string& model, const std::string& revision, hub::Asker asker,
+                   Request& request) {
   const auto address = hub::read_gguf_address(model);
   if (!address) return false;
   const auto& [id, usual_revision] = address->repository;
-  hub::Repository repository(id, revision.empty() ? usual_revision : revision);
+  hub::Repository repository(id, revision.empty() ? usual_revision : revision, asker);
   if (!address->quant.empty() && !reads_gguf(request.options)) {
     throw InputError(in_quotes(model) + " is a GGUF model, which only the llama.cpp runtime takes");
   }
@@ -70,8 +70,8 @@ bool take_from_hub(const std::string& model, const std::string& revision, Reques
 }
 
 /// The fields that every submission has, and then `read_rest(reader, request)`.
-Submission read_body(std::string_view body, Runtime usual, auto read_rest) {
-  const Json json = read_object(body);
+Submission read_body(const Body& body, Runtime usual, auto read_rest) {
+  const Json json = read_object(body.text);
   Submission submission;
   Request& request = submission.request;
   std::string model;
@@ -99,7 +99,7 @@ Submission read_body(std::string_view body, Runtime usual, auto read_rest) {
       request.dtypes.push_back(parse_name<Dtype>(name, "dtype"));
   }
 
-  if (!json.contains("config") && take_from_hub(model, revision, request)) return submission;
+  if (!json.contains("config") && take_from_hub(model, revision, body.asker, request)) return submission;
   if (reads_gguf(request.options))
     throw InputError(
         "llama.cpp needs a GGUF model on the hub, as ORG/REPO:QUANT; the server opens no path");
@@ -122,7 +122,7 @@ Submission read_body(std::string_view body, Runtime usual, auto read_rest) {
 
 }  // namespace
 
-Submission read_submission(std::string_view body) {
+Submission read_submission(const Body& body) {
   return read_body(body, Runtime::transformers, [](StrictReader& read, Request& request) {
     read("gpu_memory_bytes", request.gpu_memory_bytes);
     read("device", request.device);
@@ -134,7 +134,7 @@ Submission read_submission(std::string_view body) {
   });
 }
 
-Submission read_fit_submission(std::string_view body) {
+Submission read_fit_submission(const Body& body) {
   FitRequest fit;
   std::optional<double> margin;
   Submission submission =
@@ -167,7 +167,7 @@ ComparisonRequest read_comparison_request(std::string_view body) {
   return asked;
 }
 
-std::pair<Submission, RentalRequest> read_plan_submission(std::string_view body) {
+std::pair<Submission, RentalRequest> read_plan_submission(const Body& body) {
   RentalRequest asked;
   Submission submission = read_body(body, Runtime::vllm, [&](StrictReader& read, Request& request) {
     if (!read.object.contains("users") || !read.object.contains("context"))

@@ -4,11 +4,18 @@
 #include <filesystem>
 #include <string_view>
 
+#include "cli/net/hub/repository.hpp"
 #include "memprof/error.hpp"
 #include "models/job/fit.hpp"
 #include "models/job/rental.hpp"
 
 namespace memprof::serve {
+
+/// Of a request, with who sent it.
+struct Body {
+  std::string text;
+  hub::Asker asker = hub::Asker::another_user;
+};
 
 struct Submission {
   /// Its model is a preset's key, a hub model's place in the cache, or empty.
@@ -21,11 +28,11 @@ struct Submission {
 
 /// It can name no file and no program. Fetches a hub model's config. Throws InputError, or RunError
 /// where the hub is at fault.
-Submission read_submission(std::string_view body);
-Submission read_fit_submission(std::string_view body);
+Submission read_submission(const Body& body);
+Submission read_fit_submission(const Body& body);
 
 /// The same for POST /api/plan, whose request is the submission's.
-std::pair<Submission, RentalRequest> read_plan_submission(std::string_view body);
+std::pair<Submission, RentalRequest> read_plan_submission(const Body& body);
 
 struct ComparisonRequest {
   /// The ids of saved profiles.

@@ -50,12 +50,15 @@ Run start_installed_vllm(const Target::Context& context, const VllmModel& model,
   const TemporaryFolder folder;
   write_file(folder.path() / "config.json", std::get<ModelSource>(context.plan.model).config);
   const std::string wanted = workload.options.runtime_version.value_or(any_version);
-  std::vector<std::string> command = {installation_root() / "bin" / "memprof",
+  std::vector<std::string> command = {"env",
+  "TMPDIR=" + folder.path().string(),
+ installation_root() / "bin" / "memprof",
                                       "exec",
                                       "--gpu=" + gpu.key,
                                       fmt::format("--gpu-memory={}B", gpu.capacity_bytes),
                                       fmt::format("--gpu-count={}", workload.options.tp),
                                       "--output=" + (folder.path() / "profile.json").string(),
+                                      "--allow-writes=" + (folder.path() / "answer.json").string(),
                                       "--",
                                       python_of(context.request.python),
                                       private_folder() / "exec" / "memprof_vllm.py",

@@ -21,7 +21,8 @@ Worker::Worker(const DeviceChoice& device, Launch launch)
 
 std::string Worker::name() const {
   if (launch_.launcher.empty()) return "the worker";
-  return "the worker's launcher " + in_quotes(joined(launch_.launcher, " "));
+  // Its arguments may hold a token, and this goes into the profile.
+  return "the worker's launcher " + in_quotes(launch_.launcher[0]);
 }
 
 void Worker::start() {

@@ -48,17 +48,21 @@ std::string read_token() {
 
 }  // namespace
 
-HubEnvironment read_environment() {
-  HubEnvironment environment{.endpoint = variable({"HF_ENDPOINT"}),
-                             .cache = cache_folder(own_variable),
-                             .token = read_token(),
-                             .offline = is_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"})};
-  if (environment.endpoint.empty()) environment.endpoint = "https://huggingface.co";
-  while (environment.endpoint.ends_with('/')) environment.endpoint.pop_back();
-  if (net::origin_of(environment.endpoint).empty()) {
+std::string read_endpoint() {
+  std::string endpoint = variable({"HF_ENDPOINT"});
+  if (endpoint.empty()) endpoint = "https://huggingface.co";
+  while (endpoint.ends_with('/')) endpoint.pop_back();
+  if (net::origin_of(endpoint).empty()) {
     throw InputError("HF_ENDPOINT must be a URL that starts with http:// or https://");
   }
-  return environment;
+  return endpoint;
+}
+
+HubEnvironment read_environment() {
+  return {.endpoint = read_endpoint(),
+          .cache = cache_folder(own_variable),
+          .token = read_token(),
+          .offline = is_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"})};
 }
 
 }  // namespace memprof::hub

@@ -15,7 +15,8 @@ struct HubEnvironment {
   bool offline = false;
 };
 
-/// Throws InputError.
+/// Both throw InputError.
 HubEnvironment read_environment();
+std::string read_endpoint();
 
 }  // namespace memprof::hub

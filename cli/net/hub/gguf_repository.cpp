@@ -177,7 +177,7 @@ GgufModel Repository::read_gguf_headers(const std::string& quant) {
 
 std::optional<GgufModel> Repository::cached_gguf(const std::string& quant) const {
   const std::optional<std::string> commit = cache_.commit_of(revision_);
-  if (!commit) return {};
+  if (!commit || asker_ != Asker::owner) return {};
   const std::filesystem::path folder = cache_.snapshot(*commit);
   Sizes files;
   std::error_code error;

@@ -7,6 +7,7 @@
 
 #include <regex>
 #include "base/text.hpp"
+#include "cli/console/interrupt.hpp"
 #include "cli/console/output.hpp"
 #include "cli/net/hub/download.hpp"
 #include "memprof/error.hpp"
@@ -31,6 +32,15 @@ bool is_plain_name(const std::string& text) {
          std::ranges::all_of(text, [](unsigned char c) {
            return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
          });
+}
+
+HubEnvironment environment_for(Asker asker) {
+  HubEnvironment environment = read_environment();
+  if (asker == Asker::owner) return environment;
+  if (environment.offline)
+    throw InputError("the hub is off here, and only the user who started memprof reads its cache");
+  environment.token.clear();
+  return environment;
 }
 
 std::string first_header(const net::Response& response, const char* preferred,
@@ -66,12 +76,13 @@ std::optional<Address> read_address(const std::string& text) {
   return address;
 }
 
-Repository::Repository(std::string id, std::string revision)
+Repository::Repository(std::string id, std::string revision, Asker asker)
     : id_(std::move(id)),
       revision_(std::move(revision)),
-      environment_(read_environment()),
+      asker_(asker),
+      environment_(environment_for(asker)),
       cache_(environment_.cache, id_),
-      http_(environment_.endpoint, environment_.token) {
+      http_(environment_.endpoint, environment_.token, cli::interrupted) {
   if (!std::ranges::all_of(split_at(revision_, '/'), is_plain_name)) {
     throw InputError(
         fmt::format("--revision {} is not a branch, a tag or a commit", in_quotes(revision_)));
@@ -95,7 +106,8 @@ bool Repository::is_cached(const std::string& name) const {
 void Repository::refuse(const net::Response& response) const {
   const std::string code = response.header("x-error-code");
   const std::string hub = net::origin_of(environment_.endpoint);
-  const char* token_advice = environment_.token.empty()
+  const char* token_advice = asker_ != Asker::owner ? "start a memprof of your own, with your token"
+                             : environment_.token.empty()
                                  ? "set HF_TOKEN or run `hf auth login`"
                                  : "check that your token is valid and may read it";
   if (code == "GatedRepo") {
@@ -194,6 +206,7 @@ bool Repository::fetch(const std::string& name) {
 }
 
 fs::path Repository::fetch_config() {
+  if (asker_ != Asker::owner) look_up(config_file);
   const std::string cached_commit = cache_.commit_of(revision_).value_or("");
   if (environment_.offline) commit_ = cached_commit;
   const auto use_cache = [&](const std::exception& error) {

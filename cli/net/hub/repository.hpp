@@ -42,10 +42,14 @@ class HubUnavailable : public RunError {
   using RunError::RunError;
 };
 
+/// For whom a model is fetched. Another user of the machine gets only what the hub shows to anyone:
+/// the token is not theirs, and nor is what it put in the cache.
+enum class Asker : std::uint8_t { owner, another_user };
+
 /// Throws InputError for a model that is missing or gated, and RunError when the hub is at fault.
 class Repository {
  public:
-  Repository(std::string id, std::string revision);
+  Repository(std::string id, std::string revision, Asker asker = Asker::owner);
 
   /// Returns the folder that holds config.json, and fixes the commit. When the hub does not answer,
   /// the cached copy serves, with a notice.
@@ -95,6 +99,7 @@ class Repository {
 
   std::string id_;
   std::string revision_;
+  Asker asker_;
   HubEnvironment environment_;
   Cache cache_;
   net::Http http_;

@@ -96,7 +96,7 @@ std::string converse(const Endpoint& endpoint, OrderedJson request) {
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
     const net::Response response = net::send({.url = endpoint.url,
                                               .token = endpoint.key,
-                                              .json = compact_json(request),
+                                              .body = compact_json(request),
                                               .timeout = left});
     if (response.status == 200) return content_of(response.body);
     const std::string complaint = complaint_of(response, endpoint.key);

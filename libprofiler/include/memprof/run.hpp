@@ -312,6 +312,19 @@ struct Training {
   std::int64_t head_parameters = 0;
 };
 
+/// What `exec` kept from the user's files and from the network, since the run computed zeros.
+struct Withheld {
+  std::int64_t files_written = 0;
+  /// The user's files and folders that it deleted or moved away.
+  std::int64_t paths_removed = 0;
+  /// A few of both. Those in the working folder are relative to it.
+  std::vector<std::string> paths;
+  /// Where the files that it wrote can be read.
+  std::optional<std::string> folder;
+  /// The addresses and the hub's repositories that it tried to send to.
+  std::vector<std::string> destinations;
+};
+
 enum class Status : std::uint8_t { ok, out_of_memory, failed };
 
 struct Run {
@@ -346,6 +359,7 @@ struct Run {
   /// What predicted times rest on, in words: "curves", "host", "products" and "link".
   std::map<std::string, std::string> time_basis;
   std::optional<Training> training;
+  std::optional<Withheld> withheld;
 };
 
 }  // namespace memprof

@@ -19,6 +19,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view temporary_stem = ".memprof-";
+
 std::string failure(std::string_view verb, const fs::path& path, int error = errno) {
   return fmt::format("cannot {} {}: {}", verb, in_quotes(path.string()), std::strerror(error));
 }
@@ -56,7 +58,7 @@ fs::path through_links(fs::path path) {
 /// A new file beside `target`, removed unless it has been renamed.
 struct Temporary {
   explicit Temporary(const fs::path& target)
-      : path(target.parent_path() / fmt::format(".memprof-{}-{}.tmp", getpid(), ++count)),
+      : path(target.parent_path() / fmt::format("{}{}-{}.tmp", temporary_stem, getpid(), ++count)),
         file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {}
   Temporary(const Temporary&) = delete;
   Temporary& operator=(const Temporary&) = delete;
@@ -71,8 +73,9 @@ struct Temporary {
 
 }  // namespace
 
-TemporaryFolder::TemporaryFolder() {
-  std::string name = fs::absolute(fs::temp_directory_path()) / "memprof-XXXXXX";
+TemporaryFolder::TemporaryFolder(const std::string& stem, const fs::path& parent) {
+  std::string name =
+      fs::absolute(parent.empty() ? fs::temp_directory_path() : parent) / (stem + "XXXXXX");
   if (mkdtemp(name.data()) == nullptr)
     throw RunError(fmt::format("cannot create {}: {}; TMPDIR names another disk", in_quotes(name),
                                std::strerror(errno)));
@@ -81,7 +84,7 @@ TemporaryFolder::TemporaryFolder() {
 
 TemporaryFolder::~TemporaryFolder() {
   std::error_code error;
-  fs::remove_all(path_, error);
+  if (!is_kept_) fs::remove_all(path_, error);
 }
 
 bool is_file(const fs::path& path) {
@@ -158,7 +161,9 @@ void check_writable(const fs::path& path) {
   }
   if (fs::is_other(status)) return;
   const Temporary probe(through_links(path));
-  if (!probe.file || !write_all(probe.file.get(), "\n")) throw InputError(failure("write", path));
+  if (probe.file && write_all(probe.file.get(), "\n")) return;
+  if (errno == ENOSPC || errno == EDQUOT || errno == EFBIG) throw RunError(failure("write", path));
+  throw InputError(failure("write", path));
 }
 
 void write_file(const fs::path& path, std::string_view bytes) {
@@ -176,6 +181,10 @@ void write_file(const fs::path& path, std::string_view bytes) {
       rename(temporary.path.c_str(), target.c_str()) != 0) {
     throw RunError(failure("write", path));
   }
+}
+
+bool is_own_temporary(const fs::path& path) {
+  return path.filename().string().starts_with(temporary_stem) && path.extension() == ".tmp";
 }
 
 }  // namespace memprof

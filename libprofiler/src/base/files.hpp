@@ -30,18 +30,22 @@ class Descriptor {
   int number_;
 };
 
-/// A new folder in $TMPDIR, which is removed with all that it holds.
+/// A new folder, which is removed with all that it holds.
 class TemporaryFolder {
  public:
-  /// Throws RunError.
-  TemporaryFolder();
+  /// Its name starts with `stem`, and an empty `parent` is $TMPDIR. Throws RunError.
+  explicit TemporaryFolder(const std::string& stem = "memprof-",
+                           const std::filesystem::path& parent = {});
   TemporaryFolder(const TemporaryFolder&) = delete;
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
   ~TemporaryFolder();
   const std::filesystem::path& path() const { return path_; }
+  /// It is then not removed.
+  void keep() { is_kept_ = true; }
 
  private:
   std::filesystem::path path_;
+  bool is_kept_ = false;
 };
 
 /// A regular one. False where that cannot be told.
@@ -62,11 +66,14 @@ std::string read_bytes(const std::filesystem::path& path, std::int64_t limit_byt
 /// The decoded text of a file or a pipe. Throws InputError past `limit_bytes`.
 std::string read_text(const std::filesystem::path& path, std::int64_t limit_bytes);
 
-/// Throws InputError if write_file could not write `path`.
+/// Throws InputError if write_file could not write `path`, or RunError if its disk is full.
 void check_writable(const std::filesystem::path& path);
 
 /// Writes to a temporary name and renames that, through any symbolic link. A device or a pipe is
 /// written in place. Throws RunError.
 void write_file(const std::filesystem::path& path, std::string_view bytes);
+
+/// Whether it has a name that write_file gives a file until that is whole.
+bool is_own_temporary(const std::filesystem::path& path);
 
 }  // namespace memprof

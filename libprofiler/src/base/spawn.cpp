@@ -50,6 +50,11 @@ pid_t spawn(const std::vector<std::string>& command, int death_signal,
   if (pid > 0) TEMP_FAILURE_RETRY(read(reasons.get(), &error, sizeof error));
   if (error == 0) return pid;
   if (pid > 0) TEMP_FAILURE_RETRY(waitpid(pid, nullptr, 0));
+  // Only a shell takes NAME=VALUE for a setting, and the value may be a secret.
+  if (const std::size_t equals = command[0].find('='); equals < command[0].find('/')) {
+    throw RunError(fmt::format("cannot run {}, which is no program; put `env` before it",
+                               in_quotes(command[0].substr(0, equals) + "=...")));
+  }
   throw RunError(fmt::format("cannot run {}: {}", in_quotes(command[0]), std::strerror(error)));
 }
 

@@ -6,6 +6,7 @@
 
 #include <chrono>
 #include <csignal>
+#include <filesystem>
 #include <fstream>
 #include <set>
 #include <thread>
@@ -17,28 +18,87 @@ using namespace std::chrono_literals;
 
 /// A server's workers outlive it by a moment, in which they save their figures.
 constexpr auto time_to_end = 20s;
+/// And helpers, such as Python's resource tracker, see that their program has gone.
+constexpr auto time_to_notice = 1s;
+constexpr timespec time_between_checks{.tv_sec = 0, .tv_nsec = 250'000'000};
 
-bool interrupted = false;
+/// SIGINT, SIGTERM or 0.
+int interruption = 0;
 
-/// Sends a signal, or 0 for none, once to each child, and waits for all to end. The program's
-/// orphans become our children too. Returns whether none is left.
-bool wait_for_children(int number, std::set<pid_t> told = {}) {
-  const auto deadline = std::chrono::steady_clock::now() + time_to_end;
-  while (waitpid(-1, nullptr, WNOHANG) >= 0) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
-    std::ifstream list("/proc/thread-self/children");
-    for (pid_t child = 0; list >> child;) {
-      if (told.insert(child).second) kill(child, number);
-    }
-    std::this_thread::sleep_for(20ms);
+/// The program's orphans become our children too, under any of our threads.
+std::set<pid_t> children() {
+  std::set<pid_t> all;
+  for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::ifstream list(thread.path() / "children");
+    for (pid_t child = 0; list >> child;) all.insert(child);
   }
-  return true;
+  return all;
 }
+
+/// The program's processes. If an exception passes, they are killed.
+class ProcessTree {
+ public:
+  ProcessTree(const std::vector<std::string>& command, sandbox::Sandbox* sandbox,
+              const std::function<void()>& prepare)
+      : sandbox_(sandbox),
+        first_(sandbox ? sandbox->spawn(command, prepare) : spawn(command, SIGKILL, prepare)) {}
+  ProcessTree(const ProcessTree&) = delete;
+  ProcessTree& operator=(const ProcessTree&) = delete;
+  ~ProcessTree() {  // NOLINT(bugprone-exception-escape)
+    if (std::uncaught_exceptions() > 0) end(SIGKILL);
+  }
+
+  pid_t first() const { return first_; }
+
+  /// Of the first process.
+  std::optional<Exit> exit() {
+    reap();
+    return sandbox_ ? sandbox_->exit() : exit_;
+  }
+
+  /// Sends a signal, or 0 for none, once to each child as it becomes ours. Returns whether all
+  /// ended in time.
+  bool wait(int signal, std::chrono::seconds time) {
+    const auto deadline = std::chrono::steady_clock::now() + time;
+    std::set<pid_t> told;
+    for (reap(); has_children(); reap()) {
+      if (std::chrono::steady_clock::now() > deadline) return false;
+      for (const pid_t child : children()) {
+        if (told.insert(child).second) kill(child, signal);
+      }
+      std::this_thread::sleep_for(5ms);
+    }
+    return true;
+  }
+
+  void end(int signal) {
+    if (!wait(signal, time_to_end)) wait(SIGKILL, time_to_end);
+  }
+
+ private:
+  static bool has_children() {
+    siginfo_t info{};
+    return waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;
+  }
+
+  /// In a sandbox, its tracer does that.
+  void reap() {
+    int status = 0;
+    for (pid_t ended = 0; !sandbox_ && (ended = waitpid(-1, &status, WNOHANG)) > 0;) {
+      if (ended == first_) exit_ = Exit::of(status);
+    }
+  }
+
+  sandbox::Sandbox* sandbox_;
+  pid_t first_;
+  std::optional<Exit> exit_;
+};
 
 }  // namespace
 
 std::optional<Exit> run_in_foreground(const std::vector<std::string>& command,
-                                      const std::function<bool()>& has_done_enough) {
+                                      sandbox::Sandbox* sandbox,
+                                      const EndingSignal& ending_signal) {
   sigset_t awaited;
   sigemptyset(&awaited);
   for (const int number : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM})
@@ -51,27 +111,26 @@ std::optional<Exit> run_in_foreground(const std::vector<std::string>& command,
     return mask;
   }();
   prctl(PR_SET_CHILD_SUBREAPER, 1);
-  const pid_t pid = spawn(command, SIGKILL, [&] { sigprocmask(SIG_SETMASK, &before, nullptr); });
-  int status = 0;
-  for (pid_t ended = 0; ended != pid; ended = waitpid(-1, &status, WNOHANG)) {
-    if (ended > 0) continue;
+  ProcessTree tree(command, sandbox, [&] { sigprocmask(SIG_SETMASK, &before, nullptr); });
+  while (!tree.exit()) {
     siginfo_t info{};
-    const timespec pause{.tv_sec = 0, .tv_nsec = 250'000'000};
-    const int number = sigtimedwait(&awaited, &info, has_done_enough ? &pause : nullptr);
+    const int number = sigtimedwait(&awaited, &info, &time_between_checks);
     // What the terminal sends, as on Ctrl-C, has reached the program too.
-    if (number > 0 && number != SIGCHLD && info.si_code != SI_KERNEL) kill(pid, number);
-    interrupted = interrupted || number == SIGINT || number == SIGTERM;
-    if (number < 0 && has_done_enough && has_done_enough()) {
-      kill(pid, SIGTERM);
-      if (!wait_for_children(SIGTERM, {pid})) wait_for_children(SIGKILL);
+    if (number > 0 && number != SIGCHLD && info.si_code != SI_KERNEL) kill(tree.first(), number);
+    if (number == SIGINT || number == SIGTERM) interruption = number;
+    if (const int signal = number < 0 && ending_signal ? ending_signal() : 0) {
+      tree.end(signal);
       return std::nullopt;
     }
   }
-  if (interrupted) wait_for_children(0);
-  return Exit::of(status);
+  // What a real run leaves in the background, such as an upload, is the user's.
+  const bool ends_the_rest = sandbox != nullptr || interruption != 0;
+  if (ends_the_rest && !tree.wait(0, interruption == SIGINT ? time_to_end : time_to_notice))
+    tree.end(SIGTERM);
+  return tree.exit();
 }
 
-bool was_interrupted() { return interrupted; }
+bool was_interrupted() { return interruption != 0; }
 
 int pass_on(const Exit& ending) {
   if (ending.signal == 0) return ending.status;

@@ -4,16 +4,20 @@
 #include <optional>
 
 #include "base/spawn.hpp"
+#include "sandbox/sandbox.hpp"
 
 namespace memprof::exec {
 
+/// The signal with which to end the program now, or 0.
+using EndingSignal = std::function<int()>;
+
 /// It gets our streams, our environment and the signals that are sent to us. Throws RunError if
-/// it cannot be started.
+/// it cannot be started. Nothing that it starts outlasts it in a `sandbox`, which may be null.
 ///
-/// `has_done_enough`, if given, is asked a few times a second. Once it holds, the program and all
-/// that it started are ended, and the result is empty.
+/// `ending_signal`, if given, is asked a few times a second. Once it gives one, the program and all
+/// that it started are ended, each before its children, and the result is empty.
 std::optional<Exit> run_in_foreground(const std::vector<std::string>& command,
-                                      const std::function<bool()>& has_done_enough);
+                                      sandbox::Sandbox* sandbox, const EndingSignal& ending_signal);
 
 /// Whether SIGINT or SIGTERM came during any run so far.
 bool was_interrupted();

@@ -9,14 +9,16 @@ using virtual_gpu::exec_folder_variable;
 /// The index of the first CUDA device to watch, and how many to watch.
 inline constexpr const char* exec_device_variable = "MEMPROF_EXEC_DEVICE";
 inline constexpr const char* exec_count_variable = "MEMPROF_EXEC_COUNT";
-/// Set when the program is a server that we will end. A process that leaves PID.watched in the
+/// Set when we may end the program, as a server or after its steps. A process that leaves PID.watched in the
 /// folder then saves its last figures when a file with this name appears there.
-inline constexpr const char* exec_server_variable = "MEMPROF_EXEC_SERVER";
+inline constexpr const char* exec_may_end_variable = "MEMPROF_EXEC_MAY_END";
 inline constexpr const char* exec_ending_name = "ending";
 /// Set when Python's hook should take totals alone.
 inline constexpr const char* exec_no_split_variable = "MEMPROF_EXEC_NO_SPLIT";
-/// The optimiser's steps after which Python's hook ends the program, or empty.
+/// The optimiser's steps after which Python's hook leaves a file with this name in the folder, and
+/// waits to be killed. Or empty.
 inline constexpr const char* exec_steps_variable = "MEMPROF_EXEC_STEPS";
+inline constexpr const char* exec_stepped_name = "stepped";
 /// Set when Transformers should load zeros in place of every checkpoint.
 inline constexpr const char* exec_synthetic_variable = "MEMPROF_EXEC_SYNTHETIC";
 /// The path of the library that watches a C++ program.

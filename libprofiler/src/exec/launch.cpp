@@ -17,6 +17,7 @@
 #include "exec/environment.hpp"
 #include "exec/gather.hpp"
 #include "exec/settings.hpp"
+#include "exec/withheld.hpp"
 #include "memprof/error.hpp"
 #include "profile/findings.hpp"
 
@@ -101,7 +102,7 @@ void prepare_environment(const Program& program, const DeviceChoice& device,
   prepend_to_list("PYTHONPATH", hooks);
   setenv(exec_count_variable, std::to_string(program.gpu_count).c_str(), 1);
   setenv(exec_no_split_variable, program.split ? "" : "1", 1);
-  setenv(exec_server_variable, program.is_healthy ? "1" : "", 1);
+  setenv(exec_may_end_variable, program.is_healthy || program.steps ? "1" : "", 1);
   setenv(exec_steps_variable, program.steps ? std::to_string(*program.steps).c_str() : "", 1);
   setenv(exec_synthetic_variable, program.weights == Weights::synthetic ? "1" : "", 1);
   // Transformers would download kernels.
@@ -120,6 +121,56 @@ void collect_last_figures(const fs::path& folder) {
            std::chrono::steady_clock::now() < deadline)
       std::this_thread::sleep_for(std::chrono::milliseconds(50));
   }
+}
+
+/// The sandbox of one run, with its scratch layer and its way to the hub.
+class Protection {
+ public:
+  Protection(const Program& program, const fs::path& own_folder)
+      : relay_(program.policy.open_network || !program.start_hub_relay ? nullptr
+                                                                       : program.start_hub_relay()),
+        sandbox_(policy_of(program, own_folder), scratch_->path()) {
+    if (!program.policy.open_network) keep_trackers_offline();
+    if (relay_) lead_hub_clients_to(relay_->port());
+  }
+
+  sandbox::Sandbox* sandbox() { return &sandbox_; }
+
+  void describe(Outcome& outcome) {
+    sandbox_.join();
+    Withheld withheld = withheld_by(sandbox_, scratch_->path());
+    for (const std::string& repository : relay_ ? relay_->withheld() : std::vector<std::string>())
+      withheld.destinations.push_back(repository + " on the hub");
+    if (withheld.folder) outcome.scratch = scratch_;
+    if (!withheld.paths.empty() || !withheld.destinations.empty()) {
+      for (Run& run : outcome.profile.runs) run.withheld = withheld;
+    }
+    const std::set<std::string>& missing = sandbox_.missing_calls();
+    if (!outcome.exit.succeeded() && !missing.empty()) {
+      outcome.profile.notes.push_back(fmt::format(
+          "The program was refused {}, which could write past the scratch layer. Most programs "
+          "then take another way.",
+          joined(std::vector(missing.begin(), missing.end()))));
+    }
+  }
+
+ private:
+  sandbox::Policy policy_of(const Program& program, const fs::path& own_folder) const {
+    sandbox::Policy policy = program.policy;
+    policy.open_paths.push_back(own_folder);
+    policy.open_port = relay_ ? relay_->port() : 0;
+    return policy;
+  }
+
+  std::shared_ptr<TemporaryFolder> scratch_ = std::make_shared<TemporaryFolder>("memprof-scratch-");
+  std::unique_ptr<HubRelay> relay_;
+  sandbox::Sandbox sandbox_;
+};
+
+bool needs_protection(const Program& program, bool is_virtual) {
+  const bool allows_all =
+      program.policy.open_network && std::ranges::count(program.policy.open_paths, "/") > 0;
+  return (is_virtual || program.weights == Weights::synthetic) && !allows_all;
 }
 
 }  // namespace
@@ -143,15 +194,19 @@ Outcome profile_program(const Program& program) {
   const fs::path llama_log = folder.path() / "llama.log";
   if (gpu != nullptr) setenv("LLAMA_LOG_FILE", llama_log.c_str(), 0);
 
-  std::function<bool()> has_done_enough;
-  if (program.is_healthy) {
-    has_done_enough = [&] {
-      const bool healthy = program.is_healthy();
-      if (healthy) collect_last_figures(folder.path());
-      return healthy;
-    };
-  }
-  const std::optional<Exit> own_exit = run_in_foreground(program.command, has_done_enough);
+  std::optional<Protection> protection;
+  if (needs_protection(program, gpu != nullptr)) protection.emplace(program, folder.path());
+
+  bool was_healthy = false;
+  const auto ending_signal = [&] {
+    const bool has_stepped = fs::exists(folder.path() / exec_stepped_name);
+    was_healthy = !has_stepped && program.is_healthy && program.is_healthy();
+    if (has_stepped || was_healthy) collect_last_figures(folder.path());
+    // A handler of SIGTERM might save a checkpoint, or go on to a script's next command.
+    return has_stepped ? SIGKILL : was_healthy ? SIGTERM : 0;
+  };
+  const std::optional<Exit> own_exit = run_in_foreground(
+      program.command, protection ? protection->sandbox() : nullptr, ending_signal);
   Exit exit = own_exit.value_or(Exit{});
   Profile profile = gather(folder.path(), {.label = program.label,
                                            .gpu = gpu,
@@ -161,7 +216,7 @@ Outcome profile_program(const Program& program) {
   if (program.is_healthy && own_exit && exit.succeeded()) exit.status = 1;
   if (gpu != nullptr)
     std::ranges::copy(notes_on_settings(*gpu, folder.path()), std::back_inserter(notes));
-  if (!own_exit)
+  if (was_healthy)
     notes.emplace_back("The server was ended once it was healthy, before any request.");
   if (program.steps && exit.succeeded() && std::ranges::none_of(profile.runs, [](const Run& run) {
         return run.training && run.training->steps > 0;
@@ -173,9 +228,11 @@ Outcome profile_program(const Program& program) {
   };
   if (std::ranges::any_of(profile.runs, lacks_figures)) check_room(folder.path());
   profile.notes.insert(profile.notes.begin(), notes.begin(), notes.end());
-  return {.profile = std::move(profile),
-          .exit = exit,
-          .llama_log = fs::exists(llama_log) ? read_bytes(llama_log, 256 * mib) : ""};
+  Outcome outcome{.profile = std::move(profile),
+                  .exit = exit,
+                  .llama_log = fs::exists(llama_log) ? read_bytes(llama_log, 256 * mib) : ""};
+  if (protection) protection->describe(outcome);
+  return outcome;
 }
 
 }  // namespace memprof::exec

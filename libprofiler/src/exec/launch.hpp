@@ -7,6 +7,15 @@
 
 namespace memprof::exec {
 
+/// A server on the loopback that passes reads on to the Hugging Face hub, and no write.
+class HubRelay {
+ public:
+  virtual ~HubRelay() = default;
+  virtual int port() const = 0;
+  /// The repositories that the program tried to change.
+  virtual std::vector<std::string> withheld() const = 0;
+};
+
 struct Program {
   std::vector<std::string> command;
   std::string label;
@@ -20,6 +29,10 @@ struct Program {
   /// Ends a Python program after so many steps of its optimiser.
   std::optional<std::int64_t> steps;
   Weights weights = Weights::real;
+  /// For a run that computes zeros.
+  sandbox::Policy policy;
+  /// Starts the server through which such a run reads from the hub.
+  std::function<std::unique_ptr<HubRelay>()> start_hub_relay;
 };
 
 struct Outcome {
@@ -27,6 +40,8 @@ struct Outcome {
   Exit exit;
   /// Empty unless the program was llama.cpp.
   std::string llama_log;
+  /// Set if the profile names it as where the program's files are. It goes unless it is kept.
+  std::shared_ptr<TemporaryFolder> scratch;
 };
 
 /// The profile has no advice yet. Throws InputError or RunError.

@@ -28,6 +28,16 @@ constexpr std::array remote_caches = {
     "TORCHINDUCTOR_AUTOTUNE_REMOTE_CACHE", "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE",
     "TORCHINDUCTOR_AUTOGRAD_REMOTE_CACHE", "TORCHINDUCTOR_BUNDLED_AUTOTUNE_REMOTE_CACHE"};
 
+constexpr auto offline_trackers = std::to_array<std::pair<const char*, const char*>>({
+    {"WANDB_MODE", "offline"},
+    {"SWANLAB_MODE", "offline"},
+    {"NEPTUNE_MODE", "offline"},
+    {"COMET_START_ONLINE", "0"},
+    {"CLEARML_OFFLINE_MODE", "1"},
+    {"HF_HUB_DISABLE_TELEMETRY", "1"},
+    {"VLLM_NO_USAGE_STATS", "1"},
+});
+
 bool has_files(const std::filesystem::path& folder) {
   std::error_code error;
   for (const auto& entry : std::filesystem::recursive_directory_iterator(folder, error)) {
@@ -61,6 +71,27 @@ void present_virtual_cards(const Gpu& gpu, int count, const std::filesystem::pat
   for (const char* variable : remote_caches) setenv(variable, "0", 1);
   if (gpu.compute_capability >= first_cudnn_attention)
     setenv("TORCH_CUDNN_SDPA_DEPRIORITIZED", "1", 1);
+}
+
+void keep_trackers_offline() {
+  for (const auto& [variable, value] : offline_trackers) {
+    const char* chosen = std::getenv(variable);
+    if (chosen == nullptr || std::string_view(chosen) != "disabled") setenv(variable, value, 1);
+  }
+  const char* mlflow = std::getenv("MLFLOW_TRACKING_URI");
+  if (mlflow != nullptr && !std::string_view(mlflow).starts_with("sqlite:"))
+    unsetenv("MLFLOW_TRACKING_URI");
+}
+
+void lead_hub_clients_to(int port) {
+  setenv("HF_ENDPOINT", fmt::format("http://127.0.0.1:{}", port).c_str(), 1);
+  // Its Xet client would go to the hub's storage by itself.
+  setenv("HF_HUB_DISABLE_XET", "1", 1);
+  const char* exempt = std::getenv("no_proxy");
+  if (exempt == nullptr) exempt = std::getenv("NO_PROXY");
+  const std::string hosts = exempt != nullptr && *exempt != 0 ? exempt + std::string(",") : "";
+  for (const char* variable : {"no_proxy", "NO_PROXY"})
+    setenv(variable, hosts == "*," ? "*" : (hosts + "127.0.0.1,localhost").c_str(), 1);
 }
 
 std::vector<std::string> notes_on_settings(const Gpu& gpu, const std::filesystem::path& folder) {

@@ -13,4 +13,10 @@ void present_virtual_cards(const Gpu& gpu, int count, const std::filesystem::pat
 /// After the run: the changes that bore on it.
 std::vector<std::string> notes_on_settings(const Gpu& gpu, const std::filesystem::path& folder);
 
+/// So that a program which would send its losses out writes them to files, and does not fail.
+void keep_trackers_offline();
+
+/// To a HubRelay.
+void lead_hub_clients_to(int port);
+
 }  // namespace memprof::exec

@@ -251,6 +251,15 @@ void describe(Fields& f, Training& training) {
 }
 
 template <class Fields>
+void describe(Fields& f, Withheld& withheld) {
+  f.always("files_written", withheld.files_written);
+  f.always("paths_removed", withheld.paths_removed);
+  f.always("paths", withheld.paths);
+  f.if_set("folder", withheld.folder);
+  f.always("destinations", withheld.destinations);
+}
+
+template <class Fields>
 void describe(Fields& f, Run& run) {
   f.required("id", run.id);
   f.always("label", run.label);
@@ -269,6 +278,7 @@ void describe(Fields& f, Run& run) {
   f.always("trace", run.trace);
   f.always("sensors", run.sensors);
   f.always("quality", run.quality);
+  f.if_set("withheld", run.withheld);
   f.if_set("notes", run.notes);
   f.always("warnings", run.warnings);
   f.if_set("findings", run.findings);

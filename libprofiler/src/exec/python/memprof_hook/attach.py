@@ -16,7 +16,6 @@ from .facts import Facts
 from .kernels import follow_kernels
 from .native import virtual_counters
 from .patching import after_import, around, around_compiled, before
-from .saves import watch_saves
 from .steps import watch_steps
 from .synthetic import load_zeros
 from .values import follow_values
@@ -69,9 +68,13 @@ def _watch_vllm(watch: Watch, facts: Facts) -> None:
         facts.note_pool(torch.cuda.current_device(), pool.physical_bytes)
 
     # Some of its kernels keep their weights in objects of their own.
+    def loading(*_: Any, **__: Any) -> Any:
+        facts.runs_vllm = True
+        return watch.loading_weights()
+
     after_import(
         "vllm.model_executor.model_loader.base_loader",
-        lambda module: around(module.BaseModelLoader, "load_model", watch.loading_weights),
+        lambda module: around(module.BaseModelLoader, "load_model", loading),
     )
     after_import(
         "vllm.v1.worker.extensible_kv_cache",
@@ -97,10 +100,8 @@ def attach() -> None:
     watch_calls(watch)
     watch_steps(watch, facts, values)
     _watch_vllm(watch, facts)
-    if is_synthetic := bool(os.environ.get("MEMPROF_EXEC_SYNTHETIC")):
+    if os.environ.get("MEMPROF_EXEC_SYNTHETIC"):
         load_zeros(facts)
-    if is_synthetic or values is not None:
-        watch_saves(facts, is_virtual=values is not None)
     before(torch._C, "_cuda_resetPeakMemoryStats", watch.note_peaks)
     before(
         torch.cuda.memory,

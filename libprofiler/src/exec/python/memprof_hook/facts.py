@@ -32,6 +32,8 @@ class Facts:
         # The texts of warnings, by their codes.
         self.findings: dict[str, str] = {}
         self.training = Training()
+        # Once it has begun to load a model. Libraries import it without that.
+        self.runs_vllm = False
         self.expandable: bool | None = None
 
     def begin_phase(self) -> None:
@@ -89,8 +91,8 @@ class Facts:
         }
         if version := getattr(sys.modules.get("transformers"), "__version__", None):
             run["engine"] = {"name": "transformers", "version": str(version)}
-        if version := getattr(sys.modules.get("vllm"), "__version__", None):
-            run["engine"] = {"name": "vllm", "version": str(version)}
+        if self.runs_vllm:
+            run["engine"] = {"name": "vllm", "version": str(sys.modules["vllm"].__version__)}
         if self.training.active:
             run["training"] = self.training.facts
             if self.training.facts["steps"] == 1 and not failures:

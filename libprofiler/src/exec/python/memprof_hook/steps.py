@@ -2,11 +2,11 @@
 
 import contextlib
 import functools
-import multiprocessing
 import os
+import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from .events import COMMUNICATION, GRADIENTS
 from .facts import Facts
 from .patching import after_import, around
 from .roles import as_role, as_weights
+from .training import Steps, parameters_of
 from .values import Values
 from .watch import Watch
 
@@ -24,7 +25,7 @@ _RANKS_SECONDS = 120
 
 
 def _wait_for_ranks() -> None:
-    """The first rank may hold the store that the others still need."""
+    """The others may still be in their last step."""
     if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
         return
     with contextlib.suppress(RuntimeError):
@@ -37,8 +38,8 @@ def _wait_for_ranks() -> None:
             time.sleep(0.05)
 
 
-def _end_program(facts: Facts, steps: int) -> None:
-    """At once: its `finally` and `atexit` might save a checkpoint."""
+def _end_program(watch: Watch, facts: Facts, steps: int) -> None:
+    """memprof kills it, with any script around it: an exit would tell that one to go on."""
     facts.notes.append(
         f"The program was ended after {steps} step{'s' * (steps > 1)} of its optimiser, so any "
         "later evaluation or saving is not covered."
@@ -48,13 +49,19 @@ def _end_program(facts: Facts, steps: int) -> None:
             f"Its batches had {min(sizes)} to {max(sizes)} tokens, and a later one may be longer. "
             "To see the worst case, pad them to the longest that you allow, or put those first."
         )
-    _wait_for_ranks()
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError, OSError, ValueError):
             stream.flush()
-    for worker in multiprocessing.active_children():
-        worker.terminate()
-    os._exit(0)
+    watch.finish()
+    _wait_for_ranks()
+    open(os.path.join(os.environ["MEMPROF_EXEC_FOLDER"], "stepped"), "w").close()
+    while True:
+        signal.pause()
+
+
+def _with_gradients(optimizer: Any) -> list[Any]:
+    with torch._C.DisableTorchFunction():
+        return [p for p in parameters_of(optimizer) if p.grad is not None]
 
 
 def _watch_optimizers(watch: Watch, facts: Facts) -> None:
@@ -70,23 +77,28 @@ def _watch_optimizers(watch: Watch, facts: Facts) -> None:
         def watched_step(optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
             if torch.compiler.is_compiling() or open_steps:
                 return step(optimizer, *args, **kwargs)
+            stepped = _with_gradients(optimizer)
+            may_end = wanted and not watch.in_backward
+            if may_end and training.steps_of(optimizer).of_any(stepped) >= wanted:
+                end_if_enough(Steps.most)
             open_steps.append(None)
             try:
                 with watch.stepping():
                     result = step(optimizer, *args, **kwargs)
             finally:
                 open_steps.pop()
-            training.note_optimizer(optimizer, 1)
-            if wanted and not watch.in_backward:
-                end_if_enough()
+            # A closure makes the gradients inside the step.
+            training.note_optimizer(optimizer, stepped or _with_gradients(optimizer))
+            if may_end:
+                end_if_enough(Steps.whole)
             return result
 
         return watched_step
 
-    def end_if_enough() -> None:
-        taken = list(training.optimizers.values())
+    def end_if_enough(count: Callable[[Steps], int]) -> None:
+        taken = [count(steps) for steps in training.optimizers.values()]
         if taken and (min(taken) >= wanted or max(taken) >= _PATIENCE * wanted):
-            _end_program(facts, max(taken))
+            _end_program(watch, facts, max(taken))
 
     @contextlib.contextmanager
     def made(optimizer: Any, *_: Any, **__: Any) -> Iterator[None]:

@@ -87,12 +87,44 @@ def _is_stack(module: Any) -> bool:
     return is_list and len({type(layer) for layer in module}) == 1
 
 
+def parameters_of(optimizer: Any) -> list[Any]:
+    return [p for group in optimizer.param_groups for p in group["params"]]
+
+
+class Steps:
+    """An optimiser's steps, counted for each parameter.
+
+    One step of training may take many calls of `step`, each for a part of the model, as in ZeRO-3.
+    """
+
+    def __init__(self, optimizer: Any) -> None:
+        self._by_parameter: collections.Counter[int] = collections.Counter()
+        with torch._C.DisableTorchFunction():
+            self._unreached = sum(p.numel() for p in parameters_of(optimizer) if p.requires_grad)
+
+    def add(self, parameters: list[Any]) -> None:
+        with torch._C.DisableTorchFunction():
+            self._unreached -= sum(p.numel() for p in parameters if id(p) not in self._by_parameter)
+        # A call that finds no gradients counts too, so that --steps ends in any case.
+        self._by_parameter.update(map(id, parameters or [None]))
+
+    def of_any(self, parameters: list[Any]) -> int:
+        return max(self._by_parameter[id(p)] for p in parameters or [None])
+
+    def most(self) -> int:
+        return max(self._by_parameter.values(), default=0)
+
+    def whole(self) -> int:
+        """Those that are known to be complete. Only a second shows what the first left out."""
+        least = min(self._by_parameter.values(), default=0)
+        return 0 if least == 1 and self._unreached > 0 else least
+
+
 class Training:
     def __init__(self) -> None:
         # Once it has made an optimiser or run a backward pass.
         self.active = False
-        # With the steps that each has taken.
-        self.optimizers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self.optimizers: weakref.WeakKeyDictionary[Any, Steps] = weakref.WeakKeyDictionary()
         self._outlines: weakref.WeakKeyDictionary[Any, Outline] = weakref.WeakKeyDictionary()
         # The heads with their parameters, and the embeddings of tokens with 0.
         self.ends: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
@@ -103,10 +135,18 @@ class Training:
         # A pass may have more rows than that, as in DPO, or fewer, when they are packed.
         self.trainers_batch = 0
 
-    def note_optimizer(self, optimizer: Any, steps: int = 0) -> None:
+    def steps_of(self, optimizer: Any) -> Steps:
+        if optimizer not in self.optimizers:
+            self.optimizers[optimizer] = Steps(optimizer)
+        return self.optimizers[optimizer]
+
+    def note_optimizer(self, optimizer: Any, stepped: list[Any] | None = None) -> None:
+        """When it is made, and after each call of its `step`, with the parameters that it took."""
         self.active = True
-        self.optimizers[optimizer] = self.optimizers.get(optimizer, 0) + steps
-        self.facts["steps"] = max(self.facts["steps"], self.optimizers[optimizer])
+        steps = self.steps_of(optimizer)
+        if stepped is not None:
+            steps.add(stepped)
+        self.facts["steps"] = max(self.facts["steps"], steps.most())
         self.facts["optimizer"] = ", ".join(sorted(set(map(_name_of, self.optimizers))))
 
     def note_model(self, root: Any, inputs: Any) -> None:
@@ -150,7 +190,7 @@ class Training:
     def roles(self) -> Roles:
         if not self.active:
             return {}
-        optimised = [p for o in self.optimizers for g in o.param_groups for p in g["params"]]
+        optimised = [p for optimizer in self.optimizers for p in parameters_of(optimizer)]
         of_models = [p for root in self._outlines for p in root.parameters() if p.requires_grad]
         trainable = list({id(p): p for p in optimised or of_models if p.requires_grad}.values())
         if trainable:

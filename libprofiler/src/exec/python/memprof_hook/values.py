@@ -20,7 +20,7 @@ from . import calling_line
 from .floats import Floats
 from .numbers import known_scalars, without_reads
 from .operators import Operators
-from .patching import around
+from .patching import after_import, around
 from .shadows import MOST_ELEMENTS, TRACKED, Shadows, UnknownError, is_tracked, rebuilt, tensors_in
 from .tokens import Tokens
 
@@ -175,6 +175,19 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def present(self, *_: Any, **__: Any) -> Any:
         entered = self in torch.overrides._get_current_function_mode_stack()
         return contextlib.nullcontext() if entered else self
+
+    @contextlib.contextmanager
+    def recomputing(self, *_: Any, **__: Any) -> Iterator[None]:
+        """For checkpointing's second forward pass, which must read what the first did.
+
+        It runs on autograd's thread, while the one that called `backward` waits with the lock.
+        """
+        held, self._lock = self._lock, threading.RLock()
+        try:
+            with self.present():
+                yield
+        finally:
+            self._lock = held
 
     @contextlib.contextmanager
     def following_floats(self, *_: Any, **__: Any) -> Iterator[None]:
@@ -385,12 +398,23 @@ _SPLITTING = {Tensor.split, Tensor.chunk, Tensor.unbind}
 _PLAIN = {torch.Size, torch.dtype, torch.device, int, bool, float}
 
 
+def _follow_recomputation(values: Values, checkpoint: Any) -> None:
+    @contextlib.contextmanager
+    def made(frame: Any, *_: Any, **__: Any) -> Iterator[None]:
+        yield
+        around(frame, "recompute_fn", values.recomputing)
+
+    around(checkpoint._CheckpointFrame, "__init__", made)
+    around(checkpoint.CheckpointFunction, "backward", values.recomputing)
+
+
 def follow_values(counters: Any) -> Values:
     """Enters the mode for good, on this thread and on each that starts later."""
     values = Values(counters)
     values.__enter__()
     for name in ("_save", "_legacy_save"):
         around(torch.serialization, name, values.harmless)
+    after_import("torch.utils.checkpoint", functools.partial(_follow_recomputation, values))
     # Its checks read the probabilities back.
     torch.distributions.Distribution.set_default_validate_args(False)
     bootstrap = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]

@@ -101,7 +101,7 @@ class Watch:
                 clear_history()
                 torch._C._cuda_attach_out_of_memory_observer(self._find_weights)
                 self.recording = True
-            if os.environ.get("MEMPROF_EXEC_SERVER"):
+            if os.environ.get("MEMPROF_EXEC_MAY_END"):
                 open(self._stem + ".watched", "w").close()
                 _thread.start_new_thread(self._finish_when_asked, ())
 
@@ -180,7 +180,7 @@ class Watch:
         outside = LOGITS if self._past_head else self._between_calls
         self._history.role = ACTIVATIONS if self._calls_open else outside
 
-    def loading_weights(self, *_: Any, **__: Any) -> Any:
+    def loading_weights(self) -> Any:
         return self._between(WEIGHTS)
 
     def stepping(self) -> Any:

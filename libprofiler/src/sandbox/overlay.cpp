@@ -1,0 +1,190 @@
+#include "sandbox/overlay.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <cstdio>
+#include <cstring>
+
+#include "base/files.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
+#include "sandbox/shared_caches.hpp"
+
+namespace memprof::sandbox {
+namespace {
+
+namespace fs = std::filesystem;
+
+void check(int result) {
+  if (result != 0) throw CallError{errno};
+}
+
+void require_existing(const Place& place) {
+  if (!place.exists()) throw CallError{place.error != 0 ? place.error : ENOENT};
+}
+
+[[noreturn]] void refuse_write(const Place& place, const char* what) {
+  throw CallError{EROFS, fmt::format("refused a write to {}, since {} has no scratch layer; "
+                                     "--allow-writes PATH lets it through",
+                                     in_quotes(place.path), what)};
+}
+
+/// With its mode and its time.
+void copy_entry(const Place& from, const std::string& to, bool with_contents) {
+  if (S_ISLNK(from.mode)) return fs::copy_symlink(from.real, to);
+  if (!S_ISREG(from.mode)) refuse_write(from, "a device, a pipe or a socket");
+  if (!with_contents) return check(mknod(to.c_str(), from.mode | S_IWUSR, 0));
+  try {
+    fs::copy_file(from.real, to);
+    fs::last_write_time(to, fs::last_write_time(from.real));
+  } catch (const fs::filesystem_error&) {
+    unlink(to.c_str());
+    throw;
+  }
+}
+
+bool is_process_file(const std::string& path) {
+  constexpr std::string_view proc = "/proc/";
+  return path.starts_with(proc) && std::isdigit(static_cast<unsigned char>(path[proc.size()]));
+}
+
+}  // namespace
+
+bool Overlay::is_direct(const Place& place) const {
+  return view_.is_open(place.path) || is_process_file(place.path) ||
+         (place.real == place.path && cache_files_.contains(place.path));
+}
+
+void Overlay::check_parent(const Place& place) const {
+  if (place.error != 0) throw CallError{place.error};
+  check(access(view_.look_up(parent_of(place.path)).real.c_str(), W_OK | X_OK));
+}
+
+std::string Overlay::make_room(const std::string& path) {
+  fs::create_directories(view_.scratch_path(parent_of(path)));
+  return view_.scratch_path(path);
+}
+
+std::string Overlay::copy_up(const Place& place, bool with_contents) {
+  if (place.in_scratch) return place.real;
+  if (is_within(place.path, "/proc") || is_within(place.path, "/sys"))
+    refuse_write(place, "a setting of the kernel");
+  std::string copy = make_room(place.path);
+  if (place.is_folder()) {
+    fs::create_directory(copy);
+  } else {
+    copy_entry(place, copy, with_contents);
+  }
+  return copy;
+}
+
+std::string Overlay::open_for_writing(const Place& place, int flags) {
+  const bool is_for_cache = is_cache_file(place.path);
+  if (!place.exists() && (flags & O_CREAT) != 0) return create(place, is_for_cache);
+  require_existing(place);
+  if ((flags & O_CREAT) != 0 && (flags & O_EXCL) != 0) throw CallError{EEXIST};
+  if (is_for_cache && S_ISREG(place.mode) && place.real == place.path)
+    cache_files_.insert(place.path);
+  const bool writes = (flags & O_ACCMODE) != O_RDONLY || (flags & O_TRUNC) != 0;
+  // A terminal, a pipe or a GPU keeps nothing.
+  if (!writes || is_direct(place) || S_ISCHR(place.mode) || S_ISFIFO(place.mode)) return place.real;
+  if (S_ISLNK(place.mode)) throw CallError{ELOOP};
+  if (place.is_folder() && (flags & O_TMPFILE) != O_TMPFILE) throw CallError{EISDIR};
+  check(access(place.real.c_str(), W_OK));
+  return copy_up(place, (flags & O_TRUNC) == 0);
+}
+
+std::string Overlay::change(const Place& place) {
+  require_existing(place);
+  return is_direct(place) ? place.real : copy_up(place, true);
+}
+
+std::string Overlay::create(const Place& place, bool is_for_cache) {
+  if (place.exists()) throw CallError{EEXIST};
+  check_parent(place);
+  is_for_cache = is_for_cache && view_.origin_of(place.path) == place.path;
+  if (!is_for_cache && !is_direct(place)) return make_room(place.path);
+  // The program may have made its folders in the scratch layer.
+  fs::create_directories(parent_of(place.path));
+  if (is_for_cache && is_cache_file(place.path)) cache_files_.insert(place.path);
+  return place.path;
+}
+
+std::string Overlay::link_source(const Place& from, const Place& to) {
+  require_existing(from);
+  if (from.is_folder()) throw CallError{EPERM};
+  if (is_process_file(from.path)) return from.real;
+  // A write through one name would reach the other.
+  if (is_direct(from) != is_direct(to)) throw CallError{EXDEV};
+  return change(from);
+}
+
+void Overlay::take_away(const Place& place) {
+  if (is_direct(place)) return check(std::remove(place.real.c_str()));
+  const std::string own = make_room(place.path);
+  if (std::remove(own.c_str()) != 0 && errno != ENOENT) throw CallError{errno};
+  view_.hide(place.path);
+}
+
+void Overlay::remove(const Place& place, bool as_folder) {
+  require_existing(place);
+  if (place.is_folder() != as_folder) throw CallError{as_folder ? ENOTDIR : EISDIR};
+  check_parent(place);
+  if (as_folder && !view_.is_empty(place.path)) throw CallError{ENOTEMPTY};
+  if (as_folder) view_.forget_folders();
+  take_away(place);
+}
+
+void Overlay::rename_in_scratch(const Place& from, const Place& to) {
+  const std::string source = make_room(from.path);
+  const std::string destination = make_room(to.path);
+  if (fs::exists(fs::symlink_status(source))) {
+    check(std::rename(source.c_str(), destination.c_str()));
+  } else {
+    fs::remove(destination);
+  }
+  view_.move(from.path, to.path);
+}
+
+void Overlay::rename(const Place& from, const Place& to, unsigned flags) {
+  require_existing(from);
+  check_parent(from);
+  check_parent(to);
+  if (from.is_folder() || to.is_folder()) view_.forget_folders();
+  const bool completes_download = is_direct(from) && !view_.is_open(from.path) && !to.in_scratch &&
+                                  view_.origin_of(to.path) == to.path &&
+                                  parent_of(from.path) == parent_of(to.path);
+  if (is_direct(from) && (is_direct(to) || completes_download)) {
+    fs::create_directories(parent_of(to.path));
+    return check(renameat2(AT_FDCWD, from.real.c_str(), AT_FDCWD, to.path.c_str(), flags));
+  }
+
+  if ((flags & ~RENAME_NOREPLACE) != 0) throw CallError{EINVAL};
+  if (to.exists() && flags != 0) throw CallError{EEXIST};
+  if (from.path == to.path) return;
+  if (is_within(to.path, from.path)) throw CallError{EINVAL};
+  if (to.exists() && to.is_folder() != from.is_folder())
+    throw CallError{to.is_folder() ? EISDIR : ENOTDIR};
+  if (to.is_folder() && !view_.is_empty(to.path)) throw CallError{ENOTEMPTY};
+  if (!is_direct(from) && !is_direct(to)) {
+    rename_in_scratch(from, to);
+    if (!from.in_scratch || !is_own_temporary(from.path)) return;
+    // The program has saved a profile through our library.
+    fs::create_directories(parent_of(to.path));
+    write_file(to.path, read_bytes(view_.scratch_path(to.path), gib));
+    delivered_.insert(to.path);
+    return;
+  }
+
+  // Into an open path or out of one, which is as between two disks.
+  if (from.is_folder()) throw CallError{EXDEV};
+  const std::string destination = is_direct(to) ? to.path : view_.scratch_path(to.path);
+  const std::string copy = destination + ".memprof-copy";
+  fs::create_directories(parent_of(destination));
+  copy_entry(from, copy, true);
+  check(std::rename(copy.c_str(), destination.c_str()));
+  take_away(from);
+}
+
+}  // namespace memprof::sandbox

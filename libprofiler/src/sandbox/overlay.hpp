@@ -1,0 +1,56 @@
+// Makes a sandboxed program's changes to files in the scratch layer.
+#pragma once
+
+#include <set>
+
+#include "sandbox/file_view.hpp"
+
+namespace memprof::sandbox {
+
+/// Fails the program's call with `error`. A `reason` is told to the user too.
+struct CallError {
+  int error = 0;
+  std::string reason;
+};
+
+/// Each change fails as it would have on the user's files, by throwing CallError. Those that return
+/// a path leave the last step to the program's own call, which is to be made on that path.
+class Overlay {
+ public:
+  explicit Overlay(FileView view) : view_(std::move(view)) {}
+
+  FileView& view() { return view_; }
+
+  /// For open(2), with its flags.
+  std::string open_for_writing(const Place& place, int flags);
+  /// For a change of size, mode, owner, times or attributes.
+  std::string change(const Place& place);
+  /// For anything new. `is_for_cache` makes it among the user's files, where that is possible.
+  std::string create(const Place& place, bool is_for_cache = false);
+  /// The old path of link(2), whose new one is `to`.
+  std::string link_source(const Place& from, const Place& to);
+
+  void remove(const Place& place, bool as_folder);
+  /// With renameat2's flags.
+  void rename(const Place& from, const Place& to, unsigned flags);
+
+  /// Whether the scratch layer's file at `path` has reached the user's files too.
+  bool is_delivered(const std::string& path) const { return delivered_.contains(path); }
+
+ private:
+  /// Whether changes to it are made among the user's files.
+  bool is_direct(const Place& place) const;
+  void check_parent(const Place& place) const;
+  /// Makes the folder that holds `path` in the scratch layer, and returns its path there.
+  std::string make_room(const std::string& path);
+  std::string copy_up(const Place& place, bool with_contents);
+  void rename_in_scratch(const Place& from, const Place& to);
+  void take_away(const Place& place);
+
+  FileView view_;
+  /// What the program itself has added to the shared caches.
+  std::set<std::string> cache_files_;
+  std::set<std::string> delivered_;
+};
+
+}  // namespace memprof::sandbox

@@ -24,16 +24,29 @@ runs:
       id: find
       shell: bash
       run: '"$GITHUB_ACTION_PATH/action/install" find'
-    - name: Keep memprof-lite between runs
+    - name: Restore memprof-lite
+      id: restore
       if: steps.find.outputs.key != ''
-      uses: actions/cache@v6
+      uses: actions/cache/restore@v6
       with:
         key: ${{ steps.find.outputs.key }}
         path: ${{ runner.temp }}/memprof-wheel
+    - name: Install micromamba, which supplies the compiler
+      if: steps.find.outputs.lacks-conda == 'true' && steps.restore.outputs.cache-hit != 'true'
+      uses: mamba-org/setup-micromamba@v2
+      with:
+        init-shell: none
     - name: Install memprof-lite
       if: steps.find.outputs.key != ''
       shell: bash
       run: '"$GITHUB_ACTION_PATH/action/install"'
+    # Now, since a job that fails its gate saves no cache as it ends.
+    - name: Keep memprof-lite for later runs
+      if: steps.find.outputs.key != '' && steps.restore.outputs.cache-hit != 'true'
+      uses: actions/cache/save@v6
+      with:
+        key: ${{ steps.find.outputs.key }}
+        path: ${{ runner.temp }}/memprof-wheel
     - name: Profile and compare
       id: gate
       shell: bash

@@ -91,6 +91,8 @@ add_executable(plain_libtorch support/plain_libtorch.cpp)
 target_link_libraries(plain_libtorch PRIVATE own_kernel LibTorch::LibTorch CudaParts::cudart)
 add_executable(plain_cuda support/plain_cuda.cpp)
 target_link_libraries(plain_cuda PRIVATE own_kernel CudaParts::cudart)
+add_executable(static_writer support/static_writer.cpp)
+target_link_options(static_writer PRIVATE -static)
 add_executable(static_cuda support/plain_cuda.cpp)
 cmake_path(REPLACE_FILENAME CudaParts_CUDART libcudart_static.a OUTPUT_VARIABLE static_runtime)
 target_link_libraries(static_cuda PRIVATE own_kernel "${static_runtime}" Threads::Threads ${CMAKE_DL_LIBS})
@@ -107,4 +109,4 @@ set_target_properties(nvml_double PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1
 
 add_custom_target(gpu_check DEPENDS torch_tests kernel_bench)
 add_dependencies(tests gpu_check thread_tests dump_logits job_from_core toy_server plain_cuda plain_libtorch
-  static_cuda cupti_double nvml_double nvtx_double nvml_fleet)
+  static_cuda static_writer cupti_double nvml_double nvtx_double nvml_fleet)

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/bisect.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "cli/console/output.hpp"
@@ -20,7 +21,7 @@ struct NoVerdict {
 };
 
 /// The fullest card's run. A program that caught the error has fitted only something smaller.
-std::optional<Run> verdict_of(const exec::Outcome& outcome) {
+std::optional<Run> deciding_run(const exec::Outcome& outcome) {
   const std::vector<Run>& runs = outcome.profile.runs;
   if (exec::was_interrupted()) return std::nullopt;
   const auto short_of_memory =
@@ -34,6 +35,17 @@ std::optional<Run> verdict_of(const exec::Outcome& outcome) {
   if (!outcome.exit.succeeded() || run.status != Status::ok || !run.memory.peak_reserved_bytes)
     return std::nullopt;
   return run;
+}
+
+/// The least value whose peak is that of the highest which was `tried`.
+std::int64_t start_of_plateau(std::vector<std::int64_t> tried,
+                              const std::function<std::int64_t(std::int64_t)>& peak_at) {
+  std::ranges::sort(tried);
+  const std::int64_t top = peak_at(tried.back());
+  const auto is_below = [&](std::int64_t value) { return peak_at(value) != top; };
+  const auto level = std::ranges::find_if_not(tried, is_below);
+  if (level == tried.begin() || is_below(*level - 1)) return *level;
+  return last_fitting(level[-1], *level - 1, is_below) + 1;
 }
 
 }  // namespace
@@ -74,15 +86,28 @@ exec::Outcome ProgramSearch::find() const {
     const std::int64_t value = result.tried.emplace_back(workload.batch);
     const std::string label = fmt::format("{}={}", printable(name_), value);
     notice("trying " + label);
-    const auto verdict = verdict_of(outcomes[value] = exec::profile_program(program_at(value)));
+    const auto verdict = deciding_run(outcomes[value] = exec::profile_program(program_at(value)));
     if (!verdict) throw NoVerdict{value};
     const bool fits = verdict->status == Status::ok;
     (fits ? result.value : result.too_large) = value;
     notice(label + (fits ? " fits" : " does not fit"));
     return *verdict;
   };
+  // Over all of its processes.
+  const auto peak_at = [&](std::int64_t value) {
+    if (!outcomes.contains(value)) run({.batch = value});
+    std::int64_t bytes = 0;
+    for (const Run& one : outcomes[value].profile.runs)
+      bytes += one.memory.peak_bytes.value_or(one.memory.peak_reserved_bytes.value_or(0));
+    return bytes;
+  };
   try {
-    find_largest({.limit = high_, .least = low_, .run = run});
+    find_largest({.limit = high_, .least = low_, .may_level_off = true, .run = run});
+    if (result.value == high_ && high_ > low_) {
+      const std::int64_t first = start_of_plateau(result.tried, peak_at);
+      result.value = first;
+      if (first < high_) result.same_peak_at = high_;
+    }
   } catch (const NoVerdict& stop) {
     exec::Outcome& outcome = outcomes[stop.value];
     warn(outcome.profile.runs[0], "search_stopped",
@@ -93,15 +118,6 @@ exec::Outcome ProgramSearch::find() const {
     return outcome;
   }
   exec::Outcome& outcome = outcomes[result.value.value_or(low_)];
-  const auto peaks = [](const exec::Outcome& of) { return of.profile.runs[0].memory.peak_bytes; };
-  if (result.value > low_ && peaks(outcome) && peaks(outcome) == peaks(outcomes[low_]) &&
-      !result.too_large) {
-    warn(outcome.profile.runs[0], "search_flat",
-         fmt::format(
-             "The peak is the same for {0}={1} and {0}={2}. Does the program use that value, "
-             "and have enough data for it?",
-             name_, low_, result.value.value_or(0)));
-  }
   if (!result.value && outcome.exit.succeeded()) outcome.exit.status = 1;
   outcome.profile.search = result;
   return outcome;

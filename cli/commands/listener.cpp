@@ -59,7 +59,8 @@ Listener::Listener(httplib::Server& server) : server_(server) {
 
 Listener::~Listener() {
   // A server that has not begun to run takes no notice of a stop.
-  while (!ended_ && !server_.is_running()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  while (!ended_ && !server_.is_running())
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
   server_.stop();
   thread_.join();
 }

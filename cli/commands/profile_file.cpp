@@ -33,8 +33,8 @@ std::optional<Profile> profile_at(const fs::path& path) {
 
 bool has_figures(const Profile& profile) {
   return std::ranges::any_of(profile.runs, [](const Run& run) {
-    return run.status != Status::failed && (run.memory.peak_bytes || run.out_of_memory ||
-                                            run.memory.peak_reserved_bytes);
+    return run.status != Status::failed &&
+           (run.memory.peak_bytes || run.out_of_memory || run.memory.peak_reserved_bytes);
   });
 }
 

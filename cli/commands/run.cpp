@@ -62,10 +62,8 @@ std::string next_step(const RunFlags& flags, const Profile& profile) {
   if (!run.workload || !run.device.gpu || !run.engine || run.engine->name != "builtin") return "";
   const RequestFlags& asked = flags.request;
   std::string text = "How many users fit? memprof fit";
-  const auto add = [&](std::string flag, const Flag& value) {
-    if (!value) return;
-    std::ranges::replace(flag, '_', '-');
-    text += fmt::format(" --{} {}", flag, shell_word(*value));
+  const auto add = [&](const char* flag, const Flag& value) {
+    if (value) text += fmt::format(" --{} {}", flag, shell_word(*value));
   };
   add("model", asked.model);
   add("revision", asked.revision);
@@ -74,10 +72,10 @@ std::string next_step(const RunFlags& flags, const Profile& profile) {
   add("dtype", asked.dtype);
   add("context", format_count(run.workload->context));
   add("new-tokens", asked.new_tokens);
-  for (const auto& [key, value] : asked.options) {
-    if (key != "runtime") add(key, value);
-  }
-  return text + " --runtime server";
+  const RunnerOptions& options = run.workload->options;
+  if (options.tp > 1) add("tp", std::to_string(options.tp));
+  if (options.kv_dtype != KvDtype::model) add("kv-dtype", "fp8");
+  return text + " --runtime vllm";
 }
 
 }  // namespace

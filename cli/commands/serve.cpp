@@ -51,7 +51,8 @@ std::optional<Answer> screen(const httplib::Request& request) {
 }
 
 hub::Asker asker_of(const httplib::Request& request, int port) {
-  return is_own_connection(request.remote_port, port) ? hub::Asker::owner : hub::Asker::another_user;
+  return is_own_connection(request.remote_port, port) ? hub::Asker::owner
+                                                      : hub::Asker::another_user;
 }
 
 void send(const Answer& answer, httplib::Response& response) {
@@ -83,7 +84,7 @@ void configure(httplib::Server& server, const Store& store, Queue& queue, std::i
     return early ? Handled::Handled : Handled::Unhandled;
   });
   server.Post(".*", [&, body_bytes, port](const Request& request, Response& response,
-                                    const httplib::ContentReader& read) {
+                                          const httplib::ContentReader& read) {
     std::string body;
     if (read(
             [&](const char* data, std::size_t size) { return !body.append(data, size).empty(); })) {

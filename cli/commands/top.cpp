@@ -72,7 +72,9 @@ class Watch {
   Watch(const TopFlags& flags, std::unique_ptr<top::Sampler> sampler, Seconds interval)
       : duration_(flags.duration ? parse_time(*flags.duration, "--duration") : Seconds::max()),
         live_(sampler->traits().live),
-        recorder_(flags.record ? std::optional(top::Recorder(*flags.record)) : std::nullopt),
+        recorder_(flags.record ? std::optional(top::Recorder(*flags.record,
+                                                             sampler->traits().backend == "demo"))
+                               : std::nullopt),
         exporter_(flags.export_port ? std::make_unique<Exporter>(*flags.export_port) : nullptr),
         feed_(std::move(sampler), interval) {
     if (exporter_) notice("Exporting on " + exporter_->url());

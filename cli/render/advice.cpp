@@ -76,7 +76,7 @@ std::string quality_words(const Recommendation& advice) {
                        percent(advice.quality->top1_agreement),
                        format_figure(advice.quality->kl_divergence));
   if (is_for_training(advice)) return advice.lossy ? "can change what the model learns" : "";
-  return advice.lossy ? "quality not measured" : advice.rerun ? "same output" : "";
+  return advice.lossy ? "changes the output" : advice.rerun ? "same output" : "";
 }
 
 /// As ": saves 3.34 GiB, decode 1.5x faster, quality not measured".

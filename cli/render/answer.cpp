@@ -7,6 +7,7 @@
 #include "cli/render/sections.hpp"
 #include "hardware/catalogue.hpp"
 #include "models/runtimes/traits.hpp"
+#include "profile/findings.hpp"
 
 namespace memprof::render {
 namespace {
@@ -14,7 +15,10 @@ namespace {
 std::string shortfall(const View& view, const Run& run) {
   const auto& headroom = run.memory.headroom_bytes;
   if (!run.out_of_memory || !run.out_of_memory->rerun_uncapped || !headroom) return "";
-  if (*headroom < 0) return fmt::format(", by at least {}", view.size(-*headroom));
+  if (*headroom < 0) {
+    const std::string size = view.size(-*headroom);
+    return verdict_of(run) == Verdict::too_close ? ", " + size + " short" : ", by at least " + size;
+  }
   return ", through fragmentation";
 }
 
@@ -31,7 +35,14 @@ std::string runtime_of(const View& view, const Run& run) {
 }
 
 Paragraph search_answer(const SearchResult& search) {
-  const auto& [name, value, too_large, tried] = search;
+  const auto& [name, value, too_large, tried, same_peak_at] = search;
+  if (value && same_peak_at) {
+    return {.text = fmt::format(
+                "NO LIMIT FOUND: the peak stopped growing at {0}={1}, and is the same at {0}={2} "
+                "({3}). Does the program use a larger value, and have enough data for it?",
+                name, *value, *same_peak_at, counted(std::ssize(tried), "run")),
+            .tone = Tone::warning};
+  }
   if (!value)
     return {.text = fmt::format("NOTHING FITS: not even {}={}.", name, too_large.value_or(0)),
             .tone = Tone::bad};
@@ -48,9 +59,10 @@ Paragraph search_answer(const SearchResult& search) {
 void add_failure(const View& view, const Series& series, const std::string& where,
                  Section& section) {
   const Run& run = *series.focus;
-  section.emplace_back(Paragraph{.text = fmt::format("DOES NOT FIT: {}{}{}", where,
+  const Cell verdict = verdict_words(run);
+  section.emplace_back(Paragraph{.text = fmt::format("{}: {}{}{}", verdict.text, where,
                                                      shortfall(view, run), runtime_of(view, run)),
-                                 .tone = Tone::bad});
+                                 .tone = verdict.tone});
   std::string text = run.error.value_or("out of memory") + ".";
   if (const auto& failure = run.out_of_memory) {
     text =
@@ -115,6 +127,14 @@ std::optional<Figure> largest_figure(const View& view) {
 
 }  // namespace
 
+Cell verdict_words(const Run& run) {
+  if (run.status == Status::failed) return {.text = "FAILED", .tone = Tone::bad};
+  if (verdict_of(run) == Verdict::too_close)
+    return {.text = "TOO CLOSE TO CALL", .tone = Tone::warning};
+  if (run.status == Status::ok) return {.text = "FITS", .tone = Tone::good};
+  return {.text = "DOES NOT FIT", .tone = Tone::bad};
+}
+
 Section verdict_section(const View& view) {
   Section section;
   if (view.profile.search) section.emplace_back(search_answer(*view.profile.search));
@@ -128,13 +148,16 @@ Section verdict_section(const View& view) {
     } else if (!run.memory.peak_bytes && !run.memory.peak_reserved_bytes) {
       section.emplace_back(Paragraph{.text = "NOTHING WAS MEASURED: " + where, .tone = Tone::bad});
     } else if (view.profile.producer != Producer::imported) {
-      std::string text = "FITS: " + where;
+      const Cell verdict = verdict_words(run);
+      std::string text = verdict.text + ": " + where;
       if (const auto& headroom = run.memory.headroom_bytes; headroom && run.device.capacity_bytes) {
         text += fmt::format(", with {} spare ({})", view.size(*headroom),
                             percent(share_of(*headroom, *run.device.capacity_bytes)));
       }
-      section.emplace_back(Paragraph{.text = text + runtime_of(view, run), .tone = Tone::good});
+      section.emplace_back(Paragraph{.text = text + runtime_of(view, run), .tone = verdict.tone});
     }
+    if (const Finding* doubt = find_finding(run, codes::too_close))
+      section.emplace_back(remark(doubt->text));
     if (const auto pool = run.memory.kv_pool_bytes;
         pool && run.workload && run.status == Status::ok) {
       const std::int64_t tokens = run.memory.kv_pool_tokens.value_or(0);

@@ -93,6 +93,8 @@ Row row_of(const NamedProfile& file, const Run& run) {
   row.emplace_back("forward_ms", time ? fmt::format("{}", time->median_ms) : "");
   row.emplace_back("forward_time_source", time ? name_of(time->source) : "");
   row.insert(row.end(), later_options.begin(), later_options.end());
+  const std::optional<Verdict> verdict = verdict_of(run);
+  row.emplace_back("verdict", verdict ? name_of(*verdict) : "");
   return row;
 }
 

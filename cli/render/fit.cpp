@@ -96,7 +96,7 @@ Table fit_table(const Fit& fit, Units units) {
 Figure further_step(const FitResult& result, const std::vector<Part>& parts) {
   const Workload& given = result.workload;
   const bool cache = !parts.empty() && parts[0].hue == Hue::kv_cache;
-  if (cache && given.options.kv_dtype == KvDtype::model)
+  if (cache && given.options.kv_dtype == KvDtype::model && result.takes_narrow_cache)
     return {"For more", "an 8-bit KV cache", " (--kv-dtype fp8), which was not tried"};
   if (!cache && !is_quantized(given.dtype))
     return {"For more", "smaller weights", " (--dtype fp8 or int4), or more cards (--tp)"};
@@ -156,7 +156,9 @@ Section warnings_of(const Fit& fit) {
     std::vector<std::string> texts;
     for (const Finding& finding : findings_of(result.found.run.value_or(Run{}))) {
       // One remark under the table says that for every degree.
-      if (finding.code != codes::one_gpu_of_several) texts.push_back(finding.text);
+      if (finding.code == codes::one_gpu_of_several) continue;
+      texts.push_back((finding.code == codes::too_close ? "Too close to call. " : "") +
+                      finding.text);
     }
     if (result.error) texts.push_back("A run failed: " + *result.error);
     if (!result.error && !result.found.confirmed) {
@@ -208,7 +210,7 @@ std::string search_method(const Fit& fit) {
   if (serves_users(fit.results[0])) method += " Every user holds the full context.";
   if (std::ranges::any_of(fit.results,
                           [](const FitResult& r) { return r.workload.options.tp > 1; }))
-    method += " Sizes are those of each GPU, without the buffers that they need to communicate.";
+    method += " Sizes are those of each GPU, with its buffers for NCCL.";
   return method;
 }
 

@@ -11,6 +11,7 @@
 #include "cli/render/parts.hpp"
 #include "cli/render/sections.hpp"
 #include "models/runtimes/traits.hpp"
+#include "profile/findings.hpp"
 #include "profile/roles.hpp"
 #include "profile/runs.hpp"
 
@@ -153,8 +154,9 @@ Cell need_cell(const Run& run, const Scale& scale) {
   if (run.status == Status::failed) return {.text = "failed", .tone = Tone::bad};
   const bool fits = run.status == Status::ok;
   Cell cell{.text = fits ? "" : "no fit", .tone = fits ? Tone::plain : Tone::bad};
+  if (verdict_of(run) == Verdict::too_close) cell = {.text = "too close", .tone = Tone::warning};
   if (!needed) return cell;
-  cell.text += (fits ? "" : ": ") + scale(*needed);
+  cell.text += (cell.text.empty() ? "" : ": ") + scale(*needed);
   if (run.device.capacity_bytes) {
     cell.bar = {.share = share_of(*needed, *run.device.capacity_bytes), .limited = true};
   }

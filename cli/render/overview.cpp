@@ -137,16 +137,22 @@ Section withheld_section(const View& view) {
         withheld.folder ? "The program's versions are in " + *withheld.folder + " and " : ""));
   }
   if (!withheld.destinations.empty()) {
-    lines.push_back(fmt::format("Withheld from the network: what it sent to {}. --allow-network lets that through.",
-                                first_few(withheld.destinations)));
+    lines.push_back(fmt::format(
+        "Withheld from the network: what it sent to {}. --allow-network lets that through.",
+        first_few(withheld.destinations)));
   }
   return notes_section(lines);
 }
 
 Section warnings_section(const View& view) {
-  const auto messages = [](const Run& run) {
+  const auto messages = [&](const Run& run) {
+    const bool has_verdict = std::ranges::count(view.series, &run, &Series::focus) > 0;
     std::vector<std::string> all;
     for (const Finding& finding : findings_of(run)) {
+      if (finding.code == codes::too_close) {
+        if (!has_verdict) all.push_back("Too close to call. " + finding.text);
+        continue;
+      }
       // The report opens with that one, where it has the places.
       if (finding.code != codes::unanswered_reads || run.unanswered_reads.empty())
         all.push_back(finding.text);

@@ -12,7 +12,8 @@ std::vector<View> worst_and_unlike(const std::vector<View>& views) {
   const auto badness = [](const View& view) {
     const Run& run = view.first;
     const Memory& m = run.memory;
-    return std::tuple(run.status == Status::out_of_memory, run.status == Status::failed,
+    return std::tuple(verdict_of(run) == Verdict::does_not_fit, run.status == Status::out_of_memory,
+                      run.status == Status::failed, verdict_of(run) == Verdict::too_close,
                       needed_bytes(m).value_or(m.footprint_bytes.value_or(0)) +
                           m.other_processes_bytes.value_or(0),
                       m.peak_bytes);

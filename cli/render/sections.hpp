@@ -19,6 +19,8 @@ Section warnings_section(const View& view);
 Section withheld_section(const View& view);
 
 // answer.cpp
+/// As "FITS", with its tone.
+Cell verdict_words(const Run& run);
 Section verdict_section(const View& view);
 Section figures_section(const View& view);
 Section stacks_section(const View& view);

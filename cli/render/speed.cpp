@@ -102,6 +102,20 @@ std::vector<Cell> share_row(const Timed& timed, std::int64_t prompts) {
   return row;
 }
 
+/// Empty unless some run has such a time.
+std::vector<Cell> weight_only_row(const Timed& timed) {
+  std::vector<Cell> row = {{.text = "  decode, weight-only *"}};
+  bool has_any = false;
+  for (const auto& [title, run] : timed.runs) {
+    const PhaseResult* decode = find_phase(*run, decode_phase);
+    PhaseResult other = decode != nullptr ? *decode : PhaseResult{};
+    other.time = other.weight_only_time;
+    has_any |= other.time.has_value();
+    row.push_back({.text = speed_text(*run, &other)});
+  }
+  return has_any ? row : std::vector<Cell>();
+}
+
 std::string bound_text(const PhaseResult& phase) {
   if (!phase.bound) return "-";
   constexpr std::array words = {"memory bandwidth", "compute", "launches"};
@@ -132,7 +146,7 @@ Section method_remarks(const Timed& timed) {
 bool has_own_kernels(const Run& run) {
   const Workload workload = run.workload.value_or(Workload{});
   return is_quantized(workload.dtype) && workload.dtype != Dtype::stored &&
-         (!run.engine || run.engine->name == "builtin") &&
+         (!run.engine || run.engine->name == "builtin") && !run.time_basis.contains("setting") &&
          !traits_of({.runtime = workload.options.runtime}).serves_users;
 }
 
@@ -218,8 +232,12 @@ std::optional<Figure> speed_figure(const View& view) {
     figure.rest += rest;
   };
   for (const auto& [title, run] : timed.runs) {
-    if (const auto rate = decode_rate(*run))
-      add(*rate, " tokens a second", view.series.size() > 1 ? " in " + title : "");
+    const auto rate = decode_rate(*run);
+    if (!rate) continue;
+    const auto setting = run->time_basis.find("setting");
+    add(*rate, " tokens a second",
+        (view.series.size() > 1 ? " in " + title : "") +
+            (setting != run->time_basis.end() ? " with " + setting->second : ""));
   }
   if (figure.value.empty()) {
     for (const PhaseResult& phase : leading.phases | std::views::take(phases_told)) {
@@ -266,7 +284,12 @@ Section speed_section(const View& view) {
     table.rows.push_back(std::move(row));
     if (prompts > 1) table.rows.push_back(share_row(timed, prompts));
   }
+  const std::vector<Cell> weight_only = weight_only_row(timed);
+  if (!weight_only.empty()) table.rows.push_back(weight_only);
   Section section = {table};
+  if (!weight_only.empty())
+    section.emplace_back(
+        remark("* Kernels like memprof's, which a GPTQ checkpoint gets in Transformers."));
   section.emplace_back(aside(source_remark(leading)));
   if (leading.unavailable.contains("time") && !leading.workload)
     section.emplace_back(remark("No time where " + leading.unavailable.at("time") + "."));

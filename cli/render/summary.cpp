@@ -9,6 +9,7 @@
 #include "cli/render/parts.hpp"
 #include "cli/render/sections.hpp"
 #include "models/runtimes/traits.hpp"
+#include "profile/findings.hpp"
 #include "profile/options.hpp"
 #include "profile/runs.hpp"
 
@@ -57,10 +58,13 @@ std::string tell_apart(std::vector<Entrant>& all) {
 
 Cell verdict_cell(const Run& run) {
   const bool doubtful = !run.warnings.empty() || !run.unanswered_reads.empty();
-  const std::string mark = doubtful ? " (!)" : "";
-  if (run.status == Status::ok) return {.text = "FITS" + mark, .tone = Tone::good};
-  return {.text = (run.status == Status::failed ? "FAILED" : "DOES NOT FIT") + mark,
-          .tone = Tone::bad};
+  Cell cell = verdict_words(run);
+  if (verdict_of(run) == Verdict::too_close) {
+    cell.text = "TOO CLOSE";
+  } else if (doubtful) {
+    cell.text += " (!)";
+  }
+  return cell;
 }
 
 std::vector<Cell> summary_row(const Entrant& one, const Scale& scale) {
@@ -100,7 +104,15 @@ Document summary_of(std::span<const NamedView> views) {
   const auto count = [&](auto holds) {
     return std::ranges::count_if(all, [&](const Entrant& one) { return holds(*one.run); });
   };
-  const auto fitting = count([](const Run& run) { return run.status == Status::ok; });
+  const auto is_close = [](const Run& run) { return verdict_of(run) == Verdict::too_close; };
+  const auto fitting =
+      count([&](const Run& run) { return run.status == Status::ok && !is_close(run); });
+  Paragraph verdict = count_verdict(fitting, std::ssize(all));
+  if (const auto close = count(is_close); close > 0) {
+    verdict.text = (fitting > 0 ? verdict.text + ", and " : "") +
+                   fmt::format("{} {} TOO CLOSE TO CALL", close, close > 1 ? "ARE" : "IS");
+    if (fitting == 0) verdict.tone = Tone::warning;
+  }
   const auto virtuals =
       count([](const Run& r) { return r.device.kind == DeviceKind::virtual_gpu; });
   const auto timed = count([](const Run& run) { return decode_rate(run).has_value(); });
@@ -132,7 +144,7 @@ Document summary_of(std::span<const NamedView> views) {
   Section rows = {table};
   if (!legend.empty()) rows.emplace_back(remark(joined(legend, " ")));
   return {{Paragraph{.text = title, .tone = Tone::strong}},
-          {count_verdict(fitting, std::ssize(all))},
+          {verdict},
           rows,
           stacks.bars.empty() ? Section{} : Section{stacks}};
 }

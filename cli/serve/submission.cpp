@@ -88,6 +88,11 @@ Submission read_body(const Body& body, Runtime usual, auto read_rest) {
   // As on the command line, it may end in @VERSION.
   std::string runtime = name_of(usual);
   read("runtime", runtime);
+  // The page always names a runtime, and this is the one that it starts with.
+  if (const auto address = hub::read_gguf_address(model); address && !address->quant.empty() &&
+                                                          !json.contains("config") &&
+                                                          runtime == name_of(Runtime::transformers))
+    runtime = name_of(Runtime::llama_cpp);
   set_option(request.options, "runtime", runtime);
   for_each_option(request.options, [&](const OptionText& text, auto& field) {
     if (std::ranges::count(read.known, text.key) == 0) read(text.key, field);
@@ -99,7 +104,8 @@ Submission read_body(const Body& body, Runtime usual, auto read_rest) {
       request.dtypes.push_back(parse_name<Dtype>(name, "dtype"));
   }
 
-  if (!json.contains("config") && take_from_hub(model, revision, body.asker, request)) return submission;
+  if (!json.contains("config") && take_from_hub(model, revision, body.asker, request))
+    return submission;
   if (reads_gguf(request.options))
     throw InputError(
         "llama.cpp needs a GGUF model on the hub, as ORG/REPO:QUANT; the server opens no path");

@@ -11,18 +11,26 @@
 
 namespace memprof::top {
 
-Recorder::Recorder(std::string path) : path_(std::move(path)) {
+/// A snapshot names its back end within so many bytes.
+constexpr std::size_t opening_bytes = 256;
+
+Recorder::Recorder(std::string path, bool is_demo) : path_(std::move(path)) {
   std::error_code error;
   const auto size = static_cast<off_t>(std::filesystem::file_size(path_, error));
   if (error) check_writable(path_);
   if (error || size == 0) return;
   const Descriptor old = open_for_reading(path_);
   const std::string expected = std::string(R"({"format":")") + snapshot_format + '"';
-  std::string start(expected.size(), '\0');
+  std::string start(opening_bytes, '\0');
   char last = 0;
-  if (pread(old.get(), start.data(), start.size(), 0) < 0 || start != expected ||
+  if (pread(old.get(), start.data(), start.size(), 0) < 0 || !start.starts_with(expected) ||
       pread(old.get(), &last, 1, size - 1) != 1) {
     throw InputError(in_quotes(path_) + " exists and is not a recording; --record would add to it");
+  }
+  if ((start.find(R"("backend":"demo")") != std::string::npos) != is_demo) {
+    throw InputError(in_quotes(path_) +
+                     (is_demo ? " is a real recording" : " is a recording of --demo") +
+                     ", and simulated samples must not mix with real ones; choose another file");
   }
   needs_line_end_ = last != '\n';
 }

@@ -8,9 +8,9 @@ namespace memprof::top {
 
 class Recorder {
  public:
-  /// Throws InputError if `path` cannot be written, or holds something other than a recording. The
-  /// file is made when the first snapshot comes.
-  explicit Recorder(std::string path);
+  /// Throws InputError if `path` cannot be written, or holds something other than a recording, or
+  /// would mix simulated samples with real ones. The file is made when the first snapshot comes.
+  Recorder(std::string path, bool is_demo);
 
   /// Hands the line to the kernel at once. Throws RunError, leaving only whole lines in the file.
   void write(const Snapshot& snapshot);

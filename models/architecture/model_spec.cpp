@@ -201,6 +201,23 @@ bool has_experts(const ModelSpec& model) {
                              [](const LayerSpec& layer) { return layer.experts.has_value(); });
 }
 
+void store_layers_as(ModelSpec& model, const Storage& storage) {
+  for (LayerSpec& layer : model.layers) {
+    std::vector<LinearSpec*> linears = dense_linears_of(layer);
+    if (layer.experts)
+      std::ranges::copy(linears_of(layer.experts->stacked), back_inserter(linears));
+    for (LinearSpec* linear : linears)
+      linear->storage = linear->quantizable ? std::optional(storage) : std::nullopt;
+  }
+  model.embedding.storage.reset();
+  if (model.head) model.head->storage.reset();
+}
+
+bool overflows_in_fp16(const ModelSpec& model) {
+  const std::string& type = model.architecture;
+  return type == "gemma2" || type == "gemma3" || type == "gemma3_text" || type == "glm4";
+}
+
 bool has_sinks(const ModelSpec& model) {
   return std::ranges::any_of(model.layers, [](const LayerSpec& layer) {
     const auto* attention = std::get_if<AttentionSpec>(&layer.mixer);

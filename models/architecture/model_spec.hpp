@@ -291,6 +291,9 @@ std::vector<LinearSpec*> dense_linears_of(LayerSpec& layer);
 std::vector<const LinearSpec*> linears_of(const ModelSpec& model);
 std::vector<const NormSpec*> norms_of(const ModelSpec& model);
 
+/// Gives that storage to the matrices that quantisation takes, and none to the rest.
+void store_layers_as(ModelSpec& model, const Storage& storage);
+
 /// For each layer, the first that differs from it in nothing but its tensors' names.
 std::vector<std::size_t> kinds_of_layers(const ModelSpec& model);
 
@@ -302,6 +305,8 @@ std::int64_t count_parameters(const ModelSpec& model);
 std::optional<std::int64_t> sliding_window(const ModelSpec& model);
 bool has_experts(const ModelSpec& model);
 bool has_sinks(const ModelSpec& model);
+/// Whether its activations pass FP16's range: vLLM's _FLOAT16_NOT_SUPPORTED_MODELS.
+bool overflows_in_fp16(const ModelSpec& model);
 
 /// Whether any layer's mixer is a `Kind`.
 template <class Kind>

@@ -45,7 +45,10 @@ void serve(const std::string& device_name, int replies) {
   ready.identity = identity_of(device_name);
   reply({.ready = ready});
   for (std::string line; std::getline(std::cin, line);) {
-    reply(runner.answer(decode<Task>(line)));
+    const auto task = decode<Task>(line);
+    Reply answer = runner.answer(task);
+    answer.task = task.number;
+    reply(answer);
   }
 }
 

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "base/json_fields.hpp"
+#include "base/units.hpp"
 #include "models/formats/feed_forward.hpp"
 #include "models/formats/mixers.hpp"
 #include "models/formats/quantization.hpp"
@@ -185,6 +186,9 @@ ModelSpec parse_outline(std::string_view text) {
       model.max_context = std::min(decoder[key].get<std::int64_t>(), largest_context);
   }
   if (model.max_context == 0) model.max_context = largest_context;
+  for (const char* key : {"num_hidden_layers", "num_layers", "n_layer", "n_layers"}) {
+    if (member(decoder, key).is_number_integer()) check_range(key, decoder[key], 1, most_layers);
+  }
   if (const Json quantization = quantization_of(config); !quantization.is_null())
     model.stored = read_scheme(quantization, model.checkpoint_dtype).format;
   return model;

@@ -32,7 +32,7 @@ class Advisor {
         repeats_(
             baseline.device.kind == DeviceKind::cpu ? 0 : std::min(request.repeats, trial_repeats)),
         known_(runs.begin(), runs.end()),
-        changes_(suited_to(model, changes_for(baseline, workload_))) {
+        changes_(suited_to(model, baseline.device, changes_for(baseline, workload_))) {
     // The installed engine would refuse these.
     std::erase_if(changes_, [&](const Change& change) {
       return model.layers.empty() &&
@@ -156,8 +156,10 @@ class Advisor {
   std::vector<std::vector<Change>> lossy_sets() const {
     using enum Harm;
     const std::vector<std::vector<Harm>> tiers = {{},
+                                                  {fp16},
                                                   {int8_weights},
                                                   {int8_cache},
+                                                  {fp16, int8_cache},
                                                   {int8_weights, int8_cache},
                                                   {int4_weights},
                                                   {int4_weights, int8_cache}};

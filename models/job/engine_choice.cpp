@@ -90,14 +90,12 @@ void add_installed_warnings(Run& run, const ModelSpec& model) {
   add_unanswered_reads_warning(run);
   const Dtype dtype = run.workload.value_or(Workload{}).dtype;
   if (run.memory.peak_bytes && (dtype == Dtype::stored || dtype == Dtype::fp8)) {
-    warn(
-        run, "stored_weights",
-        fmt::format(
-            "The weights have the sizes in which they are stored: {}. Their products have no "
-            "scratch memory "
-            "here, and Transformers expands a format for which it has no kernel: see --dtype bf16.",
-            dtype == Dtype::stored && model.stored ? model.stored->name
-                                                   : "FP8 in blocks of 128 x 128"));
+    warn(run, "stored_weights",
+         fmt::format(
+             "The weights have the sizes in which they are stored: {}. Their products have no "
+             "scratch memory here.",
+             dtype == Dtype::stored && model.stored ? model.stored->name
+                                                    : "FP8 in blocks of 128 x 128"));
   }
   add_virtual_card_warnings(run);
 }

@@ -29,6 +29,8 @@ struct FitResult {
   std::optional<std::string> refusal;
   /// Whether it was a GGUF model's layers that were searched for.
   bool counts_layers = false;
+  /// False where the runtime has no 8-bit KV cache for this model on this card.
+  bool takes_narrow_cache = true;
 };
 
 struct Fit {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "analysis/card_caveats.hpp"
 #include "base/bisect.hpp"
 #include "base/units.hpp"
 #include "models/job/gguf_source.hpp"
@@ -54,6 +55,7 @@ class GgufJob {
       for (const Workload& workload : sweep) {
         Run& run = profile.runs.emplace_back(size_up(gpu, workload));
         note_derived_context(run, device);
+        mark_if_within_capacity_error(run);
         const std::int64_t headroom = run.memory.headroom_bytes.value_or(0);
         if (headroom >= 0) continue;
         run.status = Status::out_of_memory;

@@ -1,6 +1,7 @@
 #include "models/job/library_settings.hpp"
 
 #include "models/runtimes/traits.hpp"
+#include "models/runtimes/vllm_weights.hpp"
 
 namespace memprof {
 namespace {
@@ -21,8 +22,17 @@ const char* obstacle(const ModelSpec& model, const Change& change) {
 
 }  // namespace
 
-std::vector<Change> suited_to(const ModelSpec& model, std::vector<Change> changes) {
+std::vector<Change> suited_to(const ModelSpec& model, const Device& device,
+                              std::vector<Change> changes) {
   for (Change& change : changes) {
+    if (change.harm == Harm::fp16 && overflows_in_fp16(model)) {
+      change.action += ", in which this family overflows";
+      change.vllm = "it refuses that";
+      change.harm = Harm::overflow;
+    }
+    if (change.harm == Harm::int8_cache && device.compute_capability &&
+        !why_no_fp8_cache(model, {.runtime = Runtime::vllm}, *device.compute_capability).empty())
+      change.vllm = "no setting on this card";
     if (const char* instead = obstacle(model, change)) change.transformers = instead;
   }
   return changes;

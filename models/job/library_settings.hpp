@@ -8,6 +8,7 @@
 namespace memprof {
 
 /// `changes`, with what to do instead where the usual setting fails for `model` or saves nothing.
-std::vector<Change> suited_to(const ModelSpec& model, std::vector<Change> changes);
+std::vector<Change> suited_to(const ModelSpec& model, const Device& device,
+                              std::vector<Change> changes);
 
 }  // namespace memprof

@@ -69,8 +69,7 @@ std::vector<Dtype> read_dtypes(const Request& request, const ModelSpec& spec, Pl
     dtypes = {own_dtype(spec)};
     if (plan.sizes_pool && dtypes[0] == Dtype::fp32) {
       dtypes = {Dtype::bf16};
-      plan.notes.emplace_back(
-          "vLLM loads an FP32 checkpoint in 16 bits, unless --dtype says fp32.");
+      plan.notes.emplace_back("For an FP32 checkpoint, vLLM's --dtype auto is bf16.");
     } else if (!spec.checkpoint_dtype && !spec.stored) {
       plan.notes.emplace_back("The config names no dtype, so auto is fp32.");
     }
@@ -87,7 +86,12 @@ std::vector<Dtype> read_dtypes(const Request& request, const ModelSpec& spec, Pl
     const Workload workload{.dtype = dtype, .options = request.options};
     if (plan.installed && !plan.sizes_pool) check_installed(workload, may_be_virtual);
     check_workload(spec, workload, may_be_virtual);
-    if (dtype != Dtype::stored) others.push_back(name_of(dtype));
+    if (plan.sizes_pool && spec.stored && !is_quantized(dtype)) {
+      plan.notes.push_back(fmt::format(
+          "The weights stay {}: vLLM's --dtype is that of the activations.", spec.stored->name));
+    } else if (dtype != Dtype::stored) {
+      others.push_back(name_of(dtype));
+    }
   }
   if (spec.stored && !others.empty()) {
     plan.notes.push_back(fmt::format(
@@ -102,7 +106,8 @@ RunnerOptions options_for(const Request& request, Dtype dtype, Plan& plan) {
   if (plan.installed && !options.runtime_version) options.runtime_version = any_version;
   options = plan.installed ? options.resolved() : settled(options);
   const auto& stored = plan.spec()->stored;
-  if (dtype != Dtype::stored || !stored || !stored->fp8_cache || options.kv_dtype != KvDtype::model)
+  const bool keeps_format = dtype == Dtype::stored || (plan.sizes_pool && !is_quantized(dtype));
+  if (!keeps_format || !stored || !stored->fp8_cache || options.kv_dtype != KvDtype::model)
     return options;
   const bool uses_it = traits_of({.runtime = options.runtime}).serves_users;
   if (uses_it) options.kv_dtype = KvDtype::fp8;

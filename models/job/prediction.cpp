@@ -7,6 +7,7 @@
 #include "models/architecture/shard.hpp"
 #include "models/job/plan.hpp"
 #include "models/job/roofline.hpp"
+#include "models/runtimes/transformers_formats.hpp"
 #include "profile/runs.hpp"
 
 namespace memprof {
@@ -32,11 +33,27 @@ const Gpu* Predictor::card_of(const Run& run) const {
   return own != cards.end() ? &*own : look_up_gpu(key);
 }
 
+std::optional<ModelSpec> Predictor::with_runtimes_kernels(const ModelSpec& model,
+                                                          const Workload& workload,
+                                                          const Gpu& gpu) const {
+  if (eager != Launcher::transformers || launcher_of(workload.options) != eager) return {};
+  return with_usual_setting(model, workload.dtype, gpu.compute_capability);
+}
+
 std::array<PhaseResult, 2> Predictor::phases(const ModelSpec& model, const Workload& workload,
                                              const Gpu& gpu) const {
-  const ModelSpec share = shard(model, workload.dtype, workload.options.tp);
+  Workload loaded = as_loaded(model, workload, gpu.compute_capability);
+  const ModelSpec share = shard(model, loaded.dtype, loaded.options.tp);
+  const std::optional<ModelSpec> quantised = with_runtimes_kernels(share, loaded, gpu);
+  if (quantised) loaded.dtype = Dtype::stored;
+  return phases_as_given(quantised ? *quantised : share, loaded, gpu);
+}
+
+std::array<PhaseResult, 2> Predictor::phases_as_given(const ModelSpec& share,
+                                                      const Workload& workload,
+                                                      const Gpu& gpu) const {
   const CardCurves curves = curves_of(gpu);
-  const Ceilings ceilings = listed_ceilings(gpu, model, workload.dtype);
+  const Ceilings ceilings = listed_ceilings(gpu, share, workload.dtype);
   const bool graphs = launcher_of(workload.options) == Launcher::graphs;
   const auto phase = [&](const char* name, auto schedule_of, auto work_of) {
     const Schedule schedule =
@@ -79,6 +96,18 @@ void Predictor::time(Run& run, const ModelSpec& model, const Gpu& gpu) const {
   if (launcher == Launcher::graphs) run.time_basis["host"] = "a serving engine with CUDA graphs";
   if (const std::string method = product_method(model, workload.dtype, launcher); !method.empty())
     run.time_basis["products"] = method;
+  if (const auto quantised = with_runtimes_kernels(model, workload, gpu);
+      quantised && quantised->stored) {
+    run.time_basis["setting"] = quantised->stored->name;
+    run.time_basis["products"] =
+        "the kernels of " + quantised->stored->name + ", with its defaults";
+    const ModelSpec share = shard(model, workload.dtype, workload.options.tp);
+    for (const PhaseResult& predicted : phases_as_given(share, workload, gpu)) {
+      if (PhaseResult* phase = find_phase(run, predicted.name);
+          phase != nullptr && workload.dtype != Dtype::fp8)
+        phase->weight_only_time = predicted.time;
+    }
+  }
   if (workload.options.tp > 1) run.time_basis["link"] = curves.link;
 }
 

@@ -16,6 +16,10 @@ struct Predictor {
   /// Null if its figures are unknown.
   const Gpu* card_of(const Run& run) const;
 
+  /// The model as the workload's runtime would quantise it, where its kernels are then not ours.
+  std::optional<ModelSpec> with_runtimes_kernels(const ModelSpec& model, const Workload& workload,
+                                                 const Gpu& gpu) const;
+
   /// Prefill and decode, each with its time and its operators.
   std::array<PhaseResult, 2> phases(const ModelSpec& model, const Workload& workload,
                                     const Gpu& gpu) const;
@@ -29,6 +33,11 @@ struct Predictor {
 
   /// Replaces the advice for a launch-bound decode by changes that have a price.
   void price_speed_advice(Profile& profile, const ModelSpec& model) const;
+
+ private:
+  /// Of one GPU's share, with memprof's own kernels for a dtype that it quantises.
+  std::array<PhaseResult, 2> phases_as_given(const ModelSpec& share, const Workload& workload,
+                                             const Gpu& gpu) const;
 };
 
 }  // namespace memprof

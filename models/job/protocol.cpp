@@ -29,6 +29,7 @@ template <class Fields>
 void describe(Fields& f, Task& task) {
   if (Fields::reading && f.object.contains("script")) task.model = Script{};
   std::visit([&](auto& model) { describe(f, model); }, task.model);
+  f.always("number", task.number);
   f.required("workload", task.workload);
   f.always("repeats", task.repeats);
   f.if_set("capacity_bytes", task.capacity_bytes);
@@ -56,6 +57,7 @@ void describe(Fields& f, Reply& reply) {
   f.if_set("refused", reply.refused);
   f.always("bad_input", reply.bad_input);
   f.if_set("step", reply.step);
+  f.if_set("task", reply.task);
   f.if_set("run", reply.run);
   f.if_set("counts", reply.counts);
 }

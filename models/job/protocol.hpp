@@ -43,6 +43,8 @@ struct Script {
 };
 
 struct Task {
+  /// Each reply to it has the same.
+  std::int64_t number = 0;
   std::variant<DecoderModel, Script> model;
   Workload workload;
   std::int64_t repeats = 0;
@@ -76,6 +78,8 @@ struct Reply {
   std::optional<Run> run;
   /// With a run, where the job cannot count them.
   std::optional<Counts> counts;
+  /// With a run: its Task's number.
+  std::optional<std::int64_t> task;
   std::string version = MEMPROF_VERSION;
 };
 

@@ -191,7 +191,7 @@ Request completed(const RentalRequest& asked, std::vector<std::string>& notes) {
   if (request.contexts.size() != 1) throw InputError("plan takes one --context");
   if (asked.token_ms.value_or(1) <= 0) throw InputError("--token-time must be above 0");
   if (!sizes_pool(request.options)) throw InputError("plan is for --runtime vllm");
-  if (request.options.enforce_eager)
+  if (request.options.enforce_eager.value_or(false))
     throw InputError("plan cannot predict vLLM's times without graphs; leave out --enforce-eager");
   request.new_tokens =
       asked.new_tokens.value_or(std::max<std::int64_t>(1, request.contexts[0] / 8));
@@ -213,11 +213,13 @@ std::vector<Workload> workloads_of(const RentalRequest& asked, const Plan& plan)
   std::vector<Workload> all;
   for (Workload workload : by_dtype) {
     std::set<std::int64_t> degrees(asked.degrees.begin(), asked.degrees.end());
-    for (const std::int64_t degree : tp_degrees(model, workload.dtype)) {
+    const Dtype held =
+        model.stored && !is_quantized(workload.dtype) ? Dtype::stored : workload.dtype;
+    for (const std::int64_t degree : tp_degrees(model, held)) {
       if (asked.degrees.empty() && 8 % degree == 0) degrees.insert(degree);
     }
     for (const std::int64_t degree : degrees) {
-      check_tp(model, workload.dtype, workload.options.tp = degree);
+      check_tp(model, held, workload.options.tp = degree);
       all.push_back(workload);
     }
   }

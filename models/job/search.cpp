@@ -62,6 +62,7 @@ class Searcher {
                                               memory.at_peak.value_or(Split{})[Category::weights];
       bytes_per_step_ = std::max(1.0, static_cast<double>(growing)) / static_cast<double>(step);
     }
+    is_level_ = found_.run && spare == spare_bytes_;
     spare_bytes_ = spare;
     fits_ = step;
     found_.run = std::move(run);
@@ -69,6 +70,7 @@ class Searcher {
 
   std::int64_t next_step() const {
     if (!found_.run) return first_;
+    if (search_.may_level_off && is_level_ && fails_ > last_) return last_;
     const auto low = static_cast<double>(fits_);
     const auto high = static_cast<double>(fails_);
     double aim = low + (spare_bytes_ - stranded_bytes_) / bytes_per_step_;
@@ -108,6 +110,8 @@ class Searcher {
   double stranded_bytes_ = 0;
   /// Runs in a row that fitted, or minus those that did not.
   int streak_ = 0;
+  /// Whether the last two runs that fitted took the same.
+  bool is_level_ = false;
   Found found_;
 };
 

@@ -34,6 +34,9 @@ struct Search {
   std::int64_t least = 1;
   /// By how much the card that `run` uses is smaller than the one that its Runs describe.
   std::int64_t margin_bytes = 0;
+  /// Whether the memory may stop growing, as when a program's data runs out. Two runs that take the
+  /// same then lead straight to the limit.
+  bool may_level_off = false;
   std::function<Run(const Workload&)> run;
 };
 

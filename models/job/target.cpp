@@ -4,12 +4,15 @@
 
 #include "base/installation.hpp"
 #include "base/units.hpp"
+#include "hardware/driver_costs.hpp"
 #include "models/job/calibration.hpp"
 #include "models/job/engine_choice.hpp"
 #include "models/job/roofline.hpp"
 #include "models/job/vllm_run.hpp"
 #include "models/runtimes/caveats.hpp"
+#include "models/runtimes/transformers_formats.hpp"
 #include "profile/finalise.hpp"
+#include "profile/findings.hpp"
 #include "profile/names.hpp"
 #include "profile/runs.hpp"
 #include "virtual_gpu/control.hpp"
@@ -138,13 +141,28 @@ void Target::add_times(Run& run, const ModelSpec& model) const {
   if (!plan.installed) apply_roofline(run, model);
 }
 
-Run Target::run_in_worker(const Workload& workload, const Worker::StepCallback& on_step,
+Run Target::run_in_worker(const Workload& asked, const Worker::StepCallback& on_step,
                           const Trial& trial) {
   const auto* gpu = std::get_if<Gpu>(&device_);
+  const ModelSpec* spec = context_.plan.spec();
+  const bool is_virtual_model = gpu != nullptr && spec != nullptr;
+  const Workload workload =
+      is_virtual_model ? as_loaded(*spec, asked, gpu->compute_capability) : asked;
   Task task{.model = model_for_worker(context_),
             .workload = workload,
             .repeats = trial.repeats.value_or(context_.request.repeats)};
-  if (gpu != nullptr) task.capacity_bytes = trial.capacity_bytes.value_or(gpu->capacity_bytes);
+  // One rank runs alone, so what it would hold to communicate comes off its card.
+  std::map<std::string, std::int64_t> outside_parts;
+  std::int64_t nccl_bytes = 0;
+  if (gpu != nullptr && workload.options.tp > 1) {
+    outside_parts = outside_parts_with_nccl(*gpu, workload.options.tp);
+    for (const auto& [part, bytes] : outside_parts) nccl_bytes += bytes;
+    nccl_bytes -= gpu->outside_allocator_bytes;
+  }
+  if (gpu != nullptr) {
+    task.capacity_bytes = std::max(trial.capacity_bytes.value_or(gpu->capacity_bytes) - nccl_bytes,
+                                   gpu->outside_allocator_bytes + 1);
+  }
   const bool installed = context_.plan.installed;
   if (installed) check_installed(workload, gpu != nullptr);
   Run run = run_once(task, on_step);
@@ -157,10 +175,20 @@ Run Target::run_in_worker(const Workload& workload, const Worker::StepCallback& 
     rerun_uncapped(run, task);
   }
   if (gpu != nullptr) run.device.gpu = gpu->key;
-  const ModelSpec* spec = context_.plan.spec();
+  if (auto& outside = run.memory.outside_allocator_bytes; outside && nccl_bytes > 0) {
+    *outside += nccl_bytes;
+    run.memory.outside_parts = outside_parts;
+  }
   if (spec != nullptr) add_times(run, *spec);
   finalise(run);
   if (spec != nullptr) (installed ? add_installed_warnings : add_warnings)(run, *spec);
+  if (is_virtual_model && run.workload && workload.dtype != asked.dtype) {
+    run.workload->dtype = asked.dtype;
+    warn(run, "expanded_weights",
+         fmt::format("Transformers expands these weights to {}, since {}. vLLM keeps them as they "
+                     "are stored: see --runtime vllm.",
+                     name_of(workload.dtype), why_expanded(*spec, asked, gpu->compute_capability)));
+  }
   return run;
 }
 

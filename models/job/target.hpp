@@ -48,8 +48,7 @@ class Target {
   Run run(const Workload& workload, const Worker::StepCallback& on_step, const Trial& trial);
 
  private:
-  Run run_in_worker(const Workload& workload, const Worker::StepCallback& on_step,
-                    const Trial& trial);
+  Run run_in_worker(const Workload& asked, const Worker::StepCallback& on_step, const Trial& trial);
   Run run_once(const Task& task, const Worker::StepCallback& on_step);
   void rerun_uncapped(Run& run, Task task);
   void add_times(Run& run, const ModelSpec& model) const;

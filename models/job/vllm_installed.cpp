@@ -51,8 +51,8 @@ Run start_installed_vllm(const Target::Context& context, const VllmModel& model,
   write_file(folder.path() / "config.json", std::get<ModelSource>(context.plan.model).config);
   const std::string wanted = workload.options.runtime_version.value_or(any_version);
   std::vector<std::string> command = {"env",
-  "TMPDIR=" + folder.path().string(),
- installation_root() / "bin" / "memprof",
+                                      "TMPDIR=" + folder.path().string(),
+                                      installation_root() / "bin" / "memprof",
                                       "exec",
                                       "--gpu=" + gpu.key,
                                       fmt::format("--gpu-memory={}B", gpu.capacity_bytes),

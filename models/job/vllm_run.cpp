@@ -19,6 +19,16 @@
 namespace memprof {
 namespace {
 
+constexpr const char* small_pool = "small_pool";
+
+/// Whether the rules' error in the pool could turn the verdict on this batch.
+bool is_pool_too_close(const VllmStart& start, const Workload& workload) {
+  const std::int64_t needed = std::max(start.least_pool_bytes, workload.batch * start.user_bytes);
+  return (start.refusal.empty() || start.lacks_pool) &&
+         workload.batch <= start.options.max_num_seqs &&
+         std::abs(start.pool_bytes - needed) < vllm_pool_error_bytes;
+}
+
 /// The installed vLLM's version may have no row, so rules then follow the newest.
 Workload for_rules(const Plan& plan, Workload workload) {
   if (plan.installed) workload.options.runtime_version.reset();
@@ -48,14 +58,14 @@ void add_rule_warnings(Run& run, const VllmModel& model, const VllmStart& start,
   const ModelSpec& share = model.share;
   if (start.pool_bytes < 10 * vllm_pool_error_bytes &&
       start.pool_bytes > start.user_bytes - vllm_pool_error_bytes) {
-    warn(run, "small_pool",
+    warn(run, small_pool,
          "These rules can miss the pool by {error_bytes}, which is much for so small a one. "
          "--engine installed asks your own vLLM.",
          {{"error_bytes", vllm_pool_error_bytes}});
   }
   if (start.refusal.empty() && start.safer_utilization) {
     warn(
-        run, "tight_warm_up",
+        run, codes::too_close,
         fmt::format("Its graphs leave so little that fragmentation can fail its sampler's warm-up, "
                     "which these rules cannot foresee. --gpu-memory-utilization {} leaves room.",
                     *start.safer_utilization));
@@ -105,10 +115,17 @@ std::int64_t most_sequences(const Plan& plan, const Workload& workload, const Gp
   return vllm_defaults(for_rules(plan, workload), gpu).max_num_seqs.value_or(0);
 }
 
-void check_batch_is_held(Run& run, const Workload& workload, std::int64_t sequences) {
+bool takes_fp8_cache(const Plan& plan, const Workload& workload, const Gpu& gpu) {
+  return why_no_fp8_cache(*plan.spec(), for_rules(plan, workload).options, gpu.compute_capability)
+      .empty();
+}
+
+void check_batch_is_held(Run& run, const Workload& workload, std::int64_t sequences,
+                         bool has_fp8_cache) {
   const std::int64_t held = pool_users_of(run, workload);
   if (run.status != Status::ok || workload.batch <= std::min(held, sequences)) return;
   run.status = Status::out_of_memory;
+  drop_findings(run, codes::too_close);
   if (workload.batch <= held) {
     run.error = fmt::format("vLLM starts, but runs only {} at once; raise --max-num-seqs",
                             counted(sequences, "user"));
@@ -117,7 +134,8 @@ void check_batch_is_held(Run& run, const Workload& workload, std::int64_t sequen
   std::vector<std::string> remedies;
   if (sequences > workload.batch)
     remedies.push_back(fmt::format("--max-num-seqs {}", workload.batch));
-  if (workload.options.kv_dtype == KvDtype::model) remedies.emplace_back("--kv-dtype fp8");
+  if (workload.options.kv_dtype == KvDtype::model && has_fp8_cache)
+    remedies.emplace_back("--kv-dtype fp8");
   remedies.emplace_back("a shorter --context");
   run.error = fmt::format(
       "vLLM starts, but holds only {} at this context, and the others would wait; try {} or a "
@@ -131,7 +149,7 @@ void add_predicted_times(Run& run, const Plan& plan, const VllmModel& model, con
   if (run.status != Status::ok || !run.workload)
     return explain(run, {"time", "bound"}, "the run does not fit");
   const Workload asked = *run.workload;
-  if (asked.options.enforce_eager)
+  if (asked.options.enforce_eager.value_or(false))
     return explain(run, {"time", "bound"}, "vLLM's launches without graphs are not modelled");
   if (model.share.layers.empty())
     return explain(run, {"time", "bound"}, "the built-in decoder does not know its layers");
@@ -155,9 +173,13 @@ Run start_server(const Target::Context& context, const VllmModel& model, const G
   Run run = context.plan.installed ? start_installed_vllm(context, model, gpu, workload)
                                    : run_by_rule(model, gpu, workload);
   run.device.gpu = gpu.key;
-  if (workload.dtype == Dtype::bf16 && model.dtype == Dtype::fp16)
-    run.notes.emplace_back("This card has no BF16, so vLLM runs the model in FP16.");
-  check_batch_is_held(run, workload, most_sequences(context.plan, workload, gpu));
+  if (float_dtype(*context.plan.spec(), workload.dtype) == Dtype::bf16 &&
+      gpu.compute_capability < ampere) {
+    run.notes.push_back(fmt::format("This card has no BF16, so vLLM runs the model in {}.",
+                                    model.floats() == Dtype::fp32 ? "FP32" : "FP16"));
+  }
+  check_batch_is_held(run, workload, most_sequences(context.plan, workload, gpu),
+                      takes_fp8_cache(context.plan, workload, gpu));
   finalise(run);
   return run;
 }
@@ -195,6 +217,15 @@ Run run_vllm(const Target::Context& context, const Gpu& gpu, const Workload& wor
         "Started with --gpu-memory-utilization {} --max-num-seqs {} --max-num-batched-tokens {}.",
         used.gpu_memory_utilization.value_or(0), used.max_num_seqs.value_or(0),
         used.prefill_chunk.value_or(0)));
+    if (is_pool_too_close(start_vllm(model, workload, gpu), workload)) {
+      drop_findings(run, small_pool);
+      drop_findings(run, codes::too_close);
+      warn(
+          run, codes::too_close,
+          "The pool is within {error_bytes} of what is needed, and these rules can miss it by that "
+          "much. --engine installed would settle it, by asking your own vLLM.",
+          {{"error_bytes", vllm_pool_error_bytes}});
+    }
   }
   add_predicted_times(run, context.plan, model, gpu);
   finalise(run);
@@ -206,7 +237,8 @@ FitResult fit_vllm(const Target::Context& context, Gpu gpu, Workload workload, A
   FitResult result{.gpu = gpu.key,
                    .capacity_bytes = gpu.capacity_bytes - margin_bytes,
                    .workload = workload,
-                   .found = {.confirmed = true, .runs = 1}};
+                   .found = {.confirmed = true, .runs = 1},
+                   .takes_narrow_cache = takes_fp8_cache(context.plan, workload, gpu)};
   Found& found = result.found;
   // They follow the whole card.
   if (margin_bytes > 0 && !context.plan.installed) workload.options = vllm_defaults(workload, gpu);

@@ -61,41 +61,34 @@ std::optional<TimeRatio> time_ratio(const Run& baseline, const Run& trial, const
   return TimeRatio{.prefill = ratio(prefill_work), .decode = ratio(decode_work)};
 }
 
-ModelSpec with_bitsandbytes(ModelSpec model, Dtype dtype) {
-  model.stored = {.method = "bitsandbytes"};
-  for (LayerSpec& layer : model.layers) {
-    for (LinearSpec* linear : dense_linears_of(layer)) {
-      if (!linear->quantizable) continue;
-      linear->storage = dtype == Dtype::int8
-                            ? Storage{.layout = Layout::bnb_8bit}
-                            : Storage{.layout = Layout::bnb_4bit, .bits = 4, .block_columns = 64};
-    }
-  }
-  return model;
-}
-
-/// The settings that quantise weights have kernels of their own, so the rerun's time is not theirs.
-void add_setting_speeds(Recommendation& advice, const Run& baseline, Dtype dtype,
+/// The settings that quantise weights have kernels of their own, so the rerun's time may not be
+/// theirs.
+void add_setting_speeds(Recommendation& advice, const Run& baseline, const Run& trial,
                         const ModelSpec& model, Predictor predictor) {
-  advice.setting_speeds["transformers"] = "bitsandbytes, which decodes slower than FP16";
-  if (predictor.eager == Launcher::builtin) predictor = {.cards = predictor.cards};
   const Gpu* gpu = predictor.card_of(baseline);
-  if (gpu == nullptr || model.layers.empty() || !baseline.workload) return;
+  const Workload tried = trial.workload.value_or(Workload{});
+  const bool is_priced = gpu != nullptr && !model.layers.empty() && baseline.workload;
+  const bool is_transformers_time =
+      (trial.engine && trial.engine->name != "builtin") ||
+      (is_priced && advice.time && advice.time->source == TimeSource::estimated &&
+       predictor.with_runtimes_kernels(model, tried, *gpu));
+  if (!is_transformers_time)
+    advice.setting_speeds["transformers"] = "bitsandbytes, which decodes slower than FP16";
+  if (!is_priced) return;
+  if (predictor.eager == Launcher::builtin) predictor = {.cards = predictor.cards};
   // Only the weights change, under the runtime that each setting belongs to.
-  Workload from = *baseline.workload;
-  const auto decode = [&](const ModelSpec& changed, Dtype narrow, Runtime runtime) {
+  const auto decode = [&](Runtime runtime) {
+    Workload from = *baseline.workload;
     from.options = {.runtime = runtime, .tp = from.options.tp};
     Workload to = from;
-    to.dtype = narrow;
-    const double ratio =
-        predictor.decode_ms(changed, to, *gpu) / predictor.decode_ms(model, from, *gpu);
+    to.dtype = tried.dtype;
+    const double ratio = predictor.ratio(model, from, to, *gpu).decode;
     return ratio < 1 ? fmt::format("decode {:.1f}x faster", 1 / ratio)
                      : fmt::format("decode {:.1f}x slower", ratio);
   };
-  advice.setting_speeds["vllm"] = decode(model, dtype, Runtime::server);
-  advice.setting_speeds["transformers"] =
-      "bitsandbytes: " +
-      decode(with_bitsandbytes(model, dtype), Dtype::stored, Runtime::transformers);
+  advice.setting_speeds["vllm"] = decode(Runtime::server);
+  if (!is_transformers_time)
+    advice.setting_speeds["transformers"] = "bitsandbytes: " + decode(Runtime::transformers);
 }
 
 }  // namespace
@@ -115,7 +108,7 @@ Recommendation weigh(const Change& change, const Run& baseline, const Run& trial
   advice.time = time_ratio(baseline, trial, model, predictor);
   if (const auto& workload = trial.workload) {
     if (change.transformers.find("BitsAndBytes") != std::string::npos)
-      add_setting_speeds(advice, baseline, workload->dtype, model, predictor);
+      add_setting_speeds(advice, baseline, trial, model, predictor);
     // Quality is measured for the weights alone.
     if (advice.lossy && workload->options.kv_dtype == KvDtype::model)
       advice.quality = trial.quality;

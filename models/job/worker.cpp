@@ -75,12 +75,19 @@ Reply Worker::next_reply() {
   }
 }
 
-Run Worker::run(const Task& task, const StepCallback& on_step) {
+Run Worker::run(Task task, const StepCallback& on_step) {
   if (!process_) start();
   try {
+    task.number = ++tasks_sent_;
     process_->send(encode(task));
     while (true) {
       Reply reply = next_reply();
+      if (reply.ready || (reply.run && reply.task != task.number)) {
+        process_.reset();
+        throw InputError(name() +
+                         " started several workers, whose answers would mix; have it start one, "
+                         "as with `srun -n1`");
+      }
       if (reply.step && on_step) on_step(*reply.step);
       if (reply.refused) throw InputError(*reply.refused);
       if (reply.counts) counts_ = reply.counts;

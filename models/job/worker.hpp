@@ -49,7 +49,7 @@ class Worker {
 
   /// A worker that dies gives a failed Run, and the next task starts a new one. Throws as the
   /// constructor does if that cannot start, and InputError for a model that the worker refuses.
-  Run run(const Task& task, const StepCallback& on_step = {});
+  Run run(Task task, const StepCallback& on_step = {});
 
  private:
   void start();
@@ -60,6 +60,7 @@ class Worker {
 
   Greeting greeting_;
   Launch launch_;
+  std::int64_t tasks_sent_ = 0;
   int stray_lines_ = 0;
   std::unique_ptr<Process> process_;
   Ready ready_;

@@ -47,20 +47,16 @@ std::string math_attention_warning(const Run& run, const Workload& workload,
   return text + fmt::format("No fused kernel takes heads of size {} here.", attention->head_dim);
 }
 
-std::string stored_warning(const Run& run, const Workload& workload, const StoredFormat& stored) {
-  std::string text = fmt::format(
+std::string stored_warning(const Workload& workload, const StoredFormat& stored) {
+  const bool may_expand =
+      stored.method == "mxfp4" && traits_of(workload.options).expands_stored_weights;
+  return fmt::format(
       "The weights have the shapes in which they are stored: {}. The scratch memory of their "
-      "products is that of memprof's kernel, not of that format's library.",
-      stored.name);
-  if (!traits_of(workload.options).expands_stored_weights) return text;
-  if (stored.method == "fp8" && run.device.compute_capability.value_or(89) < 89) {
-    text += " Transformers itself expands FP8 to bf16 on this card: see --dtype bf16.";
-  } else if (stored.method == "mxfp4") {
-    text += " Without Triton and its kernels, Transformers expands MXFP4: see --dtype bf16.";
-  } else if (stored.method == "compressed-tensors") {
-    text += " Transformers may decompress these weights to run them: see --dtype bf16.";
-  }
-  return text;
+      "products is that of memprof's kernel, not of that format's library.{}",
+      stored.name,
+      may_expand
+          ? " Without its kernels from the hub, Transformers expands MXFP4: see --dtype bf16."
+          : "");
 }
 
 /// Where a kind of layer runs differently from one program to the next.
@@ -95,13 +91,12 @@ void add_warnings(Run& run, const ModelSpec& model) {
   const Workload workload = *run.workload;
   if (workload.options.tp > 1) {
     warn(run, codes::one_gpu_of_several,
-         "Every figure is for one of {gpus} GPUs. The buffers that they need to communicate are "
-         "left out.",
+         "Every figure is for one of {gpus} GPUs, with the listed size of NCCL's buffers.",
          {{"gpus", workload.options.tp}});
   }
   if (!run.memory.peak_bytes) return;
   if (workload.dtype == Dtype::stored && model.stored)
-    warn(run, "stored_weights", stored_warning(run, workload, *model.stored));
+    warn(run, "stored_weights", stored_warning(workload, *model.stored));
   add_layer_warnings(run, workload, model);
   if (fell_to_math(run)) warn(run, "math_attention", math_attention_warning(run, workload, model));
 

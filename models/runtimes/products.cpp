@@ -82,7 +82,7 @@ void add_product(GpuClock& clock, const ModelPass& pass, const LinearSpec& linea
   const Layout layout = linear.storage.value_or(Storage{}).layout;
   double calls = stored ? calls_of_custom_kernel : 0;
   if (stored && layout == Layout::bnb_8bit) {
-    calls = ops::calls_of_bnb_8bit;
+    calls = ops::calls_of_bnb_8bit + ops::calls_of_bnb_outliers;
     add_llm_int8(clock, product, times);
   } else if (stored ? layout == Layout::bnb_4bit && rows > 1 : eager && rows > most_fused_rows) {
     add_widened(clock, pass, product, times);
@@ -97,7 +97,7 @@ void add_product(GpuClock& clock, const ModelPass& pass, const LinearSpec& linea
 
 std::string product_method(const ModelSpec& model, Dtype dtype, Launcher launcher) {
   if (kernel_format(dtype)) {
-    return fmt::format("{} weight-only kernels, not bitsandbytes, whose INT8 is slower than FP16",
+    return fmt::format("{} weight-only kernels",
                        launcher == Launcher::graphs ? "a serving engine's" : "memprof's");
   }
   if (dtype != Dtype::stored || !model.stored) return "";

@@ -87,7 +87,8 @@ struct RuntimeTraits {
   std::int64_t block_tokens = 0;
   /// The steps whose tokens a window must hold besides its own.
   std::int64_t steps_in_flight = 0;
-  /// What a user takes for a recurrent state, and for its copies in the prefix cache.
+  /// What a user takes for a recurrent state: with the prefix cache, a copy and a checkpoint of
+  /// the prompt too (vLLM's MambaManager).
   std::int64_t state_pages = 0;
 };
 

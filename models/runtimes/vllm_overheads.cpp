@@ -17,7 +17,7 @@ class Overheads {
         workload_(workload),
         gpu_(gpu),
         newer_(traits_of(workload.options).has_later_runner),
-        graphs_(!workload.options.enforce_eager),
+        graphs_(!workload.options.enforce_eager.value_or(false)),
         floats_(loaded.float_bytes()),
         tokens_(workload.options.prefill_chunk.value_or(0)),
         sequences_(workload.options.max_num_seqs.value_or(0)),

@@ -43,6 +43,7 @@ class Starter {
                     .pool_bytes = blocks * paging_.block_bytes,
                     .user_bytes = paging_.blocks_a_user * paging_.block_bytes,
                     .pool_users = std::max(0.0, real(blocks) / real(paging_.blocks_a_user))};
+    start.least_pool_bytes = std::max(start.user_bytes, blocks_for_states() * paging_.block_bytes);
     if (const std::int64_t safe = largest_budget() - costs_.step_bytes;
         !measures_ && budget_bytes_ > safe)
       start.safer_utilization = two_places_down(real(safe) / real(gpu_.capacity_bytes));
@@ -53,10 +54,21 @@ class Starter {
           part);
     }
     start.refusal = model_.refusal.empty() ? why_not(start) : model_.refusal;
+    start.lacks_pool = model_.refusal.empty() && start.pool_bytes < start.least_pool_bytes;
     return start;
   }
 
  private:
+  /// To capture a decode step, each sequence of a recurrent model needs a block (vLLM's
+  /// resolve_cudagraph_mode_and_sizes). The older runner captures fewer sizes instead.
+  std::int64_t blocks_for_states() const {
+    const RunnerOptions& options = workload_.options;
+    const bool checks =
+        traits_of(options).has_later_runner && !options.enforce_eager.value_or(false);
+    return checks && has_mixer<LinearAttentionSpec>(model_.share) ? options.max_num_seqs.value_or(0)
+                                                                  : 0;
+  }
+
   /// What the real engine cannot start with above the virtual GPU, if anything.
   const char* unchecked_part() const {
     if (gpu_.compute_capability == b200_capability) return "this card";
@@ -136,6 +148,15 @@ class Starter {
     if (options.prefill_chunk < options.max_num_seqs)
       return "--max-num-batched-tokens must be at least --max-num-seqs";
     if (start.pool_users < 1) return why_pool_is_short(start);
+    if (start.pool_bytes < start.least_pool_bytes) {
+      // With fewer sequences the pool only grows. The error is allowed for, so that it does start.
+      const std::int64_t safe = (start.pool_bytes - vllm_pool_error_bytes) / paging_.block_bytes;
+      return fmt::format(
+          "each of its {} sequences needs a block for its recurrent state, and the pool has {}; "
+          "lower --max-num-seqs to {}",
+          blocks_for_states(), start.pool_bytes / paging_.block_bytes,
+          std::max<std::int64_t>(1, safe));
+    }
     if (budget_bytes_ > largest_budget()) {
       const double largest = two_places_down(real(largest_budget()) / real(gpu_.capacity_bytes));
       return fmt::format("{}; lower --gpu-memory-utilization to {}",
@@ -207,7 +228,7 @@ std::vector<std::string> vllm_flags(const VllmModel& model, const Workload& work
   if (options.gpu_memory_utilization)
     add("--gpu-memory-utilization", *options.gpu_memory_utilization);
   if (options.kv_dtype == KvDtype::fp8) add("--kv-cache-dtype", "fp8");
-  if (options.enforce_eager) words.emplace_back("--enforce-eager");
+  if (options.enforce_eager.value_or(false)) words.emplace_back("--enforce-eager");
   return words;
 }
 

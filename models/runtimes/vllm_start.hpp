@@ -21,10 +21,14 @@ struct VllmStart {
   std::int64_t pool_bytes = 0;
   /// What one user takes of it at the full context.
   std::int64_t user_bytes = 0;
+  /// The least with which it starts: that, or a block for each sequence of a recurrent model.
+  std::int64_t least_pool_bytes = 0;
   /// At the full context: the "maximum concurrency" of its log.
   double pool_users = 0;
   /// Why it would not start, and which flag to change. Empty if it would.
   std::string refusal;
+  /// Whether that is for the size of the pool alone.
+  bool lacks_pool = false;
   /// Set where the rules follow its source alone, with no real start to hold them to.
   std::string caveat;
   /// Set where its last warm-up has less to spare than it takes, so that fragments can fail it.

@@ -1,5 +1,7 @@
 #include "models/runtimes/vllm_weights.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -7,6 +9,7 @@
 #include "models/architecture/shard.hpp"
 #include "models/runtimes/cost.hpp"
 #include "models/runtimes/traits.hpp"
+#include "profile/names.hpp"
 
 namespace memprof {
 namespace {
@@ -22,15 +25,7 @@ void store_as_vllm(ModelSpec& share, Dtype dtype, Dtype floats) {
     storage = {.layout = Layout::gptq, .bits = 4, .block_rows = 1, .block_columns = 128};
     share.stored = {.name = "4-bit GPTQ in groups of 128", .activations = floats};
   }
-  for (LayerSpec& layer : share.layers) {
-    std::vector<LinearSpec*> linears = dense_linears_of(layer);
-    if (layer.experts)
-      std::ranges::copy(linears_of(layer.experts->stacked), back_inserter(linears));
-    for (LinearSpec* linear : linears)
-      linear->storage = linear->quantizable ? std::optional(storage) : std::nullopt;
-  }
-  share.embedding.storage.reset();
-  if (share.head) share.head->storage.reset();
+  store_layers_as(share, storage);
 }
 
 /// The kernels for MXFP4 need an expert's two sizes in whole tiles.
@@ -64,38 +59,83 @@ std::int64_t loaded_bytes(const VllmModel& loaded, const Workload& workload, con
   return std::llround(weight_bytes(padded, loaded.dtype)) + floats * loaded.float_bytes();
 }
 
-std::string why_unloadable(const VllmModel& loaded, const Gpu& gpu) {
-  const ModelSpec& share = loaded.share;
-  const bool overflows = share.architecture.starts_with("gemma2") ||
-                         share.architecture.starts_with("gemma3") || share.architecture == "glm4";
-  if (overflows && loaded.floats() == Dtype::fp16) {
-    return gpu.compute_capability < ampere
-               ? "it refuses FP16 for this family, and the card has no BF16; use --dtype fp32"
-               : "it refuses FP16 for this family; use --dtype bf16";
+/// The get_min_capability of the format's class in vLLM, for those that need more than Turing.
+std::int64_t least_capability_of(const StoredFormat& format, const RuntimeTraits& runtime) {
+  constexpr std::int64_t blackwell = 100;
+  const bool is_newer = runtime.has_later_runner;
+  if (format.method == "mxfp4" || format.method == "fbgemm_fp8") return ampere;
+  if (format.method != "modelopt" || format.kind.find("NVFP4") != std::string::npos) return 0;
+  if (format.kind == "MXFP8") return is_newer ? ampere : blackwell;
+  const bool is_mixture = format.kind.empty();
+  return !is_newer ? ada : is_mixture ? 0 : ampere;
+}
+
+std::string why_format_is_refused(const StoredFormat& format, const RuntimeTraits& runtime,
+                                  const Gpu& gpu) {
+  if (format.method == "bitsandbytes" && runtime.has_later_runner)
+    return "it does not load bitsandbytes' formats; use an AWQ, GPTQ or FP8 checkpoint";
+  if (const std::int64_t least = least_capability_of(format, runtime);
+      gpu.compute_capability < least) {
+    return fmt::format("its kernels for {} need compute capability {}.{}; choose a later --gpu",
+                       format.name, least / 10, least % 10);
   }
-  const bool mxfp4 =
-      loaded.dtype == Dtype::stored && share.stored && share.stored->method == "mxfp4";
-  return mxfp4 && gpu.compute_capability < ampere
-             ? "its MXFP4 kernels need compute capability 8.0; choose a later --gpu"
-             : "";
+  // Each format's get_supported_act_dtypes.
+  const bool takes_fp32 = format.method == "compressed-tensors" || format.method == "bitsandbytes";
+  if ((format.activations == Dtype::fp32 && !takes_fp32) ||
+      (format.activations == Dtype::fp16 && format.method == "mxfp4")) {
+    return fmt::format(
+        "its kernels for {} do not run in {}{}", format.name, name_of(format.activations),
+        gpu.compute_capability < ampere ? "; choose a later --gpu" : "; use --dtype bf16");
+  }
+  return "";
+}
+
+std::string why_unloadable(const VllmModel& loaded, const RunnerOptions& options, const Gpu& gpu) {
+  const ModelSpec& share = loaded.share;
+  if (overflows_in_fp16(share) && loaded.floats() == Dtype::fp16)
+    return "it refuses FP16 for this family; leave out --dtype";
+  if (loaded.dtype == Dtype::stored && share.stored) {
+    std::string reason = why_format_is_refused(*share.stored, traits_of(options), gpu);
+    if (!reason.empty()) return reason;
+  }
+  return options.kv_dtype == KvDtype::fp8 ? why_no_fp8_cache(share, options, gpu.compute_capability)
+                                          : "";
 }
 
 }  // namespace
 
+// Only its Triton back ends take sinks or a latent before Hopper, or any model on Turing, and
+// Triton has FP8 from Ada on (TritonAttentionImpl, TritonMLAImpl).
+std::string why_no_fp8_cache(const ModelSpec& model, const RunnerOptions& options,
+                             std::int64_t capability) {
+  const bool needs_triton = has_sinks(model) || has_mixer<LatentAttentionSpec>(model) ||
+                            (capability < ampere && traits_of(options).has_later_runner);
+  return needs_triton && capability < ada
+             ? "it has no FP8 KV cache for this model on this card; choose a later --gpu, or a "
+               "16-bit cache"
+             : "";
+}
+
 VllmModel load_in_vllm(const ModelSpec& model, const Workload& workload, const Gpu& gpu) {
-  VllmModel loaded{.share = shard(model, workload.dtype, workload.options.tp),
-                   .dtype = workload.dtype};
+  // Its --dtype is that of the activations, and never undoes a format.
+  const bool keeps_format = model.stored && !is_quantized(workload.dtype);
+  const Dtype dtype = keeps_format ? Dtype::stored : workload.dtype;
+  VllmModel loaded{.share = shard(model, dtype, workload.options.tp), .dtype = dtype};
+  const auto set_floats = [&](Dtype floats) {
+    (loaded.dtype == Dtype::stored && loaded.share.stored ? loaded.share.stored->activations
+                                                          : loaded.dtype) = floats;
+  };
+  if (keeps_format) set_floats(workload.dtype);
   if (kernel_format(workload.dtype)) {
     const Dtype own = float_dtype(model, own_dtype(model));
     store_as_vllm(loaded.share, workload.dtype, own == Dtype::fp16 ? own : Dtype::bf16);
     loaded.dtype = Dtype::stored;
   }
-  if (gpu.compute_capability < ampere && loaded.floats() == Dtype::bf16) {
-    if (loaded.share.stored) loaded.share.stored->activations = Dtype::fp16;
-    if (loaded.dtype == Dtype::bf16) loaded.dtype = Dtype::fp16;
-  }
+  // As its _resolve_auto_dtype.
+  if (gpu.compute_capability < ampere && loaded.floats() == Dtype::bf16)
+    set_floats(overflows_in_fp16(model) ? Dtype::fp32 : Dtype::fp16);
   loaded.weights_bytes = loaded_bytes(loaded, workload, gpu);
-  loaded.refusal = why_unloadable(loaded, gpu);
+  loaded.refusal = why_unloadable(loaded, workload.options, gpu);
   return loaded;
 }
 

@@ -3,17 +3,19 @@
 
 #include "hardware/catalogue.hpp"
 #include "models/architecture/model_spec.hpp"
+#include "profile/runs.hpp"
 
 namespace memprof {
 
 /// Compute capabilities at which its kernels change.
 inline constexpr std::int64_t ampere = 80;
+inline constexpr std::int64_t ada = 89;
 inline constexpr std::int64_t hopper = 90;
 
 struct VllmModel {
   /// One GPU's. Where the dtype that was asked for is quantised, it is stored as vLLM would.
   ModelSpec share;
-  /// Dtype::stored for those. A card without BF16 gets FP16.
+  /// Dtype::stored for those. A card without BF16 gets FP16, or FP32 where that overflows.
   Dtype dtype = Dtype::bf16;
   /// What vLLM's log says that loading took.
   std::int64_t weights_bytes = 0;
@@ -30,8 +32,13 @@ struct VllmModel {
 
 /// Whether that checkpoint gives that dtype. vLLM quantises to FP8 itself, and to nothing else.
 inline bool vllm_loads_as(const ModelSpec& model, Dtype dtype) {
-  return model.stored ? dtype == Dtype::stored : dtype != Dtype::int8 && dtype != Dtype::int4;
+  if (model.stored) return dtype == Dtype::stored || !is_quantized(dtype);
+  return dtype != Dtype::int8 && dtype != Dtype::int4;
 }
+
+/// Empty if vLLM has one for that model on a card of that compute capability.
+std::string why_no_fp8_cache(const ModelSpec& model, const RunnerOptions& options,
+                             std::int64_t capability);
 
 /// Throws as shard does.
 VllmModel load_in_vllm(const ModelSpec& model, const Workload& workload, const Gpu& gpu);

@@ -4,14 +4,23 @@ from pathlib import Path
 
 import pytest
 from harness import DATA, Memprof
+from sandboxed import User
 
 # Tests run side by side, and a thread that spins while it waits takes another test's core.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
 @pytest.fixture
-def memprof(tmp_path):
-    return Memprof(tmp_path)
+def memprof(tmp_path, tmp_path_factory):
+    memprof = Memprof(tmp_path)
+    # The scratch layers that exec keeps go with pytest's own folders.
+    memprof.environment["TMPDIR"] = str(tmp_path_factory.mktemp("t"))
+    return memprof
+
+
+@pytest.fixture(params=["ourselves", "unprivileged"])
+def user(request, tmp_path):
+    return User(tmp_path, request.param == "unprivileged")
 
 
 @pytest.fixture(scope="session")

@@ -50,7 +50,7 @@ class Handler(BaseHTTPRequestHandler):
         facts = {"X-Repo-Commit": COMMIT, "X-Linked-Etag": etag, "X-Linked-Size": len(body)}
         return self.answer(302, facts | {"Location": f"{url_of(hub.storage)}/{name}"})
 
-    do_HEAD = do_GET
+    do_HEAD = do_POST = do_PUT = do_DELETE = do_GET
 
     def send_listing(self, hub):
         sized = "blobs=true" in self.path.lower()

@@ -67,10 +67,12 @@ class Memprof:
     def __init__(self, folder):
         self.folder = folder
         self.environment = os.environ | {"MEMPROF_PYTHON": sys.executable}
+        # The words that go before memprof's own.
+        self.launcher = []
 
     def start(self, *arguments, env=None, **options):
         return subprocess.Popen(
-            [MEMPROF, *words(arguments)],
+            [*self.launcher, MEMPROF, *words(arguments)],
             cwd=self.folder,
             env=self.environment | (env or {}),
             text=True,

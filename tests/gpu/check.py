@@ -262,7 +262,7 @@ class Checks:
         for name, card in (("lines", "--device cuda"), ("lines-twin", self.catalogue_card())):
             snapshot = (RESULTS / f"{name}.pickle").resolve()
             program = "-c", WITH_HISTORY, str(snapshot), str(HERE / "stack.py"), "lora"
-            execute(f"{name}.json", card, *program)
+            execute(f"{name}.json", f"{card} --allow-writes {snapshot.name}", *program)
             text = subprocess.check_output([MEMPROF, "report", snapshot, "--json"], text=True)
             (RESULTS / f"{name}.json").write_text(text)
             found.append(json.loads(text)["runs"][0]["memory"]["groups_at_peak"])

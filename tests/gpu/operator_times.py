@@ -169,7 +169,11 @@ def generations() -> Iterator[dict[str, Any]]:
 
 
 def trainings() -> Iterator[dict[str, Any]]:
-    for name, has_lora in (("tinyllama-1.1b", False), ("tinyllama-1.1b", True), ("llama-3.1-8b", True)):
+    for name, has_lora in (
+        ("tinyllama-1.1b", False),
+        ("tinyllama-1.1b", True),
+        ("llama-3.1-8b", True),
+    ):
         model = llama(name, torch.bfloat16)
         if has_lora:
             model = peft.get_peft_model(model, peft.LoraConfig(r=16, target_modules="all-linear"))

@@ -30,6 +30,16 @@ bool is_projector(const std::string& path) {
   return own_name(path).find("mmproj") != std::string::npos;
 }
 
+/// As llama.cpp's gguf_filename_is_model: not a projector, an importance matrix or a draft.
+bool is_main_model(const std::string& path) {
+  constexpr std::array companions = {"mmproj", "imatrix", "mtp-", "eagle3-", "dflash-", "dspark-"};
+  // Case matters, as it does there: "Model-MTP-Q4_K_M" is a whole model.
+  const std::string name = path.substr(path.rfind('/') + 1);
+  return !is_projector(path) && std::ranges::none_of(companions, [&](const char* mark) {
+    return name.find(mark) != std::string::npos;
+  });
+}
+
 /// The name that all the parts of a split model share.
 std::string without_part(const std::string& path) {
   static const std::regex part(R"(-\d{5}-of-\d{5}\.gguf$)");
@@ -54,16 +64,21 @@ std::string choose_model(const std::map<std::string, std::int64_t>& files, const
   if (files.contains(quant)) return quant;
   std::vector<std::string> models;
   for (const auto& [path, bytes] : files) {
-    if (!is_projector(path) && own_name(path).find("imatrix") == std::string::npos &&
+    if (is_main_model(path) &&
         (models.empty() || without_part(models.back()) != without_part(path)))
       models.push_back(path);
   }
   if (models.empty()) throw InputError(fmt::format("{} holds no GGUF model", id));
   if (quant.empty() && models.size() == 1) return models[0];
-  // Q4_K_M is what llama-server -hf and Ollama take, if they are not told.
-  const std::string wanted = quant.empty() ? "Q4_K_M" : quant;
-  std::vector<std::string> found = models;
-  std::erase_if(found, [&](const std::string& path) { return !has_quant(path, wanted); });
+  const auto models_in = [&](const std::string& tag) {
+    std::vector<std::string> some = models;
+    std::erase_if(some, [&](const std::string& path) { return !has_quant(path, tag); });
+    return some;
+  };
+  // What llama-server -hf takes, if it is not told: llama.cpp's find_best_model.
+  const bool takes_q8 = models_in("Q4_K_M").empty() && !models_in("Q8_0").empty();
+  const std::string wanted = !quant.empty() ? quant : takes_q8 ? "Q8_0" : "Q4_K_M";
+  const std::vector<std::string> found = models_in(wanted);
   if (found.size() == 1) return found[0];
   throw InputError(fmt::format("{} has {} for {}; put one of these after the colon: {}", id,
                                found.empty() ? "no file" : "several files", in_quotes(wanted),

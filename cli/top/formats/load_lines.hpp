@@ -77,6 +77,10 @@ inline constexpr auto size_lines = std::to_array<SizeLine>({
     {" memory for KV Cache as specified", "reserved ", Bucket::kv_cache},
     {"Extended KV cache to ", "blocks (", Bucket::kv_cache},
     {"Graph capturing finished", "took ", Bucket::compute},
+    // Its summary of them all. Later versions give the weights there only in a sum.
+    {" GiB for weight, ", "Actual usage is ", Bucket::weights},
+    {"Current kv cache memory in use is ", "memory in use is ", Bucket::kv_cache},
+    {" GiB for CUDAGraph memory", ", and ", Bucket::compute},
     // vLLM's older engine.
     {"Loading model weights took ", "took ", Bucket::weights},
     {"model weights take ", "model weights take ", Bucket::weights},

@@ -11,6 +11,7 @@
 #include "cli/top/formats/npu_smi.hpp"
 #include "cli/top/formats/scan.hpp"
 #include "cli/top/formats/smi_csv.hpp"
+#include "cli/top/formats/smi_dmon.hpp"
 #include "cli/top/snapshot_json.hpp"
 #include "memprof/error.hpp"
 
@@ -114,6 +115,8 @@ void LogReader::choose_parser(const Line& line) {
     parser_ = std::make_unique<RecordingParser>();
   } else if (is_dmon_header(text)) {
     parser_ = std::make_unique<DmonParser>();
+  } else if (is_smi_dmon_header(with_plain_spaces(text))) {
+    parser_ = std::make_unique<SmiDmonParser>();
   } else if (text.starts_with("DCGM_FI_")) {
     parser_ = std::make_unique<ExporterParser>();
   } else if (is_npu_smi_header(text)) {
@@ -162,8 +165,8 @@ void LogReader::refuse() const {
                      "\"timestamp, utilization.gpu, memory.used\"");
   }
   throw InputError(
-      "it is not a memprof recording, a dcgm-exporter scrape, `dcgmi dmon` or `npu-smi info` text, "
-      "or an "
+      "it is not a memprof recording, a dcgm-exporter scrape, `dcgmi dmon`, `nvidia-smi dmon` or "
+      "`npu-smi info` text, or an "
       "`nvidia-smi --query-gpu` CSV log with a header");
 }
 

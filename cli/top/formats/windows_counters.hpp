@@ -21,7 +21,8 @@ inline constexpr const char* windows_counters_script =
     "$machines = (Get-Process vmwp, vmmem, vmmemWSL).Id; "
     "Get-CimInstance ($class + 'ProcessMemory') | "
     "Where-Object { $machines -contains $_.Name.Split('_')[1] } | "
-    "ForEach-Object { 'machine|{0}|{1}|{2}' -f $_.Name, $_.DedicatedUsage, $_.SharedUsage }; "
+    // What is resident. A process's DedicatedUsage and SharedUsage are what it has committed.
+    "ForEach-Object { 'machine|{0}|{1}|{2}' -f $_.Name, $_.LocalUsage, $_.NonLocalUsage }; "
     // Past PowerShell's formatter, which may wrap a long line.
     "'end|' + $asked } | ForEach-Object { [Console]::WriteLine($_) } }";
 

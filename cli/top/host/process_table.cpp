@@ -34,7 +34,7 @@ void ProcessTable::identify(Entry& entry, double now_s) const {
   const Words arguments = proc_.arguments(facts.pid);
   const Words mapped = proc_.mapped_files(facts.pid);
   if (!arguments.empty()) {
-    facts.name = without_secrets({program_name(arguments)}).substr(0, longest_command);
+    facts.name = name_without_secrets(program_name(arguments)).substr(0, longest_command);
     facts.command = without_secrets(arguments).substr(0, longest_command);
   }
   facts.user = proc_.user(facts.pid);
@@ -60,7 +60,7 @@ const ProcessTable::Entry& ProcessTable::look_up(std::int64_t pid, double now_s)
             tenths(100 * (stat->cpu_s - last->cpu_s) / (now_s - entry.stat_read_s));
     } else {
       entry = {.facts = {.pid = pid}, .first_seen_s = now_s, .next_identify_s = now_s};
-      if (stat) entry.facts.name = without_secrets({stat->name});
+      if (stat) entry.facts.name = name_without_secrets(stat->name);
     }
     entry.stat = stat;
     entry.stat_read_s = now_s;

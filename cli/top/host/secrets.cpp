@@ -1,8 +1,7 @@
 #include "cli/top/host/secrets.hpp"
 
 #include <algorithm>
-#include <array>
-#include <cctype>
+#include <regex>
 
 #include "base/text.hpp"
 #include "cli/top/formats/scan.hpp"
@@ -11,80 +10,82 @@ namespace memprof::top {
 namespace {
 
 constexpr const char* hidden = "***";
+/// A longer word is hidden unread.
+constexpr std::size_t longest_shown = 512;
 
-/// By how it ends, so that --hf-token is one and --max-tokens and --tokenizer are not.
-bool names_a_secret(std::string_view text) {
-  constexpr std::array endings = {"key",    "keys", "token",      "secret",      "password",
-                                  "passwd", "pass", "pwd",        "auth",        "authorization",
-                                  "bearer", "-hft", "credential", "credentials", "passphrase"};
-  const std::string name =
-      lower_case(text.substr(0, text.find_last_not_of("\"'\\-_0123456789") + 1));
-  // argparse takes any unambiguous start of a flag.
-  const bool shortened =
-      name.size() > 4 && std::string_view("--api-key").starts_with(name) && name != "--api";
-  return shortened ||
-         std::ranges::any_of(endings, [&](const char* ending) { return name.ends_with(ending); });
+/// Of vLLM, SGLang, llama.cpp, Ollama and common training scripts, with dashes for underscores.
+constexpr std::string_view number_flags =
+    "-b -c -dp -ngl -np -pp -t -tp -ts -ub --batch-size --block-size --chunked-prefill-size "
+    "--context-length --cpu-offload-gb --ctx-size --data-parallel-size --dp-size --epochs "
+    "--ep-size --gpu-layers --gpu-memory-utilization --gradient-accumulation-steps "
+    "--learning-rate --local-rank --lr --max-length --max-model-len --max-num-batched-tokens "
+    "--max-num-seqs --max-running-requests --max-steps --max-total-tokens --mem-fraction-static "
+    "--n-cpu-moe --n-gpu-layers --nnodes --node-rank --nproc-per-node --num-train-epochs "
+    "--parallel --per-device-train-batch-size --pipeline-parallel-size --port --pp-size "
+    "--tensor-parallel-size --tensor-split --threads --tp --tp-size --ubatch-size";
+constexpr std::string_view name_flags =
+    "-ctk -ctv -fa -hf -m -md --alias --attention-backend --cache-type-k --cache-type-v --device "
+    "--dtype --flash-attn --hf-repo --host --kv-cache-dtype --load-format --lora --mmproj --model "
+    "--model-draft --model-id --model-name-or-path --model-path --quantization --revision "
+    "--served-model-name --split-mode --tokenizer --type serve";
+constexpr std::string_view subcommands = "launch run runner serve server";
+
+bool is_listed(std::string_view list, std::string word) {
+  std::ranges::replace(word, '_', '-');
+  return std::ranges::count(words_of(list), word) > 0;
 }
 
-/// Where a key of a well-known shape starts, if there is one.
-std::size_t find_bare_key(std::string_view word) {
-  constexpr std::size_t shortest = 20;
-  for (const char* prefix : {"sk-", "hf_", "nvapi-", "ghp_"}) {
-    const std::size_t place = word.find(prefix);
-    if (place == std::string_view::npos) continue;
-    const bool starts =
-        place == 0 || std::isalnum(static_cast<unsigned char>(word[place - 1])) == 0;
-    if (starts && word.substr(place, word.find_first_of("/.", place) - place).size() >= shortest) {
-      return place;
-    }
-  }
-  return std::string_view::npos;
+bool matches(std::string_view word, const std::regex& pattern) {
+  return word.size() <= longest_shown && std::regex_match(word.begin(), word.end(), pattern);
 }
 
-std::string without_url_secrets(std::string word) {
-  const std::size_t scheme = word.find("://");
-  if (scheme == std::string::npos) return word;
-  const std::size_t host = scheme + 3;
-  if (const std::size_t at = word.rfind('@'); at != std::string::npos && at > host) {
-    word.replace(host, at - host, hidden);
-  }
-  const std::size_t query = word.find('?', host);
-  return query == std::string::npos ? word : word.substr(0, query + 1) + hidden;
+bool is_flag(const std::string& word) {
+  static const std::regex flag("--[a-z][a-z0-9_.-]{0,48}|-[a-zA-Z]");
+  return matches(word, flag) ||
+         (word.starts_with('-') && (is_listed(number_flags, word) || is_listed(name_flags, word)));
+}
+
+/// `flag` is the word before it.
+bool is_harmless(const std::string& word, const std::string& flag) {
+  static const std::regex number("-?[0-9][0-9.,]*(e-?[0-9]+|[kKmM])?");
+  static const std::regex name(R"([\w./~][\w./:+-]*)");
+  static const std::regex file(R"([\w./~+-]+\.(py|sh|js|gguf|safetensors))");
+  return (is_listed(number_flags, flag) && matches(word, number)) ||
+         (is_listed(name_flags, flag) && matches(word, name) && !contains(word, "://")) ||
+         matches(word, file) || (!flag.starts_with('-') && is_listed(subcommands, word));
 }
 
 }  // namespace
 
+std::string name_without_secrets(std::string name) {
+  if (const std::size_t scheme = name.find("://"); scheme != std::string::npos) {
+    const std::size_t host = scheme + 3;
+    if (const std::size_t at = name.rfind('@'); at != std::string::npos && at > host)
+      name.replace(host, at - host, hidden);
+  }
+  const std::size_t mark = name.find_first_of("?=");
+  return mark == std::string::npos ? name : name.substr(0, mark + 1) + hidden;
+}
+
 std::string without_secrets(const std::vector<std::string>& arguments) {
   std::vector<std::string> shown;
-  // A flag may take several keys, and a key may have spaces: all is hidden up to the next flag.
-  enum class State : std::uint8_t { showing, secret_is_next, hiding } state = State::showing;
+  std::string previous;
   for (const std::string& argument : arguments) {
     // A shell's -c, or a rewritten process title, has many words in one argument.
-    for (const std::string_view word : words_of(argument)) {
-      if (state == State::secret_is_next) {
+    for (const std::string_view piece : words_of(argument)) {
+      const std::string word(piece);
+      const std::string flag(before(word, "="));
+      if (shown.empty()) {
+        shown.push_back(name_without_secrets(word));
+      } else if (is_flag(flag) && flag != word) {
+        const std::string value(after(word, "="));
+        shown.push_back(flag + '=' + (is_harmless(value, flag) ? value : hidden));
+      } else if (is_flag(word) || is_harmless(word, previous)) {
+        shown.push_back(word);
+      } else if (shown.back() != hidden) {
         shown.emplace_back(hidden);
-        if (!word.starts_with('-') || !names_a_secret(word)) state = State::hiding;
-        continue;
       }
-      if (state == State::hiding && !word.starts_with("--") &&
-          (!word.starts_with('-') || word.size() > 5))
-        continue;
-      state = State::showing;
-      std::string text = without_url_secrets(std::string(word));
-      std::size_t mark = text.find_first_of("=:");
-      while (mark != std::string::npos && !names_a_secret(std::string_view(text).substr(0, mark))) {
-        mark = text.find_first_of("=:", mark + 1);
-      }
-      if (mark != std::string::npos) {
-        text.replace(mark + 1, std::string::npos, hidden);
-        state = State::hiding;
-      } else if (const std::size_t key = find_bare_key(text); key != std::string::npos) {
-        text.replace(key, std::string::npos, hidden);
-      } else if (names_a_secret(word) &&
-                 (word.starts_with('-') || word.ends_with("Bearer") || word.ends_with('"'))) {
-        state = State::secret_is_next;
-      }
-      shown.push_back(std::move(text));
+      previous = word;
     }
   }
   return joined(shown, " ");

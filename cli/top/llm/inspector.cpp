@@ -260,7 +260,7 @@ std::optional<Inspection> Inspector::inspect() {
     llm.notes.emplace_back(
         "Only its command line names the model, which is no proof that it loaded.");
   }
-  if (llm.model) llm.model = without_secrets({*llm.model});
+  if (llm.model) llm.model = name_without_secrets(*llm.model);
   return llm;
 }
 

@@ -56,6 +56,9 @@ constexpr auto sensor_files = std::to_array<SensorFile>({
     {"xe", energy, "hwmon/energy2_input", 1e-6},
     {"i915 xe", power_limit, "hwmon/power1_max", 1e-6},
     {"xe", power_limit, "hwmon/power2_max", 1e-6},
+    // Where the sustained limit is off, as on Battlemage, the burst limit is the only one.
+    {"xe", power_limit, "hwmon/power1_cap", 1e-6},
+    {"xe", power_limit, "hwmon/power2_cap", 1e-6},
     {"i915", sm_clock, "gt_act_freq_mhz"},
     {"xe", sm_clock, "device/tile0/gt0/freq0/act_freq"},
     // Only some builds of Intel's drivers have these.

@@ -36,7 +36,7 @@ class PrometheusSource : public Source {
   }
 
  private:
-  std::string shown() const { return without_secrets({url_}); }
+  std::string shown() const { return name_without_secrets(url_); }
 
   std::string url_;
 };

@@ -101,6 +101,8 @@ struct SearchResult {
   std::optional<std::int64_t> too_large;
   /// In their order.
   std::vector<std::int64_t> tried;
+  /// Set if the peak stopped growing at `value`: the end of the range, where it is still the same.
+  std::optional<std::int64_t> same_peak_at;
 };
 
 struct MEMPROF_API Profile {

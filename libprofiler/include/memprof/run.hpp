@@ -187,6 +187,8 @@ struct PhaseResult {
   std::optional<Roofline> roofline;
   std::optional<PhaseTrace> trace;
   std::optional<PhaseOperators> operators;
+  /// Predicted for weight-only kernels, where `time` is that of the runtime's slower usual setting.
+  std::optional<Timing> weight_only_time;
 };
 
 /// What CUPTI saw of the whole traced pass.
@@ -356,7 +358,7 @@ struct Run {
   std::optional<Engine> engine;
   /// What a reader should know about this run alone.
   std::vector<std::string> notes;
-  /// What predicted times rest on, in words: "curves", "host", "products" and "link".
+  /// What predicted times rest on, in words: "curves", "host", "products", "setting" and "link".
   std::map<std::string, std::string> time_basis;
   std::optional<Training> training;
   std::optional<Withheld> withheld;

@@ -64,6 +64,7 @@ struct RunnerOptions {
     if (!kv_cache) result.kv_cache = usual.kv_cache;
     if (!prefill_chunk) result.prefill_chunk = usual.prefill_chunk;
     if (!runtime_version && usual.version != nullptr) result.runtime_version = usual.version;
+    if (!enforce_eager.value_or(false)) result.enforce_eager.reset();
     return result;
   }
   bool operator==(const RunnerOptions&) const = default;

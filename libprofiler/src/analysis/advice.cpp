@@ -60,9 +60,9 @@ std::vector<Recommendation> estimate_from_split(const Run& run) {
   const auto half = [&](Category category) {
     return Savings{.allocated_bytes = memory.at_peak.value_or(Split{})[category] / 2};
   };
-  if (memory.weight_bits == 32) add("16-bit weights", half(Category::weights));
+  if (memory.weight_bits == 32) add("16-bit weights", half(Category::weights)).lossy = true;
   if (memory.weight_bits == 16) add("INT8 weights", half(Category::weights)).lossy = true;
-  if (memory.kv_cache_bits == 32) add("a 16-bit KV cache", half(Category::kv_cache));
+  if (memory.kv_cache_bits == 32) add("a 16-bit KV cache", half(Category::kv_cache)).lossy = true;
   if (memory.kv_cache_bits == 16) add("an 8-bit KV cache", half(Category::kv_cache)).lossy = true;
   const bool tokens = std::ranges::any_of(run.phases, &PhaseResult::tokens);
   add(tokens ? "half as many tokens a step" : "half as much input a call",

@@ -59,7 +59,8 @@ Change half_precision() {
           .flags = {"--dtype", "fp16"},
           .apply = [](Workload& w) { w.dtype = Dtype::fp16; },
           .transformers = "dtype=torch.float16",
-          .vllm = "--dtype float16"};
+          .vllm = "--dtype float16",
+          .harm = Harm::fp16};
 }
 
 }  // namespace

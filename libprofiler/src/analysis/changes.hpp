@@ -9,7 +9,7 @@
 namespace memprof {
 
 /// From the least harmful to the most.
-enum class Harm : std::uint8_t { none, int8_weights, int8_cache, int4_weights };
+enum class Harm : std::uint8_t { none, fp16, int8_weights, int8_cache, int4_weights, overflow };
 
 struct Change {
   std::string action;

@@ -96,6 +96,9 @@ inline constexpr double calls_of_layer = 16;
 /// And bitsandbytes' around one product, timed in the same way.
 inline constexpr double calls_of_bnb_8bit = 20;
 inline constexpr double calls_of_bnb_4bit = 7;
+/// LLM.int8's default threshold adds these, counted in bitsandbytes' int8_vectorwise_quant and
+/// int8_mixed_scaled_mm: it finds the outlying columns, and multiplies by them in 16 bits.
+inline constexpr double calls_of_bnb_outliers = 14;
 
 /// What an operator asks of the curve of its kind.
 struct Demand {

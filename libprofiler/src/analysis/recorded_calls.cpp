@@ -12,7 +12,9 @@ constexpr int most_fused_launches = 9;
 double python_around(const std::string& name) {
   // A layer has one or the other.
   if (name == "scaled_dot_product_attention" || name == "softmax") return ops::calls_of_layer;
-  if (name.starts_with("int8_") && name.ends_with("_mm")) return ops::calls_of_bnb_8bit;
+  // Real values have outliers, which zeros do not.
+  if (name == "int8_mixed_scaled_mm") return ops::calls_of_bnb_8bit + ops::calls_of_bnb_outliers;
+  if (name == "int8_scaled_mm") return ops::calls_of_bnb_8bit;
   return name.ends_with("_4bit") ? ops::calls_of_bnb_4bit : 0;
 }
 

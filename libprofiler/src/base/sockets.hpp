@@ -18,7 +18,8 @@ struct Socket {
 /// Those that listen on a port for TCP, or else are bound to it for UDP, at any address.
 std::vector<Socket> servers_on(int port, bool udp);
 
-/// Whether this user or root, and no other, holds a TCP connection from `client_port` to `server_port`.
+/// Whether this user or root, and no other, holds a TCP connection from `client_port` to
+/// `server_port`.
 bool is_own_connection(int client_port, int server_port);
 
 }  // namespace memprof

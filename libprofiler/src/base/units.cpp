@@ -14,6 +14,8 @@ namespace memprof {
 namespace {
 
 constexpr double largest_value = 1e15;
+/// As a profile's capacity_bytes. No card has so many MiB, so it can only be bytes.
+constexpr double least_bare_bytes = 64.0 * mib;
 constexpr std::array binary_units = {"B", "KiB", "MiB", "GiB", "TiB"};
 constexpr std::array si_units = {"B", "kB", "MB", "GB", "TB"};
 
@@ -46,13 +48,17 @@ std::int64_t parse_count(std::string_view text, std::string_view what) {
     refuse(what, text, "is not a whole number, such as 512 or 4k");
   }
   if (count < 0) refuse(what, text, "is negative");
+  if (const std::size_t point = text.find('.');
+      unit.empty() && point != std::string_view::npos && trimmed(text.substr(point)) == ".000") {
+    refuse(what, text, "is ambiguous, since a point may mark thousands; write digits alone");
+  }
   if (count > largest_value) refuse(what, text, "is too large");
   return static_cast<std::int64_t>(count);
 }
 
 std::int64_t parse_size(std::string_view text, std::string_view what) {
   const auto [value, unit] = read_quantity(text);
-  double bytes = NAN;
+  double bytes = unit.empty() && value >= least_bare_bytes ? value : NAN;
   for (std::size_t power = 0; power < binary_units.size(); ++power) {
     // As docker, Slurm and Kubernetes read them, 24G and 24Gi are 24GiB.
     if (!unit.empty() && lower_case(binary_units[power]).starts_with(unit))

@@ -23,7 +23,8 @@ enum class Units : std::uint8_t { binary, si };
 /// "512" or "4k" (4096). Errors name `what`.
 std::int64_t parse_count(std::string_view text, std::string_view what);
 
-/// "12GiB", "1.5 GB" or "4096B". The unit is required, since a bare 12 could mean several things.
+/// "12GiB", "1.5 GB" or "4096B". A bare 12 could mean several things, so only millions of bytes
+/// need no unit.
 std::int64_t parse_size(std::string_view text, std::string_view what);
 
 /// "5%" as 0.05. The sign is required, except for 0.

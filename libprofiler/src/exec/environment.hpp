@@ -9,8 +9,8 @@ using virtual_gpu::exec_folder_variable;
 /// The index of the first CUDA device to watch, and how many to watch.
 inline constexpr const char* exec_device_variable = "MEMPROF_EXEC_DEVICE";
 inline constexpr const char* exec_count_variable = "MEMPROF_EXEC_COUNT";
-/// Set when we may end the program, as a server or after its steps. A process that leaves PID.watched in the
-/// folder then saves its last figures when a file with this name appears there.
+/// Set when we may end the program, as a server or after its steps. A process that leaves
+/// PID.watched in the folder then saves its last figures when a file with this name appears there.
 inline constexpr const char* exec_may_end_variable = "MEMPROF_EXEC_MAY_END";
 inline constexpr const char* exec_ending_name = "ending";
 /// Set when Python's hook should take totals alone.

@@ -194,7 +194,7 @@ void add_times(Run& run, const Gpu& gpu) {
   time_recorded_phases(run, curves_of(gpu), typical_host());
   if (run.time_basis.empty()) return;
   const bool has_graphs = run.memory.outside_parts.contains("graphs");
-  if (has_graphs || std::ranges::count(run.findings, codes::products_outside, &Finding::code) > 0) {
+  if (has_graphs || find_finding(run, codes::products_outside) != nullptr) {
     for (PhaseResult& phase : run.phases) phase.bound.reset();
   }
   if (has_graphs) {

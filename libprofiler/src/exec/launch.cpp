@@ -4,20 +4,19 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <csignal>
 #include <cstdlib>
 #include <cstring>
-#include <thread>
 
 #include "base/files.hpp"
 #include "base/installation.hpp"
 #include "base/preload.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "exec/ending.hpp"
 #include "exec/environment.hpp"
 #include "exec/gather.hpp"
+#include "exec/protection.hpp"
 #include "exec/settings.hpp"
-#include "exec/withheld.hpp"
 #include "memprof/error.hpp"
 #include "profile/findings.hpp"
 
@@ -110,69 +109,6 @@ void prepare_environment(const Program& program, const DeviceChoice& device,
   if (real == nullptr) present_virtual_cards(std::get<Gpu>(device), program.gpu_count, folder);
 }
 
-/// Asks each process that is being watched for its last figures, and waits for them.
-void collect_last_figures(const fs::path& folder) {
-  write_file(folder / exec_ending_name, "");
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(60);
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    if (entry.path().extension() != ".watched") continue;
-    const auto pid = static_cast<pid_t>(std::strtol(entry.path().filename().c_str(), nullptr, 10));
-    while (!fs::exists(fs::path(entry).replace_extension(".done")) && kill(pid, 0) == 0 &&
-           std::chrono::steady_clock::now() < deadline)
-      std::this_thread::sleep_for(std::chrono::milliseconds(50));
-  }
-}
-
-/// The sandbox of one run, with its scratch layer and its way to the hub.
-class Protection {
- public:
-  Protection(const Program& program, const fs::path& own_folder)
-      : relay_(program.policy.open_network || !program.start_hub_relay ? nullptr
-                                                                       : program.start_hub_relay()),
-        sandbox_(policy_of(program, own_folder), scratch_->path()) {
-    if (!program.policy.open_network) keep_trackers_offline();
-    if (relay_) lead_hub_clients_to(relay_->port());
-  }
-
-  sandbox::Sandbox* sandbox() { return &sandbox_; }
-
-  void describe(Outcome& outcome) {
-    sandbox_.join();
-    Withheld withheld = withheld_by(sandbox_, scratch_->path());
-    for (const std::string& repository : relay_ ? relay_->withheld() : std::vector<std::string>())
-      withheld.destinations.push_back(repository + " on the hub");
-    if (withheld.folder) outcome.scratch = scratch_;
-    if (!withheld.paths.empty() || !withheld.destinations.empty()) {
-      for (Run& run : outcome.profile.runs) run.withheld = withheld;
-    }
-    const std::set<std::string>& missing = sandbox_.missing_calls();
-    if (!outcome.exit.succeeded() && !missing.empty()) {
-      outcome.profile.notes.push_back(fmt::format(
-          "The program was refused {}, which could write past the scratch layer. Most programs "
-          "then take another way.",
-          joined(std::vector(missing.begin(), missing.end()))));
-    }
-  }
-
- private:
-  sandbox::Policy policy_of(const Program& program, const fs::path& own_folder) const {
-    sandbox::Policy policy = program.policy;
-    policy.open_paths.push_back(own_folder);
-    policy.open_port = relay_ ? relay_->port() : 0;
-    return policy;
-  }
-
-  std::shared_ptr<TemporaryFolder> scratch_ = std::make_shared<TemporaryFolder>("memprof-scratch-");
-  std::unique_ptr<HubRelay> relay_;
-  sandbox::Sandbox sandbox_;
-};
-
-bool needs_protection(const Program& program, bool is_virtual) {
-  const bool allows_all =
-      program.policy.open_network && std::ranges::count(program.policy.open_paths, "/") > 0;
-  return (is_virtual || program.weights == Weights::synthetic) && !allows_all;
-}
-
 }  // namespace
 
 std::optional<Gpu> virtual_card_of(const Program& program) {
@@ -197,34 +133,32 @@ Outcome profile_program(const Program& program) {
   std::optional<Protection> protection;
   if (needs_protection(program, gpu != nullptr)) protection.emplace(program, folder.path());
 
-  bool was_healthy = false;
-  const auto ending_signal = [&] {
-    const bool has_stepped = fs::exists(folder.path() / exec_stepped_name);
-    was_healthy = !has_stepped && program.is_healthy && program.is_healthy();
-    if (has_stepped || was_healthy) collect_last_figures(folder.path());
-    // A handler of SIGTERM might save a checkpoint, or go on to a script's next command.
-    return has_stepped ? SIGKILL : was_healthy ? SIGTERM : 0;
-  };
-  const std::optional<Exit> own_exit = run_in_foreground(
-      program.command, protection ? protection->sandbox() : nullptr, ending_signal);
+  Ending ending(program, folder.path());
+  const std::optional<Exit> own_exit =
+      run_in_foreground(program.command, protection ? protection->sandbox() : nullptr,
+                        [&] { return ending.signal(); });
+  const bool never_healthy =
+      program.is_healthy && (own_exit || ending.reason() == Ending::Reason::stuck);
   Exit exit = own_exit.value_or(Exit{});
   Profile profile = gather(folder.path(), {.label = program.label,
                                            .gpu = gpu,
                                            .gpu_count = program.gpu_count,
                                            .ending = exit,
-                                           .never_healthy = program.is_healthy && own_exit});
-  if (program.is_healthy && own_exit && exit.succeeded()) exit.status = 1;
+                                           .never_healthy = never_healthy});
+  if (never_healthy && exit.succeeded()) exit.status = 1;
   if (gpu != nullptr)
     std::ranges::copy(notes_on_settings(*gpu, folder.path()), std::back_inserter(notes));
-  if (was_healthy)
+  if (ending.reason() == Ending::Reason::healthy)
     notes.emplace_back("The server was ended once it was healthy, before any request.");
+  if (ending.reason() == Ending::Reason::stuck)
+    notes.emplace_back(
+        "The server was ended, since it used the GPU no more once memory had run out.");
   if (program.steps && exit.succeeded() && std::ranges::none_of(profile.runs, [](const Run& run) {
         return run.training && run.training->steps > 0;
       }))
     notes.emplace_back("--steps had no effect: no step of a torch.optim.Optimizer was seen.");
   const auto lacks_figures = [](const Run& run) {
-    return !run.memory.peak_bytes ||
-           std::ranges::count(run.findings, codes::ended_abruptly, &Finding::code) > 0;
+    return !run.memory.peak_bytes || find_finding(run, codes::ended_abruptly) != nullptr;
   };
   if (std::ranges::any_of(profile.runs, lacks_figures)) check_room(folder.path());
   profile.notes.insert(profile.notes.begin(), notes.begin(), notes.end());

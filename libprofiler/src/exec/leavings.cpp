@@ -18,7 +18,24 @@ std::optional<Mapped> read_mapped(const std::filesystem::path& path) {
   return value;
 }
 
+std::vector<virtual_gpu::Seat> read_seats(const std::filesystem::path& folder) {
+  const std::filesystem::path path = folder / virtual_gpu::board_name;
+  if (!std::filesystem::exists(path)) return {};
+  const auto board = read_mapped<virtual_gpu::Board>(path).value_or(virtual_gpu::Board{});
+  return {board.begin(), std::ranges::find(board, 0, &virtual_gpu::Seat::pid)};
+}
+
 }  // namespace
+
+bool has_unanswered_failure(const std::filesystem::path& folder) {
+  return std::ranges::any_of(read_seats(folder), [&](const virtual_gpu::Seat& seat) {
+    const auto path = folder / (std::to_string(seat.pid) + virtual_gpu::tally_extension);
+    const auto tally = seat.failed_bytes > 0 && is_file(path)
+                           ? read_mapped<virtual_gpu::Tally>(path)
+                           : std::nullopt;
+    return tally && tally->launches == seat.launches_at_failure;
+  });
+}
 
 bool CardUse::allocated() const {
   if (seat && (seat->committed.peak > 0 || seat->failed_bytes > 0 || seat->managed.peak > 0))
@@ -53,11 +70,7 @@ std::map<long, Process> read_leavings(const std::filesystem::path& folder) {
           std::move(stretch);
     }
   }
-  const std::filesystem::path board = folder / virtual_gpu::board_name;
-  if (!std::filesystem::exists(board)) return processes;
-  for (const virtual_gpu::Seat& seat :
-       read_mapped<virtual_gpu::Board>(board).value_or(virtual_gpu::Board{})) {
-    if (seat.pid == 0) break;
+  for (const virtual_gpu::Seat& seat : read_seats(folder)) {
     CardUse& use = processes[seat.pid].devices[seat.device];
     use.card = seat.card;
     use.seat = seat;

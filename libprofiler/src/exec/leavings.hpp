@@ -38,6 +38,9 @@ struct Process {
 /// By their ids.
 std::map<long, Process> read_leavings(const std::filesystem::path& folder);
 
+/// Whether the last request of some process failed on a virtual card, with no launch since.
+bool has_unanswered_failure(const std::filesystem::path& folder);
+
 template <std::size_t size>
 std::string text_of(const std::array<char, size>& text) {
   return {text.data(), strnlen(text.data(), size)};

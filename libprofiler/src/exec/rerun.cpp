@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/card_caveats.hpp"
 #include "base/units.hpp"
 #include "profile/finalise.hpp"
 #include "profile/findings.hpp"
@@ -11,10 +12,6 @@ namespace {
 
 /// Expandable segments reserve this many addresses for each stream, so it cannot be much more.
 constexpr std::int64_t roomy_card_bytes = 2048 * gib;
-
-bool has_finding(const Run& run, std::string_view code) {
-  return std::ranges::count(run.findings, code, &Finding::code) > 0;
-}
 
 /// Empty if its figures can stand for the whole need.
 std::string fault_of(const Run* rerun) {
@@ -29,7 +26,8 @@ std::string fault_of(const Run* rerun) {
 
 bool is_worth_rerun(const Profile& profile) {
   return std::ranges::any_of(profile.runs, [](const Run& run) {
-    return run.status == Status::out_of_memory && !has_finding(run, codes::memory_fraction);
+    return run.status == Status::out_of_memory &&
+           find_finding(run, codes::memory_fraction) == nullptr;
   });
 }
 
@@ -56,6 +54,7 @@ void add_true_need(Profile& profile, Program program, Gpu card) {
     }
     take_uncapped_figures(run, *found);
     finalise(run);
+    add_virtual_card_warnings(run);
   }
   for (const std::string& note : roomy.notes) {
     if (std::ranges::count(profile.notes, note) == 0) profile.notes.push_back(note);

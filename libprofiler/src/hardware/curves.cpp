@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/json_fields.hpp"
+#include "virtual_gpu/control.hpp"
 
 namespace memprof {
 namespace {
@@ -37,9 +38,7 @@ const std::vector<Fitted>& fitted_cards() {
 }
 
 bool has_nvlink(const Gpu& gpu) {
-  const std::int64_t capability = gpu.compute_capability;
-  return (capability == 80 || (capability >= 90 && capability < 120)) &&
-         gpu.name.find("PCIe") == std::string::npos && gpu.name.find("NVL") == std::string::npos;
+  return virtual_gpu::has_nvlink(gpu.compute_capability, gpu.name);
 }
 
 /// The kind of chip counts most, then its generation, then its balance of arithmetic and memory.

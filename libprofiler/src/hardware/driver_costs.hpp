@@ -12,4 +12,8 @@ std::map<std::string, std::int64_t> driver_costs(const Gpu& gpu);
 /// The value of virtual_gpu::costs_variable.
 std::string describe_driver_costs(const Gpu& gpu);
 
+/// What the driver holds on each of `ranks` cards that share a model through torch.distributed, as
+/// Memory's outside_parts.
+std::map<std::string, std::int64_t> outside_parts_with_nccl(const Gpu& gpu, std::int64_t ranks);
+
 }  // namespace memprof

@@ -43,6 +43,18 @@ void drop_findings(Run& run, std::string_view code) {
   std::erase_if(run.findings, [&](const Finding& finding) { return finding.code == code; });
 }
 
+const Finding* find_finding(const Run& run, std::string_view code) {
+  const auto found = std::ranges::find(run.findings, code, &Finding::code);
+  return found != run.findings.end() ? &*found : nullptr;
+}
+
+std::optional<Verdict> verdict_of(const Run& run) {
+  const bool has_figures = run.memory.peak_bytes || run.memory.peak_reserved_bytes;
+  if (run.status == Status::failed || (run.status == Status::ok && !has_figures)) return {};
+  if (find_finding(run, codes::too_close) != nullptr) return Verdict::too_close;
+  return run.status == Status::ok ? Verdict::fits : Verdict::does_not_fit;
+}
+
 std::vector<Finding> findings_of(const Run& run) {
   std::vector<Finding> findings;
   for (const std::string& text : run.warnings) {

@@ -17,6 +17,8 @@ inline constexpr const char* memory_fraction = "memory_fraction";
 inline constexpr const char* much_slack = "much_slack";
 inline constexpr const char* products_outside = "products_outside";
 inline constexpr const char* one_gpu_of_several = "one_gpu_of_several";
+/// The margin is inside our measured error. Its text says what would settle it.
+inline constexpr const char* too_close = "too_close";
 }  // namespace codes
 
 using Figures = std::map<std::string, std::int64_t>;
@@ -28,6 +30,12 @@ void doubt(Run& run, const char* code, const std::string& wording, const Figures
 
 void add_finding(Run& run, const Finding& finding);
 void drop_findings(Run& run, std::string_view code);
+/// Null if it has none with that code.
+const Finding* find_finding(const Run& run, std::string_view code);
+
+enum class Verdict : std::uint8_t { fits, does_not_fit, too_close };
+/// Unset if it failed, or measured nothing.
+std::optional<Verdict> verdict_of(const Run& run);
 
 /// One for each warning, also where a program or an earlier release gave only the text.
 std::vector<Finding> findings_of(const Run& run);

@@ -4,6 +4,7 @@
 #include <map>
 #include "base/names.hpp"
 #include "memprof/profile.hpp"
+#include "profile/findings.hpp"
 #include "profile/options.hpp"
 
 namespace memprof {
@@ -35,6 +36,7 @@ constexpr auto spellings(Bound) { return std::array{"memory", "compute", "launch
 constexpr auto spellings(Shortage) { return std::array{"demand", "fragmentation"}; }
 constexpr auto spellings(Severity) { return std::array{"warning", "doubt"}; }
 constexpr auto spellings(Status) { return std::array{"ok", "out_of_memory", "failed"}; }
+constexpr auto spellings(Verdict) { return std::array{"fits", "does_not_fit", "too_close"}; }
 constexpr auto spellings(Producer) { return std::array{"run", "library", "exec", "import"}; }
 constexpr auto spellings(Goal) { return std::array{"fit", "memory", "speed"}; }
 constexpr auto spellings(Weights) { return std::array{"synthetic", "real"}; }

@@ -9,6 +9,8 @@ template <class T>
 std::string typed(const T& value) {
   if constexpr (std::is_enum_v<T>) {
     return name_of(value);
+  } else if constexpr (std::is_same_v<T, bool>) {
+    return value ? "true" : "";
   } else if constexpr (std::is_arithmetic_v<T>) {
     return fmt::to_string(value);
   } else if constexpr (std::is_same_v<T, std::string>) {
@@ -35,7 +37,10 @@ void parse_into(T& value, const std::string& text, const std::string& what) {
   if constexpr (std::is_enum_v<T>) {
     value = parse_name<T>(text, what);
   } else if constexpr (std::is_same_v<T, bool>) {
-    value = true;
+    const std::string word = lower_case(trimmed(text));
+    if (!word.empty() && word != "true" && word != "false")
+      throw InputError(fmt::format("{} is true or false, and not {}", what, in_quotes(text)));
+    value = word != "false";
   } else if constexpr (std::is_same_v<T, double>) {
     value = parse_share(text, what);
   } else if constexpr (std::is_integral_v<T>) {

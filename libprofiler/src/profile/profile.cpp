@@ -70,6 +70,7 @@ void describe(Fields& f, SearchResult& search) {
   f.always("value", search.value);
   f.always("too_large", search.too_large);
   f.always("tried", search.tried);
+  f.if_set("same_peak_at", search.same_peak_at);
 }
 
 template <class Fields>

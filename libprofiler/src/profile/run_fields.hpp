@@ -151,6 +151,7 @@ void describe(Fields& f, PhaseResult& phase) {
   f.always("peak_bytes", phase.peak_bytes);
   f.always("bound", phase.bound);
   f.always("time", phase.time);
+  f.if_set("weight_only_time", phase.weight_only_time);
   f.always("repetitions", phase.repetitions);
   f.always("allocations", phase.allocations);
   f.if_set("attention_kernels", phase.attention_kernels);
@@ -268,6 +269,7 @@ void describe(Fields& f, Run& run) {
   f.if_set("engine", run.engine);
   f.if_set("training", run.training);
   f.required("status", run.status);
+  if constexpr (!Fields::reading) f.always("verdict", verdict_of(run));
   f.always("error", run.error);
   f.if_set("unanswered_reads", run.unanswered_reads);
   f.always("memory", run.memory);

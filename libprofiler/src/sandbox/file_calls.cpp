@@ -54,7 +54,8 @@ std::string record_of(const FolderEntry& entry, std::size_t next) {
                         .d_off = static_cast<off64_t>(next),
                         .d_reclen = static_cast<unsigned short>(size),
                         .d_type = entry.type};
-  std::string record = std::string(reinterpret_cast<const char*>(&header), header_bytes) + entry.name;
+  std::string record =
+      std::string(reinterpret_cast<const char*>(&header), header_bytes) + entry.name;
   record.resize(size);
   return record;
 }
@@ -62,17 +63,17 @@ std::string record_of(const FolderEntry& entry, std::size_t next) {
 }  // namespace
 
 struct FileCalls::Row {
-/// The indices of the arguments that name a file. With no path, the descriptor is the file.
-struct Name {
-  int folder = none;
-  int path = none;
-};
+  /// The indices of the arguments that name a file. With no path, the descriptor is the file.
+  struct Name {
+    int folder = none;
+    int path = none;
+  };
 
-enum class Link : std::uint8_t {
-  followed,  ///< Unless the flags say otherwise.
-  itself,
-  entry,  ///< As `itself`, even before a slash: the call makes, removes or renames that name.
-};
+  enum class Link : std::uint8_t {
+    followed,  ///< Unless the flags say otherwise.
+    itself,
+    entry,  ///< As `itself`, even before a slash: the call makes, removes or renames that name.
+  };
 
   long number;
   void (FileCalls::*handle)(SystemCall&, const Row&);

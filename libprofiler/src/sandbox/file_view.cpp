@@ -76,7 +76,8 @@ Place FileView::resolve(const std::string& path, bool follow_last_link, pid_t th
   const auto ending_at = [&](Place place, int error) {
     place.diverges |= diverges;
     place.descriptor_mode = descriptor_mode;
-    return error == 0 ? place : Place{.path = place.path, .diverges = place.diverges, .error = error};
+    return error == 0 ? place
+                      : Place{.path = place.path, .diverges = place.diverges, .error = error};
   };
   const auto own_process = [&] { return "/proc/" + std::to_string(thread); };
   int links = 0;
@@ -167,8 +168,9 @@ std::vector<FolderEntry> FileView::list(const std::string& folder) const {
 }
 
 bool FileView::is_empty(const std::string& folder) const {
-  return std::ranges::all_of(
-      list(folder), [](const FolderEntry& entry) { return entry.name == "." || entry.name == ".."; });
+  return std::ranges::all_of(list(folder), [](const FolderEntry& entry) {
+    return entry.name == "." || entry.name == "..";
+  });
 }
 
 std::string FileView::path_of(const std::string& real) const {

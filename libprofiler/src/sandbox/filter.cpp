@@ -69,7 +69,8 @@ int install_filter(const std::vector<sock_filter>& filter) {
     return syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program) == 0;
   };
   if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0) return errno;
-  // Without the flag, which gVisor lacks, Linux before 5.16 slows a filtered process against Spectre.
+  // Without the flag, which gVisor lacks, Linux before 5.16 slows a filtered process against
+  // Spectre.
   return install(SECCOMP_FILTER_FLAG_SPEC_ALLOW) || install(0) ? 0 : errno;
 }
 

@@ -70,9 +70,8 @@ bool is_udp(const SystemCall& call) {
 
 std::string discarding_address(int family) {
   if (family == AF_INET6) {
-    return bytes_of(sockaddr_in6{.sin6_family = AF_INET6,
-                                 .sin6_port = htons(discard_port),
-                                 .sin6_addr = in6addr_loopback});
+    return bytes_of(sockaddr_in6{
+        .sin6_family = AF_INET6, .sin6_port = htons(discard_port), .sin6_addr = in6addr_loopback});
   }
   return bytes_of(sockaddr_in{.sin_family = AF_INET,
                               .sin_port = htons(discard_port),
@@ -98,8 +97,12 @@ NetworkCalls::NetworkCalls(Overlay& overlay, bool is_open, int open_port)
 }
 
 std::vector<Trap> NetworkCalls::traps() {
-  return {{SYS_socket},   {SYS_bind},    {SYS_listen},
-          {SYS_connect},  {SYS_sendmsg}, {SYS_sendmmsg},
+  return {{SYS_socket},
+          {SYS_bind},
+          {SYS_listen},
+          {SYS_connect},
+          {SYS_sendmsg},
+          {SYS_sendmmsg},
           {SYS_sendto, Trap::When::not_null, 4}};
 }
 
@@ -205,7 +208,8 @@ std::optional<std::string> NetworkCalls::route_internet(const SystemCall& call,
   if (datagram) return discarding_address(whole.sin6_family);
   // A rank may try before the first one listens.
   if (is_here && servers.empty()) throw CallError{ECONNREFUSED};
-  refuse((host.find(':') == std::string::npos ? host : '[' + host + ']') + ':' + std::to_string(port));
+  refuse((host.find(':') == std::string::npos ? host : '[' + host + ']') + ':' +
+         std::to_string(port));
 }
 
 std::string NetworkCalls::local_address(const std::string& real_path) {

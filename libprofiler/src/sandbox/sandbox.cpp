@@ -131,7 +131,8 @@ pid_t Sandbox::spawn(const std::vector<std::string>& command,
   });
   if (setup_error_ == 0) return pid;
   throw RunError(fmt::format(
-      "cannot keep the program's zeros away from your files: ptrace or seccomp is denied here ({}), "
+      "cannot keep the program's zeros away from your files: ptrace or seccomp is denied here "
+      "({}), "
       "as under a debugger or with kernel.yama.ptrace_scope at 2. To run it unprotected, add "
       "--allow-writes / --allow-network",
       std::strerror(setup_error_)));
@@ -220,8 +221,9 @@ void Sandbox::handle(SystemCall& call) {
   });
   const bool is_known = found != forbidden_calls.end();
   if (is_known && found->error != ENOSYS) {
-    throw CallError{found->error,
-                    fmt::format("refused {}, which could write past the scratch layer", found->name)};
+    throw CallError{
+        found->error,
+        fmt::format("refused {}, which could write past the scratch layer", found->name)};
   }
   missing_calls_.insert(is_known ? found->name : fmt::format("system call {}", call.number()));
   throw CallError{ENOSYS};

@@ -12,17 +12,17 @@ constexpr const char* bytecode_folder = "/(site|dist)-packages/(.+/)?__pycache__
 }  // namespace
 
 bool is_cache_folder(const std::string& path) {
-  static const std::regex pattern(
-      std::string(repository) + "(/(blobs|snapshots|refs|trees|\\.no_exist)(/.+)?)?$|" +
-      bytecode_folder + "$");
+  static const std::regex pattern(std::string(repository) +
+                                  "(/(blobs|snapshots|refs|trees|\\.no_exist)(/.+)?)?$|" +
+                                  bytecode_folder + "$");
   return std::regex_search(path, pattern);
 }
 
 bool is_cache_file(const std::string& path) {
   static const std::regex pattern(
       std::string(repository) +
-      "/(blobs/[^/]+\\.incomplete|(refs|trees|\\.no_exist)/.+|[^/]+\\.lock)$|" +
-      bytecode_folder + "/[^/]+\\.pyc(\\.[0-9a-z]+)?$");
+      "/(blobs/[^/]+\\.incomplete|(refs|trees|\\.no_exist)/.+|[^/]+\\.lock)$|" + bytecode_folder +
+      "/[^/]+\\.pyc(\\.[0-9a-z]+)?$");
   return std::regex_search(path, pattern);
 }
 

@@ -66,7 +66,8 @@ Card read_card() {
   set_limits(p);
   const char* count = std::getenv(count_variable);
   result.count = count != nullptr ? static_cast<int>(std::strtol(count, nullptr, 10)) : 1;
-  result.switched = result.count > 1 && (p.major == 9 || p.major == 10);
+  result.linked = has_nvlink(p.major * 10 + p.minor, name);
+  result.switched = result.count > 1 && result.linked && p.major >= 9;
   return result;
 }
 

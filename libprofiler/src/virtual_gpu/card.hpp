@@ -19,7 +19,8 @@ struct Card {
   std::size_t outside_bytes;
   int memory_khz;
   int count;
-  /// Whether NVSwitches join the cards, as in an HGX board.
+  /// Whether NVLink joins the cards, and whether through NVSwitches, as in an HGX board.
+  bool linked;
   bool switched;
 };
 

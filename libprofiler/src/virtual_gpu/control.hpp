@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 
 #include <cstdint>
+#include <string_view>
 
 namespace memprof::virtual_gpu {
 
@@ -24,6 +25,12 @@ inline constexpr std::int64_t uncapped_bytes = std::int64_t{16} << 40;
 
 /// The status with which a process stops on a call that the virtual GPU cannot stand in for.
 inline constexpr int unsupported_status = 125;
+
+/// Whether cards of this kind are joined by NVLink: the data centre's are, on their SXM boards.
+constexpr bool has_nvlink(std::int64_t compute_capability, std::string_view name) {
+  return (compute_capability == 80 || (compute_capability >= 90 && compute_capability < 120)) &&
+         name.find("PCIe") == std::string_view::npos && name.find("NVL") == std::string_view::npos;
+}
 
 struct Control {
   void (*set_capacity)(std::int64_t bytes);

@@ -1,5 +1,5 @@
 // Stands in for libnvidia-ml.so.1, from which programs learn what cards there are without starting
-// CUDA. A virtual card has no sensors, so every other call answers that it is not supported.
+// CUDA. Its sensors are those of an idle card, and every other call is not supported.
 #include <nvml.h>
 
 #include <cstdio>
@@ -13,6 +13,9 @@
 using namespace memprof::virtual_gpu;
 
 namespace {
+
+/// The first branch for CUDA 13.
+constexpr const char* driver_release = "580.00";
 
 int index_of(nvmlDevice_t device) {
   return static_cast<int>(reinterpret_cast<std::uintptr_t>(device) - 1);
@@ -43,6 +46,13 @@ nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int* version) {
 }
 nvmlReturn_t nvmlSystemGetCudaDriverVersion(int* version) {
   return answer(version, driver_version);
+}
+
+nvmlReturn_t nvmlSystemGetDriverVersion(char* version, unsigned room) {
+  return give_text(version, room, driver_release);
+}
+nvmlReturn_t nvmlSystemGetNVMLVersion(char* version, unsigned room) {
+  return give_text(version, room, std::to_string(driver_version / 1000) + "." + driver_release);
 }
 
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned* count) { return answer(count, card().count); }
@@ -93,11 +103,29 @@ nvmlReturn_t nvmlDeviceGetMaxClockInfo(nvmlDevice_t, nvmlClockType_t clock, unsi
   return answer(mhz, (clock == NVML_CLOCK_MEM ? card().memory_khz : clock_khz) / 1000);
 }
 
+// Scripts log these through torch.cuda, which raises where a card does not answer. The weak ones
+// give way to the tests' double, whose card is at work.
+[[gnu::weak]] nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t, nvmlUtilization_t* rates) {
+  return answer(rates, nvmlUtilization_t{});
+}
+nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t, nvmlTemperatureSensors_t, unsigned* celsius) {
+  return answer(celsius, 0);
+}
+[[gnu::weak]] nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t, unsigned* milliwatts) {
+  return answer(milliwatts, 0);
+}
+nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t device, nvmlClockType_t clock, unsigned* mhz) {
+  return nvmlDeviceGetMaxClockInfo(device, clock, mhz);
+}
+// As in a container, no process is listed.
+[[gnu::weak]] nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t, unsigned* count,
+                                                                   nvmlProcessInfo_t*) {
+  return answer(count, 0);
+}
+
 nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t, nvmlDevice_t, nvmlGpuP2PCapsIndex_t kind,
                                     nvmlGpuP2PStatus_t* status) {
-  const bool has_nvlink =
-      card().switched || (card().properties.major == 8 && card().properties.minor == 0);
-  return answer(status, kind != NVML_P2P_CAPS_INDEX_NVLINK || has_nvlink
+  return answer(status, kind != NVML_P2P_CAPS_INDEX_NVLINK || card().linked
                             ? NVML_P2P_STATUS_OK
                             : NVML_P2P_STATUS_NOT_SUPPORTED);
 }

@@ -17,14 +17,13 @@ _NOWHERE = 1 << 47
 
 
 def with_bitsandbytes(model: Any, bits: int) -> None:
-    """As from_pretrained would, but for LLM.int8's outliers, which real values decide."""
+    """As from_pretrained would."""
     if importlib.util.find_spec("bitsandbytes") is None:
         command = shlex.join([sys.executable, "-m", "pip", "install", "bitsandbytes", "accelerate"])
         raise RefusalError(f"--dtype int{bits} needs bitsandbytes in Transformers; run: {command}")
     setting = transformers.BitsAndBytesConfig(
         load_in_8bit=bits == 8,
         load_in_4bit=bits == 4,
-        llm_int8_threshold=0.0,
         bnb_4bit_quant_type="nf4",
         bnb_4bit_compute_dtype=torch.float16,
     )

@@ -28,7 +28,8 @@ class _NoFiles(list[str]):
     """Takes the place of a checkpoint's files, from where they are found to where they are read."""
 
     def __init__(self, source: str, options: dict[str, Any]) -> None:
-        super().__init__(["synthetic.safetensors"])
+        # A quantiser opens any file whose name ends as a checkpoint's does.
+        super().__init__(["synthetic"])
         self.source, self.options = source, options
 
     def stored_dtype(self) -> Any:

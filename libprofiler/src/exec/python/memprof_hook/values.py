@@ -29,6 +29,8 @@ _OPERATORS = torch._ops.OpOverload, torch._ops.OpOverloadPacket
 _RANDOM = {"randint", "randint_like", "randperm", "random_", "bernoulli", "bernoulli_"}
 # No float that was never computed is taken to have overflowed.
 _SOUND = {"isnan": False, "isinf": False, "isposinf": False, "isneginf": False, "isfinite": True}
+# LLM.int8 reads whether any column is an outlier. The few that are take next to no memory.
+_FINDS_OUTLIERS = {"int8_vectorwise_quant", "int8_double_quant"}
 _OVERWRITES = {"fill_", "zero_", "copy_", "random_"}
 _IN_PLACE = {"__setitem__", "__setstate__"} | {
     f"__i{name}__"
@@ -306,7 +308,7 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 self._shadows.forget(tensor)
             if reads and self.floats.can_follow(_name_of(func), args):
                 result = self.floats.follow(_name_of(func), args, result)
-            elif reads:
+            elif reads and _name_of(func) not in _FINDS_OUTLIERS:
                 place = calling_line()
             elif made and args:
                 self.tokens.pick(_name_of(func), args[0], made[0])

@@ -1,7 +1,12 @@
-#include "exec/withheld.hpp"
+#include "exec/protection.hpp"
+
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdlib>
+
+#include "base/text.hpp"
+#include "exec/settings.hpp"
 
 namespace memprof::exec {
 namespace {
@@ -53,8 +58,7 @@ bool is_there(const std::string& path) {
   return fs::exists(fs::symlink_status(path, error));
 }
 
-}  // namespace
-
+/// Its folder is unset unless `scratch` holds something worth reading.
 Withheld withheld_by(sandbox::Sandbox& sandbox, const fs::path& scratch) {
   const sandbox::FileView& view = sandbox.overlay().view();
   const fs::path root = fs::canonical(scratch);
@@ -84,6 +88,46 @@ Withheld withheld_by(sandbox::Sandbox& sandbox, const fs::path& scratch) {
   withheld.destinations.assign(sandbox.refused_addresses().begin(),
                                sandbox.refused_addresses().end());
   return withheld;
+}
+
+sandbox::Policy widened(sandbox::Policy policy, const fs::path& own_folder, const HubRelay* relay) {
+  policy.open_paths.push_back(own_folder);
+  policy.open_port = relay != nullptr ? relay->port() : 0;
+  return policy;
+}
+
+}  // namespace
+
+bool needs_protection(const Program& program, bool is_virtual) {
+  const bool allows_all =
+      program.policy.open_network && std::ranges::count(program.policy.open_paths, "/") > 0;
+  return (is_virtual || program.weights == Weights::synthetic) && !allows_all;
+}
+
+Protection::Protection(const Program& program, const fs::path& own_folder)
+    : scratch_(std::make_shared<TemporaryFolder>("memprof-scratch-")),
+      relay_(program.policy.open_network ? nullptr : program.start_hub_relay()),
+      sandbox_(widened(program.policy, own_folder, relay_.get()), scratch_->path()) {
+  if (!relay_) return;
+  keep_trackers_offline();
+  lead_hub_clients_to(relay_->port());
+}
+
+void Protection::describe(Outcome& outcome) {
+  sandbox_.join();
+  Withheld withheld = withheld_by(sandbox_, scratch_->path());
+  for (const std::string& repository : relay_ ? relay_->withheld() : std::vector<std::string>())
+    withheld.destinations.push_back(repository + " on the hub");
+  if (withheld.folder) outcome.scratch = scratch_;
+  if (!withheld.paths.empty() || !withheld.destinations.empty()) {
+    for (Run& run : outcome.profile.runs) run.withheld = withheld;
+  }
+  const std::set<std::string>& missing = sandbox_.missing_calls();
+  if (outcome.exit.succeeded() || missing.empty()) return;
+  outcome.profile.notes.push_back(
+      fmt::format("The program was refused {}, which could write past the scratch layer. Most "
+                  "programs then take another way.",
+                  joined(std::vector(missing.begin(), missing.end()))));
 }
 
 }  // namespace memprof::exec

@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -9,6 +10,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -17,6 +19,7 @@ import accuracy
 import fit_curves
 import latency
 import llama_cpp_peer
+import sandbox_cost
 import top as top_monitor
 import training
 from kernel_rates import kernel_rates
@@ -256,6 +259,20 @@ def prediction() -> Iterator[Row]:
     yield Row("the hook: with over without", recorded / bare, f"{bare:.2f} s without", most=1.25)
 
 
+def sandbox() -> Iterator[Row]:
+    """Processor time under `exec`, with its sandbox over without"""
+    os.environ["MEMPROF_CACHE"] = str(CACHE)
+    programs_of = runpy.run_path(str(sandbox_cost.TESTS / "stack" / "stacks.py"))["programs_of"]
+    commands = sandbox_cost.commands(programs_of("torch-2.16"), programs_of("vllm-0.35"))
+    for name, arguments in commands.items():
+        seconds = partial(sandbox_cost.processor_seconds, BUILD / "bin" / "memprof", arguments)
+        # The first start compiles Python's bytecode.
+        seconds(True)
+        pairs = [(seconds(True), seconds(False)) for _ in range(TURNS)]
+        ours, bare = (median(times) for times in zip(*pairs, strict=True))
+        yield Row(name, ours / bare, f"{ours:.1f} and {bare:.1f} s", most=1.1)
+
+
 def compare() -> Iterator[Row]:
     """memprof compare, on copies of a run without its timeline"""
     with tempfile.TemporaryDirectory() as folder:
@@ -298,6 +315,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Row]]] = {
     "avx2": avx2,
     "answers": answers,
     "prediction": prediction,
+    "sandbox": sandbox,
     "compare": compare,
     "top": top,
 }

@@ -131,10 +131,9 @@ Section withheld_section(const View& view) {
   std::vector<std::string> lines;
   if (!changes.empty()) {
     lines.push_back(fmt::format(
-        "Withheld from your files, which are as they were: {} ({}). {}--allow-writes PATH lets "
-        "changes through.",
+        "Withheld from your files: {} ({}). --allow-writes PATH lets changes through.{}",
         joined(changes, " and "), first_few(withheld.paths),
-        withheld.folder ? "The program's versions are in " + *withheld.folder + " and " : ""));
+        withheld.folder ? " The program's versions are in " + *withheld.folder : ""));
   }
   if (!withheld.destinations.empty()) {
     lines.push_back(fmt::format(

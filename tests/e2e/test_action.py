@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
@@ -153,3 +154,20 @@ def test_actionlint_accepts_it_and_the_documented_workflow(job):
 
     assert complaints(documented) == ""
     assert '"limit" is not defined' in complaints(documented.replace("limits:", "limit:"))
+
+
+def test_the_build_is_cached_before_the_gate_can_fail(job):
+    steps = [step.get("id") or step.get("uses", "") for step in ACTION["runs"]["steps"]]
+    [saving] = [step for step in steps if step.startswith("actions/cache/save@")]
+    assert steps.index(saving) < steps.index("gate")
+
+
+def test_a_runner_without_conda_is_told_from_one_with_it(job):
+    tools = job.folder / "tools"
+    tools.mkdir()
+    for program in Path("/usr/bin").iterdir():
+        if program.name not in ("conda", "micromamba", "memprof"):
+            (tools / program.name).symlink_to(program)
+    assert (job.step("find", tools), job.outputs["lacks-conda"]) == (0, "true")
+    (tools / "conda").symlink_to("true")
+    assert (job.step("find", tools), "lacks-conda" in job.outputs) == (0, False)

@@ -17,6 +17,7 @@ QUICK = "--model gpt2 --new-tokens 1"
             ["--gpu", "rtx4090,t4,h100,a100-80gb"],
         ),
         (["--gpu-memory", "24G"], ["--gpu-memory", "24GiB"]),
+        (["--gpu-memory", "25769803776"], ["--gpu-memory", "24GiB"]),
     ],
 )
 def test_spellings(typed, clean, memprof):
@@ -32,6 +33,11 @@ def test_spellings(typed, clean, memprof):
 @pytest.mark.parametrize("context", ["262,144", "8,192", "131,072", "2,500", "65,535", "4k,16,384"])
 def test_thousands_are_not_taken_for_a_list(context, memprof):
     assert "is ambiguous" in memprof.refusal("run", QUICK, "--context", context)
+
+
+@pytest.mark.parametrize("command", ["run --context 128.000", "plan --context 64 --users 1.000"])
+def test_thousands_are_not_taken_for_a_fraction(command, memprof):
+    assert "is ambiguous" in memprof.refusal(command, "--model gpt2")
 
 
 @pytest.mark.parametrize("context", ["128,256", "64,512", "100,200", "96, 256"])
@@ -63,4 +69,4 @@ def test_a_home_folder_that_the_shell_left_alone(memprof, tiny_llama, tmp_path):
 def test_the_closing_hint_keeps_the_question(memprof):
     flags = "--gpu l4 --gpu-memory 12GiB --dtype int8 --context 64 --new-tokens 1 --tp 2"
     hint = memprof("run --model tinyllama-1.1b --no-advice", flags).stderr
-    assert f"memprof fit --model tinyllama-1.1b {flags} --runtime server" in hint
+    assert f"memprof fit --model tinyllama-1.1b {flags} --runtime vllm" in hint

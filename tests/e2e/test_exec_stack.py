@@ -190,6 +190,29 @@ def test_a_server_that_ends_first_has_failed(memprof):
     assert "before it was healthy" in memprof.saved()["runs"][0]["error"]
 
 
+def test_a_server_that_hangs_once_it_is_out_of_memory_is_ended(memprof):
+    hang = "import time\ntry: torch.empty(1 << 34, device='cuda')\nfinally: time.sleep(500)"
+    flags = f"exec --gpu t4 --until-healthy http://127.0.0.1:{free_port()}/ --"
+    memprof(flags, *code(hang), status=1)
+    assert memprof.saved()["runs"][0]["verdict"] == "does_not_fit"
+
+
+@pytest.mark.parametrize(("gpu", "has_nvlink"), [("h100", True), ("h100-pcie", False)])
+def test_nvml_answers_what_scripts_ask_of_it(gpu, has_nvlink, memprof):
+    asking = """import ctypes
+nvml, text = ctypes.CDLL("libnvidia-ml.so.1"), ctypes.create_string_buffer(80)
+first, second, status = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_int(9)
+count, rates = ctypes.c_uint(9), (ctypes.c_uint * 2)(9, 9)
+errors = [nvml.nvmlInit_v2(), nvml.nvmlSystemGetDriverVersion(text, 80)]
+errors += [nvml.nvmlDeviceGetHandleByIndex_v2(*a) for a in enumerate(map(ctypes.byref, (first, second)))]
+errors += [nvml.nvmlDeviceGetUtilizationRates(first, rates)]
+errors += [nvml.nvmlDeviceGetComputeRunningProcesses_v3(first, ctypes.byref(count), None)]
+errors += [nvml.nvmlDeviceGetP2PStatus(first, second, 2, ctypes.byref(status))]
+print(any(errors), int(text.value.split(b".")[0]) >= 580, rates[0], count.value, status.value == 0)"""
+    result = memprof(f"exec --gpu {gpu} --gpu-count 2 --", PYTHON, "-S -c", Path(asking))
+    assert result.stdout.split() == ["False", "True", "0", "0", str(has_nvlink)]
+
+
 def test_ctrl_c_ends_a_server_and_reports(memprof):
     job = memprof.start("exec --gpu t4 --", *server(free_port()))
     job.stdout.readline()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from fake_hub import REPOSITORY, FakeHub
-from harness import MIB, torchrun
+from harness import GIB, MIB, torchrun
 
 PROGRAMS = Path(__file__).parent / "programs"
 PYTHON = Path(sys.executable)
@@ -87,10 +87,56 @@ def test_steps_end_a_long_loop_before_it_can_save(memprof):
     assert "ended after 3 steps" in memprof.report()
 
 
-def test_a_checkpoint_of_zeros_and_a_single_step_are_warned_of(memprof):
+def test_a_single_step_is_warned_of_and_its_checkpoint_withheld(memprof):
     memprof("exec --gpu t4 --", *TRAIN, "saving 1 1")
-    assert codes(memprof.saved()["runs"][0]) == ["zero_checkpoint", "one_step"]
-    assert "publish it: layers.pt." in memprof.report()
+    [run] = memprof.saved()["runs"]
+    assert (codes(run), run["withheld"]["paths"]) == (["one_step"], ["layers.pt"])
+
+
+def python(code):
+    return PYTHON, "-c", Path(code)
+
+
+def test_a_step_is_whole_when_every_parameter_has_had_one(memprof):
+    """DeepSpeed's ZeRO-3 steps its optimiser once for each group of parameters."""
+    code = """import torch
+parts = [torch.empty(1 << 28, device="cuda", requires_grad=True) for _ in range(8)]
+adam = torch.optim.AdamW(parts, fused=True)
+for part in parts * 2:
+    part.grad = torch.empty_like(part)
+    adam.step()
+    part.grad = None"""
+    memprof("exec --gpu l4 --steps 2 --rerun --", *python(code), status=1)
+    [run] = memprof.saved()["runs"]
+    assert run["verdict"] == "does_not_fit"
+    assert run["memory"]["headroom_bytes"] / GIB == pytest.approx(-3.19, abs=0.01)
+
+
+def test_known_integers_stay_known_when_a_checkpoint_recomputes(memprof):
+    code = """import torch.utils.checkpoint
+sizes, rows = torch.tensor([2, 6]).cuda(), torch.ones(8, 4, device="cuda", requires_grad=True)
+def by_piece(rows):
+    return torch.cat([piece.exp() for piece in rows.split(sizes.tolist())])
+for reentrant in (False, True):
+    torch.utils.checkpoint.checkpoint(by_piece, rows, use_reentrant=reentrant).sum().backward()"""
+    memprof("exec --gpu t4 --", *python(code))
+    assert not memprof.saved()["runs"][0].get("unanswered_reads")
+
+
+def test_importing_vllm_does_not_make_it_the_engine(memprof, tmp_path):
+    (tmp_path / "vllm.py").write_text("__version__ = '0.35.0'")
+    code = f"import runpy, vllm; runpy.run_path('{TRAIN[1]}', run_name='__main__')"
+    memprof("exec --gpu t4 --", *python(code), "plain")
+    assert "vLLM" not in memprof.report()
+    assert memprof.saved()["recommendations"]
+
+
+def test_a_search_says_where_the_peak_stops_growing(memprof):
+    capped = ALLOCATE.replace("int(sys.argv[1][5:])", "min(8, int(sys.argv[1][5:]))")
+    memprof("exec --gpu t4 --search n=1..256 --", PYTHON, "-S -c", Path(capped), "size={n}")
+    search = memprof.saved()["search"]
+    assert (search["value"], search["same_peak_at"]) == (8, 256)
+    assert "NO LIMIT FOUND" in memprof.report()
 
 
 def test_a_search_finds_the_last_value_that_fits(memprof):

@@ -94,6 +94,11 @@ def test_a_failed_write_keeps_the_old_file_and_still_reports(memprof, tmp_path):
     assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("out.json", "old")]
 
 
+def test_a_disk_that_is_full_from_the_start_is_no_fault_of_usage(memprof):
+    full = limit(resource.RLIMIT_FSIZE, 0)
+    assert "cannot write" in memprof.refusal(QUICK, status=3, preexec_fn=full)
+
+
 def test_the_profile_never_overwrites_the_config(memprof, tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "gpt2"}')
     assert "overwrite" in memprof.refusal("run --model . -o config.json")

@@ -144,6 +144,12 @@ def test_what_it_cannot_honour_is_refused_by_name(flags, cause, memprof, olmo):
     assert cause in memprof.refusal("run", olmo, flags)
 
 
+def test_a_config_of_endless_layers_is_refused_before_it_is_built(memprof):
+    memprof.write("config.json", {"model_type": "olmo", "num_hidden_layers": 100_000})
+    flags = "--model config.json --gpu t4 --engine installed"
+    assert "num_hidden_layers" in memprof.refusal("run", flags)
+
+
 def test_without_transformers_the_refusal_gives_the_command(memprof, olmo, tmp_path):
     subprocess.check_call([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"])
     message = memprof.refusal("run", olmo, "--gpu t4 --python bare/bin/python")

@@ -2,7 +2,9 @@
 
 import json
 import signal
+import subprocess
 
+import pytest
 from harness import wait_until
 
 QUICK = "run --model gpt2 --context 40 --new-tokens 1"
@@ -38,7 +40,28 @@ def test_what_is_not_a_profile_is_kept(memprof, tmp_path):
         (tmp_path / "w.safetensors").write_bytes(content)
         assert f"kept as {kept}" in memprof(QUICK, "--gpu t4 --no-advice -o w.safetensors").stderr
         assert (tmp_path / kept).read_bytes() == content
-    assert "kept as" not in memprof(QUICK, "--gpu t4 --no-advice -o w.safetensors").stderr
+    memprof(QUICK, "--gpu t4 --no-advice -o w.safetensors")
+    assert (tmp_path / "w.safetensors.old").read_bytes() == b"\0first"
+
+
+@pytest.mark.parametrize(
+    "command", [QUICK + " --gpu l4 --no-advice -o good.json", "exec -o good.json -- false"]
+)
+def test_an_earlier_profile_is_kept_and_named(command, user, headline):
+    user.write("good.json", headline)
+    user.take_over()
+    assert "good.json.old" in user(command, status=None).stderr
+    assert user.saved("good.json.old") == headline
+
+
+def test_a_second_writer_of_one_file_is_refused(user):
+    first = user.start("exec --gpu t4 -o one.json -- cat", stdin=subprocess.PIPE)
+    first.stdin.write("running\n")
+    first.stdin.flush()
+    first.stdout.readline()
+    assert "another memprof" in user.refusal(QUICK, "--gpu t4 -o ./one.json")
+    first.communicate()
+    assert user.saved("one.json")["producer"] == "exec"
 
 
 def test_a_profile_is_not_passed_off_as_a_page(memprof):

@@ -162,3 +162,14 @@ def test_slurm_gives_the_same_bytes(local, tmp_path):
     assert result.returncode == 0, result.stderr
     assert bytes_of(json.loads((tmp_path / "profile.json").read_text())) == bytes_of(local)
     assert "JobState=COMPLETED" in result.stderr
+
+
+def test_a_launcher_that_starts_two_workers_is_refused(memprof, tmp_path):
+    """As srun does where SLURM_NTASKS is 2: each gets every line, and their answers are merged."""
+    (tmp_path / "twice").write_text('tee >("$@" >&3) | "$@"')
+    (tmp_path / "srun").write_text('exec bash twice "$@" 3>&1')
+    launcher = "--launcher", Path("bash srun")
+    result = memprof("run --model gpt2 --gpu t4 --context 64,1k", *launcher, status=None)
+    assert result.returncode != 0
+    assert "srun -n1" in result.stderr
+    assert "FITS" not in result.stdout

@@ -287,6 +287,16 @@ def test_a_quant_must_name_one_model(hub, memprof):
     assert "not found" in memprof.refusal("run --model org/absent:Q4_K")
 
 
+def test_a_draft_is_never_taken_for_the_model(hub, memprof):
+    model = memory_of(memprof, f"{REPOSITORY}:Q8_0")
+    draft = hub.files.pop("tiny-Q4_K.gguf")
+    for kind in ("mtp", "dflash", "eagle3", "dspark"):
+        hub.files[f"{kind}-tiny-Q8_0.gguf"] = hub.files[f"{kind}-tiny-Q5_K.gguf"] = draft
+    assert "no file" in memprof.refusal(f"run --model {REPOSITORY}:Q5_K")
+    hub.files["tiny-Q2_K.gguf"] = hub.files.pop("tiny-Q4_K_M.gguf")
+    assert memory_of(memprof, f"{REPOSITORY} --runtime llama.cpp") == model
+
+
 def test_a_projector_on_the_hub_is_warned_of(hub, memprof):
     hub.files["mmproj-Q4_K.gguf"] = bytes(MIB)
     assert codes_of(memprof.runs(SMALL, f"--model {REPOSITORY}:Q4_K")[0]) == ["companion_files"]

@@ -7,10 +7,13 @@ import re
 import select
 import signal
 import socket
+import subprocess
 
 import pytest
 from fake_hub import REPOSITORY, FakeHub
+from gguf_files import write_gguf
 from harness import check_profile, children_of, wait_until
+from unprivileged import NOBODY
 
 QUICK = {"model": "gpt2", "gpus": ["t4"], "contexts": [64], "advice": False}
 # Its first run is quick, and its last takes minutes.
@@ -226,3 +229,60 @@ def test_a_hub_id_costs_only_its_config(serve, memprof, tiny_llama, tmp_path):
     hub.stop()
     assert server.call("GET", done["profile"])[1]["model"]["name"] == REPOSITORY
     assert hub.downloads() == {"config.json"}
+
+
+def test_only_the_owner_uses_the_token(serve, memprof, tiny_llama, tmp_path):
+    if os.geteuid() != 0:
+        pytest.skip("it takes root to be two users")
+    hub = FakeHub(tiny_llama)
+    environment = hub.environment(memprof.environment, tmp_path / "home")
+    memprof.environment = environment | {"HF_TOKEN": "hf_made_up"}
+    server, request = serve(), QUICK | {"model": REPOSITORY, "contexts": [40]}
+
+    def tokens_sent():
+        tokens = {headers.get("Authorization") for *_, headers in hub.requests}
+        hub.requests.clear()
+        return tokens
+
+    server.wait(server.submit(request))
+    assert tokens_sent() == {"Bearer hf_made_up"}
+    post = f"POST /api/runs HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(json.dumps(request))}"
+    send = f'exec 3<>/dev/tcp/127.0.0.1/{server.port}; printf %s "$0" >&3; head -n 1 <&3'
+    ask = ["bash", "-c", send, f"{post}\r\n\r\n{json.dumps(request)}"]
+    assert b" 202 " in subprocess.check_output(ask, user=NOBODY, cwd="/")
+    assert tokens_sent() == {None}
+    # What the owner has fetched is in their cache, and is not for others either.
+    hub.refusal = 401, {"X-Error-Code": "GatedRepo"}
+    assert b" 202 " not in subprocess.check_output(ask, user=NOBODY, cwd="/")
+    hub.stop()
+
+
+def test_it_stops_while_the_hub_stalls(serve, memprof, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        memprof.environment |= {"HF_ENDPOINT": address, "HF_HOME": str(tmp_path)}
+        server = serve()
+        asker = http.client.HTTPConnection("127.0.0.1", server.port)
+        asker.request("POST", "/api/runs", json.dumps(QUICK | {"model": REPOSITORY}))
+        with silent.accept()[0]:
+            server.process.terminate()
+            server.process.communicate(timeout=20)
+
+
+def test_a_gguf_model_on_the_hub_needs_no_runtime(serve, memprof, tmp_path):
+    (tmp_path / "repository").mkdir()
+    write_gguf(tmp_path / "repository" / "tiny-Q4_K.gguf", layers=2)
+    hub = FakeHub(tmp_path / "repository")
+    memprof.environment = hub.environment(memprof.environment, tmp_path / "home")
+    server = serve()
+    done = server.wait(server.submit(QUICK | {"model": f"{REPOSITORY}:Q4_K"}))
+    hub.stop()
+    assert server.call("GET", done["profile"])[1]["runs"][0]["workload"]["runtime"] == "llama.cpp"
+
+
+def test_false_turns_a_switch_off(serve):
+    server = serve()
+    for eager in (False, True):
+        done = server.wait(server.submit(QUICK | {"runtime": "vllm", "enforce_eager": eager}))
+        memory = server.call("GET", done["profile"])[1]["runs"][0]["memory"]
+        assert ("graphs" in memory["outside_parts"]) != eager

@@ -233,6 +233,14 @@ def test_recording_never_touches_another_file(top, tmp_path):
     assert "same file" in top.refusal("--source a.jsonl --record ./a.jsonl")
 
 
+def test_simulated_and_real_samples_never_share_a_recording(top, tmp_path):
+    top("--once --record real.jsonl", env=fleet())
+    top("--demo --once --record demo.jsonl")
+    assert "must not mix" in top.refusal("--demo --once --record real.jsonl")
+    assert "must not mix" in top.refusal("--once --record demo.jsonl", env=fleet())
+    assert [len(recorded(tmp_path / name)) for name in ("real.jsonl", "demo.jsonl")] == [1, 1]
+
+
 def test_csv_streams_under_one_header(top):
     with top.start("--format csv --interval 10ms", env=fleet()) as process:
         header, *rows = (process.stdout.readline().split(",") for _ in range(7))

@@ -6,7 +6,7 @@ import re
 import shutil
 import socket
 import subprocess
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 from harness import GIB, MIB
@@ -127,3 +127,12 @@ def test_refusals(top):
     assert "does not go with --once" in top.refusal("--demo --once --export-port 0")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "already in use" in top.refusal("--demo --export-port", taken.getsockname()[1])
+
+
+def test_clients_that_send_nothing_block_no_scrape(top):
+    with exporting(top, "--demo") as port, ExitStack() as idle:
+        for _ in range(40):
+            idle.enter_context(socket.create_connection(("127.0.0.1", port)))
+        connection = http.client.HTTPConnection("127.0.0.1", port, timeout=4)
+        connection.request("GET", "/metrics")
+        assert connection.getresponse().status in (200, 503)

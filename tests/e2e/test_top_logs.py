@@ -234,3 +234,26 @@ def test_csv_keeps_names_as_text_and_absent_readings_empty(top, tmp_path):
     assert rows[0]["timestamp"] == "2025-01-02T03:04:05.100Z"
     assert rows[0]["name"] == '\'=1+2,"x"\\x1b[2J'
     assert "\x1b" not in top("--once --source", path).stdout
+
+
+@pytest.mark.parametrize("card", ["l40s__595.80", "h200__590.48.01"])
+def test_the_public_logs_of_nvidia_smi_dmon(card, top, data, tmp_path):
+    capture = data / "telemetry" / "nvidia_smi" / f"capture_linux-x86_64__nvidia-{card}.txt"
+    blocks = re.findall(r"(?m)^# gpu +pwr.*\n#.*\n(?: +\d.*\n)+", capture.read_text())
+    (tmp_path / "dmon.log").write_text("".join(blocks))
+    rows = [line.split() for line in "".join(blocks).splitlines() if line[0] != "#"]
+    columns = {"power_w": 1, "temperature_c": 2, "gpu_util_pct": 4, "sm_clock_mhz": 11}
+    gpus = [gpu for snapshot in top.replay(tmp_path / "dmon.log") for gpu in snapshot["gpus"]]
+    assert len(rows) >= 5
+    for row, gpu in zip(rows, gpus, strict=True):
+        assert {key: gpu[key] for key in columns} == {k: int(row[i]) for k, i in columns.items()}
+
+
+def test_nvidia_smi_dmon_with_dates_and_several_cards(top, tmp_path):
+    lines = ["#Date Time gpu pwr mtemp fb", "#YYYYMMDD HH:MM:SS Idx W C MB"]
+    lines += [f"20260102 03:04:0{s} {gpu} {60 + s} - {gpu + 7}" for s in (5, 6) for gpu in (0, 1)]
+    (tmp_path / "dmon.log").write_text("\r\n".join(lines) + "\r\n")
+    first, last = top.replay(tmp_path / "dmon.log")
+    assert first["time"].startswith("2026-01-02T03:04:05")
+    readings = [(g["power_w"], g["memory_temperature_c"], g["memory_used_bytes"]) for g in last["gpus"]]
+    assert readings == [(66, None, 7 * MIB), (66, None, 8 * MIB)]

@@ -262,3 +262,8 @@ def test_the_releases_recording_plays_back_whole_and_compares(top, tree, tmp_pat
     assert [gpu["changes"][0]["change_bytes"] for gpu in result["gpus"]][:4] == [GIB, 0, 0, None]
     assert {process["status"] for process in result["processes"]} == {"running"}
     compare("compare old.json new.json --max-growth 1023MiB", status=1)
+
+
+def test_an_arc_card_with_only_a_burst_limit(top, tree):
+    tree.set(2, "hwmon/power1_cap", 190_000_000)
+    assert top.once("--source", tree.root)["gpus"][2]["power_limit_w"] == 190

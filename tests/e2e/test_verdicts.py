@@ -89,3 +89,54 @@ def test_a_resized_card_says_whose_speed_it_has(gpu, name, memprof):
             command, "--model gpt2 --context 1k --new-tokens 1 --gpu-memory 2GiB", gpu
         ).stdout
         assert f"{name}, with only its memory changed" in " ".join(text.split())
+
+
+def test_a_checkpoint_that_transformers_expands_is_sized_in_floats(memprof, data):
+    model = "--model", data / "configs" / "Qwen--Qwen3-32B-FP8.json"
+    expanded, kept = memprof.runs(*model, "--gpu a100-40gb,l40s --context 2k --new-tokens 1")
+    assert (expanded["verdict"], kept["verdict"]) == ("does_not_fit", "fits")
+    assert expanded["memory"]["headroom_bytes"] / GIB == pytest.approx(-22.94, abs=0.02)
+    assert "expands" in memprof.report()
+
+
+def test_only_transformers_expands_compressed_tensors(memprof, data):
+    model = "--model", data / "configs" / "ibm-granite--granite-3.3-8b-instruct-FP8.json"
+    flags = "--gpu h100 --context 64 --new-tokens 1"
+    stored, wide = memprof.runs(*model, flags, "--dtype stored,bf16")
+    [served] = memprof.runs(*model, flags, "--runtime server")
+    assert stored["memory"]["weights_bytes"] == wide["memory"]["weights_bytes"]
+    assert served["memory"]["weights_bytes"] < 0.6 * wide["memory"]["weights_bytes"]
+
+
+def test_several_gpus_pay_for_their_communication(memprof):
+    flags = "--model llama-3.2-1b --gpu h100 --context 64 --new-tokens 1 --tp"
+    one, two = (memprof.runs(flags, tp)[0]["memory"]["outside_allocator_bytes"] for tp in "12")
+    assert (two - one) / GIB == pytest.approx(1.4, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("model", "gpu", "measured"),
+    [
+        # By bitsandbytes' own benchmarks, and by HANKSOONG/qwen-quantization-benchmark.
+        ("Qwen--Qwen2.5-3B", "t4", [25.7, 5.98, 16.5]),
+        ("Qwen--Qwen2.5-7B", "rtx-a6000", [39.7, 10.3, 23.0]),
+    ],
+)
+def test_quantised_speed_is_what_transformers_users_measured(model, gpu, measured, memprof, data):
+    config = data / "configs" / f"{model}.json"
+    runs = memprof.runs("--model", config, f"--gpu {gpu} --dtype fp16,int8,int4 --context 256")
+    decodes = [phase(run, "decode") for run in runs]
+    for decode, tokens_a_second in zip(decodes, measured, strict=True):
+        milliseconds = 1e3 * decode["tokens"] / tokens_a_second
+        assert decode["time"]["low_ms"] < milliseconds < decode["time"]["high_ms"]
+    assert decodes[1]["weight_only_time"]["median_ms"] < decodes[1]["time"]["median_ms"] / 2
+    assert "with load_in_8bit=True" in memprof.report()
+
+
+def test_fp16_is_never_advised_as_giving_the_same_output(memprof):
+    flags = "--gpu l4 --dtype fp32 --context 64 --new-tokens 1"
+    for model, overflows in (("gpt2", False), ("gemma-2-2b", True)):
+        advice = memprof.profile("--model", model, flags, advice=True)["recommendations"]
+        [fp16] = [one for one in advice if " ".join(one["flags"]) == "--dtype fp16"]
+        assert fp16["lossy"]
+        assert ("overflows" in fp16["action"]) == overflows

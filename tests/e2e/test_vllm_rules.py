@@ -38,7 +38,7 @@ def test_0_19_has_the_pools_that_real_cards_logged(memprof):
             assert users_of(run) == pytest.approx(float(row["max_concurrency"]), rel=0.03)
         assert run["status"] == "ok"
         if row["outcome"].startswith("oom") or float(row["gpu_memory_utilization"]) <= 0.9:
-            warned = "tight_warm_up" in [finding["code"] for finding in run.get("findings", [])]
+            warned = run["verdict"] == "too_close"
             assert warned == row["outcome"].startswith("oom"), row["model"]
     print(f"{len(errors)} rows, mean error {sum(errors) / len(errors):.2%}, most {max(errors):.2%}")
     assert len(errors) > 30
@@ -111,13 +111,94 @@ def test_the_longest_context_fits_and_the_next_does_not(memprof):
     assert [run["status"] for run in runs] == ["ok", "out_of_memory"]
 
 
-def test_a_card_without_bf16_gets_fp16_unless_the_family_refuses_it(memprof):
+def test_a_card_without_bf16_gets_fp16_or_fp32_where_that_overflows(memprof):
     [run] = memprof.runs("--model llama-3.2-1b --runtime vllm --gpu t4 --context 2k")
     assert run["status"] == "ok"
     assert "in FP16" in memprof.report()
-    memprof.write("config.json", {"model_type": "gemma2", "torch_dtype": "bfloat16"})
-    [run] = memprof.runs("--model config.json --runtime vllm --gpu t4")
-    assert "--dtype fp32" in run["error"]
+    gemma = {"model_type": "gemma2", "torch_dtype": "bfloat16", "num_hidden_layers": 8}
+    memprof.write("config.json", gemma)
+    narrow, wide = memprof.runs("--model config.json --runtime vllm --gpu l4,t4")
+    assert wide["verdict"] == "fits"
+    assert wide["memory"]["weights_bytes"] == pytest.approx(
+        2 * narrow["memory"]["weights_bytes"], rel=0.01
+    )
+    assert "in FP32" in memprof.report()
+
+
+@pytest.mark.parametrize(
+    ("model", "share"), [("hybrid-27b", "0.92"), ("hybrid-27b-fp8", "0.95")]
+)
+def test_a_hybrid_model_starts_only_with_a_block_for_each_sequence(model, share, memprof):
+    if not (folder := DATA.parent / "cases" / "engines" / model).is_dir():
+        pytest.skip("the public test data is absent")
+    flags = "--model", folder, "--runtime vllm --gpu h100 --max-model-len 40960"
+    flags += ("--gpu-memory-utilization", share)
+    [run] = memprof.runs(*flags)
+    assert run["verdict"] == "does_not_fit"
+    sequences = re.search(r"its 1024 sequences .* --max-num-seqs to (\d+)", run["error"])[1]
+    # The blocks that the real servers had.
+    assert int(sequences) <= {"hybrid-27b": 345, "hybrid-27b-fp8": 856}[model]
+    assert memprof.runs(*flags, "--max-num-seqs", sequences)[0]["status"] == "ok"
+
+
+def quantised(memprof, **settings):
+    """The flags for Qwen2.5-7B in that format."""
+    config = json.loads((DATA / "configs" / "Qwen--Qwen2.5-7B-Instruct.json").read_text())
+    memprof.write("config.json", config | {"quantization_config": settings})
+    return "--model config.json --runtime vllm --max-model-len 4096"
+
+
+def awq_on_a_t4(memprof):
+    model = quantised(memprof, quant_method="awq", bits=4, group_size=128)
+    flags = "--gpu t4 --dtype half --gpu-memory-utilization 0.85 --enforce-eager"
+    return memprof.runs(model, flags)[0]
+
+
+@needs_data
+def test_dtype_never_undoes_a_format(memprof):
+    run = awq_on_a_t4(memprof)
+    assert run["verdict"] == "fits"
+    assert run["memory"]["weights_bytes"] / GIB == pytest.approx(5.29, rel=0.025)
+
+
+@needs_data
+@pytest.mark.xfail(strict=True, reason="the rules give 6.41 GiB, and vLLM 0.35 itself 6.18")
+def test_the_pool_of_that_real_t4(memprof):
+    assert awq_on_a_t4(memprof)["memory"]["kv_pool_bytes"] / GIB == pytest.approx(5.73, abs=0.35)
+
+
+@needs_data
+@pytest.mark.parametrize(
+    ("settings", "gpu", "cause"),
+    [
+        ({"quant_method": "bitsandbytes", "load_in_4bit": True}, "h100", "does not load"),
+        ({"quant_method": "modelopt", "quant_algo": "FP8"}, "t4", "compute capability"),
+    ],
+)
+def test_a_format_that_vllm_refuses_does_not_start(settings, gpu, cause, memprof):
+    [run] = memprof.runs(quantised(memprof, **settings), "--gpu", gpu)
+    assert run["verdict"] == "does_not_fit"
+    assert cause in run["error"]
+
+
+@needs_data
+@pytest.mark.parametrize(
+    ("model", "without", "with_one"),
+    [
+        ("Qwen--Qwen2.5-3B", "t4", "a100-80gb"),
+        ("openai--gpt-oss-20b", "a100-80gb", "h100"),
+        ("deepseek-ai--DeepSeek-V2-Lite", "a100-80gb", "h100"),
+    ],
+)
+def test_an_fp8_cache_that_vllm_lacks_is_neither_accepted_nor_advised(
+    model, without, with_one, memprof
+):
+    flags = "--model", DATA / "configs" / f"{model}.json", "--runtime vllm --context 32k --gpu"
+    refused, started = memprof.runs(*flags, f"{without},{with_one} --kv-dtype fp8")
+    assert "no FP8 KV cache" in refused["error"]
+    assert started["verdict"] == "fits"
+    assert "--kv-dtype" not in memprof.runs(*flags, without, "--batch 250")[0]["error"]
+    assert "--kv-dtype" not in memprof("fit", *flags, without).stdout
 
 
 @pytest.mark.parametrize(

@@ -98,3 +98,14 @@ def test_the_example_with_qlora(stored_in_4_bits, memprof):
     # The fused optimiser counts its steps on the GPU, for each of the 448 tensors.
     assert memory["optimizer_state_bytes"] == 2 * adapters + 4 * 448
     assert memory["weights_bytes"] == pytest.approx(7.33 * GIB, rel=0.01)
+
+
+def test_synthetic_weights_can_be_quantised_by_torchao(memprof):
+    code = """import torchao.quantization as ao, transformers as t
+setting = t.TorchAoConfig(ao.Int8WeightOnlyConfig())
+model = t.AutoModelForCausalLM.from_pretrained("model", device_map="cuda", quantization_config=setting)
+model(model.dummy_inputs["input_ids"].cuda())"""
+    execute(memprof, SMALL, "--gpu l4", programs_of("torch-2.16") / "python", "-c", Path(code))
+    layers, tables = 12 * 2048 * (3 * 2048 + 3 * 8192), 2 * 64000 * 2048
+    weights = memprof.saved()["runs"][0]["memory"]["weights_bytes"]
+    assert weights == pytest.approx(layers + 2 * tables, rel=0.01)

@@ -1,5 +1,6 @@
 """Training, vision, speech and llama.cpp under `exec`, on the oldest and newest PyTorch."""
 
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -94,3 +95,16 @@ def test_llama_cpp_takes_what_it_did_on_a_real_t4(memprof):
         run["memory"]["at_peak"][name] / MIB for name in ("weights", "kv_cache", "activations")
     ]
     assert split == pytest.approx([1252.41, 128, 254.5], abs=0.02)
+
+
+def test_a_real_run_never_gets_zeros_from_the_cache_of_datasets(memprof):
+    code = """import datasets, torch
+def double(row):
+    on_card = torch.tensor(row["x"], device="cuda" if torch.cuda.is_available() else "cpu")
+    return {"y": float(2 * on_card)}
+print(datasets.load_dataset("csv", data_files="rows.csv")["train"].map(double)[0]["y"])"""
+    (memprof.folder / "rows.csv").write_text("x\n1.5\n")
+    memprof.environment |= {"HF_HOME": str(memprof.folder / "home"), "CUDA_VISIBLE_DEVICES": ""}
+    program = [programs_of("torch-2.16") / "python", "-c", Path(code)]
+    assert memprof("exec --gpu t4 --", *program).stdout == "0.0\n"
+    assert subprocess.check_output(program, cwd=memprof.folder, env=memprof.environment) == b"3.0\n"

@@ -264,6 +264,10 @@ TEST(LoadLog, VllmsLastLoadAndItsPoolsFinalSizeCount) {
   EXPECT_THAT(figures_of("model weights take 2.00GiB; non_torch_memory takes 0.09GiB; the rest of "
                          "the memory reserved for KV Cache is 5.00GiB."),
               ElementsAre("weights gpu 2048", "kv_cache gpu 5120"));
+  EXPECT_THAT(figures_of("Actual usage is 2.0 GiB for weight, 1.0 GiB for peak activation, 0.1 GiB "
+                         "for non-torch memory, and 0.5 GiB for CUDAGraph memory. Current kv cache "
+                         "memory in use is 7.0 GiB."),
+              ElementsAre("weights gpu 2048", "kv_cache gpu 7168", "compute gpu 512"));
   EXPECT_THAT(figures_of("Memory profiling results: total_gpu_memory=79.10GiB "
                          "kv_cache_size=6.00GiB gpu_memory_utilization=0.90"),
               ElementsAre("kv_cache gpu 6144"));

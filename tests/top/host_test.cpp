@@ -19,7 +19,8 @@ TEST(Secrets, AreHiddenInEveryForm) {
         "s|--url|https://me:SECRET@host/x", "s|https://host/x?sig=SECRET",
         R"(s|--config|{"api_key": "SECRET"})", R"(s|{"a":1,"password":"SECRET"})",
         "s|-H|Authorization: Bearer SECRET", "s|sk-SECRET0123456789abcdef",
-        "s|--token|--api-key|-SECRET"}) {
+        "s|--token|--api-key|-SECRET", "curl|-u|admin:SECRET", "wandb|login|SECRET",
+        "s|--jwt|SECRET", "git|clone|github_pat_SECRET", "mysql|-pSECRET", "s|--model|a|SECRET"}) {
     EXPECT_THAT(without_secrets(split_at(line, '|')), Not(HasSubstr("SECRET"))) << line;
   }
 }

@@ -14,10 +14,20 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t most_paths_listed = 10;
+/// Enough to tell caches apart, as in "~/.cache/huggingface/datasets/".
+constexpr int folders_shown_elsewhere = 4;
 
 /// Programs leave these wherever they go, and nobody reads them.
 bool is_litter(const fs::path& path) {
   return path.parent_path().filename() == "__pycache__" || path.filename() == "CACHEDIR.TAG";
+}
+
+/// As "a/b/" for two of "a/b/c/d". A shorter path stays whole.
+std::string outer_folders(const std::string& path, int count) {
+  for (std::size_t i = 0; i < path.size(); ++i) {
+    if (path[i] == '/' && --count == 0) return path.substr(0, i + 1);
+  }
+  return path;
 }
 
 /// The names under which a person knows some files: the user's own first, and the project's.
@@ -28,12 +38,11 @@ class PathList {
     std::string name = path;
     if (in_project) {
       name = fs::path(path).lexically_relative(project_);
-      if (const std::size_t slash = name.find('/'); slash != std::string::npos)
-        name.erase(slash + 1);
     } else if (home_ != nullptr && std::string_view(home_).size() > 1 &&
                sandbox::is_within(path, home_)) {
       name.replace(0, std::string_view(home_).size(), "~");
     }
+    name = outer_folders(name, in_project ? 1 : folders_shown_elsewhere);
     const int rank = 2 * !in_project + !is_users;
     int& best = ranks_.try_emplace(name, rank).first->second;
     best = std::min(best, rank);

@@ -170,7 +170,9 @@ std::vector<std::string> wrapped(const Paragraph& paragraph, int width, int inde
         lines.emplace_back(indent, ' ');
       }
     }
-    for (std::string_view start; (start = first_characters(word, room())) != word;) {
+    // A path stays whole, so that it can be copied.
+    for (std::string_view start;
+         !word.starts_with('/') && (start = first_characters(word, room())) != word;) {
       lines.back() += start;
       word.remove_prefix(start.size());
       lines.emplace_back(indent, ' ');

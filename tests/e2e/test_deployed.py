@@ -75,7 +75,7 @@ def test_each_kind_of_layer_runs_with_each_option(variant, options, memprof, tmp
     config = make_config(variant, hidden_size=64, intermediate_size=128).to_dict()
     stored = {"quant_method": "mxfp4" if variant == "gpt_oss" else "fp8"}
     (tmp_path / "config.json").write_text(json.dumps(config | {"quantization_config": stored}))
-    flags = "--gpu t4 --dtype auto,fp32,bf16,int4,fp8 --context 60 --batch 2 --new-tokens 2"
+    flags = "--gpu l4 --dtype auto,fp32,bf16,int4,fp8 --context 60 --batch 2 --new-tokens 2"
     runs = memprof.runs("--model config.json", flags, options)
     assert [run["error"] for run in runs] == [None] * 5
     weights = [run["memory"]["weights_bytes"] for run in runs]

@@ -89,7 +89,7 @@ def test_a_snapshot_taken_under_exec_names_the_programs_line(memprof, tmp_path):
         "import torch\ntorch.cuda.memory._record_memory_history()\n"
         "x = torch.ones(1 << 20, device='cuda')\ntorch.cuda.memory._dump_snapshot('s.pickle')"
     )
-    execute(memprof, "mine.py")
+    memprof("exec --gpu t4 --allow-writes s.pickle --", Path(sys.executable), "mine.py")
     assert "mine.py:3" in memprof("report s.pickle").stdout
 
 

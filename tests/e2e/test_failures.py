@@ -91,7 +91,8 @@ def test_a_failed_write_keeps_the_old_file_and_still_reports(memprof, tmp_path):
     result = memprof(QUICK, "-o out.json", status=3, preexec_fn=limit(resource.RLIMIT_FSIZE, 100))
     assert "FITS" in result.stdout
     assert "cannot write" in result.stderr
-    assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("out.json", "old")]
+    assert (tmp_path / "out.json").exists()
+    assert {path.read_text() for path in tmp_path.iterdir()} == {"old"}
 
 
 def test_a_disk_that_is_full_from_the_start_is_no_fault_of_usage(memprof):

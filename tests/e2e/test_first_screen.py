@@ -20,9 +20,9 @@ def test_it_has_the_four_answers(headline, memprof):
     assert "FITS: fp16 at context 512" in screen
     assert f"Needs {needed / 2**30:.2f} GiB in fp16" in screen
     assert f"weights, {run['memory']['weights_bytes'] / needed:.0%} in fp16" in screen
-    assert re.search(r"Speed [\d.]+ tokens a second in fp16; [\d.]+ in int8 \(estimated", screen)
-    saved, faster = advice["saves"]["allocated_bytes"] / 2**30, 1 / advice["time"]["decode"]
-    assert f"INT8 weights: saves {saved:.2f} GiB, decode {faster:.1f}x faster with our" in screen
+    assert re.search(r"Speed [\d.]+ tokens a second in fp16; [\d.]+ in int8 with load_in_8bit", screen)
+    saved, slower = advice["saves"]["allocated_bytes"] / 2**30, advice["time"]["decode"]
+    assert f"INT8 weights: saves {saved:.2f} GiB, decode {slower:.1f}x slower" in screen
 
 
 def test_details_only_add(headline, memprof):
@@ -37,13 +37,13 @@ def test_details_only_add(headline, memprof):
 def test_several_cards_open_with_one_table_and_keep_their_own_notes(memprof):
     text = memprof("run --model phi3 --gpu rtx3060,t4 --dtype fp32,fp16 --context 64 --no-advice")
     opening, small, large = text.stdout.split("\n== ")
-    assert re.findall(r"(?m)^  (\w+, fp\d+) +(FITS|DOES NOT FIT)", opening) == [
+    assert re.findall(r"(?m)^  (\w+, fp\d+) +(FITS|DOES NOT FIT|TOO CLOSE)", opening) == [
         ("rtx3060, fp32", "DOES NOT FIT"),
         ("rtx3060, fp16", "FITS"),
-        ("t4, fp32", "FITS"),
+        ("t4, fp32", "TOO CLOSE"),
         ("t4, fp16", "FITS"),
     ]
-    assert "3 OF 4 FIT" in opening
+    assert "2 OF 4 FIT" in opening
     assert ["is derived" in part for part in (opening, small, large)] == [False, True, False]
     assert text.stdout.count("Assumes") == 1
 

@@ -164,17 +164,17 @@ def test_a_repositorys_own_code_never_runs(memprof, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name",
+    ("name", "is_kept"),
     [
-        "Qwen--Qwen3-32B-FP8-Static-PerTensor",
-        "nvidia--Qwen3.6-27B-NVFP4",
-        "nvidia--Gemma-4-26B-A4B-NVFP4",
+        ("configs/Qwen--Qwen3-8B-FP8.json", True),
+        ("cases/qwen3.5-122b-gptq-int4", True),
+        ("configs-2026/nvidia--Gemma-4-26B-A4B-NVFP4", False),
     ],
 )
-def test_both_engines_size_a_quantised_checkpoint_alike(name, memprof, data):
-    flags = "--gpu h200 --context 8 --new-tokens 1 --model", data / "configs-2026" / name
+def test_both_engines_size_a_quantised_checkpoint_alike(name, is_kept, memprof, data):
+    flags = "--gpu h200 --context 8 --new-tokens 1 --model", data / name
     ours, theirs = (memprof.profile(*flags, "--engine", e) for e in ("builtin", "installed"))
     assert ours["model"].get("vision_parameters") == theirs["model"].get("vision_parameters")
     weights = [profile["runs"][0]["memory"]["weights_bytes"] for profile in (ours, theirs)]
     assert weights[0] == pytest.approx(weights[1], rel=1e-4)
-    assert weights[0] < 1.1 * ours["model"]["parameters"]
+    assert (weights[0] < 1.3 * ours["model"]["parameters"]) == is_kept

@@ -124,7 +124,7 @@ def test_a_stored_head_that_differs_is_untied(folder, memprof):
 def test_quantisation_in_a_side_file_is_read(name, settings, stored, memprof):
     memprof.write("config.json", {"model_type": "llama", "num_hidden_layers": 1})
     memprof.write(name, settings)
-    memprof.profile("--model . --gpu t4 --context 64")
+    memprof.profile("--model . --gpu t4 --context 64 --runtime server")
     assert stored in memprof.report()
     memprof.write(name, [])
     assert name in memprof.refusal("run --model . --gpu t4")

@@ -52,7 +52,7 @@ WRITERS = {
     "tar": shell("mkdir -p s/out; echo new > s/out/kept; tar cC s out | tar x; cat out/kept"),
     "own script": shell("echo 'echo new > out/kept' > s; chmod +x s; ./s; cat out/kept"),
     "daemon": shell("setsid -w sh -c 'echo new > out/kept'; cat out/kept"),
-    "attributes": shell("chmod 600 out/kept out && touch -d 2001-01-01 out/kept out && echo new"),
+    "attributes": shell("chmod 700 out/kept out && touch -d 2001-01-01 out/kept out && echo new"),
     "static program": (BUILD / "tests" / "static_writer", "out/kept"),
     "mapping": python(
         "import mmap; f = open('out/kept', 'r+b'); mmap.mmap(f.fileno(), 0)[:3] = b'new'\n"

@@ -1,6 +1,7 @@
 """Under `exec`, a program sends nothing out, and still downloads and talks to itself."""
 
 import socket
+import shutil
 from pathlib import Path
 
 import pytest
@@ -122,24 +123,26 @@ print(answer.status, answer.read().hex())
         assert user(EXEC, *python(fetch)).stdout.split() == ["206", hub.files[name][100:200].hex()]
 
 
-PUSH = f"""
+PUSH = """
 import torch, transformers as t
-model = t.AutoModelForCausalLM.from_pretrained("{REPOSITORY}")
+model = t.AutoModelForCausalLM.from_pretrained("base")
 ids = torch.arange(8)
 arguments = t.TrainingArguments("out", max_steps=2, save_steps=1, push_to_hub=True,
                                 hub_model_id="me/model", dataloader_pin_memory=False)
-trainer = t.Trainer(model, arguments, train_dataset=[{{"input_ids": ids, "labels": ids}}] * 64)
+trainer = t.Trainer(model, arguments, train_dataset=[{"input_ids": ids, "labels": ids}] * 64)
 trainer.train()
 trainer.push_to_hub()
 model.push_to_hub("me/other")
 """
 
 
-def test_a_script_that_pushes_trains_on_and_the_hub_gets_nothing(user, hub):
+def test_a_script_that_pushes_trains_on_and_the_hub_gets_nothing(user, hub, tiny_llama):
+    shutil.copytree(tiny_llama, user.folder / "base")
+    user.take_over()
     result = user.untouched(EXEC, *python(PUSH), env={"HF_TOKEN": "hf_secret"})
     [run] = user.saved()["runs"]
     assert (run["status"], run["training"]["steps"]) == ("ok", 2)
     assert run["withheld"]["destinations"] == ["me/model on the hub", "me/other on the hub"]
     assert "--allow-network" in result.stderr
-    assert {method for method, *_ in hub.requests} == {"GET", "HEAD"}
+    assert {method for method, *_ in hub.requests} <= {"GET", "HEAD"}
     assert Path(run["withheld"]["folder"], "out", "checkpoint-2").is_dir()

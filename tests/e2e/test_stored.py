@@ -6,7 +6,7 @@ import pytest
 import torch
 from transformers.integrations.finegrained_fp8 import FP8Linear
 
-QUICK = "--gpu l4 --context 64 --new-tokens 2"
+QUICK = "--gpu l4 --context 64 --new-tokens 2 --runtime server"
 LLAMA = {
     "model_type": "llama",
     "vocab_size": 100,
@@ -123,8 +123,8 @@ def test_another_dtype_sets_the_format_aside(memprof, tmp_path):
 def test_it_says_where_transformers_would_expand_the_weights(memprof, tmp_path):
     folder = write_config(tmp_path, FORMATS["fp8-block"][0])
     old, new = memprof.runs("--gpu a100-80gb,l4 --context 64 --model", folder)
-    assert "expands FP8" in old["warnings"][0]
-    assert "expands FP8" not in new["warnings"][0]
+    assert "expands these weights to bf16" in old["warnings"][0]
+    assert "expands" not in new["warnings"][0]
 
 
 def test_real_weights_and_real_devices_are_refused(memprof, tmp_path):

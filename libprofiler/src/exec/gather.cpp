@@ -215,7 +215,7 @@ Run run_of(const Process& process, const CardUse& use, const Subject& subject) {
     warn(run, codes::ended_abruptly,
          "The process ended abruptly, so its tensors are known only up to a moment before that.");
   }
-  if (process.ended_first && !subject.never_healthy) {
+  if (process.ended_first && subject.was_healthy) {
     warn(run, "ended_before_healthy",
          "This process had ended before the server was healthy. If it failed, its figures are too "
          "low.");

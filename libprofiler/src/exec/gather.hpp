@@ -15,6 +15,8 @@ struct Subject {
   const Gpu* gpu = nullptr;
   int gpu_count = 1;
   Exit ending;
+  /// A server that answered, and was then ended.
+  bool was_healthy = false;
   /// A server that ended before it answered.
   bool never_healthy = false;
 };

@@ -144,6 +144,7 @@ Outcome profile_program(const Program& program) {
                                            .gpu = gpu,
                                            .gpu_count = program.gpu_count,
                                            .ending = exit,
+                                           .was_healthy = program.is_healthy && !never_healthy,
                                            .never_healthy = never_healthy});
   if (never_healthy && exit.succeeded()) exit.status = 1;
   if (gpu != nullptr)

@@ -206,8 +206,7 @@ FileView::Origins FileView::take_origins(const std::string& path) {
   const auto below = beneath(origins_, path);
   taken.insert(below.begin(), below.end());
   for (const auto& [place, origin] : taken) {
-    origins_.erase(place);
-    destinations_.erase(origin);
+    if (origins_.erase(place) > 0) destinations_.erase(origin);
   }
   return taken;
 }

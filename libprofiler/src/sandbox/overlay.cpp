@@ -148,6 +148,7 @@ void Overlay::rename_in_scratch(const Place& from, const Place& to) {
 }
 
 void Overlay::rename(const Place& from, const Place& to, unsigned flags) {
+  if (from.error == 0 && to.error != 0) throw CallError{to.error};
   require_existing(from);
   check_parent(from);
   check_parent(to);
@@ -164,6 +165,7 @@ void Overlay::rename(const Place& from, const Place& to, unsigned flags) {
   if (to.exists() && flags != 0) throw CallError{EEXIST};
   if (from.path == to.path) return;
   if (is_within(to.path, from.path)) throw CallError{EINVAL};
+  if (is_within(from.path, to.path)) throw CallError{ENOTEMPTY};
   if (to.exists() && to.is_folder() != from.is_folder())
     throw CallError{to.is_folder() ? EISDIR : ENOTDIR};
   if (to.is_folder() && !view_.is_empty(to.path)) throw CallError{ENOTEMPTY};

@@ -94,7 +94,7 @@ class Runner:
             run["notes"] = [f"Its towers have {tower / 1e6:.0f} M parameters, which {fate}."]
         if run["status"] == "ok":
             self._time(model, workload, task["repeats"], run)
-        return {"task": task["number"], "run": run, "counts": self._counts}
+        return {"task": task.get("number", 0), "run": run, "counts": self._counts}
 
     def _measure(self, model: Any, sizes: dict[str, int], workload: dict[str, Any]) -> Any:
         doing, failure, output = "load", {}, None

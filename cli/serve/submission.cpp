@@ -61,6 +61,7 @@ bool take_from_hub(const std::string& model, const std::string& revision, hub::A
     throw InputError(in_quotes(model) + " is a GGUF model, which only the llama.cpp runtime takes");
   }
   if (reads_gguf(request.options)) {
+    request.model = model;
     check_gguf_request(request);
     repository.name_gguf(address->quant, request);
   } else {

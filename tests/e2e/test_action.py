@@ -168,6 +168,6 @@ def test_a_runner_without_conda_is_told_from_one_with_it(job):
     for program in Path("/usr/bin").iterdir():
         if program.name not in ("conda", "micromamba", "memprof"):
             (tools / program.name).symlink_to(program)
-    assert (job.step("find", tools), job.outputs["lacks-conda"]) == (0, "true")
+    assert (job.step("find", str(tools)), job.outputs["lacks-conda"]) == (0, "true")
     (tools / "conda").symlink_to("true")
-    assert (job.step("find", tools), "lacks-conda" in job.outputs) == (0, False)
+    assert (job.step("find", str(tools)), "lacks-conda" in job.outputs) == (0, False)

@@ -50,7 +50,8 @@ def test_advised_settings_work_in_transformers(baseline, memprof, tmp_path):
             for one in advice
             if re.match(r"[a-z_]+=", one["settings"]["transformers"])
             and one["saves"]["allocated_bytes"] > 0
-            and (baseline == "weights") == (one["flags"][-1] in ("int8", "int4") and "--dtype" in one["flags"])
+            and (baseline == "weights")
+            == (one["flags"][-1] in ("int8", "int4") and "--dtype" in one["flags"])
         ]
         if baseline == "weights" and settings:
             model = transformers.AutoModelForCausalLM.from_config(config, dtype="float16")

@@ -20,7 +20,9 @@ def test_it_has_the_four_answers(headline, memprof):
     assert "FITS: fp16 at context 512" in screen
     assert f"Needs {needed / 2**30:.2f} GiB in fp16" in screen
     assert f"weights, {run['memory']['weights_bytes'] / needed:.0%} in fp16" in screen
-    assert re.search(r"Speed [\d.]+ tokens a second in fp16; [\d.]+ in int8 with load_in_8bit", screen)
+    assert re.search(
+        r"Speed [\d.]+ tokens a second in fp16; [\d.]+ in int8 with load_in_8bit", screen
+    )
     saved, slower = advice["saves"]["allocated_bytes"] / 2**30, advice["time"]["decode"]
     assert f"INT8 weights: saves {saved:.2f} GiB, decode {slower:.1f}x slower" in screen
 

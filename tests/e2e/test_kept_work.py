@@ -38,7 +38,10 @@ def test_a_changed_config_is_not_resumed(memprof, tmp_path):
 def test_what_is_not_a_profile_is_kept(memprof, tmp_path):
     for content, kept in ((b"\0first", "w.safetensors.old"), (b"{}", "w.safetensors.old.2")):
         (tmp_path / "w.safetensors").write_bytes(content)
-        assert f"the earlier one is {kept}" in memprof(QUICK, "--gpu t4 --no-advice -o w.safetensors").stderr
+        assert (
+            f"the earlier one is {kept}"
+            in memprof(QUICK, "--gpu t4 --no-advice -o w.safetensors").stderr
+        )
         assert (tmp_path / kept).read_bytes() == content
     memprof(QUICK, "--gpu t4 --no-advice -o w.safetensors")
     assert (tmp_path / "w.safetensors.old").read_bytes() == b"\0first"

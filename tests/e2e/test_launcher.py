@@ -164,11 +164,9 @@ def test_slurm_gives_the_same_bytes(local, tmp_path):
     assert "JobState=COMPLETED" in result.stderr
 
 
-def test_a_launcher_that_starts_two_workers_is_refused(memprof, tmp_path):
-    """As srun does where SLURM_NTASKS is 2: each gets every line, and their answers are merged."""
-    (tmp_path / "twice").write_text('tee >("$@" >&3) | "$@"')
-    (tmp_path / "srun").write_text('exec bash twice "$@" 3>&1')
-    launcher = "--launcher", Path("bash srun")
+def test_a_launcher_that_starts_two_workers_is_refused(memprof):
+    """As under srun where SLURM_NTASKS is 2, every answer comes twice."""
+    launcher = "--launcher", Path("""sh -c '"$0" | sed -u p'""")
     result = memprof("run --model gpt2 --gpu t4 --context 64,1k", *launcher, status=None)
     assert result.returncode != 0
     assert "srun -n1" in result.stderr

@@ -1,7 +1,7 @@
 """Under `exec`, a program sends nothing out, and still downloads and talks to itself."""
 
-import socket
 import shutil
+import socket
 from pathlib import Path
 
 import pytest

@@ -246,7 +246,9 @@ def test_only_the_owner_uses_the_token(serve, memprof, tiny_llama, tmp_path):
 
     server.wait(server.submit(request))
     assert tokens_sent() == {"Bearer hf_made_up"}
-    post = f"POST /api/runs HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(json.dumps(request))}"
+    post = (
+        f"POST /api/runs HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(json.dumps(request))}"
+    )
     send = f'exec 3<>/dev/tcp/127.0.0.1/{server.port}; printf %s "$0" >&3; head -n 1 <&3'
     ask = ["bash", "-c", send, f"{post}\r\n\r\n{json.dumps(request)}"]
     assert b" 202 " in subprocess.check_output(ask, user=NOBODY, cwd="/")

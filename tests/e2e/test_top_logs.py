@@ -254,6 +254,8 @@ def test_nvidia_smi_dmon_with_dates_and_several_cards(top, tmp_path):
     lines += [f"20260102 03:04:0{s} {gpu} {60 + s} - {gpu + 7}" for s in (5, 6) for gpu in (0, 1)]
     (tmp_path / "dmon.log").write_text("\r\n".join(lines) + "\r\n")
     first, last = top.replay(tmp_path / "dmon.log")
-    assert first["time"].startswith("2026-01-02T03:04:05")
-    readings = [(g["power_w"], g["memory_temperature_c"], g["memory_used_bytes"]) for g in last["gpus"]]
+    assert first["time_unix_s"] == datetime(2026, 1, 2, 3, 4, 5, tzinfo=timezone.utc).timestamp()
+    readings = [
+        (g["power_w"], g["memory_temperature_c"], g["memory_used_bytes"]) for g in last["gpus"]
+    ]
     assert readings == [(66, None, 7 * MIB), (66, None, 8 * MIB)]

@@ -125,9 +125,7 @@ def test_a_card_without_bf16_gets_fp16_or_fp32_where_that_overflows(memprof):
     assert "in FP32" in memprof.report()
 
 
-@pytest.mark.parametrize(
-    ("model", "share"), [("hybrid-27b", "0.92"), ("hybrid-27b-fp8", "0.95")]
-)
+@pytest.mark.parametrize(("model", "share"), [("hybrid-27b", "0.92"), ("hybrid-27b-fp8", "0.95")])
 def test_a_hybrid_model_starts_only_with_a_block_for_each_sequence(model, share, memprof):
     if not (folder := DATA.parent / "cases" / "engines" / model).is_dir():
         pytest.skip("the public test data is absent")

@@ -12,15 +12,28 @@ using ::testing::HasSubstr;
 using ::testing::Not;
 
 TEST(Secrets, AreHiddenInEveryForm) {
-  for (const char* line :
-       {"s|--api-key|SECRET", "s|--api_key=SECRET", "s|--api-key|a|SECRET|--port|1",
-        "s|--api-key|-SECRET", "s|--api-key|two SECRET words", "s|-hft|SECRET",
-        "s|--HF-TOKEN|SECRET", "sh|-c|s --api-key SECRET", "env|VLLM_API_KEY=SECRET|s",
-        "s|--url|https://me:SECRET@host/x", "s|https://host/x?sig=SECRET",
-        R"(s|--config|{"api_key": "SECRET"})", R"(s|{"a":1,"password":"SECRET"})",
-        "s|-H|Authorization: Bearer SECRET", "s|sk-SECRET0123456789abcdef",
-        "s|--token|--api-key|-SECRET", "curl|-u|admin:SECRET", "wandb|login|SECRET",
-        "s|--jwt|SECRET", "git|clone|github_pat_SECRET", "mysql|-pSECRET", "s|--model|a|SECRET"}) {
+  for (const char* line : {"s|--api-key|SECRET",
+                           "s|--api_key=SECRET",
+                           "s|--api-key|a|SECRET|--port|1",
+                           "s|--api-key|-SECRET",
+                           "s|--api-key|two SECRET words",
+                           "s|-hft|SECRET",
+                           "s|--HF-TOKEN|SECRET",
+                           "sh|-c|s --api-key SECRET",
+                           "env|VLLM_API_KEY=SECRET|s",
+                           "s|--url|https://me:SECRET@host/x",
+                           "s|https://host/x?sig=SECRET",
+                           R"(s|--config|{"api_key": "SECRET"})",
+                           R"(s|{"a":1,"password":"SECRET"})",
+                           "s|-H|Authorization: Bearer SECRET",
+                           "s|sk-SECRET0123456789abcdef",
+                           "s|--token|--api-key|-SECRET",
+                           "curl|-u|admin:SECRET",
+                           "wandb|login|SECRET",
+                           "s|--jwt|SECRET",
+                           "git|clone|github_pat_SECRET",
+                           "mysql|-pSECRET",
+                           "s|--model|a|SECRET"}) {
     EXPECT_THAT(without_secrets(split_at(line, '|')), Not(HasSubstr("SECRET"))) << line;
   }
 }

@@ -123,10 +123,10 @@ DrmCard::DrmCard(const fs::path& card, std::string_view driver, Gpu identity)
   for (const SensorFile& file : sensor_files) {
     const std::string path =
         file.path.starts_with("hwmon/") ? hwmon / base_name(file.path) : card / file.path;
-    if (!contains(file.drivers, driver) || !is_file(path) ||
-        std::ranges::count(sensors_, file.metric, &Sensor::metric) > 0) {
-      continue;
-    }
+    // Of several limits on power, the first that is switched on counts.
+    const bool is_taken = file.metric != power_limit &&
+                          std::ranges::count(sensors_, file.metric, &Sensor::metric) > 0;
+    if (!contains(file.drivers, driver) || !is_file(path) || is_taken) continue;
     sensors_.push_back({file.metric, path, file.scale});
     if (info_of(file.metric).unit != Unit::celsius) continue;
     sensors_.push_back({file.metric == temperature ? temperature_limit : memory_temperature_limit,
@@ -178,7 +178,7 @@ Gpu DrmCard::read() const {
   // Asking a sensor would wake a laptop's card, and keep it awake.
   const bool asleep = attribute(device_ / "power/runtime_status") == "suspended";
   for (const Sensor& sensor : sensors_) {
-    if (asleep && info_of(sensor.metric).unit != Unit::bytes) continue;
+    if (r[sensor.metric] || (asleep && info_of(sensor.metric).unit != Unit::bytes)) continue;
     const std::optional<double> value = number(read_kernel_file(sensor.path));
     const bool is_limit = sensor.metric == power_limit || sensor.metric == temperature_limit ||
                           sensor.metric == memory_temperature_limit;

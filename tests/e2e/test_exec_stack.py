@@ -204,11 +204,12 @@ nvml, text = ctypes.CDLL("libnvidia-ml.so.1"), ctypes.create_string_buffer(80)
 first, second, status = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_int(9)
 count, rates = ctypes.c_uint(9), (ctypes.c_uint * 2)(9, 9)
 errors = [nvml.nvmlInit_v2(), nvml.nvmlSystemGetDriverVersion(text, 80)]
-errors += [nvml.nvmlDeviceGetHandleByIndex_v2(*a) for a in enumerate(map(ctypes.byref, (first, second)))]
+for index, card in enumerate((first, second)):
+    errors += [nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(card))]
 errors += [nvml.nvmlDeviceGetUtilizationRates(first, rates)]
 errors += [nvml.nvmlDeviceGetComputeRunningProcesses_v3(first, ctypes.byref(count), None)]
 errors += [nvml.nvmlDeviceGetP2PStatus(first, second, 2, ctypes.byref(status))]
-print(any(errors), int(text.value.split(b".")[0]) >= 580, rates[0], count.value, status.value == 0)"""
+print(any(errors), float(text.value) >= 580, rates[0], count.value, status.value == 0)"""
     result = memprof(f"exec --gpu {gpu} --gpu-count 2 --", PYTHON, "-S -c", Path(asking))
     assert result.stdout.split() == ["False", "True", "0", "0", str(has_nvlink)]
 

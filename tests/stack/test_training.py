@@ -102,8 +102,8 @@ def test_the_example_with_qlora(stored_in_4_bits, memprof):
 
 def test_synthetic_weights_can_be_quantised_by_torchao(memprof):
     code = """import torchao.quantization as ao, transformers as t
-setting = t.TorchAoConfig(ao.Int8WeightOnlyConfig())
-model = t.AutoModelForCausalLM.from_pretrained("model", device_map="cuda", quantization_config=setting)
+settings = {"device_map": "cuda", "quantization_config": t.TorchAoConfig(ao.Int8WeightOnlyConfig())}
+model = t.AutoModelForCausalLM.from_pretrained("model", **settings)
 model(model.dummy_inputs["input_ids"].cuda())"""
     execute(memprof, SMALL, "--gpu l4", programs_of("torch-2.16") / "python", "-c", Path(code))
     layers, tables = 12 * 2048 * (3 * 2048 + 3 * 8192), 2 * 64000 * 2048

@@ -123,7 +123,6 @@ def training_step(model: Any, batch: int, length: int) -> dict[str, Any]:
     return row
 
 
-@torch.inference_mode()
 def generate(model: Any, batch: int, prompt: int) -> dict[str, float]:
     ids = torch.ones(batch, prompt, dtype=torch.long, device="cuda")
 
@@ -165,7 +164,9 @@ def generations() -> Iterator[dict[str, Any]]:
     for name in LLAMAS:
         model = llama(name, torch.float16).eval()
         for batch, prompt in ((1, 128), (1, 2000), (32, 1000)):
-            yield {"model": name} | generate(model, batch, prompt)
+            with torch.inference_mode():
+                row = generate(model, batch, prompt)
+            yield {"model": name} | row
 
 
 def trainings() -> Iterator[dict[str, Any]]:

@@ -53,6 +53,11 @@ WRITERS = {
     "own script": shell("echo 'echo new > out/kept' > s; chmod +x s; ./s; cat out/kept"),
     "daemon": shell("setsid -w sh -c 'echo new > out/kept'; cat out/kept"),
     "attributes": shell("chmod 700 out/kept out && touch -d 2001-01-01 out/kept out && echo new"),
+    "core dump": python(
+        "import os, resource as r\n"
+        "r.setrlimit(r.RLIMIT_CORE, (r.getrlimit(r.RLIMIT_CORE)[1],) * 2)\n"
+        "os.fork() or os.abort(); os.wait(); print('new')"
+    ),
     "static program": (BUILD / "tests" / "static_writer", "out/kept"),
     "mapping": python(
         "import mmap; f = open('out/kept', 'r+b'); mmap.mmap(f.fileno(), 0)[:3] = b'new'\n"
@@ -92,7 +97,7 @@ def test_the_report_says_what_was_withheld_and_where_it_is(user):
 
 
 def test_a_program_that_changes_nothing_leaves_nothing(user):
-    result = user.untouched(EXEC, *shell("cat notes; rm $(mktemp)"))
+    result = user.untouched(EXEC, *shell("cat notes; rm $(mktemp); true >> notes"))
     assert "Withheld" not in result.stderr
     assert not list(Path(user.environment["TMPDIR"]).iterdir())
 
@@ -104,6 +109,66 @@ def test_allowed_paths_are_written_and_no_others(user):
     written = {name: (user.folder / name).read_text() for name in ("out/kept", "a/b/log", "notes")}
     assert written == {"out/kept": "new\n", "a/b/log": "new\n", "notes": "old\n"}
     assert not (user.folder / "out" / "twin").exists()
+
+
+def test_a_folder_is_renamed_into_an_allowed_path(user):
+    program = "import os; os.rename('out', 'new/kept'); print(*os.listdir('new'))"
+    (user.folder / "new").mkdir()
+    user.take_over()
+    result = user("exec --gpu t4 --allow-writes=~/project/new --", *python(program))
+    assert result.stdout == "kept\n"
+    for name in ("out/kept", "new/kept/kept"):
+        assert (user.folder / name).read_text() == "old\n"
+
+
+def test_an_allowed_path_shows_in_a_folder_that_was_made_again(user):
+    script = "mv out old; mkdir out; echo new > out/log; ls out"
+    assert user("exec --gpu t4 --allow-writes out/log --", *shell(script)).stdout == "log\n"
+
+
+def test_a_folder_that_the_program_makes_writable_is_so(user):
+    (user.folder / "out").chmod(0o555)
+    assert user.untouched(EXEC, *shell("chmod u+w out; echo new > out/a; cat out/a")).stdout
+
+
+def test_the_users_named_pipe_takes_nothing(user):
+    os.mkfifo(user.folder / "pipe")
+    user.take_over()
+    result = user.untouched(EXEC, *shell("echo new 1<> pipe"), status=2)
+    assert "refused a write to" in result.stderr
+
+
+@pytest.mark.parametrize("what", ["$TMPDIR/*", "$TMPDIR"])
+def test_a_program_that_clears_its_temporary_files_is_still_profiled(what, user):
+    user.untouched(EXEC, *shell(f"rm -rf {what}; {BUILD}/tests/plain_cuda"))
+    assert user.saved()["runs"][0]["memory"]["peak_bytes"] > 0
+
+
+def test_a_scratch_layer_with_no_room_is_named(user):
+    with open(user.folder / "huge", "wb") as file:
+        file.truncate(2 * shutil.disk_usage(user.folder).free)
+    user.take_over()
+    result = user(EXEC, *shell("echo 0 >> huge"), status=2)
+    assert "No space left on device; TMPDIR" in result.stderr
+    missing = {"TMPDIR": str(user.home / "missing")}
+    assert "TMPDIR" in user.refusal(EXEC, "true", status=125, env=missing)
+
+
+def test_only_the_users_own_packages_get_their_bytecode(user):
+    packages = user.folder / "site-packages"
+    packages.mkdir()
+    for name in ("mine", "patched"):
+        (packages / f"{name}.py").write_text("")
+    user.take_over()
+    install = "cd site-packages; echo 0 > patched.py; mkdir new; touch new/__init__.py"
+    use = f"env -u PYTHONDONTWRITEBYTECODE {sys.executable} -c 'import mine, patched, new'"
+    user(EXEC, *shell(f"{install}; {use}"))
+    assert {str(name) for name in contents(packages)} == {
+        "mine.py",
+        "patched.py",
+        "__pycache__",
+        f"__pycache__/mine.{sys.implementation.cache_tag}.pyc",
+    }
 
 
 def test_a_file_that_the_user_may_not_write_is_refused_as_ever(user):
@@ -224,6 +289,16 @@ def test_a_stopped_program_stays_stopped_until_it_is_continued(memprof):
         job.wait(0.5)
     os.kill(pid, signal.SIGCONT)
     assert job.communicate(timeout=60)[0] == "on\n"
+
+
+def test_ctrl_c_does_not_wait_for_a_job_that_ignores_it(memprof):
+    program = shell("(sleep 1; echo up; sleep 10; echo late) & exec sleep 60")
+    job = memprof.start(
+        EXEC, *program, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    )
+    job.stdout.readline()
+    job.send_signal(signal.SIGINT)
+    assert job.communicate(timeout=60)[0] == ""
 
 
 def test_no_secret_of_the_command_is_saved_or_shown(memprof):

@@ -99,6 +99,7 @@ def test_downloads_stay_in_the_real_cache_and_nothing_else_there_changes(user, h
     assert {name: (snapshot / name).read_bytes() for name in names} == {
         name: hub.files[name] for name in names
     }
+    assert (snapshot.parents[1] / "refs" / "main").read_text() == COMMIT
     assert "withheld" not in user.saved()["runs"][0]
     tokens = {(stored, headers.get("Authorization")) for _, _, stored, headers in hub.requests}
     assert tokens == {(False, "Bearer hf_secret"), (True, None)}
@@ -109,6 +110,19 @@ def test_downloads_stay_in_the_real_cache_and_nothing_else_there_changes(user, h
     assert contents(cache) == before
     hub.stop()
     user(EXEC, *python(DOWNLOAD), *names)
+
+
+def test_a_copy_of_the_cache_and_a_temporary_one_leave_nothing(user, hub):
+    program = f"""
+import huggingface_hub as hub, shutil, tempfile
+hub.hf_hub_download("{REPOSITORY}", "config.json")
+shutil.copytree(hub.constants.HF_HUB_CACHE, "out", symlinks=True, dirs_exist_ok=True)
+with tempfile.TemporaryDirectory() as cache:
+    hub.hf_hub_download("{REPOSITORY}", "config.json", cache_dir=cache)
+"""
+    user.untouched(EXEC, *python(program))
+    [scratch] = (user.home / "tmp").iterdir()
+    assert scratch.name.startswith("memprof-scratch-")
 
 
 def test_a_download_in_ranges_is_passed_on(user, hub):

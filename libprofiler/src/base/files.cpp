@@ -74,8 +74,10 @@ struct Temporary {
 }  // namespace
 
 TemporaryFolder::TemporaryFolder(const std::string& stem, const fs::path& parent) {
-  std::string name =
-      fs::absolute(parent.empty() ? fs::temp_directory_path() : parent) / (stem + "XXXXXX");
+  std::error_code error;
+  const fs::path folder = parent.empty() ? fs::temp_directory_path(error) : parent;
+  if (error) throw RunError("cannot use the folder that TMPDIR names: " + error.message());
+  std::string name = fs::absolute(folder) / (stem + "XXXXXX");
   if (mkdtemp(name.data()) == nullptr)
     throw RunError(fmt::format("cannot create {}: {}; TMPDIR names another disk", in_quotes(name),
                                std::strerror(errno)));

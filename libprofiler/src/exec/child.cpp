@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <chrono>
 #include <csignal>
 #include <filesystem>
@@ -33,6 +34,17 @@ std::set<pid_t> children() {
     for (pid_t child = 0; list >> child;) all.insert(child);
   }
   return all;
+}
+
+/// A shell's background jobs ignore Ctrl-C, and a daemon does not get it.
+bool heeds_ctrl_c(pid_t process) {
+  std::ifstream status("/proc/" + std::to_string(process) + "/status");
+  std::string word;
+  std::uint64_t ignored = 0;
+  while (status >> word && word != "SigIgn:") {
+  }
+  status >> std::hex >> ignored;
+  return getpgid(process) == getpgrp() && (ignored >> (SIGINT - 1) & 1) == 0;
 }
 
 /// The program's processes. If an exception passes, they are killed.
@@ -125,8 +137,8 @@ std::optional<Exit> run_in_foreground(const std::vector<std::string>& command,
   }
   // What a real run leaves in the background, such as an upload, is the user's.
   const bool ends_the_rest = sandbox != nullptr || interruption != 0;
-  if (ends_the_rest && !tree.wait(0, interruption == SIGINT ? time_to_end : time_to_notice))
-    tree.end(SIGTERM);
+  const bool is_ending = interruption == SIGINT && std::ranges::any_of(children(), heeds_ctrl_c);
+  if (ends_the_rest && !tree.wait(0, is_ending ? time_to_end : time_to_notice)) tree.end(SIGTERM);
   return tree.exit();
 }
 

@@ -50,6 +50,7 @@ class PathList {
 
   std::vector<std::string> first() const {
     std::vector<std::string> names;
+    names.reserve(ranks_.size());
     for (const auto& [name, rank] : ranks_) names.push_back(name);
     std::ranges::stable_sort(names, {}, [&](const std::string& name) { return ranks_.at(name); });
     names.resize(std::min(names.size(), most_paths_listed));
@@ -80,7 +81,7 @@ Withheld withheld_by(sandbox::Sandbox& sandbox, const fs::path& scratch) {
     const std::string path = view.path_of(entry.path());
     const fs::file_status status = entry.symlink_status(error);
     if (!(fs::is_regular_file(status) || fs::is_symlink(status)) || is_litter(path) ||
-        sandbox.overlay().is_delivered(path))
+        !sandbox.overlay().withholds(path))
       continue;
     ++withheld.files_written;
     paths.add(path, is_there(path));
@@ -100,7 +101,7 @@ Withheld withheld_by(sandbox::Sandbox& sandbox, const fs::path& scratch) {
 }
 
 sandbox::Policy widened(sandbox::Policy policy, const fs::path& own_folder, const HubRelay* relay) {
-  policy.open_paths.push_back(own_folder);
+  policy.own_folder = own_folder;
   policy.open_port = relay != nullptr ? relay->port() : 0;
   return policy;
 }
@@ -124,6 +125,7 @@ Protection::Protection(const Program& program, const fs::path& own_folder)
 
 void Protection::describe(Outcome& outcome) {
   sandbox_.join();
+  sandbox_.overlay().deliver_notes();
   Withheld withheld = withheld_by(sandbox_, scratch_->path());
   for (const std::string& repository : relay_ ? relay_->withheld() : std::vector<std::string>())
     withheld.destinations.push_back(repository + " on the hub");

@@ -11,7 +11,6 @@
 #include <fstream>
 
 #include "base/units.hpp"
-#include "sandbox/shared_caches.hpp"
 
 namespace memprof::sandbox {
 namespace {
@@ -49,7 +48,8 @@ void lead_read(SystemCall& call, int argument, const Place& place) {
 /// As getdents64 gives it. `next` is the position of the entry after it.
 std::string record_of(const FolderEntry& entry, std::size_t next) {
   constexpr std::size_t header_bytes = offsetof(dirent64, d_name);
-  const auto size = round_up(std::ssize(entry.name) + header_bytes + 1, alignof(dirent64));
+  const auto size =
+      round_up(std::ssize(entry.name) + std::int64_t{header_bytes} + 1, alignof(dirent64));
   const dirent64 header{.d_ino = entry.inode,
                         .d_off = static_cast<off64_t>(next),
                         .d_reclen = static_cast<unsigned short>(size),
@@ -264,15 +264,11 @@ void FileCalls::change(SystemCall& call, const Row& row) {
 
 void FileCalls::create(SystemCall& call, const Row& row) {
   const Place place = place_of(call, row);
-  bool is_for_cache = false;
-  if (row.number == SYS_mkdir || row.number == SYS_mkdirat) {
-    is_for_cache = is_cache_folder(place.path);
-  } else if (row.number == SYS_symlink || row.number == SYS_symlinkat) {
-    const std::string target = call.read_path(call.argument(0));
-    const Place blob = view_.resolve(parent_of(place.path) + '/' + target, false, call.thread());
-    is_for_cache = is_cache_link(place.path, target) && blob.real == blob.path;
-  }
-  lead_to(call, row.name.path, place, overlay_.create(place, is_for_cache));
+  if (row.number != SYS_symlink && row.number != SYS_symlinkat)
+    return lead_to(call, row.name.path, place, overlay_.create(place));
+  const std::string target = call.read_path(call.argument(0));
+  const Place pointee = view_.resolve(parent_of(place.path) + '/' + target, false, call.thread());
+  lead_to(call, row.name.path, place, overlay_.create_link(place, target, pointee));
 }
 
 void FileCalls::link(SystemCall& call, const Row& row) {

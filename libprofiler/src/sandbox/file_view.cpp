@@ -62,15 +62,18 @@ std::string link_target(const std::string& path) {
   return {target.data(), static_cast<std::size_t>(std::max<ssize_t>(size, 0))};
 }
 
-FileView::FileView(std::string scratch, std::string shared_memory,
+FileView::FileView(std::string scratch, std::string shared_memory, std::string own_folder,
                    std::vector<std::string> open_paths)
     : scratch_(std::move(scratch)),
       shared_memory_(std::move(shared_memory)),
-      open_paths_(std::move(open_paths)) {}
+      own_folder_(std::move(own_folder)),
+      open_paths_(std::move(open_paths)) {
+  open_paths_.push_back(own_folder_);
+}
 
 Place FileView::resolve(const std::string& path, bool follow_last_link, pid_t thread) {
-  std::string reached;
-  std::string rest = path;
+  std::string reached = is_within(path, own_folder_) ? own_folder_ : "";
+  std::string rest = path.substr(reached.size());
   bool diverges = false;
   std::optional<mode_t> descriptor_mode;
   const auto ending_at = [&](Place place, int error) {
@@ -151,18 +154,21 @@ Place FileView::look_up(const std::string& path) const {
 std::vector<FolderEntry> FileView::list(const std::string& folder) const {
   std::map<std::string, FolderEntry> entries;
   add_entries(origin_of(folder), entries);
-  for (const auto& [path, origin] : beneath(origins_, folder)) {
-    if (parent_of(path) != folder) continue;
+  const auto show = [&](const std::string& path, const std::string& origin) {
+    if (parent_of(path) != folder || path == folder) return;
     const std::string name = path.substr(path.rfind('/') + 1);
     entries.erase(name);
     if (struct stat status{}; lstat(origin.c_str(), &status) == 0)
       entries[name] = {name, status.st_ino, static_cast<unsigned char>(IFTODT(status.st_mode))};
-  }
+  };
+  for (const auto& [path, origin] : beneath(origins_, folder)) show(path, origin);
+  for (const std::string& path : open_paths_) show(path, path);
   add_entries(scratch_path(folder), entries);
   const std::string stem = folder == "/" ? folder : folder + '/';
   std::vector<FolderEntry> visible;
   for (auto& [name, entry] : entries) {
-    if (!is_scratch_root(stem + name)) visible.push_back(std::move(entry));
+    if (!is_scratch_root(stem + name) && stem + name != own_folder_)
+      visible.push_back(std::move(entry));
   }
   return visible;
 }

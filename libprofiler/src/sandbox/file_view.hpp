@@ -51,8 +51,10 @@ class FileView {
   using Origins = std::map<std::string, std::string>;
 
   /// `shared_memory` is the scratch layer of /dev/shm, which must be in RAM for CUDA to pin it.
-  /// The `open_paths` have no scratch layer. All are canonical.
-  FileView(std::string scratch, std::string shared_memory, std::vector<std::string> open_paths);
+  /// The `open_paths` have no scratch layer. Nor has memprof's `own_folder`, which no listing
+  /// shows, so that a program that clears TMPDIR spares it. All are canonical.
+  FileView(std::string scratch, std::string shared_memory, std::string own_folder,
+           std::vector<std::string> open_paths);
 
   /// `path` is absolute. `thread` is the one that /proc/self stands for.
   Place resolve(const std::string& path, bool follow_last_link, pid_t thread);
@@ -84,6 +86,7 @@ class FileView {
 
   std::string scratch_;
   std::string shared_memory_;
+  std::string own_folder_;
   std::vector<std::string> open_paths_;
   Origins origins_;
   /// Those of origins_ that are moves, from the user's file to the program's path.

@@ -33,7 +33,7 @@ constexpr std::array system_sockets = {"/run/nscd",           "/run/systemd/reso
 template <class Struct>
 Struct struct_from(std::string_view bytes) {
   Struct value{};
-  std::memcpy(&value, bytes.data(), std::min(bytes.size(), sizeof value));
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
   return value;
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <linux/ioctl.h>
 #include <sys/ptrace.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -82,11 +83,20 @@ FileView view_of(const Policy& policy, const fs::path& scratch, const fs::path& 
     const fs::path whole = fs::weakly_canonical(fs::absolute(path));
     open_paths.push_back(whole.has_filename() ? whole : whole.parent_path());
   }
-  FileView view(fs::canonical(scratch), fs::canonical(shared_memory), open_paths);
-  // So that the listings of the folders that hold the two are ours, and leave them out.
-  for (const fs::path& layer : {scratch, shared_memory})
-    fs::create_directories(view.scratch_path(fs::canonical(layer).parent_path()));
+  FileView view(fs::canonical(scratch), fs::canonical(shared_memory),
+                fs::canonical(policy.own_folder), open_paths);
+  // So that the listings of the folders that hold these are ours, and leave them out.
+  for (const fs::path& ours : {scratch, shared_memory, policy.own_folder})
+    fs::create_directories(view.scratch_path(fs::canonical(ours).parent_path()));
   return view;
+}
+
+/// The kernel would write it among the user's files, with no call of the program's.
+void forbid_core_dump(pid_t thread) {
+  rlimit limit{};
+  if (prlimit(thread, RLIMIT_CORE, nullptr, &limit) != 0 || limit.rlim_cur == 0) return;
+  limit.rlim_cur = 0;
+  prlimit(thread, RLIMIT_CORE, &limit, nullptr);
 }
 
 }  // namespace
@@ -132,8 +142,7 @@ pid_t Sandbox::spawn(const std::vector<std::string>& command,
   if (setup_error_ == 0) return pid;
   throw RunError(fmt::format(
       "cannot keep the program's zeros away from your files: ptrace or seccomp is denied here "
-      "({}), "
-      "as under a debugger or with kernel.yama.ptrace_scope at 2. To run it unprotected, add "
+      "({}), as under a debugger or with kernel.yama.ptrace_scope at 2. To run it unprotected, add "
       "--allow-writes / --allow-network",
       std::strerror(setup_error_)));
 }
@@ -144,6 +153,7 @@ void Sandbox::trace(int channel) {
   if (hello.error == 0 && ptrace(PTRACE_SEIZE, hello.pid, nullptr, trace_options) != 0)
     hello.error = errno;
   setup_error_ = hello.error;
+  forbid_core_dump(hello.pid);
   const bool is_traced = hello.error == 0;
   send(channel, &is_traced, sizeof is_traced, MSG_NOSIGNAL);
 
@@ -183,6 +193,8 @@ void Sandbox::resume(pid_t thread, int status) {
     if (state.call) std::exchange(state.call, nullptr)->finish(state.spare_memory);
   }
   if (event != 0 || signal == return_signal) signal = 0;
+  // The program may have raised its limit.
+  if (signal != 0) forbid_core_dump(thread);
   ptrace(PTRACE_CONT, thread, nullptr, signal);
 }
 
@@ -192,9 +204,10 @@ void Sandbox::begin_call(pid_t thread) {
   Thread& state = threads_[thread];
   auto call = std::make_unique<SystemCall>(thread, registers);
   std::optional<CallError> failure;
+  bool awaits_return = false;
   try {
     handle(*call);
-    if (call->start(state.spare_memory)) state.call = std::move(call);
+    awaits_return = call->start(state.spare_memory);
   } catch (const CallError& error) {
     failure = error;
   } catch (const fs::filesystem_error& error) {
@@ -209,6 +222,7 @@ void Sandbox::begin_call(pid_t thread) {
     call->answer(-failure->error);
     call->start(0);
   }
+  if (awaits_return) state.call = std::move(call);
   ptrace(state.call ? PTRACE_SYSCALL : PTRACE_CONT, thread, nullptr, nullptr);
 }
 

@@ -21,6 +21,8 @@ namespace memprof::sandbox {
 struct Policy {
   /// Files and folders that the program changes for real.
   std::vector<std::filesystem::path> open_paths;
+  /// Where memprof's hooks inside the program write.
+  std::filesystem::path own_folder;
   bool open_network = false;
   /// A server of ours on the loopback, which it reaches in any case.
   int open_port = 0;

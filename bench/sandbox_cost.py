@@ -46,6 +46,8 @@ def processor_seconds(memprof: Path, arguments: str, protected: bool) -> float:
         Path(folder, "config.json").write_text(json.dumps(SMALL_LLAMA))
         settings = {"TMPDIR": folder, "HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1"}
         settings |= {"VLLM_HOST_IP": "127.0.0.1", "USE_HUB_KERNELS": "0"}
+        # Compiling every import again would hide the cost.
+        settings |= {"PYTHONDONTWRITEBYTECODE": ""}
         before = os.times()
         subprocess.run(
             [str(memprof), "exec", "--gpu", "l40s", *flags, *arguments.split()],

@@ -40,7 +40,7 @@ memprof_install(memprof-engine lib/memprof)
 memprof_install(memprof_agent lib/memprof)
 memprof_install(memprof_hook lib/memprof/exec)
 memprof_install(memprof_stored lib/memprof/exec)
-install(TARGETS memprof_exec LIBRARY DESTINATION lib/memprof/exec)
+install(TARGETS memprof_exec memprof_shortcut LIBRARY DESTINATION lib/memprof/exec)
 install(TARGETS memprof_virtual_gpu memprof_virtual_driver memprof_virtual_nvml
   LIBRARY DESTINATION lib/memprof/virtual-gpu)
 install(DIRECTORY "${PROJECT_SOURCE_DIR}/libprofiler/src/exec/python/" "${PROJECT_SOURCE_DIR}/models/engine/installed/"

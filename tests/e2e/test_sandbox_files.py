@@ -58,6 +58,11 @@ WRITERS = {
         "r.setrlimit(r.RLIMIT_CORE, (r.getrlimit(r.RLIMIT_CORE)[1],) * 2)\n"
         "os.fork() or os.abort(); os.wait(); print('new')"
     ),
+    "descriptor of the shortcut": python(
+        "import os; path = os.path.abspath('out/kept')\n"
+        "os.write(os.open(path, os.O_WRONLY, dir_fd=-0x6d70), b'new')\n"
+        "print(open(path).read(), end='')"
+    ),
     "static program": (BUILD / "tests" / "static_writer", "out/kept"),
     "mapping": python(
         "import mmap; f = open('out/kept', 'r+b'); mmap.mmap(f.fileno(), 0)[:3] = b'new'\n"
@@ -75,7 +80,8 @@ WRITERS = {
         "print(*sqlite3.connect('out/runs.db').execute('select x from t').fetchone())"
     ),
     "new module": python(
-        "import importlib.util, sys; sys.path.insert(0, 'out'); importlib.util.find_spec('m')\n"
+        "import importlib.util, os, sys; sys.path.insert(0, os.path.abspath('out'))\n"
+        "importlib.util.find_spec('m')\n"
         "open('out/m.py', 'w').write('print(\"new\")'); import m"
     ),
 }

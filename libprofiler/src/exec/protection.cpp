@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "base/preload.hpp"
 #include "base/text.hpp"
 #include "exec/settings.hpp"
 
@@ -118,6 +119,10 @@ Protection::Protection(const Program& program, const fs::path& own_folder)
     : scratch_(std::make_shared<TemporaryFolder>("memprof-scratch-")),
       relay_(program.policy.open_network ? nullptr : program.start_hub_relay()),
       sandbox_(widened(program.policy, own_folder, relay_.get()), scratch_->path()) {
+  // Last, since it stands in for the C library, and passes no call on to another's stand-in.
+  const char* preloaded = std::getenv("LD_PRELOAD");
+  setenv("LD_PRELOAD", "libmemprof_shortcut.so", 1);
+  if (preloaded != nullptr) prepend_to_list("LD_PRELOAD", preloaded);
   if (!relay_) return;
   keep_trackers_offline();
   lead_hub_clients_to(relay_->port());

@@ -246,7 +246,7 @@ void FileCalls::read_link(SystemCall& call, const Row& row) {
 void FileCalls::open(SystemCall& call, const Row& row) {
   const int flags = row.flags == none ? O_CREAT | O_WRONLY | O_TRUNC : call.integer(row.flags);
   const Place place = place_of(call, row);
-  if ((flags & (O_ACCMODE | O_CREAT | O_TRUNC)) == 0 || (flags & O_PATH) != 0)
+  if ((flags & writing_flags) == 0 || (flags & O_PATH) != 0)
     return lead_read(call, row.name.path, place);
   // As /dev/stdout: what is open for writing is in the scratch layer, or was handed in by the user.
   if ((place.descriptor_mode.value_or(0) & S_IWUSR) != 0) return;

@@ -6,8 +6,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstddef>
+
+#include "sandbox/shortcut.hpp"
 
 namespace memprof::sandbox {
 namespace {
@@ -25,9 +28,22 @@ sock_filter branch(std::uint16_t comparison, std::uint32_t value, std::uint8_t i
   return BPF_JUMP(BPF_JMP | comparison | BPF_K, value, if_so, if_not);
 }
 
+std::size_t offset_of_argument(int index) {
+  return offsetof(seccomp_data, args) + index * sizeof(std::uint64_t);
+}
+
+/// Instructions that allow a call which takes the shortcut, or else run on past their end.
+std::vector<sock_filter> shortcut_of(long number) {
+  if (number != SYS_newfstatat && number != SYS_openat) return {};
+  const std::uint32_t barred_flags = number == SYS_openat ? writing_flags : 0;
+  return {load(offset_of_argument(0)),
+          branch(BPF_JEQ, static_cast<std::uint32_t>(shortcut_descriptor), 0, 3),
+          load(offset_of_argument(2)), branch(BPF_JSET, barred_flags, 1, 0), allow};
+}
+
 /// Instructions that stop, or else run on past their end.
 std::vector<sock_filter> condition_of(const Trap& trap) {
-  const std::size_t low = offsetof(seccomp_data, args) + trap.argument * sizeof(std::uint64_t);
+  const std::size_t low = offset_of_argument(trap.argument);
   const std::size_t high = low + sizeof(std::uint32_t);
   switch (trap.when) {
     case Trap::When::not_null:
@@ -53,7 +69,8 @@ std::vector<sock_filter> compile_filter(std::span<const Trap> traps) {
                                      branch(BPF_JGT, last_known_call, 0, 1),
                                      stop};
   for (const Trap& trap : traps) {
-    std::vector<sock_filter> body = condition_of(trap);
+    std::vector<sock_filter> body = shortcut_of(trap.number);
+    std::ranges::copy(condition_of(trap), std::back_inserter(body));
     if (trap.when != Trap::When::always) body.push_back(load_number);
     filter.push_back(branch(BPF_JEQ, trap.number, 0, body.size()));
     filter.insert(filter.end(), body.begin(), body.end());

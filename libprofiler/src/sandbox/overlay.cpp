@@ -76,7 +76,16 @@ void Overlay::check_parent(const Place& place) const {
   check(access(real.c_str(), W_OK | X_OK));
 }
 
+void Overlay::mark(const std::string& path) {
+  struct stat status{};
+  if (lstat(path.c_str(), &status) != 0) return;
+  // A link may lead to any file.
+  S_ISLNK(status.st_mode) ? marks_.add_all() : marks_.add(status.st_ino);
+}
+
 std::string Overlay::make_room(const std::string& path) {
+  mark(path);
+  mark(parent_of(path));
   fs::create_directories(view_.scratch_path(parent_of(path)));
   return view_.scratch_path(path);
 }
@@ -173,6 +182,7 @@ void Overlay::remove(const Place& place, bool as_folder) {
 void Overlay::rename_in_scratch(const Place& from, const Place& to) {
   const std::string source = make_room(from.path);
   const std::string destination = make_room(to.path);
+  if (from.is_folder() && !from.in_scratch) marks_.add_all();
   if (fs::exists(fs::symlink_status(source))) {
     check(std::rename(source.c_str(), destination.c_str()));
   } else {
@@ -212,7 +222,7 @@ void Overlay::rename(const Place& from, const Place& to, unsigned flags) {
 }
 
 void Overlay::move_across(const Place& from, const Place& to) {
-  const std::string destination = is_direct(to) ? to.path : view_.scratch_path(to.path);
+  const std::string destination = is_direct(to) ? to.path : make_room(to.path);
   fs::create_directories(from.is_folder() ? destination : parent_of(destination));
   if (from.is_folder()) {
     for (const FolderEntry& entry : view_.list(from.path)) {
@@ -231,6 +241,7 @@ void Overlay::move_across(const Place& from, const Place& to) {
 void Overlay::deliver(const std::string& path) {
   fs::create_directories(parent_of(path));
   write_file(path, read_bytes(view_.scratch_path(path), gib));
+  mark(path);
   delivered_.insert(path);
 }
 

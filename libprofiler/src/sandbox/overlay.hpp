@@ -4,6 +4,7 @@
 #include <set>
 
 #include "sandbox/file_view.hpp"
+#include "sandbox/shortcut.hpp"
 
 namespace memprof::sandbox {
 
@@ -17,7 +18,7 @@ struct CallError {
 /// a path leave the last step to the program's own call, which is to be made on that path.
 class Overlay {
  public:
-  explicit Overlay(FileView view) : view_(std::move(view)) {}
+  Overlay(FileView view, Marks& marks) : view_(std::move(view)), marks_(marks) {}
 
   FileView& view() { return view_; }
 
@@ -47,7 +48,10 @@ class Overlay {
   void check_parent(const Place& place) const;
   /// `is_for_cache` makes it among the user's files, where that is possible.
   std::string create(const Place& place, bool is_for_cache);
-  /// Makes the folder that holds `path` in the scratch layer, and returns its path there.
+  /// Of the user's file at `path`, if there is one.
+  void mark(const std::string& path);
+  /// To be called before each change to `path` in the scratch layer. Makes its folder there, and
+  /// returns its place.
   std::string make_room(const std::string& path);
   std::string copy_up(const Place& place, bool with_contents);
   void rename_in_scratch(const Place& from, const Place& to);
@@ -58,6 +62,7 @@ class Overlay {
   void forget_folder(const Place& place);
 
   FileView view_;
+  Marks& marks_;
   /// The files of the shared caches that the program is filling.
   std::set<std::string> cache_files_;
   /// All that it has added to those caches, which is its own to remove.

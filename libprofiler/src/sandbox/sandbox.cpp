@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <linux/ioctl.h>
+#include <sys/mman.h>
 #include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -91,6 +92,16 @@ FileView view_of(const Policy& policy, const fs::path& scratch, const fs::path& 
   return view;
 }
 
+std::shared_ptr<Marks> share_marks(const fs::path& path) {
+  write_file(path, std::string(sizeof(Marks), '\0'));
+  const Descriptor file(open(path.c_str(), O_RDWR | O_CLOEXEC));
+  void* memory = mmap(nullptr, sizeof(Marks), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  if (memory == MAP_FAILED)
+    throw RunError(fmt::format("cannot map {}: {}", path.string(), std::strerror(errno)));
+  setenv(marks_variable, path.c_str(), 1);
+  return {static_cast<Marks*>(memory), [](Marks* marks) { munmap(marks, sizeof *marks); }};
+}
+
 /// The kernel would write it among the user's files, with no call of the program's.
 void forbid_core_dump(pid_t thread) {
   rlimit limit{};
@@ -104,7 +115,8 @@ void forbid_core_dump(pid_t thread) {
 Sandbox::Sandbox(const Policy& policy, const fs::path& scratch)
     : on_refusal_(policy.on_refusal),
       shared_memory_("memprof-", place_in_ram(scratch)),
-      overlay_(view_of(policy, scratch, shared_memory_.path())),
+      marks_(share_marks(policy.own_folder / "marks")),
+      overlay_(view_of(policy, scratch, shared_memory_.path()), *marks_),
       files_(overlay_),
       network_(overlay_, policy.open_network, policy.open_port) {}
 

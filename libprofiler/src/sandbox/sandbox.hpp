@@ -32,7 +32,7 @@ struct Policy {
 
 class Sandbox {
  public:
-  /// `scratch` is an empty folder, which outlasts this. Throws RunError.
+  /// `scratch` is an empty folder, which outlasts this. Sets marks_variable. Throws RunError.
   Sandbox(const Policy& policy, const std::filesystem::path& scratch);
   /// Every process of the program must have been ended.
   ~Sandbox();
@@ -65,6 +65,7 @@ class Sandbox {
 
   std::function<void(const std::string&)> on_refusal_;
   TemporaryFolder shared_memory_;
+  std::shared_ptr<Marks> marks_;
   Overlay overlay_;
   FileCalls files_;
   NetworkCalls network_;

@@ -4,6 +4,7 @@ usage: shuffle_files.py SEED STEPS
 """
 
 import errno
+import glob
 import os
 import random
 import shutil
@@ -85,12 +86,22 @@ ACTIONS = {
     "held": lambda: through_descriptor(path(), rename_open_folder),
 }
 
+
+def show(title, action, *arguments):
+    try:
+        print(title, action(*arguments))
+    except OSError as error:
+        print(title, errno.errorcode.get(error.errno))
+
+
+FIRST_FILES = sorted(glob.glob(f"{HOME}/**", recursive=True))
+
 for _ in range(int(sys.argv[2])):
     action = draw.choice(list(ACTIONS))
-    try:
-        print(action, ACTIONS[action]())
-    except OSError as error:
-        print(action, errno.errorcode.get(error.errno))
+    show(action, ACTIONS[action])
+    for file in FIRST_FILES:
+        show(file.removeprefix(HOME), describe, file, False)
+        show(file.removeprefix(HOME), read, file)
 for folder, folders, files in os.walk("."):
     folders.sort()
     print(folder, [(f, describe(f"{folder}/{f}", False)) for f in sorted(files)])

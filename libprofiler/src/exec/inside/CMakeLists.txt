@@ -1,7 +1,10 @@
 # What `memprof exec` puts into a program. lib/memprof/exec goes on its library and Python paths.
 add_library(memprof_exec SHARED preload.cpp)
 target_link_libraries(memprof_exec PRIVATE memprof.exec)
-set_target_properties(memprof_exec PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${MEMPROF_PRIVATE_DIR}/exec" SKIP_BUILD_RPATH ON)
+add_library(memprof_shortcut SHARED shortcut.cpp)
+target_link_libraries(memprof_shortcut PRIVATE memprof.sandbox)
+set_target_properties(memprof_exec memprof_shortcut PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY "${MEMPROF_PRIVATE_DIR}/exec" SKIP_BUILD_RPATH ON)
 
 add_library(memprof_hook SHARED hook.cpp)
 # Python may bring an older C++ library than the system's.

@@ -1,8 +1,9 @@
 // Spares a sandboxed program most stops: Python makes tens of thousands of calls for its imports.
 //
 // The tracer marks each file of the user's that the program no longer sees as it is. A preloaded
-// library, exec/inside/shortcut.cpp, asks the kernel first, and the tracer only if the call fails or
-// finds a marked file. The filter lets no write through in that way, so safety does not rest on it.
+// library, exec/inside/shortcut.cpp, asks the kernel first, and the tracer only if the call fails
+// or finds a marked file. The filter lets no write through in that way, so safety does not rest on
+// it.
 #pragma once
 
 #include <fcntl.h>

@@ -42,7 +42,7 @@ int get_status(const char* path, struct stat* status, int flags) {
 }  // namespace
 
 // Each is exported under the C library's names, whose declarations differ among its versions.
-#define MEMPROF_EXPORT_AS(function, name)                  \
+#define MEMPROF_EXPORT_AS(function, name)                    \
   extern "C" decltype(function) exported_as##name asm(#name) \
       __attribute__((alias(#function), visibility("default")))
 

@@ -90,6 +90,16 @@ std::string why_format_is_refused(const StoredFormat& format, const RuntimeTrait
   return "";
 }
 
+/// Its unified_attention keeps tiles of 80 or 96 heads in shared memory, of which Turing has 64 KiB.
+/// No other back end takes such heads there.
+bool has_heads_too_wide_for_turing(const VllmModel& loaded) {
+  constexpr std::int64_t widest_head_bytes = 512;
+  return std::ranges::any_of(loaded.share.layers, [&](const LayerSpec& layer) {
+    const auto* attention = std::get_if<AttentionSpec>(&layer.mixer);
+    return attention != nullptr && attention->head_dim * loaded.float_bytes() > widest_head_bytes;
+  });
+}
+
 std::string why_unloadable(const VllmModel& loaded, const RunnerOptions& options, const Gpu& gpu) {
   const ModelSpec& share = loaded.share;
   if (overflows_in_fp16(share) && loaded.floats() == Dtype::fp16)
@@ -97,6 +107,12 @@ std::string why_unloadable(const VllmModel& loaded, const RunnerOptions& options
   if (loaded.dtype == Dtype::stored && share.stored) {
     std::string reason = why_format_is_refused(*share.stored, traits_of(options), gpu);
     if (!reason.empty()) return reason;
+  }
+  if (gpu.compute_capability < ampere && has_heads_too_wide_for_turing(loaded)) {
+    return fmt::format(
+        "in {}, this model's attention needs more shared memory than this card has; choose a later "
+        "--gpu, or a GGUF file with llama.cpp",
+        name_of(loaded.floats()));
   }
   return options.kv_dtype == KvDtype::fp8 ? why_no_fp8_cache(share, options, gpu.compute_capability)
                                           : "";

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from harness import DATA, GIB
-from vllm_rows import STARTS, config_of, flags_of, rows_of_0_19
+from vllm_rows import HEADS_ON_A_T4, STARTS, config_of, flags_of, rows_of_0_19
 
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the public test data is absent")
 LLAMA = "--model llama-3.1-8b --runtime vllm"
@@ -116,13 +116,22 @@ def test_a_card_without_bf16_gets_fp16_or_fp32_where_that_overflows(memprof):
     assert run["status"] == "ok"
     assert "in FP16" in memprof.report()
     gemma = {"model_type": "gemma2", "torch_dtype": "bfloat16", "num_hidden_layers": 8}
-    memprof.write("config.json", gemma)
+    memprof.write("config.json", gemma | {"head_dim": 128})
     narrow, wide = memprof.runs("--model config.json --runtime vllm --gpu l4,t4")
     assert wide["verdict"] == "fits"
     assert wide["memory"]["weights_bytes"] == pytest.approx(
         2 * narrow["memory"]["weights_bytes"], rel=0.01
     )
     assert "in FP32" in memprof.report()
+
+
+@pytest.mark.parametrize(("config", "starts"), HEADS_ON_A_T4.values(), ids=HEADS_ON_A_T4)
+def test_wide_heads_outgrow_the_shared_memory_of_a_t4(config, starts, memprof):
+    memprof.write("config.json", config)
+    later, turing = memprof.runs("--model config.json --runtime vllm --gpu l4,t4 --context 2k")
+    assert later["verdict"] == "fits"
+    assert turing["verdict"] == ("fits" if starts else "does_not_fit")
+    assert starts or "shared memory" in turing["error"]
 
 
 @pytest.mark.parametrize(("model", "share"), [("hybrid-27b", "0.92"), ("hybrid-27b-fp8", "0.95")])

@@ -15,6 +15,19 @@ GPTQ["modules_in_block_to_quantize"] = [
 ]
 LIMITS = "max_model_len", "gpu_memory_utilization", "max_num_seqs", "max_num_batched_tokens"
 
+SMALL = {"hidden_size": 1024, "intermediate_size": 2048, "num_hidden_layers": 2}
+SMALL |= {"num_attention_heads": 8, "num_key_value_heads": 4, "vocab_size": 32000}
+SMALL |= {"torch_dtype": "bfloat16"}
+GEMMA = SMALL | {"model_type": "gemma2", "architectures": ["Gemma2ForCausalLM"]}
+LLAMA = SMALL | {"model_type": "llama", "architectures": ["LlamaForCausalLM"]}
+# Each config, and whether the real engine starts with it above a virtual T4.
+HEADS_ON_A_T4 = {
+    "128 in FP32": (GEMMA | {"head_dim": 128}, True),
+    "256 in FP32": (GEMMA | {"head_dim": 256}, False),
+    "256 in FP16": (LLAMA | {"head_dim": 256}, True),
+    "512 in FP16": (LLAMA | {"head_dim": 512}, False),
+}
+
 
 def rows_of_0_19():
     with (DATA / "engines" / "vllm.csv").open() as file:

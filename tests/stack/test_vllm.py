@@ -8,7 +8,7 @@ import pytest
 from harness import DATA, GIB
 from stacks import programs_of
 from top_harness import Top
-from vllm_rows import STARTS
+from vllm_rows import HEADS_ON_A_T4, STARTS
 from vllm_server import arguments_of, row_of, serve
 
 pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="the public test data is absent")
@@ -88,3 +88,13 @@ def test_the_installed_engine_gives_the_pools_that_the_rules_are_held_to(memprof
     assert run["memory"]["kv_pool_bytes"] / GIB == pytest.approx(start["pool_gib"], rel=0.003)
     users = run["memory"]["kv_pool_tokens"] / run["workload"]["context"]
     assert users == pytest.approx(start["users"], rel=0.003)
+
+
+@pytest.mark.parametrize("stack", ["vllm-0.19", "vllm-0.35"])
+@pytest.mark.parametrize(("config", "starts"), HEADS_ON_A_T4.values(), ids=HEADS_ON_A_T4)
+def test_wide_heads_stop_it_on_a_t4_as_the_rules_say(memprof, stack, config, starts):
+    memprof.write("config.json", config)
+    flags = "run --model config.json --runtime vllm --gpu t4 --context 2k --engine installed"
+    memprof.start(flags, "--python", programs_of(stack) / "python").communicate(timeout=3600)
+    [run] = memprof.saved()["runs"]
+    assert run["status"] == "ok" if starts else "shared memory" in run["error"]

@@ -90,8 +90,8 @@ std::string why_format_is_refused(const StoredFormat& format, const RuntimeTrait
   return "";
 }
 
-/// Its unified_attention keeps tiles of 80 or 96 heads in shared memory, of which Turing has 64 KiB.
-/// No other back end takes such heads there.
+/// Its unified_attention keeps tiles of 80 or 96 heads in shared memory, of which Turing has 64
+/// KiB. No other back end takes such heads there.
 bool has_heads_too_wide_for_turing(const VllmModel& loaded) {
   constexpr std::int64_t widest_head_bytes = 512;
   return std::ranges::any_of(loaded.share.layers, [&](const LayerSpec& layer) {

@@ -72,7 +72,7 @@ def test_top_reads_in_the_log_what_the_allocator_held(memprof, stack):
     (process,) = Top(memprof.folder).once("--pid", os.getpid(), "--load-log", log)["processes"]
     logged = {figure["bucket"]: figure["bytes"] for figure in process["llm"]["figures"]}
     print(stack, logged, held)
-    expected = {"weights": held["weights_bytes"], "kv_cache": held["kv_cache_bytes"]}
+    expected = {"weights": held["weights_bytes"], "kv_cache": held["kv_cache_bytes"], "compute": 0}
     assert logged == pytest.approx(expected, abs=0.05 * GIB)
 
 

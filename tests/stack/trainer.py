@@ -5,6 +5,7 @@ usage: trainer.py FOLDER BASELINE [SETTING...]; it prints the peak of each run.
 
 import os
 import re
+import subprocess
 import sys
 
 import torch
@@ -42,7 +43,4 @@ if len(sys.argv) <= 4:
     train("; ".join(sys.argv[2:]))
 else:
     for change in sys.argv[3:]:
-        if (child := os.fork()) == 0:
-            train(f"{sys.argv[2]}; {change}")
-            sys.exit()
-        assert os.waitpid(child, 0)[1] == 0
+        subprocess.check_call([sys.executable, *sys.argv[:3], change])

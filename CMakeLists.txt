@@ -32,6 +32,7 @@ if(MEMPROF_ENGINE)
 endif()
 pkg_check_modules(Ncurses REQUIRED ncursesw)
 pkg_check_modules(Utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+pkg_check_modules(Yaml REQUIRED IMPORTED_TARGET yaml-cpp)
 # Debian describes its cpp-httplib to pkg-config alone, and conda-forge its own to CMake alone.
 pkg_check_modules(Httplib QUIET IMPORTED_TARGET cpp-httplib)
 if(Httplib_FOUND)

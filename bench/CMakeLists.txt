@@ -6,7 +6,7 @@ target_link_libraries(kernel_bench PRIVATE memprof.engine benchmark::benchmark)
 add_executable(overhead_bench overhead_bench.cpp)
 target_link_libraries(overhead_bench PRIVATE memprof.engine memprof.capture)
 add_executable(latency_bench latency_bench.cpp)
-target_link_libraries(latency_bench PRIVATE memprof.job)
+target_link_libraries(latency_bench PRIVATE memprof.questions)
 
 add_custom_target(benchmarks DEPENDS kernel_bench overhead_bench latency_bench)
 add_dependencies(benchmarks nvml_fleet)

@@ -2,10 +2,10 @@
 #include <iostream>
 
 #include "base/json_fields.hpp"
-#include "models/architecture/shard.hpp"
+#include "models/footprint/shard.hpp"
 #include "models/formats/config.hpp"
-#include "models/job/roofline.hpp"
-#include "models/runtimes/schedule.hpp"
+#include "models/runtimes/timing/roofline.hpp"
+#include "models/runtimes/timing/schedule.hpp"
 #include "profile/run_fields.hpp"
 
 namespace memprof {

@@ -85,6 +85,17 @@ function(memprof_folder folder)
   endforeach()
 endfunction()
 
+# Makes the archive of a runtime's folder, and links it into `program`, where it registers itself.
+# Further arguments are other folders that it uses.
+function(memprof_runtime folder program)
+  cmake_path(GET folder FILENAME name)
+  cmake_path(ABSOLUTE_PATH folder OUTPUT_VARIABLE place)
+  file(GLOB tables RELATIVE "${place}" "${place}/*.json")
+  memprof_folder(${folder} USES runtimes ${ARGN} EMBEDS ${tables})
+  target_link_options(memprof.${name} INTERFACE LINKER:--undefined=memprof_runtime_${name})
+  target_link_libraries(${program} PUBLIC memprof.${name})
+endfunction()
+
 # Puts a folder's Python files where a program under `exec`, and the installed engine, find them.
 function(memprof_copy_python folder)
   cmake_path(ABSOLUTE_PATH folder NORMALIZE)

@@ -29,6 +29,7 @@ build_libraries=(
   'header:httplib.h libcpp-httplib-dev cpp-httplib'
   'header:ncurses.h libncurses-dev ncurses'
   'header:utf8proc.h libutf8proc-dev libutf8proc'
+  'header:yaml-cpp/yaml.h libyaml-cpp-dev yaml-cpp'
 )
 engine_libraries=('header:hwy/highway.h libhwy-dev libhwy')
 test_libraries=(

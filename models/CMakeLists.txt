@@ -1,15 +1,20 @@
 # None of these needs LibTorch.
 memprof_folder(architecture USES profile EMBEDS families.json presets.json)
-memprof_folder(formats USES architecture)
-memprof_folder(runtimes USES formats analysis kernel_format)
-memprof_folder(job USES formats runtimes)
-target_include_directories(memprof.job PUBLIC include)
+memprof_folder(formats USES architecture PARTS gguf quantization)
+memprof_folder(footprint USES architecture analysis kernel_format)
+memprof_folder(workers USES hardware)
+memprof_folder(runtimes USES footprint formats workers PARTS timing)
+target_include_directories(memprof.runtimes PUBLIC include)
+memprof_folder(questions USES runtimes EMBEDS prices.csv)
+memprof_runtime(runtimes/vllm memprof.questions)
+memprof_runtime(runtimes/llama_cpp memprof.questions)
+memprof_runtime(runtimes/transformers memprof.questions vllm)
 
 # The public API that needs no LibTorch: profiles, and profile_model. Our own programs link the
 # archives, which have the rest too.
-add_library(memprof_core SHARED $<TARGET_OBJECTS:memprof.profile> $<TARGET_OBJECTS:memprof.job>)
+add_library(memprof_core SHARED $<TARGET_OBJECTS:memprof.profile> $<TARGET_OBJECTS:memprof.questions>)
 memprof_public_library(core)
-target_link_libraries(memprof_core PRIVATE "$<BUILD_INTERFACE:memprof.job>")
+target_link_libraries(memprof_core PRIVATE "$<BUILD_INTERFACE:memprof.questions>")
 target_include_directories(memprof_core INTERFACE
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/libprofiler/include;${CMAKE_CURRENT_SOURCE_DIR}/include>")
 target_compile_features(memprof_core PUBLIC cxx_std_20)
@@ -17,7 +22,7 @@ target_compile_features(memprof_core PUBLIC cxx_std_20)
 add_subdirectory(engine/installed)
 
 add_executable(memprof-worker engine/worker_main.cpp)
-target_link_libraries(memprof-worker PRIVATE memprof.job)
+target_link_libraries(memprof-worker PRIVATE memprof.workers memprof.exec)
 memprof_optimise(memprof-worker)
 if(NOT MEMPROF_ENGINE)
   return()
@@ -26,8 +31,8 @@ endif()
 cmake_path(GET LibTorch_c10 PARENT_PATH libtorch_lib)
 set_target_properties(memprof-worker PROPERTIES BUILD_RPATH "${libtorch_lib}")
 
-memprof_folder(decoder USES formats runtimes kernels LINKS memprof_profiler TORCH LEVEL -O1)
-memprof_folder(engine USES decoder job TORCH)
+memprof_folder(decoder USES transformers kernels LINKS memprof_profiler TORCH LEVEL -O1)
+memprof_folder(engine USES decoder TORCH)
 # LibTorch ships the headers of another fmt, without its library, and they hide the system's.
 target_compile_definitions(memprof.engine PUBLIC FMT_HEADER_ONLY)
 

@@ -47,7 +47,7 @@ set_target_properties(nvml_fleet PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1
 add_executable(core_tests kernels/cpu_test.cpp kernels/cuda_on_host_test.cpp capture/activity_log_test.cpp
   ../libprofiler/src/capture/activity_log.cpp ../libprofiler/src/virtual_gpu/arena.cpp)
 memprof_sources(core_tests
-  analysis architecture base formats job profile recording render top virtual_gpu)
+  analysis architecture base formats profile questions recording render top virtual_gpu)
 set_source_files_properties(kernels/cuda_on_host_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
   COMPILE_OPTIONS "-O1;-fno-strict-aliasing;-Wno-unknown-pragmas")
 target_link_libraries(core_tests PRIVATE
@@ -79,7 +79,7 @@ set_tests_properties(kernels_on_real_gpu PROPERTIES SKIP_REGULAR_EXPRESSION "SKI
 
 # What the tests in e2e/ run.
 add_executable(dump_logits support/dump_logits.cpp)
-target_link_libraries(dump_logits PRIVATE memprof.decoder memprof.job)
+target_link_libraries(dump_logits PRIVATE memprof.decoder)
 add_executable(job_from_core support/job_from_core.cpp)
 target_link_libraries(job_from_core PRIVATE memprof::core)
 add_executable(toy_server support/toy_server.cpp)

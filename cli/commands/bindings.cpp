@@ -1,7 +1,7 @@
 #include "cli/commands/bindings.hpp"
 
 #include "cli/commands/completion.hpp"
-#include "profile/options.hpp"
+#include "models/runtimes/options.hpp"
 
 #include <memory>
 #include <set>
@@ -13,10 +13,17 @@ namespace {
 constexpr const char* context_names = "--context,--max-model-len";
 constexpr const char* tp_names = "--tp,--tensor-parallel-size";
 
-void add_flag(CLI::App& app, const char* name, Flag& flag, const char* value, const char* help) {
-  app.add_option_function<std::string>(
-         name, [&flag](const std::string& text) { flag = text; }, help)
+CLI::Option* add_flag(CLI::App& app, const char* name, Flag& flag, const char* value,
+                      const char* help) {
+  return app
+      .add_option_function<std::string>(
+          name, [&flag](const std::string& text) { flag = text; }, help)
       ->type_name(value);
+}
+
+CLI::Option* add_flag(CLI::App& app, const char* names, RequestFlags& f, const char* value,
+                      const char* help) {
+  return add_flag(app, names, f.values[split_at(names, ',')[0]], value, help);
 }
 
 /// `formats` is for the help, as "text|json".
@@ -43,35 +50,37 @@ Command add_command(CLI::App& parent, const char* name, const char* help, int (*
 }
 
 void add_model_flags(CLI::App& app, RequestFlags& f) {
-  app.add_option(
-         "--model", f.model,
-         "A preset, config.json, folder or ORG/REPO; a GGUF file, ORG/REPO:QUANT or Ollama's name")
-      ->type_name("MODEL")
-      ->required();
-  add_flag(app, "--revision", f.revision, "REF", "A hub model's branch, tag or commit [main]");
-  add_flag(app, "--dtype,--quantization", f.dtype, "LIST",
-           "auto, fp32, fp16, bf16, fp8, int8, int4 [auto]");
-  add_flag(app, "--gpu", f.gpu, "LIST", "Virtual GPUs (memprof list gpus)");
+  add_flag(
+      app, "--model", f, "MODEL",
+      "A preset, config.json, folder or ORG/REPO; a GGUF file, ORG/REPO:QUANT or Ollama's name");
+  add_flag(app, "--revision", f, "REF", "A hub model's branch, tag or commit [main]");
+  add_flag(app, "--dtype", f, "LIST", "auto, fp32, fp16, bf16, fp8, int8, int4 [auto]");
+  add_flag(app, "--gpu", f, "LIST", "Virtual GPUs (memprof list gpus)");
 }
 
 void add_engine_flags(CLI::App& app, RequestFlags& f) {
-  add_flag(app, "--gpu-memory", f.gpu_memory, "SIZE", "A virtual GPU's capacity, as 12GiB");
-  add_flag(app, "--new-tokens", f.new_tokens, "N", "Decode steps [32]");
-  add_flag(app, "--engine", f.engine, "auto|builtin|installed",
+  add_flag(app, "--gpu-memory", f, "SIZE", "A virtual GPU's capacity, as 12GiB");
+  add_flag(app, "--new-tokens", f, "N", "Decode steps [32]");
+  add_flag(app, "--engine", f, "auto|builtin|installed",
            "Installed is your own Transformers or vLLM [auto]");
-  add_flag(app, "--python", f.python, "PATH", "The installed engine's Python [the environment's]");
+  add_flag(app, "--python", f, "PATH", "The installed engine's Python [the environment's]");
 }
 
 /// Those that have these keys, or else all.
 void add_runner_flags(CLI::App& app, RequestFlags& f, const std::set<std::string>& keys = {}) {
+  const Words names = runtimes_taking({"--runtime"});
+  add_flag(app, "--runtime", f, "NAME",
+           (joined(names) + "; may end in @VERSION [" + names[0] + "]").c_str());
+  add_flag(app, "--max-num-batched-tokens", f, "TOKENS", "vLLM's step [its default]");
+  if (keys.empty()) add_flag(app, "--ubatch", f, "TOKENS", "llama.cpp's step [512]");
   for (const auto& [text, value, choices] : values_of({})) {
     if (text.help == nullptr || (!keys.empty() && !keys.contains(text.key))) continue;
-    const std::string names = text.flag() + text.synonyms;
-    Flag& flag = f.options[text.key];
+    const std::string spelled = text.flag() + text.synonyms;
+    Flag& flag = f.values[text.flag()];
     if (text.value == nullptr) {
-      app.add_flag_callback(names, [&flag] { flag = ""; }, text.help);
+      app.add_flag_callback(spelled, [&flag] { flag = ""; }, text.help);
     } else {
-      add_flag(app, names.c_str(), flag, text.value, text.help);
+      add_flag(app, spelled.c_str(), flag, text.value, text.help);
     }
   }
 }
@@ -80,17 +89,15 @@ void bind_run(CLI::App& app, RunFlags& flags) {
   RequestFlags& f = flags.request;
   add_model_flags(app, f);
   add_engine_flags(app, f);
-  add_flag(app, context_names, f.context, "LIST", "Prompt + new tokens, as 512,4k [up to six]");
-  add_flag(app, "--batch", f.batch, "LIST", "Sequences at once [1]");
-  add_flag(app, "--device", f.device, "cpu|cuda[:N]", "Real hardware [cuda, or else a virtual T4]");
-  add_flag(app, "--weights", f.weights, "synthetic|real", "real loads safetensors [synthetic]");
-  add_flag(app, "--repeats", f.repeats, "N", "Timed passes on real hardware; 0 is none [10]");
-  add_flag(app, "--tokens", f.tokens, "FILE", "Token ids to measure quality over");
-  add_flag(app, "--calibrate", f.calibrate, "PROFILE",
-           "Predict for the host that timed this profile");
+  add_flag(app, context_names, f, "LIST", "Prompt + new tokens, as 512,4k [up to six]");
+  add_flag(app, "--batch", f, "LIST", "Sequences at once [1]");
+  add_flag(app, "--device", f, "cpu|cuda[:N]", "Real hardware [cuda, or else a virtual T4]");
+  add_flag(app, "--weights", f, "synthetic|real", "real loads safetensors [synthetic]");
+  add_flag(app, "--repeats", f, "N", "Timed passes on real hardware; 0 is none [10]");
+  add_flag(app, "--tokens", f, "FILE", "Token ids to measure quality over");
+  add_flag(app, "--calibrate", f, "PROFILE", "Predict for the host that timed this profile");
   add_runner_flags(app, f);
-  add_flag(app, tp_names, f.options["tp"], "N",
-           "Split the model over N virtual GPUs; figures are per GPU [1]");
+  add_flag(app, tp_names, f, "N", "Split the model over N virtual GPUs; figures are per GPU [1]");
   app.add_option("--input-shape", f.input_shapes,
                  "For a TorchScript file: each input, as 8x512:int64")
       ->type_name("SHAPE");
@@ -104,38 +111,70 @@ void bind_run(CLI::App& app, RunFlags& flags) {
   add_report_flags(app, flags.output);
 }
 
-void bind_fit(CLI::App& app, FitFlags& flags) {
+void bind_fit(CLI::App& app, QuestionFlags& flags) {
   RequestFlags& f = flags.request;
   add_model_flags(app, f);
   add_engine_flags(app, f);
-  add_flag(app, "--batch", f.batch, "LIST", "Find the longest context for this batch [1]");
-  add_flag(app, context_names, f.context, "LIST",
-           "Find the largest batch, or a GGUF model's layers");
+  add_flag(app, "--batch", f, "LIST", "Find the longest context for this batch [1]");
+  add_flag(app, context_names, f, "LIST", "Find the largest batch, or a GGUF model's layers");
   add_runner_flags(app, f);
-  add_flag(app, tp_names, f.options["tp"], "LIST", "Numbers of GPUs that share the model [1]");
-  add_flag(app, "--margin", flags.margin, "PERCENT",
+  add_flag(app, tp_names, f, "LIST", "Numbers of GPUs that share the model [1]");
+  add_flag(app, "--margin", f, "PERCENT",
            "The share of the card that stays free [5%; for vllm, 0]");
   add_output_flags(app, flags.output, "text|markdown|html|csv|json");
 }
 
-void bind_plan(CLI::App& app, PlanFlags& flags) {
+void bind_plan(CLI::App& app, QuestionFlags& flags) {
   RequestFlags& f = flags.request;
   add_model_flags(app, f);
   app.get_option("--dtype")->description("auto, fp32, fp16, bf16, fp8, int8, int4 [auto, fp8]");
   app.get_option("--model")->description("A preset, config.json, folder or ORG/REPO");
   app.get_option("--gpu")->description("Cards (memprof list gpus) [all that have a price]");
-  app.add_option("--users", flags.users, "Who are served at once")->type_name("N")->required();
-  add_flag(app, context_names, f.context, "N", "A request's prompt + new tokens, as 8k");
-  app.get_option("--context")->required();
-  add_flag(app, "--new-tokens", f.new_tokens, "N", "Of each request [an eighth of the context]");
-  add_flag(app, "--token-time", flags.token_time, "TIME",
-           "The most that a token may take, as 50ms");
-  add_flag(app, tp_names, f.options["tp"], "LIST", "Numbers of GPUs for one server [1,2,4,8]");
-  add_flag(app, "--prices", flags.prices, "FILE", "A CSV of cards and their prices an hour");
-  add_flag(app, "--runtime", f.options["runtime"], "vllm@VERSION", "[the newest that is known]");
+  add_flag(app, "--users", f, "N", "Who are served at once")->required();
+  add_flag(app, context_names, f, "N", "A request's prompt + new tokens, as 8k");
+
+  add_flag(app, "--new-tokens", f, "N", "Of each request [an eighth of the context]");
+  add_flag(app, "--token-time", f, "TIME", "The most that a token may take, as 50ms");
+  add_flag(app, tp_names, f, "LIST", "Numbers of GPUs for one server [1,2,4,8]");
+  add_flag(app, "--prices", f, "FILE", "A CSV of cards and their prices an hour");
+
   add_runner_flags(app, f, {"kv_dtype", "prefill_chunk", "gpu_memory_utilization", "max_num_seqs"});
   app.get_option("--kv-dtype")->description("auto or fp8 [auto]");
+  app.get_option("--runtime")->description("vllm@VERSION [the newest that is known]");
   add_output_flags(app, flags.output, "text|markdown|html|csv|json");
+}
+
+void bind_check(CLI::App& app, CheckFlags& flags) {
+  RequestFlags& f = flags.request;
+  add_flag(app, "file", flags.file, "FILE",
+           "An engine's YAML, a Kubernetes manifest or a Compose file");
+  add_flag(app, "--gpu", f, "LIST", "The card that it will run on (memprof list gpus)")->required();
+  add_flag(app, "--gpu-memory", f, "SIZE", "That card's capacity, as 12GiB");
+  add_flag(app, "--users", f, "N", "Who must be served at once [1]");
+  add_flag(app, "--context", f, "N", "The tokens that each of them holds [the server's longest]");
+  add_flag(app, "--service", flags.service, "NAME", "Which server, where the file has several");
+  add_flag(app, "--model", f, "MODEL", "In place of a model whose path is on another machine");
+  add_flag(app, "--runtime", f, "NAME@VERSION",
+           "The engine's version [its image's, or the newest that is known]");
+  add_flag(app, "--engine", f, "auto|builtin|installed",
+           "Installed starts your own vLLM above a virtual card [auto]");
+  add_flag(app, "--python", f, "PATH", "The installed engine's Python [the environment's]");
+  add_flag(app, "-o,--output", flags.profile_path, "FILE", "Where to save the profile [nowhere]");
+  add_report_flags(app, flags.output);
+}
+
+/// `bind`, for a command that also takes an engine's command line.
+template <class Flags>
+auto with_command(void (*bind)(CLI::App&, Flags&), const Words& command) {
+  return [bind, command](CLI::App& app, Flags& flags) {
+    bind(app, flags);
+    app.footer(
+        "An engine's own command may follow --, as in: -- vllm serve Qwen/Qwen3-8B --max-model-len "
+        "8k");
+    app.callback([&flags, command] {
+      if (!command.empty()) flags.request.command = read_command(command);
+    });
+  };
 }
 
 void bind_report(CLI::App& app, ReportFlags& flags) {
@@ -219,7 +258,7 @@ void bind_serve(CLI::App& app, ServeFlags& flags) {
 }
 
 void bind_list(CLI::App& app, ListFlags& flags) {
-  app.add_option("what", flags.what)->type_name("models|gpus")->required();
+  app.add_option("what", flags.what)->type_name("models|gpus|findings")->required();
   add_output_flags(app, flags.output, "text|markdown|html|json");
 }
 
@@ -229,10 +268,12 @@ std::vector<Command> add_commands(CLI::App& app, const std::vector<std::string>&
   return {
       add_command(app, "run", "Profile a model, save it and print the report", run_command,
                   bind_run),
+      add_command(app, "check", "Say whether a vLLM or llama.cpp command will start and serve",
+                  check_command, with_command(bind_check, program)),
       add_command(app, "fit", "Find the longest context or the largest batch that fits",
-                  fit_command, bind_fit),
+                  fit_command, with_command(bind_fit, program)),
       add_command(app, "plan", "Rank what to rent for a number of users, by cost", plan_command,
-                  bind_plan),
+                  with_command(bind_plan, program)),
       add_command(app, "exec", "Profile your own PyTorch program, with or without the GPU",
                   exec_command,
                   [&](CLI::App& exec, ExecFlags& flags) {
@@ -244,8 +285,8 @@ std::vector<Command> add_commands(CLI::App& app, const std::vector<std::string>&
                   bind_compare),
       add_command(app, "top", "Watch what is inside the GPUs now", top_command, bind_top),
       add_command(app, "serve", "Run and read profiles in a browser", serve_command, bind_serve),
-      add_command(app, "list", "Show the preset models or the virtual GPUs", list_command,
-                  bind_list),
+      add_command(app, "list", "Show the preset models, the virtual GPUs or the warnings' codes",
+                  list_command, bind_list),
       add_command(app, "completion", "Print a script that completes these commands in a shell",
                   completion_command,
                   [&](CLI::App& completion, CompletionFlags& flags) {

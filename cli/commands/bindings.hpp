@@ -13,7 +13,7 @@ struct Command {
   std::function<int()> run;
 };
 
-/// `program` is what followed `--` on the command line of `exec`.
+/// `program` is what followed `--` .
 std::vector<Command> add_commands(CLI::App& app, const std::vector<std::string>& program);
 
 }  // namespace memprof::cli

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cli/console/output.hpp"
+#include "cli/request/request.hpp"
 
 namespace memprof::cli {
 
@@ -16,30 +17,6 @@ inline constexpr int exit_bad_input = 2;
 inline constexpr int exit_run_failed = 3;
 /// `exec` leaves the others to its program.
 inline constexpr int exit_exec_failed = 125;
-
-using Flag = std::optional<std::string>;
-
-/// The flags that make a Request.
-struct RequestFlags {
-  std::string model;
-  Flag revision;
-  Flag dtype;
-  Flag context;
-  Flag batch;
-  Flag new_tokens;
-  Flag gpu;
-  Flag gpu_memory;
-  Flag device;
-  Flag weights;
-  Flag repeats;
-  Flag tokens;
-  Flag calibrate;
-  Flag engine;
-  Flag python;
-  /// By the keys of option_rows.
-  std::map<std::string, Flag> options;
-  std::vector<std::string> input_shapes;
-};
 
 struct RunFlags {
   RequestFlags request;
@@ -73,21 +50,19 @@ struct CompareFlags {
 };
 int compare_command(const CompareFlags& flags);
 
-struct FitFlags {
+struct QuestionFlags {
   RequestFlags request;
-  Flag margin;
   OutputFlags output;
 };
-int fit_command(const FitFlags& flags);
+int fit_command(const QuestionFlags& flags);
+int plan_command(const QuestionFlags& flags);
 
-struct PlanFlags {
-  RequestFlags request;
-  std::string users;
-  Flag token_time;
-  Flag prices;
-  OutputFlags output;
+struct CheckFlags : QuestionFlags {
+  Flag file;
+  Flag service;
+  Flag profile_path;
 };
-int plan_command(const PlanFlags& flags);
+int check_command(const CheckFlags& flags);
 
 struct ExecFlags {
   Flag gpu;

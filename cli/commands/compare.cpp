@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 #include "base/text.hpp"
 #include "cli/commands/commands.hpp"
-#include "cli/commands/input.hpp"
 #include "cli/render/comparison.hpp"
+#include "cli/request/input.hpp"
 #include "memprof/error.hpp"
 
 namespace memprof::cli {

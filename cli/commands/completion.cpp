@@ -7,7 +7,7 @@
 #include "hardware/catalogue.hpp"
 #include "memprof/error.hpp"
 #include "models/formats/source.hpp"
-#include "profile/names.hpp"
+#include "models/runtimes/options.hpp"
 
 namespace memprof::cli {
 namespace {
@@ -78,6 +78,8 @@ std::vector<std::string> choices_of(const CLI::Option& option) {
     for (const Gpu& gpu : gpu_catalogue()) words.push_back(gpu.key);
   } else if (option.check_lname("model")) {
     for (const Preset& preset : presets()) words.emplace_back(preset.key);
+  } else if (option.check_lname("runtime")) {
+    words = runtimes_taking({"--runtime"});
   } else if (option.check_lname("dtype")) {
     words = {"auto"};
     for (const char* name : spellings(Dtype{})) words.emplace_back(name);

@@ -4,8 +4,8 @@
 #include <httplib.h>
 
 #include "base/text.hpp"
-#include "cli/top/export.hpp"
 #include "cli/top/formats/scan.hpp"
+#include "cli/top/output/export.hpp"
 #include "memprof/error.hpp"
 
 namespace memprof::cli {

@@ -1,5 +1,5 @@
 // memprof fit
-#include "models/job/fit.hpp"
+#include "models/questions/largest.hpp"
 
 #include <fmt/format.h>
 
@@ -7,42 +7,26 @@
 
 #include "base/text.hpp"
 #include "cli/commands/commands.hpp"
-#include "cli/commands/gguf_request.hpp"
-#include "cli/commands/request.hpp"
+
 #include "cli/console/interrupt.hpp"
 #include "cli/console/progress.hpp"
 #include "cli/render/fit.hpp"
-#include "memprof/error.hpp"
-#include "profile/runs.hpp"
+#include "cli/request/request.hpp"
+#include "models/formats/source.hpp"
+#include "models/runtimes/options.hpp"
 
 namespace memprof::cli {
-namespace {
-
-FitRequest read_fit_request(const FitFlags& flags) {
-  RequestFlags f = flags.request;
-  const bool gguf = asks_for_gguf(f);
-  if (f.batch && f.context && !gguf) {
-    throw InputError(
-        "give --batch to find the context, or --context to find the batch; `memprof run` tries "
-        "both");
-  }
-  // Not in an initialiser, where GCC 12 frees the other members twice after a throw.
-  FitRequest fit;
-  if (flags.margin) fit.margin = parse_percent(*flags.margin, "--margin");
-  if (const auto degrees = take_degrees(f); !degrees.empty()) fit.degrees = degrees;
-  if (!f.dtype && !f.gpu && !f.gpu_memory && !gguf) f.dtype = "auto,int8,int4";
-  fit.request = make_request(f);
-  fit.request.use_spare_cores = true;
-  if (!flags.margin) fit.margin = usual_margin(fit.request.options);
-  return fit;
-}
-
-}  // namespace
-
-int fit_command(const FitFlags& flags) {
+int fit_command(const QuestionFlags& flags) {
   const Format format = flags.output.format(
       {Format::text, Format::markdown, Format::html, Format::csv, Format::json});
-  const FitRequest request = read_fit_request(flags);
+  FitRequest request = make_fit_request(flags.request);
+  Request& asked = request.request;
+  asked.use_spare_cores = true;
+  // Over the whole catalogue, people want to see what quantisation would do too.
+  if (!flags.request["--dtype"] && !flags.request.command && asked.gpus.empty() &&
+      !asked.gpu_memory_bytes && is_taken({"--dtype"}, runtime_of(asked.options).takes))
+    asked.dtypes = {own_dtype(load_model_source(asked.model, asked.weights).spec), Dtype::int8,
+                    Dtype::int4};
   catch_interrupts();
   ProgressLine line;
   const auto show = [&](const Progress& p) {

@@ -11,6 +11,7 @@
 #include "memprof/error.hpp"
 #include "models/formats/config.hpp"
 #include "models/formats/source.hpp"
+#include "profile/finding_codes.hpp"
 
 namespace memprof::cli {
 namespace {
@@ -72,16 +73,29 @@ Listing list_gpus(Units units) {
   return listing;
 }
 
+Listing list_findings() {
+  Listing listing{.table = {.columns = {{.title = "code", .align = Align::left},
+                                        {.title = "what to do", .align = Align::left}}},
+                  .remark = "Each warning has one of these codes in a run's findings."};
+  for (const auto& [code, remedy] : finding_kinds) {
+    listing.table.rows.push_back({{.text = std::string(code)}, {.text = std::string(remedy)}});
+    listing.rows.push_back({{"code", code}, {"remedy", remedy}});
+  }
+  return listing;
+}
+
 }  // namespace
 
 int list_command(const ListFlags& flags) {
-  const std::vector<std::string> kinds = {"models", "gpus"};
+  const std::vector<std::string> kinds = {"models", "gpus", "findings"};
   if (std::ranges::count(kinds, flags.what) == 0) {
     throw InputError(unknown_name("list", flags.what, kinds));
   }
   const Format format =
       flags.output.format({Format::text, Format::markdown, Format::html, Format::json});
-  const Listing listing = flags.what == "models" ? list_models() : list_gpus(flags.output.units());
+  const Listing listing = flags.what == "models" ? list_models()
+                          : flags.what == "gpus" ? list_gpus(flags.output.units())
+                                                 : list_findings();
   if (format == Format::json) {
     print(readable_json({{flags.what, listing.rows}}));
   } else {

@@ -4,7 +4,7 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 
-#include "base/libtorch_check.hpp"
+#include "base/os/libtorch_check.hpp"
 #include "base/text.hpp"
 #include "cli/commands/bindings.hpp"
 #include "cli/console/interrupt.hpp"
@@ -25,6 +25,10 @@ namespace {
     }
     throw InputError(unknown_name("flag", word.substr(0, word.find('=')), valid));
   }
+  if (command.get_name() == "check")
+    throw InputError(
+        "check takes one file, and a command follows --, as in: memprof check --gpu l4 -- vllm "
+        "serve ...");
   if (command.get_name() == "exec") {
     throw InputError("the program follows --, as in: memprof exec --gpu t4 -- " + printable(word));
   }
@@ -54,7 +58,9 @@ int dispatch(int argc, char** argv) {
 
   // CLI11 must not see a program's own arguments.
   char** const end = argv + argc;
-  char** const dashes = is_exec(argc, argv) ? std::find(argv, end, std::string_view("--")) : end;
+  const bool takes_program =
+      argc > 1 && std::ranges::count(Words{"exec", "check", "fit", "plan"}, argv[1]) > 0;
+  char** const dashes = takes_program ? std::find(argv, end, std::string_view("--")) : end;
   const std::vector<Command> commands = add_commands(app, {dashes == end ? end : dashes + 1, end});
 
   try {

@@ -96,6 +96,14 @@ void ProfileFile::claim(bool waits) {
   }
 }
 
+void ProfileFile::refuse_overwriting(const std::vector<std::string>& inputs) const {
+  for (const std::string& input : inputs) {
+    if (std::error_code error; fs::equivalent(input, path_, error))
+      throw InputError("the profile would overwrite the input " + in_quotes(input) +
+                       "; choose another -o");
+  }
+}
+
 std::optional<Profile> ProfileFile::resume() {
   is_ours_ = true;
   std::error_code error;

@@ -21,6 +21,8 @@ class ProfileFile {
 
   const std::filesystem::path& path() const { return path_; }
 
+  /// Throws InputError if it is one of the command's own inputs.
+  void refuse_overwriting(const std::vector<std::string>& inputs) const;
   /// What the file holds, which the next profile will then extend. Throws InputError.
   std::optional<Profile> resume();
 

@@ -4,9 +4,9 @@
 
 #include "analysis/advice.hpp"
 #include "cli/commands/commands.hpp"
-#include "cli/commands/input.hpp"
 #include "cli/net/llm/client.hpp"
 #include "cli/net/llm/reading.hpp"
+#include "cli/request/input.hpp"
 #include "cli/top/summary/present.hpp"
 #include "memprof/error.hpp"
 

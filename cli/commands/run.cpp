@@ -6,10 +6,10 @@
 
 #include "base/text.hpp"
 #include "cli/commands/profile_file.hpp"
-#include "cli/commands/request.hpp"
 #include "cli/console/interrupt.hpp"
 #include "cli/console/progress.hpp"
-#include "memprof/error.hpp"
+#include "cli/request/request.hpp"
+#include "profile/runs.hpp"
 
 namespace memprof::cli {
 namespace {
@@ -32,17 +32,6 @@ Profile run_job(const Request& request, ProfileFile& file) {
                                      }});
 }
 
-void refuse_overwriting_input(const RunFlags& flags, const ProfileFile& file) {
-  const std::filesystem::path model = flags.request.model;
-  for (const auto& input :
-       {model, model / "config.json", std::filesystem::path(flags.request.tokens.value_or(""))}) {
-    if (std::error_code error; std::filesystem::equivalent(input, file.path(), error)) {
-      throw InputError(fmt::format("the profile would overwrite the input {}; choose another -o",
-                                   input.string()));
-    }
-  }
-}
-
 Request read_request(const RunFlags& flags, ProfileFile& file) {
   Request request = make_request(flags.request);
   request.advice = !flags.no_advice;
@@ -59,23 +48,23 @@ Request read_request(const RunFlags& flags, ProfileFile& file) {
 /// The command that answers the question which usually follows.
 std::string next_step(const RunFlags& flags, const Profile& profile) {
   const Run& run = profile.runs.back();
-  if (!run.workload || !run.device.gpu || !run.engine || run.engine->name != "builtin") return "";
+  if (!run.workload || !run.device.gpu || !run.engine || run.engine->name != builtin_engine)
+    return "";
   const RequestFlags& asked = flags.request;
   std::string text = "How many users fit? memprof fit";
   const auto add = [&](const char* flag, const Flag& value) {
-    if (value) text += fmt::format(" --{} {}", flag, shell_word(*value));
+    if (value) text += fmt::format(" {} {}", flag, shell_word(*value));
   };
-  add("model", asked.model);
-  add("revision", asked.revision);
-  add("gpu", asked.gpu ? asked.gpu : run.device.gpu);
-  add("gpu-memory", asked.gpu_memory);
-  add("dtype", asked.dtype);
-  add("context", format_count(run.workload->context));
-  add("new-tokens", asked.new_tokens);
+  add("--model", asked["--model"]);
+  add("--revision", asked["--revision"]);
+  add("--gpu", asked["--gpu"] ? asked["--gpu"] : run.device.gpu);
+  for (const char* flag : {"--gpu-memory", "--dtype"}) add(flag, asked[flag]);
+  add("--context", format_count(run.workload->context));
+  add("--new-tokens", asked["--new-tokens"]);
   const RunnerOptions& options = run.workload->options;
-  if (options.tp > 1) add("tp", std::to_string(options.tp));
-  if (options.kv_dtype != KvDtype::model) add("kv-dtype", "fp8");
-  return text + " --runtime vllm";
+  if (options.tp > 1) add("--tp", std::to_string(options.tp));
+  if (options.kv_dtype != KvDtype::model) add("--kv-dtype", "fp8");
+  return text + " --runtime " + rented_runtime().keys[0];
 }
 
 }  // namespace
@@ -83,7 +72,8 @@ std::string next_step(const RunFlags& flags, const Profile& profile) {
 int run_command(const RunFlags& flags) {
   flags.output.format();
   ProfileFile file(flags.profile_path, flags.resume);
-  refuse_overwriting_input(flags, file);
+  const std::string model = flags.request["--model"].value_or("");
+  file.refuse_overwriting({model, model + "/config.json", flags.request["--tokens"].value_or("")});
   const Request request = read_request(flags, file);
 
   catch_interrupts();

@@ -5,7 +5,7 @@
 #include <atomic>
 #include <csignal>
 
-#include "base/sockets.hpp"
+#include "base/os/sockets.hpp"
 #include "base/text.hpp"
 #include "cli/commands/commands.hpp"
 #include "cli/commands/listener.hpp"

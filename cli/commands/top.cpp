@@ -5,14 +5,14 @@
 #include "base/text.hpp"
 #include "cli/commands/exporter.hpp"
 #include "cli/console/interrupt.hpp"
-#include "cli/top/csv.hpp"
 #include "cli/top/describe.hpp"
 #include "cli/top/feed.hpp"
 #include "cli/top/formats/scan.hpp"
+#include "cli/top/output/csv.hpp"
+#include "cli/top/output/snapshot_json.hpp"
 #include "cli/top/recorder.hpp"
 #include "cli/top/screen/screen.hpp"
 #include "cli/top/screen/terminal.hpp"
-#include "cli/top/snapshot_json.hpp"
 #include "memprof/error.hpp"
 
 namespace memprof::cli {

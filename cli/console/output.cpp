@@ -6,8 +6,8 @@
 #include <cstring>
 
 #include "base/files.hpp"
-#include "cli/render/markup.hpp"
-#include "cli/render/text.hpp"
+#include "cli/render/formats/markup.hpp"
+#include "cli/render/formats/text.hpp"
 #include "profile/names.hpp"
 
 namespace memprof::cli {

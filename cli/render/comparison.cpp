@@ -103,9 +103,7 @@ std::string outcome_of(const RunChange& change) {
 }
 
 bool has_news(const RunChange& change) {
-  const auto differs = [](const TimeChange& t) {
-    return is_floor(t.base) == is_floor(t.next) && t.base.median_ms != t.next.median_ms;
-  };
+  const auto differs = [](const TimeChange& t) { return t.base.median_ms != t.next.median_ms; };
   return !change.failures.empty() || change.leak ||
          std::ranges::any_of(change.totals, &ByteChange::growth) ||
          std::ranges::any_of(change.categories, &ByteChange::growth) ||
@@ -146,17 +144,15 @@ Section detail_of(const RunChange& change, Units units) {
   }
   for (const TimeChange& time : change.times) {
     const auto shown = [](const Timing& t) {
-      if (is_floor(t)) return ">= " + format_figure(t.median_ms) + " ms est.";
       return format_figure(t.median_ms) + (t.source == TimeSource::estimated ? " ms est." : " ms");
     };
-    table.rows.push_back(
-        {{.text = "  " + time.phase},
-         {.text = shown(time.base)},
-         {.text = shown(time.next)},
-         {.text = time.verdict ? name_of(*time.verdict) : "not gated"},
-         {.text = time.base.source == time.next.source && is_floor(time.base) == is_floor(time.next)
-                      ? signed_share(time.base.median_ms, time.next.median_ms)
-                      : "-"}});
+    table.rows.push_back({{.text = "  " + time.phase},
+                          {.text = shown(time.base)},
+                          {.text = shown(time.next)},
+                          {.text = time.verdict ? name_of(*time.verdict) : "not gated"},
+                          {.text = time.base.source == time.next.source
+                                       ? signed_share(time.base.median_ms, time.next.median_ms)
+                                       : "-"}});
   }
   if (!table.rows.empty()) section.emplace_back(table);
   if (!change.times.empty()) {

@@ -7,9 +7,9 @@
 #include <map>
 
 #include "cli/render/parts.hpp"
-#include "cli/render/sections.hpp"
+#include "cli/render/sections/sections.hpp"
 #include "cli/render/summary.hpp"
-#include "models/runtimes/traits.hpp"
+#include "models/runtimes/runtime.hpp"
 #include "profile/findings.hpp"
 #include "profile/names.hpp"
 #include "profile/runs.hpp"
@@ -18,7 +18,7 @@ namespace memprof::render {
 namespace {
 
 bool serves_users(const FitResult& result) {
-  return traits_of({.runtime = result.workload.options.runtime}).serves_users;
+  return runtime_of(result.workload.options).batch_noun == std::string_view("user");
 }
 
 std::string cards_of(const FitResult& result) {
@@ -67,8 +67,8 @@ std::vector<Cell> fit_row(const Fit& fit, const FitResult& result, const Scale& 
                .tone = Tone::good},
               {.text = scale(split[Category::weights])},
               {.text = scale(found.run->memory.kv_pool_bytes.value_or(split[Category::kv_cache]))},
-              {.text = sizes_pool(given.options) ? std::to_string(cache_tokens(*found.run))
-                       : more                    ? fmt::format("about {} more", *more)
+              {.text = runtime_of(given.options).has_pool ? std::to_string(cache_tokens(*found.run))
+                       : more                             ? fmt::format("about {} more", *more)
                        : found.too_large || !found.confirmed ? "-"
                        : fit.axis == Axis::batch             ? "memprof's limit"
                                                              : "model's limit"}});
@@ -80,15 +80,15 @@ Table fit_table(const Fit& fit, Units units) {
   const char* sequences = serves_users(fit.results[0]) ? "users" : "batch";
   const Scale scale(std::ranges::max(fit.results, {}, &FitResult::capacity_bytes).capacity_bytes,
                     units);
-  Table table{
-      .columns = {{.title = "GPU", .align = Align::left},
-                  {.title = "dtype", .align = Align::left},
-                  {.title = batch ? "context" : sequences},
-                  {.title = batch ? sequences : "context"},
-                  {.title = "weights"},
-                  {.title = "KV " + scale.unit},
-                  {.title = sizes_pool(fit.results[0].workload.options) ? "cache tokens"
-                                                                        : "with no margin"}}};
+  Table table{.columns = {{.title = "GPU", .align = Align::left},
+                          {.title = "dtype", .align = Align::left},
+                          {.title = batch ? "context" : sequences},
+                          {.title = batch ? sequences : "context"},
+                          {.title = "weights"},
+                          {.title = "KV " + scale.unit},
+                          {.title = runtime_of(fit.results[0].workload.options).has_pool
+                                        ? "cache tokens"
+                                        : "with no margin"}}};
   for (const FitResult& result : fit.results) table.rows.push_back(fit_row(fit, result, scale));
   return table;
 }
@@ -154,11 +154,11 @@ Section warnings_of(const Fit& fit) {
   std::map<std::string, std::vector<std::string>> places;
   for (const FitResult& result : fit.results) {
     std::vector<std::string> texts;
-    for (const Finding& finding : findings_of(result.found.run.value_or(Run{}))) {
+    for (const Finding& finding :
+         result.found.run ? result.found.run->findings : std::vector<Finding>()) {
       // One remark under the table says that for every degree.
-      if (finding.code == codes::one_gpu_of_several) continue;
-      texts.push_back((finding.code == codes::too_close ? "Too close to call. " : "") +
-                      finding.text);
+      if (has_code(finding, "one_gpu_of_several")) continue;
+      texts.push_back((has_code(finding, "too_close") ? "Too close to call. " : "") + finding.text);
     }
     if (result.error) texts.push_back("A run failed: " + *result.error);
     if (!result.error && !result.found.confirmed) {
@@ -182,7 +182,9 @@ Section warnings_of(const Fit& fit) {
 }
 
 Section pool_section(const Fit& fit, const Table& table) {
-  std::string method = fit.installed ? "Your own vLLM gave each pool" : "Each pool is by rule";
+  std::string method = fit.installed ? fmt::format("Your own {} gave each pool",
+                                                   runtime_of(fit.results[0].workload.options).name)
+                                     : "Each pool is by rule";
   if (fit.margin > 0) method += fmt::format(", on a card made {:g}% smaller", 100 * fit.margin);
   Section section = {table,
                      remark(method + ", and is one GPU's. Every user holds the full context.")};
@@ -234,8 +236,8 @@ Document fit_report(const Fit& fit, Units units) {
   const Table table = fit_table(fit, units);
   document.insert(document.end(),
                   {warnings_of(fit), fit_stacks(fit, units),
-                   sizes_pool(given.options) ? pool_section(fit, table)
-                                             : Section{table, remark(search_method(fit))},
+                   runtime_of(given.options).has_pool ? pool_section(fit, table)
+                                                      : Section{table, remark(search_method(fit))},
                    notes_section(notes)});
   return document;
 }

@@ -3,14 +3,14 @@
 
 #include "base/units.hpp"
 #include "cli/render/document.hpp"
-#include "models/job/fit.hpp"
+#include "models/questions/largest.hpp"
 
 namespace memprof::render {
 
 Document fit_report(const Fit& fit, Units units);
 /// What that is for a GGUF model.
 Document gguf_fit_report(const Fit& fit, const Section& warnings, Units units);
-std::optional<Workload> answer_of(const FitResult& result);
+
 std::int64_t cache_tokens(const Run& run);
 std::int64_t host_bytes_of(const Run& run);
 std::string fit_as_json(const Fit& fit);

@@ -3,9 +3,9 @@
 
 #include "base/json.hpp"
 #include "cli/render/fit.hpp"
-#include "cli/render/markup.hpp"
-#include "models/runtimes/llama_flags.hpp"
+#include "cli/render/formats/markup.hpp"
 #include "profile/names.hpp"
+#include "profile/runs.hpp"
 
 namespace memprof::render {
 namespace {
@@ -22,14 +22,14 @@ OrderedJson fit_entry(const Fit& fit, const FitResult& result) {
                        {"context", answer.value_or(result.workload).context},
                        {"headroom_bytes", value(run.memory.headroom_bytes)},
                        {"tp", result.workload.options.tp},
-                       {"runtime", name_of(result.workload.options.runtime)},
+                       {"runtime", runtime_key(result.workload.options)},
                        {"cache_tokens", answer ? OrderedJson(cache_tokens(run)) : OrderedJson()},
                        {"capacity_bytes", result.capacity_bytes},
                        {"too_large", value(result.found.too_large)},
                        {"confirmed", result.found.confirmed},
                        {"runs", result.found.runs},
                        {"error", value(result.error)},
-                       {"warnings", run.warnings},
+                       {"warnings", warning_texts(run)},
                        {"runtime_version", value(result.workload.options.runtime_version)},
                        {"kv_pool_bytes", value(run.memory.kv_pool_bytes)},
                        {"refusal", value(result.refusal)}};
@@ -40,7 +40,12 @@ OrderedJson fit_entry(const Fit& fit, const FitResult& result) {
                                                 : "context";
   entry["all_layers"] = value(fit.all_layers);
   entry["host_bytes"] = gguf ? OrderedJson(host_bytes_of(run)) : OrderedJson();
-  entry["llama_server_flags"] = gguf ? OrderedJson(llama_server_flags(*answer)) : OrderedJson();
+  const auto flags = runtime_of(result.workload.options).flags;
+  const auto& started = result.deployment;
+  entry["llama_server_flags"] =
+      gguf && started ? OrderedJson(joined(flags().write_flags({.options = started->options}), " "))
+                      : OrderedJson();
+  entry["command"] = started ? OrderedJson(flags().write(*started)) : OrderedJson();
   if (!answer && fit.axis != Axis::layers)
     entry[fit.axis == Axis::batch ? "batch" : "context"] = nullptr;
   return entry;
@@ -53,10 +58,6 @@ OrderedJson fit_entries(const Fit& fit) {
 }
 
 }  // namespace
-
-std::optional<Workload> answer_of(const FitResult& result) {
-  return result.found.run ? result.found.run->workload : std::nullopt;
-}
 
 std::int64_t cache_tokens(const Run& run) {
   const Workload answer = run.workload.value_or(Workload{});

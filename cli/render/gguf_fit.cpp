@@ -6,9 +6,9 @@
 #include "base/text.hpp"
 #include "cli/render/fit.hpp"
 #include "cli/render/parts.hpp"
-#include "cli/render/sections.hpp"
-#include "models/runtimes/llama_flags.hpp"
-#include "models/runtimes/traits.hpp"
+#include "cli/render/sections/sections.hpp"
+
+#include "models/runtimes/runtime.hpp"
 
 namespace memprof::render {
 namespace {
@@ -67,23 +67,24 @@ Document gguf_answer(const Fit& fit, Units units) {
 
 /// Once for all the cards that share an answer.
 Section flags_section(const Fit& fit) {
-  using Group = std::pair<Workload, std::vector<std::string>>;
-  std::vector<Group> groups;
+  std::vector<std::pair<const FitResult*, std::vector<std::string>>> groups;
   for (const FitResult& result : fit.results) {
-    if (!result.found.run || !result.found.run->workload) continue;
-    const Workload& answer = *result.found.run->workload;
-    auto group = std::ranges::find(groups, answer, &Group::first);
-    if (group == groups.end()) group = groups.insert(group, {answer, {}});
+    if (!result.deployment) continue;
+    auto group = std::ranges::find(groups, result.deployment,
+                                   [](const auto& one) { return one.first->deployment; });
+    if (group == groups.end()) group = groups.insert(group, {&result, {}});
     group->second.push_back(result.gpu);
   }
   const bool too_many = groups.size() > most_flag_groups;
   if (too_many) groups.resize(1);
   Section section;
-  for (const auto& [answer, cards] : groups) {
+  for (const auto& [result, cards] : groups) {
     section.emplace_back(Paragraph{.text = "For " + joined(cards) + ":", .tone = Tone::strong});
-    section.emplace_back(Command{"llama-server " + llama_server_flags(answer)});
-    section.emplace_back(Command{ollama_variables(answer) + " ollama serve"});
-    section.emplace_back(remark("and Ollama's parameters " + ollama_parameters(answer)));
+    section.emplace_back(Command{runtime_of(result->workload.options)
+                                     .flags()
+                                     .write(result->deployment.value_or(Deployment{}))});
+    for (const Run run = result->found.run.value_or(Run{}); const std::string& note : run.notes)
+      section.emplace_back(remark(note));
   }
   if (too_many)
     section.emplace_back(Paragraph{.text = "For another row's flags, ask for it alone (--gpu)."});

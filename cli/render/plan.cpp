@@ -8,10 +8,10 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "cli/render/markup.hpp"
+#include "cli/render/formats/markup.hpp"
 #include "cli/render/parts.hpp"
-#include "cli/render/sections.hpp"
-#include "models/runtimes/traits.hpp"
+#include "cli/render/sections/sections.hpp"
+#include "models/runtimes/runtime.hpp"
 #include "profile/names.hpp"
 
 namespace memprof::render {
@@ -239,7 +239,7 @@ std::string plan_as_json(const Rentals& all) {
       {{"format", "memprof.plan"},
        {"version", 1},
        {"model", all.model},
-       {"runtime", name_of(all.workload.options.runtime)},
+       {"runtime", runtime_key(all.workload.options)},
        {"runtime_version", all.workload.options.runtime_version.value_or("")},
        {"users", all.users},
        {"context", all.workload.context},

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/render/document.hpp"
-#include "models/job/rental.hpp"
+#include "models/questions/rent.hpp"
 
 namespace memprof::render {
 

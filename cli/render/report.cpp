@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <set>
 
-#include "cli/render/ranks.hpp"
-#include "cli/render/sections.hpp"
+#include "cli/render/sections/ranks.hpp"
+#include "cli/render/sections/sections.hpp"
 #include "cli/render/summary.hpp"
 
 namespace memprof::render {

@@ -7,10 +7,10 @@
 
 #include "base/text.hpp"
 #include "cli/render/parts.hpp"
-#include "cli/render/sections.hpp"
-#include "models/runtimes/traits.hpp"
+#include "cli/render/sections/sections.hpp"
+#include "models/runtimes/options.hpp"
+#include "models/runtimes/runtime.hpp"
 #include "profile/findings.hpp"
-#include "profile/options.hpp"
 #include "profile/runs.hpp"
 
 namespace memprof::render {
@@ -56,12 +56,16 @@ std::string tell_apart(std::vector<Entrant>& all) {
   return joined(shared);
 }
 
+bool is_flagged(const Run& run) {
+  return verdict_of(run) != Verdict::too_close &&
+         (!run.findings.empty() || !run.unanswered_reads.empty());
+}
+
 Cell verdict_cell(const Run& run) {
-  const bool doubtful = !run.warnings.empty() || !run.unanswered_reads.empty();
   Cell cell = verdict_words(run);
   if (verdict_of(run) == Verdict::too_close) {
     cell.text = "TOO CLOSE";
-  } else if (doubtful) {
+  } else if (is_flagged(run)) {
     cell.text += " (!)";
   }
   return cell;
@@ -135,8 +139,7 @@ Document summary_of(std::span<const NamedView> views) {
 
   std::vector<std::string> legend = {};
   if (timed > 0 && virtuals > 0) legend.emplace_back("Speed on a virtual GPU is estimated.");
-  if (count([](const Run& run) { return verdict_cell(run).text.ends_with(')'); }) > 0)
-    legend.emplace_back("(!) has a warning below.");
+  if (count(is_flagged) > 0) legend.emplace_back("(!) has a warning below.");
   const std::string title = (shared.empty() ? "Side by side" : shared) +
                             (virtuals == std::ssize(all) ? ", on VIRTUAL GPUs"
                              : virtuals > 0              ? ", partly on VIRTUAL GPUs"

@@ -6,12 +6,12 @@
 #include "base/files.hpp"
 #include "cli/render/comparison.hpp"
 #include "cli/render/fit.hpp"
-#include "cli/render/markup.hpp"
+#include "cli/render/formats/markup.hpp"
 #include "cli/render/plan.hpp"
 #include "cli/render/report.hpp"
 #include "hardware/catalogue.hpp"
 #include "models/formats/source.hpp"
-#include "profile/names.hpp"
+#include "models/runtimes/options.hpp"
 
 namespace memprof::serve {
 namespace {
@@ -52,14 +52,20 @@ Answer options() {
     lists["gpus"].push_back(
         {{"key", gpu.key}, {"name", gpu.name}, {"capacity_bytes", gpu.capacity_bytes}});
   }
-  for (const auto& [text, value, choices] : values_of({})) {
-    if (text.help == nullptr) continue;
-    const std::optional<Runtime> owner = text.runtime;
-    lists["options"].push_back({{"key", text.key},
-                                {"help", text.help},
-                                {"is_switch", text.value == nullptr},
+  const auto add = [&](const char* key, const char* help, bool is_switch, const Words& choices,
+                       const OrderedJson& owner) {
+    lists["options"].push_back({{"key", key},
+                                {"help", help},
+                                {"is_switch", is_switch},
                                 {"choices", choices},
-                                {"runtime", owner ? OrderedJson(name_of(*owner)) : OrderedJson()}});
+                                {"runtime", owner}});
+  };
+  add("runtime", "May end in @VERSION", false, runtimes_taking({"--runtime"}), nullptr);
+  for (const auto& [text, value, choices] : values_of({})) {
+    const Words takers = choices.empty() ? runtimes_taking({text.flag()}) : Words();
+    if (text.help != nullptr)
+      add(text.key, text.help, text.value == nullptr, choices,
+          takers.size() == 1 ? OrderedJson(takers[0]) : nullptr);
   }
   return json(lists);
 }
@@ -74,12 +80,10 @@ Answer advice(const std::string& body) {
       {{"recommendations", whole["recommendations"]}, {"speed_advice", whole["speed_advice"]}});
 }
 
-Answer plan(const Body& body, const Store& store, bool as_report) {
-  auto [submission, asked] = read_plan_submission(body);
-  const Staged staged(submission, store.scratch_path(Store::new_id()));
-  asked.request = staged.request;
+Answer plan(const Body& body, bool as_report) {
+  const Submission submission = read_submission(body, Question::plan);
   const Rentals rentals =
-      staged.answer([&asked = asked](const Request&) { return find_rentals(asked); });
+      submission.answer([&] { return find_rentals(std::get<RentalRequest>(submission.asked)); });
   if (!as_report) return {.body = render::plan_as_json(rentals)};
   return page(render::plan_report(rentals, Units::binary));
 }
@@ -149,8 +153,8 @@ Answer route(const std::string& method, const std::string& path, const Body& bod
   if (is("GET", "/health")) return json({{"status", "ok"}, {"version", MEMPROF_VERSION}});
   if (is("GET", "/api/options")) return options();
   if (is("GET", "/api/runs")) return json({{"runs", queue.list()}});
-  if (is("POST", "/api/runs")) return accepted(queue.submit(read_submission(body)));
-  if (is("POST", "/api/fits")) return accepted(queue.submit(read_fit_submission(body)));
+  if (is("POST", "/api/runs")) return accepted(queue.submit(read_submission(body, Question::run)));
+  if (is("POST", "/api/fits")) return accepted(queue.submit(read_submission(body, Question::fit)));
   if (is("GET", "/api/fits/ID")) return searched(queue.fit(id), false);
   if (is("GET", "/api/fits/ID/report")) return searched(queue.fit(id), true);
   if (is("GET", "/api/runs/ID")) return state(queue.state(id));
@@ -159,8 +163,8 @@ Answer route(const std::string& method, const std::string& path, const Body& bod
   if (is("GET", "/api/profiles/ID")) return stored(store, id, false);
   if (is("GET", "/api/profiles/ID/report")) return stored(store, id, true);
   if (is("POST", "/api/advice")) return advice(body.text);
-  if (is("POST", "/api/plan")) return plan(body, store, false);
-  if (is("POST", "/api/plan.html")) return plan(body, store, true);
+  if (is("POST", "/api/plan")) return plan(body, false);
+  if (is("POST", "/api/plan.html")) return plan(body, true);
   if (is("POST", "/api/compare")) return compared(body.text, store, false);
   if (is("POST", "/api/compare.html")) return compared(body.text, store, true);
   if (is("POST", "/api/report.html")) return side_by_side(body.text, store);

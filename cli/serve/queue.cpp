@@ -7,8 +7,6 @@
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "memprof/error.hpp"
-#include "models/job/gguf_job.hpp"
-#include "models/job/plan.hpp"
 
 namespace memprof::serve {
 namespace {
@@ -36,10 +34,10 @@ OrderedJson Queue::state_of(const Entry& entry) {
 
 std::optional<OrderedJson> Queue::submit(Submission submission) {
   const std::string id = Store::new_id();
-  // Any other says how many runs it has once it begins.
-  const bool has_plan = !submission.fit && !reads_gguf(submission.request.options);
-  const std::int64_t runs =
-      has_plan ? Staged(submission, store_.scratch_path(id)).answer(make_plan).runs() : 1;
+  // A search says how many runs it has once it begins.
+  std::int64_t runs = 1;
+  if (const auto* request = std::get_if<Request>(&submission.asked))
+    runs = submission.answer([&] { return load_model(*request); })->runs();
   const std::scoped_lock lock(mutex_);
   const auto is_open = [](const Entry& entry) { return entry.stage <= Stage::running; };
   if (std::ranges::count_if(entries_, is_open) > limits_.waiting) return std::nullopt;
@@ -100,6 +98,7 @@ void Queue::work(const std::stop_token& stop) {
 
 void Queue::run(Entry& entry, const std::stop_token& stop) {
   const auto deadline = std::chrono::steady_clock::now() + limits_.run_time;
+  const auto* asked_fit = std::get_if<FitRequest>(&entry.submission.asked);
   Stage stage = Stage::done;
   std::string error;
   const auto save = [&](const Profile& profile) {
@@ -112,7 +111,7 @@ void Queue::run(Entry& entry, const std::stop_token& stop) {
   const auto show = [&](const Progress& progress) {
     const std::scoped_lock lock(mutex_);
     entry.progress.run = progress.run;
-    if (entry.submission.fit) entry.progress = progress;
+    if (asked_fit != nullptr) entry.progress = progress;
   };
   const auto should_stop = [&] {
     const std::scoped_lock lock(mutex_);
@@ -120,18 +119,17 @@ void Queue::run(Entry& entry, const std::stop_token& stop) {
     if (entry.cancel || stop.stop_requested()) stage = Stage::cancelled;
     return stage != Stage::done;
   };
-  const auto make_profile = [&](const Request& request) {
-    const Profile profile = profile_model(
-        request, {.on_progress = show, .on_update = save, .should_stop = should_stop});
+  const auto make_profile = [&] {
+    const Profile profile =
+        profile_model(std::get<Request>(entry.submission.asked),
+                      {.on_progress = show, .on_update = save, .should_stop = should_stop});
     if (!profile.runs.empty()) save(profile);
     const auto failed = std::ranges::find(profile.runs, Status::failed, &Run::status);
     if (failed != profile.runs.end()) error = failed->error.value_or("a run failed");
     if (stage == Stage::done && profile.missing_runs > 0) error = profile.notes.back();
   };
-  const auto search = [&](const Request& request) {
-    FitRequest asked = entry.submission.fit.value_or(FitRequest{});
-    asked.request = request;
-    Fit fit = find_fit(asked, {.on_progress = show, .should_stop = should_stop});
+  const auto search = [&] {
+    Fit fit = find_fit(*asked_fit, {.on_progress = show, .should_stop = should_stop});
     for (const FitResult& result : fit.results) error = result.error.value_or(error);
     const std::scoped_lock lock(mutex_);
     entry.progress.finished_runs = std::ssize(fit.results);
@@ -139,8 +137,7 @@ void Queue::run(Entry& entry, const std::stop_token& stop) {
     entry.fit = std::move(fit);
   };
   try {
-    const Staged staged(entry.submission, store_.scratch_path(entry.id));
-    entry.submission.fit ? staged.answer(search) : staged.answer(make_profile);
+    asked_fit != nullptr ? entry.submission.answer(search) : entry.submission.answer(make_profile);
     if (stage == Stage::timed_out) error = "it passed the limit of --max-run-seconds";
   } catch (const std::exception& failure) {
     error = failure.what();

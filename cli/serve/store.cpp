@@ -30,7 +30,7 @@ Store::Store(const fs::path& folder) : folder_(folder) {
   if (error)
     throw InputError(
         fmt::format("cannot create {}: {}", in_quotes(folder.string()), error.message()));
-  check_writable(scratch_path("probe"));
+  check_writable(folder / ".probe");
 }
 
 std::string Store::new_id() {

@@ -23,11 +23,6 @@ class Store {
   /// Newest first.
   OrderedJson list() const;
 
-  /// For a file that lasts as long as a run does, and is not listed.
-  std::filesystem::path scratch_path(const std::string& id) const {
-    return folder_ / ("." + id + ".config");
-  }
-
  private:
   std::filesystem::path folder_;
 };

@@ -5,7 +5,7 @@
 
 #include "base/units.hpp"
 #include "cli/render/document.hpp"
-#include "cli/top/snapshot_json.hpp"
+#include "cli/top/output/snapshot_json.hpp"
 
 namespace memprof::top {
 

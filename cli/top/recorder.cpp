@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "base/text.hpp"
-#include "cli/top/snapshot_json.hpp"
+#include "cli/top/output/snapshot_json.hpp"
 #include "memprof/error.hpp"
 
 namespace memprof::top {

@@ -36,6 +36,8 @@ struct Storage {
   bool nested = false;
   /// Where inputs are reordered, a rank's share of them needs the scales of all these columns.
   std::int64_t scaled_columns = 0;
+  /// For compressed_bytes: whether they are integers, and not FP8.
+  bool integers = false;
 
   bool operator==(const Storage&) const = default;
 };

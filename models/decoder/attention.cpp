@@ -82,7 +82,7 @@ at::SDPBackend choose_kernel(const Heads& h, const AttentionInputs& in, double s
 }
 
 at::Tensor fused_attention(const Heads& h, const AttentionInputs& in, const FusedKernel& kernel) {
-  const RuntimeTraits& runtime = traits_of(in.options);
+  const ExecutionStyle& runtime = style_of(in.options);
   const bool repeats_always = in.options.attention == Attention::repeat_kv;
   const std::int64_t tokens = h.q.size(2);
   const bool causal = tokens > 1 && !in.mask.defined();
@@ -189,7 +189,7 @@ AttentionOutput NormedAttention::operator()(const at::Tensor& x, const Attention
   h.k = rotate(h.k, *in.rotation, false);
   h.v = head_norms_[1].without_weight()(h.v);
   h = {.q = h.q, .k = cache.keys.append(h.k, in.past), .v = cache.values.append(h.v, in.past)};
-  if (spec_.offers_states && !traits_of(in.options).serves_users) *in.held = {h.k, h.v};
+  if (spec_.offers_states && !style_of(in.options).is_server) *in.held = {h.k, h.v};
   AttentionOutput out = weigh(h, in);
   out.values = output_(out.values.view({x.size(0), -1}));
   return out;

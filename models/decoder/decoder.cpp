@@ -150,7 +150,7 @@ Sequences Decoder::start(const Workload& workload) const {
 
 at::Tensor Decoder::hidden_states(const at::Tensor& tokens, Sequences& sequences) const {
   const Workload& workload = sequences.workload;
-  const RuntimeTraits& runtime = traits_of(workload.options);
+  const ExecutionStyle& runtime = style_of(workload.options);
   const std::int64_t past = sequences.length;
   sequences.length += tokens.size(1);
 

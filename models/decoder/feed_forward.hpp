@@ -2,8 +2,8 @@
 #pragma once
 
 #include "models/decoder/weights.hpp"
-#include "models/runtimes/expert_copies.hpp"
-#include "models/runtimes/traits.hpp"
+#include "models/runtimes/runtime.hpp"
+#include "models/runtimes/timing/expert_copies.hpp"
 
 namespace memprof::decoder {
 
@@ -22,7 +22,7 @@ class Mlp {
 CardSpeed speed_of(c10::Device device);
 
 struct ExpertStep {
-  const RuntimeTraits& runtime;
+  const ExecutionStyle& runtime;
   bool decodes;
   /// Whatever the runtime would do.
   bool always_copies = false;

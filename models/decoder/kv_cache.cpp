@@ -33,7 +33,7 @@ TokenBuffer make_buffer(const CacheShape& shape, const Workload& workload, std::
     return whole ? storage.zero_() : storage;
   };
   TokenBuffer buffer(shape.window, make_storage, whole);
-  if (!traits_of(workload.options).allocates_cache_late || workload.options.prefill_chunk)
+  if (!style_of(workload.options).allocates_cache_late || workload.options.prefill_chunk)
     buffer.allocate();
   return buffer;
 }
@@ -81,7 +81,7 @@ at::Tensor TokenBuffer::append_to_ring(const at::Tensor& fresh, std::int64_t pas
 CachedStates::CachedStates(const CacheShape& shape, const Workload& workload,
                            at::TensorOptions options)
     : dtype_(workload.options.kv_dtype),
-      scratch_tokens_(traits_of(workload.options).has_fixed_scratch
+      scratch_tokens_(style_of(workload.options).has_fixed_scratch
                           ? static_capacity(workload, shape.window)
                           : 0),
       values_(make_buffer(shape, workload, shape.width,

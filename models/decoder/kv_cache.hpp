@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <functional>
 
-#include "models/runtimes/traits.hpp"
+#include "models/runtimes/runtime.hpp"
 
 namespace memprof::decoder {
 
@@ -22,7 +22,7 @@ constexpr std::int64_t static_capacity(const Workload& workload, std::int64_t wi
 }
 
 inline bool attends_to_whole_buffer(const RunnerOptions& options) {
-  return traits_of(options).attends_to_unwritten_cache && options.kv_cache == KvCache::preallocated;
+  return style_of(options).attends_to_unwritten_cache && options.kv_cache == KvCache::preallocated;
 }
 
 /// One tensor that grows along its tokens.

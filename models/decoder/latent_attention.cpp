@@ -18,7 +18,7 @@ LatentAttention::LatentAttention(const LatentAttentionSpec& spec, const Loader& 
 }
 
 LayerCache LatentAttention::start(const Workload& workload, at::TensorOptions options) const {
-  const RuntimeTraits& runtime = traits_of(workload.options);
+  const ExecutionStyle& runtime = style_of(workload.options);
   if (runtime.caches_latent && !runtime.absorbs_latent) {
     return {.keys = {{.heads = 1, .width = spec_.latent_dim}, workload, options},
             .values = {{.heads = 1, .width = spec_.rotated_dim}, workload, options}};
@@ -103,7 +103,7 @@ AttentionOutput LatentAttention::operator()(const at::Tensor& x, const Attention
   at::Tensor q = query_compression_ ? query_norm_((*query_compression_)(x)) : x;
   q = heads_of(query_(q), in.batch, 0, spec_.heads, spec_.key_dim());
   const at::Tensor compressed = compression_(x);
-  const RuntimeTraits& runtime = traits_of(in.options);
+  const ExecutionStyle& runtime = style_of(in.options);
   if (runtime.absorbs_latent) return absorbed(q, compressed, in, cache);
   return runtime.caches_latent ? reexpanded(q, compressed, in, cache)
                                : expanded(q, compressed, in, cache);

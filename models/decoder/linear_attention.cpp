@@ -35,13 +35,14 @@ LinearAttention::LinearAttention(const LinearAttentionSpec& spec, const Loader& 
 
 LayerCache LinearAttention::start(const Workload& workload, at::TensorOptions options) const {
   const Scope scope(Category::kv_cache);
-  const RuntimeTraits& runtime = traits_of(workload.options);
+  const ExecutionStyle& runtime = style_of(workload.options);
   // Transformers keeps one input more than the convolution needs.
   const std::int64_t inputs = spec_.taps() - (runtime.updates_state_in_place ? 1 : 0);
   return {.recent_inputs = at::empty({workload.batch, inputs, spec_.channels()}, options).zero_(),
           .state = at::empty({workload.batch, spec_.value_heads, spec_.key_dim, spec_.value_dim},
-                             has_fp32_state(spec_, workload.options) ? options.dtype(at::kFloat)
-                                                                     : options)
+                             has_fp32_state(spec_, style_of(workload.options))
+                                 ? options.dtype(at::kFloat)
+                                 : options)
                        .zero_()};
 }
 
@@ -108,7 +109,7 @@ AttentionOutput LinearAttention::operator()(const at::Tensor& x, const Attention
   t.v = by_head(v);
   t.strength = by_head(strength);
   t.log_decay = by_head(log_decay);
-  const RuntimeTraits& runtime = traits_of(in.options);
+  const ExecutionStyle& runtime = style_of(in.options);
   if (runtime.solves_chunks) q = k = at::Tensor();
   DeltaRule rule{.state = cache.state.to(at::kFloat),
                  .output_type = x.scalar_type(),

@@ -35,9 +35,9 @@ bool needs_mask(std::int64_t tokens, std::int64_t keys, std::int64_t window,
                 const RunnerOptions& options, bool on_gpu) {
   if (options.attention == Attention::eager) return true;
   // SDPA's causal flag aligns the first token with the first key, so it is wrong after any past.
-  if (tokens > 1 && keys > tokens && !(on_gpu && traits_of(options).has_fixed_scratch)) return true;
+  if (tokens > 1 && keys > tokens && !(on_gpu && style_of(options).has_fixed_scratch)) return true;
   if (window == 0) return false;
-  return traits_of(options).masks_full_window ? keys >= window : keys > window;
+  return style_of(options).masks_full_window ? keys >= window : keys > window;
 }
 
 }  // namespace
@@ -77,7 +77,7 @@ at::Tensor attention_mask(const at::Tensor& positions, std::int64_t past, std::i
   const std::int64_t keys = whole ? capacity : visible_past(past, window) + tokens;
   const std::int64_t first_key = whole ? 0 : past + tokens - keys;
   const bool is_cut =
-      whole && past == 0 && tokens > 1 && traits_of(workload.options).cuts_cache_at_first;
+      whole && past == 0 && tokens > 1 && style_of(workload.options).cuts_cache_at_first;
   if (!whole && !needs_mask(tokens, keys, window, workload.options, positions.is_cuda())) return {};
   if (is_cut && !needs_mask(keys, keys, window, workload.options, positions.is_cuda())) return {};
 
@@ -86,9 +86,9 @@ at::Tensor attention_mask(const at::Tensor& positions, std::int64_t past, std::i
   at::Tensor mask = key_positions.le(queries);
   if (window > 0) mask = mask.bitwise_and(key_positions.gt(queries.sub(window)));
   // Attention then converts every copy.
-  if (traits_of(workload.options).spreads_over_batch) {
+  if (style_of(workload.options).spreads_over_batch) {
     mask = mask.expand({workload.batch, 1, tokens, keys});
-    if (attends_to_whole_buffer(workload.options) && traits_of(workload.options).pads_static_masks)
+    if (attends_to_whole_buffer(workload.options) && style_of(workload.options).pads_static_masks)
       mask = mask.contiguous();
   }
   if (workload.options.attention != Attention::eager) return mask;

@@ -4,7 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include "memprof/workload.hpp"
-#include "models/runtimes/traits.hpp"
+#include "models/runtimes/runtime.hpp"
 
 namespace memprof::decoder {
 

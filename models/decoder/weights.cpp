@@ -13,7 +13,7 @@
 #include "kernels/small_steps.hpp"
 #include "memprof/scope.hpp"
 #include "models/decoder/shortcuts.hpp"
-#include "models/runtimes/cost.hpp"
+#include "models/footprint/footprint.hpp"
 
 namespace memprof::decoder {
 namespace {

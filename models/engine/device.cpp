@@ -9,10 +9,10 @@
 #include <bit>
 #include <fstream>
 
-#include "base/host.hpp"
+#include "base/os/host.hpp"
 #include "base/text.hpp"
 #include "hardware/nvml.hpp"
-#include "models/job/protocol.hpp"
+#include "models/workers/protocol.hpp"
 #include "virtual_gpu/control.hpp"
 
 namespace memprof::runner {

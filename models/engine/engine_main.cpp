@@ -10,7 +10,7 @@
 #include "base/files.hpp"
 #include "models/engine/device.hpp"
 #include "models/engine/runner.hpp"
-#include "models/job/protocol.hpp"
+#include "models/workers/protocol.hpp"
 
 namespace memprof::runner {
 namespace {

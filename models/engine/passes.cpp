@@ -119,7 +119,7 @@ void trace_kernels(const Subject& subject, Run& run) {
   run.trace = traced.trace;
   explain(run, {"trace"}, why_missing(traced, "trace"));
   for (const Finding& finding : traced.findings) {
-    if (finding.code == codes::lost_trace_records) add_finding(run, finding);
+    if (has_code(finding, "lost_trace_records")) add_finding(run, finding);
   }
   for (PhaseResult& phase : run.phases) {
     const PhaseResult* twin = find_phase(traced, phase.name);

@@ -7,9 +7,9 @@
 #include <cmath>
 #include <random>
 
-#include "base/host.hpp"
+#include "base/os/host.hpp"
 #include "memprof/error.hpp"
-#include "models/runtimes/cost.hpp"
+#include "models/footprint/footprint.hpp"
 #include "profile/names.hpp"
 
 namespace memprof::runner {

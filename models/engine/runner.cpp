@@ -4,14 +4,14 @@
 #include <c10/core/InferenceMode.h>
 
 #include "memprof/profiler.hpp"
-#include "models/architecture/shard.hpp"
 #include "models/engine/ceilings.hpp"
 #include "models/engine/device.hpp"
 #include "models/engine/passes.hpp"
 #include "models/engine/quality.hpp"
 #include "models/engine/script_run.hpp"
+#include "models/footprint/shard.hpp"
 #include "models/formats/config.hpp"
-#include "models/job/plan.hpp"
+#include "models/runtimes/checkpoint.hpp"
 #include "profile/finalise.hpp"
 #include "profile/findings.hpp"
 #include "profile/runs.hpp"

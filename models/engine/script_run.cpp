@@ -10,7 +10,7 @@
 #include "memprof/profiler.hpp"
 #include "models/engine/device.hpp"
 #include "models/engine/stopwatch.hpp"
-#include "models/job/input_shape.hpp"
+#include "models/workers/input_shape.hpp"
 #include "profile/finalise.hpp"
 #include "profile/findings.hpp"
 #include "profile/runs.hpp"

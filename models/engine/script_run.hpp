@@ -5,7 +5,7 @@
 
 #include <functional>
 
-#include "models/job/protocol.hpp"
+#include "models/workers/protocol.hpp"
 
 namespace memprof::runner {
 

@@ -1,5 +1,6 @@
 // memprof-worker: reads the job's greeting, prepares the environment for its device, and becomes
 // the engine. It links no LibTorch, because the virtual GPU must be preloaded before that loads.
+// With arguments, it profiles an installed server above virtual cards instead.
 #include <fmt/format.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -8,15 +9,14 @@
 #include <cstring>
 
 #include "base/files.hpp"
-#include "base/installation.hpp"
-#include "base/libtorch_check.hpp"
+#include "base/os/installation.hpp"
+#include "base/os/libtorch_check.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
+#include "exec/launch.hpp"
 #include "hardware/devices.hpp"
 #include "memprof/error.hpp"
-#include "models/job/allocator_environment.hpp"
-#include "models/job/engine_choice.hpp"
-#include "models/job/protocol.hpp"
+#include "models/workers/protocol.hpp"
 
 namespace memprof {
 namespace {
@@ -75,17 +75,29 @@ void check_address_space() {
   throw RunError(fmt::format("cannot run {}: {}", in_quotes(engine), std::strerror(errno)));
 }
 
+/// `words` are a card's key, its bytes, how many there are, a folder for its answer and its
+/// profile, and the program's command.
+void profile_program(const std::vector<std::string>& words) {
+  const std::filesystem::path folder = words.at(3);
+  const exec::Program program{.command = {words.begin() + 4, words.end()},
+                              .devices = choose_devices({words[0]}, std::stoll(words[1]), ""),
+                              .gpu_count = std::stoi(words[2]),
+                              .policy = {.open_paths = {folder / "answer.json"}}};
+  exec::profile_program(program).profile.save(folder / "profile.json");
+}
+
 }  // namespace
 }  // namespace memprof
 
-int main() {
+int main(int argc, char** argv) {
   using namespace memprof;
-  if (isatty(STDIN_FILENO) != 0) {
+  if (argc == 1 && isatty(STDIN_FILENO) != 0) {
     std::fputs("memprof-worker is started by `memprof run`.\n", stderr);
     return 2;
   }
   try {
-    become_engine();
+    if (argc == 1) become_engine();
+    profile_program({argv + 1, argv + argc});
   } catch (const InputError& error) {
     write_all(STDOUT_FILENO, encode(Reply{.refused = error.what(), .bad_input = true}));
     return 2;

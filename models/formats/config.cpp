@@ -7,8 +7,8 @@
 #include "base/units.hpp"
 #include "models/formats/feed_forward.hpp"
 #include "models/formats/mixers.hpp"
-#include "models/formats/quantization.hpp"
-#include "models/formats/quantization_schemes.hpp"
+#include "models/formats/quantization/quantization.hpp"
+#include "models/formats/quantization/quantization_schemes.hpp"
 #include "models/formats/rope.hpp"
 #include "models/formats/vision.hpp"
 

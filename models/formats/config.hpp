@@ -13,7 +13,13 @@ namespace memprof {
 /// The config is sound, but asks for something that the decoder does not implement.
 class UnsupportedModel : public InputError {
  public:
-  using InputError::InputError;
+  explicit UnsupportedModel(const std::string& cause, const std::string& alternatives = "")
+      : InputError(cause + alternatives), cause_length_(cause.size()) {}
+  /// The message, without the list of what is implemented.
+  std::string cause() const { return {what(), cause_length_}; }
+
+ private:
+  std::size_t cause_length_;
 };
 
 inline constexpr std::int64_t largest_config_bytes = 4 << 20;

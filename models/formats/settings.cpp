@@ -27,12 +27,6 @@ Json family_row(const std::string& model_type) {
 
 }  // namespace
 
-const Json& member(const Json& object, const std::string& key) {
-  static const Json null;
-  const auto found = object.find(key);
-  return found == object.end() ? null : *found;
-}
-
 std::int64_t read_count(const Json& value, const std::string& key, std::int64_t limit) {
   if (value.is_null()) throw InputError(key + " is missing");
   const auto count = from_json_value<std::int64_t>(value, key);
@@ -49,8 +43,9 @@ double read_positive(const Json& value, const std::string& key) {
   return number;
 }
 
-void refuse_unsupported(const std::string& what) {
-  throw UnsupportedModel("memprof does not implement " + what);
+void refuse_unsupported(const std::string& what, const std::vector<std::string>& known) {
+  const std::string reason = "memprof does not implement " + what;
+  throw UnsupportedModel(reason, known.empty() ? "" : " (it has " + joined(known) + ")");
 }
 
 bool is_multimodal(std::string_view model_type) {
@@ -62,8 +57,7 @@ Settings::Settings(Json config, const std::string& model_type) : config_(std::mo
     std::vector<std::string> known(multimodal_types.begin(), multimodal_types.end());
     for (const auto& family : families().items()) known.push_back(family.key());
     std::ranges::sort(known);
-    refuse_unsupported(
-        fmt::format("model_type {} (it has {})", in_quotes(model_type), joined(known)));
+    refuse_unsupported("model_type " + in_quotes(model_type), known);
   }
   family_ = family_row(model_type);
 }

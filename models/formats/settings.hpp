@@ -52,13 +52,11 @@ class Settings {
 /// Whether its decoder is under text_config, and of the family that has "_text" after its name.
 bool is_multimodal(std::string_view model_type);
 
-/// object[key], or null.
-const Json& member(const Json& object, const std::string& key);
-
 std::int64_t read_count(const Json& value, const std::string& key, std::int64_t limit);
 double read_positive(const Json& value, const std::string& key);
 
 /// Throws UnsupportedModel: the decoder does not implement `what`.
-[[noreturn]] void refuse_unsupported(const std::string& what);
+[[noreturn]] void refuse_unsupported(const std::string& what,
+                                     const std::vector<std::string>& known = {});
 
 }  // namespace memprof

@@ -80,7 +80,7 @@ void read_spec(const fs::path& file, ModelSource& source) {
       source.spec = parse_config(source.config);
     } catch (const UnsupportedModel& error) {
       source.spec = parse_outline(source.config);
-      source.unsupported = error.what();
+      source.unsupported = error;
       if (own_folder) source.lower_bound = size_as_lower_bound(folder);
     }
   } catch (const UnsupportedModel& error) {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "memprof/profile.hpp"
-#include "models/architecture/model_spec.hpp"
+#include "models/formats/config.hpp"
 
 namespace memprof {
 
@@ -36,7 +36,7 @@ struct ModelSource {
   /// Where its checked safetensors are. Unset for synthetic weights.
   std::optional<std::filesystem::path> folder;
   /// Why the built-in decoder cannot run it, if so. Then `spec` is an outline.
-  std::optional<std::string> unsupported;
+  std::optional<UnsupportedModel> unsupported;
   /// What can still be said if no engine runs it, to end a refusal with. It may be empty.
   std::string lower_bound;
 };

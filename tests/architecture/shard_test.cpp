@@ -1,4 +1,4 @@
-#include "models/architecture/shard.hpp"
+#include "models/footprint/shard.hpp"
 
 #include "models/formats/config.hpp"
 #include "models/formats/source.hpp"

@@ -1,6 +1,6 @@
 #include "base/files.hpp"
 
-#include "base/host.hpp"
+#include "base/os/host.hpp"
 #include "tests/support/helpers.hpp"
 
 namespace memprof {

@@ -1,4 +1,4 @@
-#include "base/process.hpp"
+#include "base/os/process.hpp"
 
 #include "tests/support/helpers.hpp"
 

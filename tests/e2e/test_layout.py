@@ -30,9 +30,9 @@ def can_include(target, header):
         ("memprof_profiler", "recording/ledger.hpp", "memprof/job.hpp"),
         ("memprof.kernels", "kernels/format.hpp", "models/decoder/weights.hpp"),
         ("memprof.architecture", "base/text.hpp", "models/formats/config.hpp"),
-        ("memprof.job", "models/runtimes/traits.hpp", "models/decoder/decoder.hpp"),
-        ("memprof.engine", "models/job/protocol.hpp", "cli/render/text.hpp"),
-        ("memprof.serve", "cli/render/text.hpp", "cli/top/snapshot.hpp"),
+        ("memprof.job", "models/runtimes/transformers/styles.hpp", "models/decoder/decoder.hpp"),
+        ("memprof.engine", "models/workers/protocol.hpp", "cli/render/formats/text.hpp"),
+        ("memprof.serve", "cli/render/formats/text.hpp", "cli/top/snapshot.hpp"),
         ("memprof.commands", "exec/launch.hpp", "ATen/ATen.h"),
     ],
 )

@@ -22,7 +22,7 @@ TEST(Findings, TheTextIsMadeFromTheFiguresAndADoubtLeads) {
 TEST(Findings, AWarningThatIsOnlyTextStillShows) {
   const memprof::Run run{.unanswered_reads = {{"a.py:1", 1}}, .warnings = {"first", "second"}};
   const std::vector<Finding> findings = findings_of(run);
-  EXPECT_EQ(findings.at(0).code, codes::unanswered_reads);
+  EXPECT_EQ(findings.at(0).code, "unanswered_reads");
   EXPECT_EQ(findings.at(1).text, "second");
 }
 

@@ -1,4 +1,4 @@
-#include "cli/render/text.hpp"
+#include "cli/render/formats/text.hpp"
 
 #include <gmock/gmock.h>
 

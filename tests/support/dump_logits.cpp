@@ -14,7 +14,7 @@
 #include "base/files.hpp"
 #include "models/decoder/decoder.hpp"
 #include "models/formats/source.hpp"
-#include "models/job/protocol.hpp"
+#include "models/workers/protocol.hpp"
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   using namespace memprof;

@@ -1,5 +1,5 @@
 // What is worked out from snapshots: verdicts and comparisons.
-#include "cli/render/text.hpp"
+#include "cli/render/formats/text.hpp"
 #include "cli/top/assess.hpp"
 #include "cli/top/compare.hpp"
 #include "tests/support/helpers.hpp"

@@ -8,7 +8,7 @@
 
 #include "base/files.hpp"
 #include "cli/top/feed.hpp"
-#include "cli/top/snapshot_json.hpp"
+#include "cli/top/output/snapshot_json.hpp"
 #include "tests/support/helpers.hpp"
 
 namespace memprof::top {

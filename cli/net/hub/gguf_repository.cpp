@@ -11,7 +11,7 @@
 #include "base/units.hpp"
 #include "cli/console/output.hpp"
 #include "cli/net/hub/repository.hpp"
-#include "models/formats/gguf.hpp"
+#include "models/formats/gguf/gguf.hpp"
 
 namespace memprof::hub {
 namespace {

@@ -38,7 +38,7 @@ std::string facts_of(const render::View& view, const std::string& title, const R
                         format_figure(phase.time->median_ms), name_of(phase.time->source),
                         phase.bound ? ", " + name_of(*phase.bound) + "-bound" : "");
   }
-  for (const std::string& warning : run.warnings) text += "- warning: " + warning + "\n";
+  for (const Finding& finding : run.findings) text += "- warning: " + finding.text + "\n";
   return text;
 }
 

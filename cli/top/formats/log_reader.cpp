@@ -10,9 +10,9 @@
 #include "cli/top/formats/exposition.hpp"
 #include "cli/top/formats/npu_smi.hpp"
 #include "cli/top/formats/scan.hpp"
-#include "cli/top/formats/smi_csv.hpp"
-#include "cli/top/formats/smi_dmon.hpp"
-#include "cli/top/snapshot_json.hpp"
+#include "cli/top/formats/smi/smi_csv.hpp"
+#include "cli/top/formats/smi/smi_dmon.hpp"
+#include "cli/top/output/snapshot_json.hpp"
 #include "memprof/error.hpp"
 
 namespace memprof::top {
@@ -77,8 +77,7 @@ bool LogReader::fill() {
   std::string piece = read_();
   if (line_number_ == 0 && buffer_.empty()) {
     // PowerShell's `>` writes UTF-16, which is converted whole.
-    const bool utf16 =
-        piece.starts_with("\xFF\xFE") || piece.starts_with("\xFE\xFF") || piece.find('\0') < 2;
+    const bool utf16 = piece.starts_with("\xFF\xFE") || piece.starts_with("\xFE\xFF");
     for (std::string more; utf16 && !(more = read_()).empty();) {
       piece += more;
       if (piece.size() > largest_utf16_log)

@@ -119,10 +119,17 @@ Text Procfs::slurm_job(std::int64_t pid) const {
   return id ? std::to_string(*id) : variable(pid, "SLURM_JOB_ID");
 }
 
+std::map<std::string, std::string> Procfs::variables(std::int64_t pid,
+                                                     std::string_view prefix) const {
+  std::map<std::string, std::string> found;
+  for (const std::string& entry : split_at(read(pid, "environ"), '\0')) {
+    if (entry.starts_with(prefix)) found.emplace(before(entry, "="), after(entry, "="));
+  }
+  return found;
+}
+
 Text Procfs::variable(std::int64_t pid, std::string_view name) const {
-  const std::string environment = '\0' + read(pid, "environ");
-  const std::string_view rest = after(environment, '\0' + std::string(name) + '=');
-  const std::string_view value = rest.substr(0, rest.find('\0'));
+  const std::string value = variables(pid, name)[std::string(name)];
   return value.empty() ? Text() : Text(value);
 }
 

@@ -52,7 +52,8 @@ class Procfs {
   std::vector<std::string> mapped_files(std::int64_t pid) const;
   Text user(std::int64_t pid) const;
   Text slurm_job(std::int64_t pid) const;
-  /// One variable. The rest of the environment, which may hold secrets, is not kept.
+  /// The rest of the environment, which may hold secrets, is not kept.
+  std::map<std::string, std::string> variables(std::int64_t pid, std::string_view prefix) const;
   Text variable(std::int64_t pid, std::string_view name) const;
 
   /// A path as that process sees it, which reaches into its container and its working folder.

@@ -4,7 +4,7 @@
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "cli/top/formats/scan.hpp"
-#include "cli/top/llm/estimate.hpp"
+
 #include "cli/top/llm/model_files.hpp"
 #include "models/formats/config.hpp"
 #include "models/formats/hub_cache.hpp"
@@ -13,6 +13,8 @@ namespace memprof::top {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr double most_bytes = 1e15;
 
 fs::path find_folder(const Subject& subject, const std::string& model) {
   fs::path given = subject.proc.reach(subject.server_pid, model);
@@ -41,14 +43,17 @@ std::int64_t safetensors_bytes(const fs::path& folder) {
 
 /// 0 when neither the flags nor the config say.
 std::int64_t element_bytes(const Subject& subject, const ModelSpec& spec) {
-  const std::string dtype = subject.option({"--dtype", "--torch-dtype"}).value_or("auto");
-  if (dtype == "float" || dtype == "float32" || dtype == "fp32") return 4;
-  if (dtype == "half" || dtype.ends_with("16")) return 2;
-  if (dtype != "auto") return 0;
+  if (const Text dtype = subject.option({"--dtype", "--torch-dtype"}); dtype && dtype != "auto") {
+    const auto known = aliases(Dtype{});
+    return known.contains(*dtype)   ? float_bytes_of(known.at(*dtype))
+           : dtype->ends_with("16") ? 2
+           : dtype == "fp32"        ? 4
+                                    : 0;
+  }
   // These run an FP32 checkpoint in 16 bits.
   if (is_python_server(subject.server)) return 2;
   if (!spec.checkpoint_dtype) return 0;
-  return spec.checkpoint_dtype == Dtype::fp32 ? 4 : 2;
+  return float_bytes_of(*spec.checkpoint_dtype);
 }
 
 std::string bits(std::int64_t bytes) { return " at " + std::to_string(8 * bytes) + " bits"; }
@@ -75,33 +80,30 @@ void estimate_pool(const Subject& subject, const ModelSpec& spec, const ServerFa
            std::get<AttentionSpec>(spec.layers[0].mixer).window;
   });
   if (facts.pool_tokens && uniform) {
-    const double bytes = static_cast<double>(cache_bytes(spec, 1, element)) *
-                         static_cast<double>(*facts.pool_tokens);
+    const double bytes = cache_bytes(spec, 1, element, KvDtype::model) * real(*facts.pool_tokens);
     llm.figures.push_back({.bucket = Bucket::kv_cache,
-                           .bytes = static_cast<std::int64_t>(std::min(bytes, 1e15)),
+                           .bytes = std::llround(std::min(bytes, most_bytes)),
                            .basis = "the server's pool of " + std::to_string(*facts.pool_tokens) +
                                     " tokens" + bits(element)});
   } else if (llm.context_tokens) {
-    llm.figures.push_back({.bucket = Bucket::kv_cache,
-                           .bytes = cache_bytes(spec, *llm.context_tokens, element),
-                           .basis = "one sequence of " + std::to_string(*llm.context_tokens) +
-                                    " tokens" + bits(element)});
+    llm.figures.push_back(
+        {.bucket = Bucket::kv_cache,
+         .bytes = std::llround(
+             std::min(cache_bytes(spec, *llm.context_tokens, element, KvDtype::model), most_bytes)),
+         .basis =
+             "one sequence of " + std::to_string(*llm.context_tokens) + " tokens" + bits(element)});
     llm.notes.emplace_back("The KV estimate is for one sequence; a server's pool holds several.");
   } else {
     llm.notes.emplace_back("The KV cache is not estimated: the context size is unknown.");
   }
 }
 
-/// vLLM reads 8k as 8000 and 8K as 8192.
 Count context_flag(const Subject& subject) {
-  std::string text = subject
-                         .option({"--max-model-len", "--context-length", "--max-total-tokens",
-                                  "--max-seq-len", "--max-length"})
-                         .value_or("");
-  const std::int64_t scale = text.ends_with('k') ? 1000 : text.ends_with('K') ? 1024 : 1;
-  if (scale > 1) text.pop_back();
-  const Count tokens = whole_number(text);
-  return tokens && *tokens > 0 && *tokens <= largest_context ? Count(*tokens * scale) : Count();
+  const Text other =
+      subject.option({"--context-length", "--max-total-tokens", "--max-seq-len", "--max-length"});
+  const Count tokens =
+      other ? whole_number(*other) : counted_setting(subject.options_in("vllm"), "max-model-len");
+  return tokens > 0 && tokens <= largest_context ? tokens : Count();
 }
 
 }  // namespace
@@ -156,9 +158,10 @@ void ConfigEstimator::estimate(const Subject& subject, const std::string& model,
                            .basis = std::to_string(parameters) + " parameters" + bits(element)});
   }
   estimate_pool(subject, spec, facts, element, llm);
-  const Text ranks = subject.option({"-tp", "--tensor-parallel-size", "--tp-size", "--tp"});
+  const Text ranks = subject.option({"--tp-size", "--tp"});
   const Text stages = subject.option({"-pp", "--pipeline-parallel-size", "--pp-size"});
-  if (ranks.value_or("1") != "1" || stages.value_or("1") != "1") {
+  if (subject.options_in("vllm").tp > 1 || ranks.value_or("1") != "1" ||
+      stages.value_or("1") != "1") {
     llm.notes.emplace_back("The estimates are for the whole model, which several processes share.");
   }
   llm.notes.insert(llm.notes.end(), spec.notes.begin(), spec.notes.end());

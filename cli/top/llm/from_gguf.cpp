@@ -3,50 +3,57 @@
 
 #include "base/text.hpp"
 #include "cli/top/formats/scan.hpp"
-#include "cli/top/llm/estimate.hpp"
+
 #include "cli/top/llm/model_files.hpp"
-#include "memprof/error.hpp"
+#include "models/runtimes/llama_cpp/cache.hpp"
 
 namespace memprof::top {
 namespace {
+
+using llama_cpp::CacheSettings;
 
 Count positive(const Text& text) {
   const Count value = whole_number(text.value_or(""));
   return value > 0 && value < 1 << 30 ? value : Count();
 }
 
-/// llama.cpp's switches: the last flag counts, and else the variable.
-std::optional<bool> switched(const Subject& subject, std::initializer_list<std::string_view> on,
-                             std::initializer_list<std::string_view> off, const char* variable) {
-  std::optional<bool> state;
-  if (const Text value = subject.option({}, variable)) {
-    state = value == "1" || value == "true" || value == "on" || value == "enabled";
+void estimate_cache(const Gguf& gguf, const CacheSettings& settings, Inspection& llm) {
+  llama_cpp::LlamaCache cache;
+  try {
+    cache = llama_cpp::llama_cache(gguf, settings);
+  } catch (const InputError& error) {
+    llm.notes.push_back(std::string("The KV cache is not estimated: ") + error.what() + '.');
+    return;
   }
-  for (const std::string& word : subject.arguments) {
-    if (has_flag({word}, on)) state = true;
-    if (has_flag({word}, off)) state = false;
+  std::int64_t windowed_layers = 0;
+  bool recurrent = false;
+  for (const llama_cpp::LayerCache& layer : cache.layers) {
+    windowed_layers += layer.windowed && layer.key_bytes > 0 ? 1 : 0;
+    recurrent = recurrent || layer.state_bytes > 0;
   }
-  return state;
+
+  std::string basis =
+      std::to_string(cache.cells * cache.streams) + " tokens in " + settings.key_type;
+  if (settings.value_type != settings.key_type) basis += " and " + settings.value_type;
+  if (windowed_layers > 0 && cache.window_cells < cache.cells) {
+    basis += "; " + std::to_string(cache.window_cells * cache.streams) + " in the " +
+             std::to_string(windowed_layers) + " sliding-window layers";
+  }
+  if (recurrent) basis += "; with recurrent state";
+  if (cache.is_upper_bound) {
+    llm.notes.emplace_back(
+        "The KV estimate is an upper bound: the header does not say which layers use its window.");
+  }
+  llm.figures.push_back({.bucket = Bucket::kv_cache, .bytes = cache.bytes, .basis = basis});
 }
 
 CacheSettings llama_cpp_settings(const Subject& subject, const ServerFacts& facts) {
-  CacheSettings settings;
-  const Count parallel = positive(subject.option({"-np", "--parallel"}, "LLAMA_ARG_N_PARALLEL"));
-  // Left to itself, llama-server makes four slots that share one cache.
-  const bool automatic = !parallel && is_llama_server(subject.arguments);
-  settings.slots = facts.slots.value_or(parallel.value_or(automatic ? usual_slots : 1));
-  settings.unified = automatic || switched(subject, {"-kvu", "--kv-unified"},
-                                           {"-no-kvu", "--no-kv-unified"}, "LLAMA_ARG_KV_UNIFIED")
-                                      .value_or(false);
-  settings.full_windows =
-      switched(subject, {"--swa-full"}, {}, "LLAMA_ARG_SWA_FULL").value_or(false);
-  settings.micro_batch =
-      std::min(positive(subject.option({"-ub", "--ubatch-size"}, "LLAMA_ARG_UBATCH")).value_or(512),
-               positive(subject.option({"-b", "--batch-size"}, "LLAMA_ARG_BATCH")).value_or(2048));
-  settings.key_type =
-      subject.option({"-ctk", "--cache-type-k"}, "LLAMA_ARG_CACHE_TYPE_K").value_or("f16");
-  settings.value_type =
-      subject.option({"-ctv", "--cache-type-v"}, "LLAMA_ARG_CACHE_TYPE_V").value_or("f16");
+  RunnerOptions options = subject.options_in("llama.cpp");
+  // Only its server makes several slots by itself.
+  if (!is_llama_server(subject.arguments) && setting_of(options, "parallel") == "auto")
+    options.settings.erase("parallel");
+  CacheSettings settings = llama_cpp::cache_settings({.options = options});
+  settings.slots = facts.slots.value_or(settings.slots);
   return settings;
 }
 
@@ -97,7 +104,8 @@ void GgufEstimator::estimate(const Subject& subject, const std::string& path,
       subject.server == Server::ollama && !is_llama_server(subject.arguments);
   CacheSettings settings =
       ollama_runner ? ollama_settings(subject) : llama_cpp_settings(subject, facts);
-  Count tokens = positive(subject.option({"-c", "--ctx-size", "--n-ctx"}, "LLAMA_ARG_CTX_SIZE"));
+  Count tokens = settings.context_tokens > 0 ? settings.context_tokens
+                                             : positive(subject.option({"--ctx-size", "--n-ctx"}));
   if (!tokens) tokens = llm.context_tokens;
   if (!tokens && facts.slot_tokens < 1 << 30 && settings.slots < 1 << 20 && facts.slot_tokens) {
     tokens = *facts.slot_tokens * (settings.unified ? 1 : settings.slots);

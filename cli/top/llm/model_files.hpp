@@ -4,7 +4,7 @@
 #include "cli/top/llm/server_api.hpp"
 #include "cli/top/llm/subject.hpp"
 #include "models/architecture/model_spec.hpp"
-#include "models/formats/gguf.hpp"
+#include "models/formats/gguf/gguf.hpp"
 
 namespace memprof::top {
 

@@ -12,12 +12,6 @@
 namespace memprof::top {
 namespace {
 
-const Json& member(const Json& json, const char* key) {
-  static const Json absent;
-  const auto found = json.find(key);
-  return found == json.end() ? absent : *found;
-}
-
 const Json& only_item(const Json& list) {
   return list.is_array() && list.size() == 1 ? list[0] : member(Json(), "");
 }

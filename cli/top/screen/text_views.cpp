@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "base/text.hpp"
-#include "cli/render/text.hpp"
+#include "cli/render/formats/text.hpp"
 #include "cli/top/describe.hpp"
 
 namespace memprof::top {

@@ -1,6 +1,6 @@
 // Huawei's Ascend chips, from a run of `npu-smi info` for each sample.
-#include "base/process.hpp"
-#include "base/spawn.hpp"
+#include "base/os/process.hpp"
+#include "base/os/spawn.hpp"
 #include "base/text.hpp"
 #include "cli/top/formats/npu_smi.hpp"
 #include "cli/top/sources/source.hpp"

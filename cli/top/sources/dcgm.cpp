@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "base/process.hpp"
+#include "base/os/process.hpp"
 #include "base/text.hpp"
 #include "cli/top/formats/dmon.hpp"
 #include "cli/top/formats/scan.hpp"

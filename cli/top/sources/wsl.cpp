@@ -3,7 +3,7 @@
 
 #include <cstdlib>
 
-#include "base/process.hpp"
+#include "base/os/process.hpp"
 #include "base/text.hpp"
 #include "cli/top/host/device_users.hpp"
 #include "cli/top/sources/source.hpp"

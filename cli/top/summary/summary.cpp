@@ -6,7 +6,7 @@
 #include "base/files.hpp"
 #include "cli/top/assess.hpp"
 #include "cli/top/formats/scan.hpp"
-#include "cli/top/snapshot_json.hpp"
+#include "cli/top/output/snapshot_json.hpp"
 
 namespace memprof::top {
 namespace {

@@ -49,7 +49,6 @@ struct Savings {
 enum class Goal : std::uint8_t {
   fit,     ///< The baseline is out of memory, and with this it runs.
   memory,  ///< It saves memory.
-  speed,   ///< It saves time. memprof itself writes such advice as SpeedAdvice.
 };
 
 /// Each phase's time with a change, over its time without.
@@ -81,6 +80,10 @@ struct Recommendation {
   std::map<std::string, std::string> settings;
   /// For a setting that takes other kernels than `flags` do: what it does to speed, estimated.
   std::map<std::string, std::string> setting_speeds;
+  /// Where the runtime has a command line: the one that starts it with this change.
+  std::optional<std::string> command;
+  /// As Memory::pool_users, with this change.
+  std::optional<std::int64_t> pool_users;
 };
 
 /// What follows from a phase's verdict. It was not tried.

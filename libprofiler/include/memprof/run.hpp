@@ -97,6 +97,8 @@ struct Memory {
   std::optional<std::int64_t> optimizer_state_bytes;
   /// For a Python program that trains.
   std::vector<HighPoint> high_points;
+  /// Those that a server runs at once at this context, by its cache and its limit on sequences.
+  std::optional<std::int64_t> pool_users;
 };
 
 enum class TimeSource : std::uint8_t { measured, estimated };
@@ -105,7 +107,7 @@ struct Timing {
   TimeSource source = TimeSource::measured;
   double median_ms = 0;
   std::vector<double> samples_ms;
-  /// The rest is set for a prediction. An estimate without them is only a floor.
+  /// The rest is set for a prediction.
   std::optional<double> low_ms;
   std::optional<double> high_ms;
   /// What the card's data sheet would allow.
@@ -285,6 +287,8 @@ struct Finding {
 struct Engine {
   std::string name;
   std::string version;
+  /// Set for one that sizes its cache to the card, so that a saving frees nothing.
+  std::optional<bool> fills_card;
 };
 
 /// How a Python program under `exec` trains. A count that could not be seen is 0.
@@ -349,11 +353,9 @@ struct Run {
   std::vector<TensorGroup> survivors;
   /// If there is any, the program may have taken another path than it would on a real card.
   std::vector<ReadBack> unanswered_reads;
-  /// Anything that may make a figure wrong or misleading.
-  std::vector<std::string> warnings;
   /// Field name to reason.
   std::map<std::string, std::string> unavailable;
-  /// One for each of `warnings`, unless the profile is from before there were findings.
+  /// Anything that may make a figure wrong or misleading.
   std::vector<Finding> findings;
   std::optional<Engine> engine;
   /// What a reader should know about this run alone.

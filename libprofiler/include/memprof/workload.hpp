@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -18,6 +19,7 @@ enum class Runtime : std::uint8_t {
   server,        ///< A static cache, and 2048 tokens a prefill step.
   vllm,          ///< Its start: a profiling pass, and then a paged pool from the rest.
   llama_cpp,     ///< Its buffers for a GGUF file.
+  other,         ///< The one that RunnerOptions::other_runtime names.
 };
 
 enum class KvCache : std::uint8_t { dynamic, preallocated };
@@ -47,6 +49,9 @@ struct RunnerOptions {
   std::optional<bool> enforce_eager;
   /// llama.cpp's own, where `prefill_chunk` is its ubatch. Unset means all.
   std::optional<std::int64_t> gpu_layers;
+  std::string other_runtime;
+  /// The rest of the engine's settings, under the names of its flags, as {"block-size", "32"}.
+  std::map<std::string, std::string> settings;
 
   /// These options with the runtime's defaults filled in.
   RunnerOptions resolved() const {
@@ -55,10 +60,12 @@ struct RunnerOptions {
       std::optional<std::int64_t> prefill_chunk;
       const char* version;
     };
-    constexpr std::array<Defaults, 4> by_runtime = {{{KvCache::dynamic, std::nullopt, "5.27"},
-                                                     {KvCache::preallocated, 2048, nullptr},
-                                                     {KvCache::preallocated, std::nullopt, "0.35"},
-                                                     {KvCache::preallocated, 512, "b7880"}}};
+    constexpr std::array<Defaults, 5> by_runtime = {
+        {{KvCache::dynamic, std::nullopt, "5.27"},
+         {KvCache::preallocated, 2048, nullptr},
+         {KvCache::preallocated, std::nullopt, "0.35"},
+         {KvCache::preallocated, 512, "b7880"},
+         {KvCache::preallocated, std::nullopt, nullptr}}};
     const Defaults& usual = by_runtime.at(static_cast<std::size_t>(runtime));
     RunnerOptions result = *this;
     if (!kv_cache) result.kv_cache = usual.kv_cache;

@@ -74,7 +74,7 @@ std::vector<Recommendation> estimate_from_split(const Run& run) {
     add(memory.expandable_segments ? "expandable segments (at best)"
                                    : "expandable segments (if off; at best)",
         {.allocated_bytes = 0, .reserved_bytes = minus(memory.peak_reserved_bytes, used)})
-        .settings["pytorch"] = expandable_segments().transformers;
+        .settings["pytorch"] = expandable_segments_variable;
   }
   rank(advice, run);
   return advice;
@@ -146,13 +146,6 @@ void rank(std::vector<Recommendation>& advice, const Run& baseline) {
            !counts(one.saves.reserved_bytes, memory.peak_reserved_bytes);
   });
   std::ranges::stable_sort(advice, std::greater{}, larger_saving);
-  const auto with_dtype = [&](const char* name) {
-    return std::ranges::find(advice, std::vector<std::string>{"--dtype", name},
-                             &Recommendation::flags);
-  };
-  const auto int8 = with_dtype("int8");
-  const auto int4 = with_dtype("int4");
-  if (int8 != advice.end() && int4 < int8) std::rotate(int4, int4 + 1, int8 + 1);
 }
 
 void estimate_advice_for_sweep(Profile& profile) {
@@ -166,9 +159,7 @@ void add_advice_without_reruns(Profile& profile) {
   // For each device, the most demanding run with a verdict, of the first dtype that has one.
   std::map<std::string, const Run*> judged;
   for (const Run& run : profile.runs) {
-    // vLLM's cache takes up whatever a change would save.
-    const bool fills_card = run.engine && run.engine->name == "vllm";
-    if (!run.workload && !fills_card && !advised.contains(run.id)) {
+    if (!run.workload && !fills_card(run) && !advised.contains(run.id)) {
       const std::vector<Recommendation> advice = estimate_from_split(run);
       profile.recommendations.insert(profile.recommendations.end(), advice.begin(), advice.end());
     }

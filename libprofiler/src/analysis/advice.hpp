@@ -1,9 +1,12 @@
 // Ranks changes, and gives the advice that needs no rerun.
 #pragma once
 
-#include "analysis/changes.hpp"
+#include "memprof/profile.hpp"
 
 namespace memprof {
+
+inline constexpr const char* expandable_segments_variable =
+    "PYTORCH_ALLOC_CONF=expandable_segments:True";
 
 using Bytes = std::optional<std::int64_t>;
 
@@ -17,7 +20,7 @@ std::optional<std::string> smallest_gpu(Bytes allocated, std::int64_t least_capa
 /// Of the first run's dtype, the one with the most tokens. Null if that has no figures.
 const Run* choose_baseline(std::span<const Run> runs);
 
-/// Drops what saves under 1%, and puts the largest saving first. INT4 is the step after INT8.
+/// Drops what saves under 1%, and puts the largest saving first.
 void rank(std::vector<Recommendation>& advice, const Run& baseline);
 
 /// Sets the speed advice, and for each run that has no workload and no advice, estimates some.

@@ -3,6 +3,7 @@
 #include "base/units.hpp"
 #include "profile/finalise.hpp"
 #include "profile/findings.hpp"
+#include "profile/runs.hpp"
 
 namespace memprof {
 
@@ -24,18 +25,18 @@ void add_margin_finding(Run& run) {
   const double spare = share_of_card(*m.headroom_bytes);
   if (run.status == Status::out_of_memory) {
     if (is_rerun(run)) mark_if_within_capacity_error(run);
-  } else if (run.engine && run.engine->name == "vllm") {
+  } else if (fills_card(run)) {
     // It sizes its pool to whatever card it finds, so its margin is always thin.
     if (spare < thin_margin)
       warn(run, "thin_margin",
            "Under 2% of the card is spare, so its warm-up may fail on a real one.");
   } else if (spare < thin_margin) {
-    warn(run, codes::too_close,
+    warn(run, "too_close",
          "Under 2% of the card is spare, and a real card's capacity differs a little by driver. A "
          "run on that card would settle it (--device cuda).");
   } else if (share_of_card(m.footprint_bytes.value_or(0)) > 1 - thin_margin) {
     if (spare < reserved_error) {
-      warn(run, codes::too_close,
+      warn(run, "too_close",
            "PyTorch's cache filled the card, and real cards have needed up to 11% more than the "
            "virtual one to place the same tensors. A run on that card would settle it (--device "
            "cuda); expandable segments make it safer.");
@@ -53,7 +54,7 @@ void add_margin_finding(Run& run) {
 void mark_if_within_capacity_error(Run& run) {
   const auto headroom = run.memory.headroom_bytes;
   if (!headroom || std::abs(*headroom) >= capacity_error_bytes) return;
-  warn(run, codes::too_close,
+  warn(run, "too_close",
        "A card's capacity differs by up to {error_bytes} between drivers. A run on that card would "
        "settle it.",
        {{"error_bytes", capacity_error_bytes}});
@@ -68,7 +69,7 @@ void add_virtual_card_warnings(Run& run) {
   const std::int64_t slack = reserved - memory.peak_allocated_bytes.value_or(reserved);
   if (slack > gib && slack > reserved / 5) {
     warn(
-        run, codes::much_slack,
+        run, "much_slack",
         "Over a fifth of reserved memory is slack, whose size depends on the addresses that the "
         "driver hands out. Real cards have reserved up to 11% more than the virtual one, and could "
         "differ further. Allocated memory is not affected.");

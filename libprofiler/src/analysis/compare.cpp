@@ -98,6 +98,9 @@ void compare_memory(const Run& base, const Run& next, const Gate& gate, RunChang
 }
 
 void compare_times(const Run& base, const Run& next, const Gate& gate, RunChange& change) {
+  // Predictions for different hosts say nothing of a change.
+  const auto host_of = [](const Run& run) { return std::map(run.time_basis)["host"]; };
+  if (!host_of(base).empty() && !host_of(next).empty() && host_of(base) != host_of(next)) return;
   const bool hardware =
       base.device.kind != DeviceKind::virtual_gpu && next.device.kind != DeviceKind::virtual_gpu;
   for (const PhaseResult& phase : base.phases) {
@@ -157,20 +160,21 @@ void note_differences(const Run& base, const Run& next, Notes& notes) {
     notes.insert(fmt::format(
         "The runtime differs: {0} {1} in the baseline, {2} now. That alone can move memory; "
         "--runtime {0}@{1} repeats the baseline's.",
-        name_of(base.workload.value_or(Workload{}).options.runtime), *before, *now));
+        std::string(runtime_key(base.workload.value_or(Workload{}).options)), *before, *now));
   } else if (!before && base.engine && next.engine &&
              base.engine->version != next.engine->version && !base.workload) {
     notes.insert(fmt::format(
         "The baseline ran {} {}, and the new profile {} {}. That alone can move memory.",
         base.engine->name, base.engine->version, next.engine->name, next.engine->version));
   }
-  for (const std::string& text : base.warnings) {
-    if (!base.workload && std::ranges::count(next.warnings, text) == 0)
-      notes.insert("In the baseline: " + text);
+  const auto lacks = [](const Run& run, const Finding& finding) {
+    return std::ranges::count(run.findings, finding.text, &Finding::text) == 0;
+  };
+  for (const Finding& finding : base.findings) {
+    if (!base.workload && lacks(next, finding)) notes.insert("In the baseline: " + finding.text);
   }
-  for (const std::string& text : next.warnings) {
-    if (!next.workload || std::ranges::count(base.warnings, text) == 0)
-      notes.insert("In the new profile: " + text);
+  for (const Finding& finding : next.findings) {
+    if (!next.workload || lacks(base, finding)) notes.insert("In the new profile: " + finding.text);
   }
 }
 

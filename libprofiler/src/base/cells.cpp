@@ -15,42 +15,29 @@ std::string with_plain_spaces(std::string_view text) {
   return plain;
 }
 
-std::vector<std::string> split_cells(std::string_view as_saved, char separator) {
-  const std::string plain = with_plain_spaces(as_saved);
-  const std::string_view line = plain;
-  std::vector<std::string> cells(1);
-  bool quoted = false;
-  for (std::size_t i = 0; i < line.size(); ++i) {
-    if (quoted && line.substr(i).starts_with("\"\"")) {
-      cells.back() += line[i++];
-    } else if (line[i] == '"' && (quoted || trimmed(cells.back()).empty())) {
-      quoted = !quoted;
-    } else if (line[i] == separator && !quoted) {
+Cells take_row(std::string_view& text, char separator) {
+  Cells cells(1);
+  const auto skip = [&](std::string_view start) {
+    const bool found = text.starts_with(start);
+    if (found) text.remove_prefix(start.size());
+    return found;
+  };
+  for (bool quoted = false; !text.empty();) {
+    if (quoted && skip("\"\"")) {
+      cells.back() += '"';
+    } else if (text[0] == '"' && (quoted || trimmed(cells.back()).empty())) {
+      quoted = skip("\"") && !quoted;
+    } else if (!quoted && (skip("\r\n") || skip("\n") || skip("\r"))) {
+      break;
+    } else if (!quoted && skip({&separator, 1})) {
       cells.emplace_back();
     } else {
-      cells.back() += line[i];
+      cells.back() += text[0];
+      text.remove_prefix(1);
     }
   }
-  for (std::string& cell : cells) cell = std::string(trimmed(cell));
+  for (std::string& cell : cells) cell = std::string(trimmed(with_plain_spaces(cell)));
   return cells;
-}
-
-std::vector<std::string> split_records(std::string_view text) {
-  std::vector<std::string> records(1);
-  bool quoted = false;
-  char last = '\n';
-  for (const char c : text) {
-    // A quote opens only at a cell's start, or straight after one that closed.
-    if (c == '"' && (quoted || std::string_view("\r\n,;\t\"").find(last) != std::string::npos))
-      quoted = !quoted;
-    if (quoted || (c != '\n' && c != '\r')) {
-      records.back() += c;
-    } else if (c == '\r' || last != '\r') {
-      records.emplace_back();
-    }
-    last = c;
-  }
-  return records;
 }
 
 }  // namespace memprof

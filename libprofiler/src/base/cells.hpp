@@ -10,10 +10,12 @@ namespace memprof {
 /// Text that was copied from a web page has no-break spaces, and a fixed-width log has NULs.
 std::string with_plain_spaces(std::string_view text);
 
-/// Trimmed, and with a spreadsheet's quotes removed.
-std::vector<std::string> split_cells(std::string_view as_saved, char separator);
+using Cells = std::vector<std::string>;
 
-/// A file's lines, where a line break inside a quoted cell ends none.
-std::vector<std::string> split_records(std::string_view text);
+/// Takes the first row off `text`. Its cells are trimmed, and have lost a spreadsheet's quotes.
+Cells take_row(std::string_view& text, char separator);
+inline Cells split_cells(std::string_view line, char separator) {
+  return take_row(line, separator);
+}
 
 }  // namespace memprof

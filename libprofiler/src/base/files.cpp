@@ -25,13 +25,13 @@ std::string failure(std::string_view verb, const fs::path& path, int error = err
   return fmt::format("cannot {} {}: {}", verb, in_quotes(path.string()), std::strerror(error));
 }
 
-std::string from_utf16(std::string bytes, const char* encoding) {
+std::string from_utf16(std::string bytes) {
   std::string text(bytes.size() * 2, '\0');
   char* in = bytes.data();
   char* out = text.data();
   std::size_t in_left = bytes.size();
   std::size_t out_left = text.size();
-  iconv_t converter = iconv_open("UTF-8", encoding);
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
   if (reinterpret_cast<std::intptr_t>(converter) == -1) {
     throw InputError("it is UTF-16, which this system cannot convert; save it as UTF-8");
   }
@@ -110,12 +110,8 @@ bool write_all(int descriptor, std::string_view bytes) {
 }
 
 std::string decode_text(std::string bytes) {
-  const bool two_bytes = bytes.size() >= 2;
-  if (bytes.starts_with("\xFF\xFE") || (two_bytes && bytes[0] != 0 && bytes[1] == 0)) {
-    bytes = from_utf16(std::move(bytes), "UTF-16LE");
-  } else if (bytes.starts_with("\xFE\xFF") || (two_bytes && bytes[0] == 0 && bytes[1] != 0)) {
-    bytes = from_utf16(std::move(bytes), "UTF-16BE");
-  }
+  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF"))
+    return from_utf16(std::move(bytes));
   if (bytes.starts_with("\xEF\xBB\xBF")) bytes.erase(0, 3);
   return bytes;
 }

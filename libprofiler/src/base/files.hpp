@@ -57,7 +57,7 @@ Descriptor open_for_reading(const std::filesystem::path& path);
 /// False on an error, with errno set.
 bool write_all(int descriptor, std::string_view bytes);
 
-/// UTF-8 without a byte-order mark, from UTF-8 or UTF-16 with or without one. Throws InputError.
+/// UTF-8 without a byte-order mark, from UTF-8 or from UTF-16 that has one. Throws InputError.
 std::string decode_text(std::string bytes);
 
 /// Of a file or a pipe. Throws InputError past `limit_bytes`.

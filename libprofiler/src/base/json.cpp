@@ -86,6 +86,12 @@ Json parse_json(std::string_view text) {
   }
 }
 
+const Json& member(const Json& object, const std::string& key) {
+  static const Json null;
+  const auto found = object.find(key);
+  return found == object.end() ? null : *found;
+}
+
 std::string compact_json(const OrderedJson& value) {
   return value.dump(-1, ' ', true, OrderedJson::error_handler_t::replace);
 }

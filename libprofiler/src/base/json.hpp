@@ -17,6 +17,9 @@ inline constexpr int max_json_depth = 64;
 /// needed. Throws InputError with the place of the mistake.
 Json parse_json(std::string_view text);
 
+/// Null where `object` lacks it, or is no object.
+const Json& member(const Json& object, const std::string& key);
+
 /// One line.
 std::string compact_json(const OrderedJson& value);
 

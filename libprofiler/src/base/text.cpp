@@ -111,6 +111,14 @@ std::vector<std::string> split_words(std::string_view text, std::string_view wha
   return words;
 }
 
+double version_order(std::string_view version) {
+  constexpr double most_minors = 1000;
+  int major = 0;
+  int minor = 0;
+  std::sscanf(std::string(version).c_str(), "%9d.%9d", &major, &minor);
+  return most_minors * major + minor;
+}
+
 std::string shell_word(std::string_view text) {
   if (text.find_first_of(" \t\n'\"\\$`;&|<>()*?!#~{[") == std::string::npos)
     return std::string(text);
@@ -159,8 +167,7 @@ std::string in_quotes(std::string_view text) {
                      text.size() > limit ? "..." : "");
 }
 
-std::string unknown_name(std::string_view what, std::string_view given,
-                         std::span<const std::string> valid) {
+std::vector<std::string> nearest_names(std::string_view given, std::span<const std::string> valid) {
   const std::string wanted = letters_and_digits(given);
   std::vector<std::pair<std::size_t, std::string>> ranked;
   for (const std::string& name : valid) {
@@ -172,14 +179,20 @@ std::string unknown_name(std::string_view what, std::string_view given,
     if (distance <= std::max<std::size_t>(1, wanted.size() / 3))
       ranked.emplace_back(distance, name);
   }
-  if (ranked.empty()) {
-    return fmt::format("unknown {} {}; choose from {}", what, in_quotes(given), joined(valid));
-  }
+
   std::ranges::sort(ranked);
   std::vector<std::string> nearest;
   for (const auto& [distance, name] : ranked) {
     if (distance == ranked.front().first) nearest.push_back(name);
   }
+  return nearest;
+}
+
+std::string unknown_name(std::string_view what, std::string_view given,
+                         std::span<const std::string> valid) {
+  const std::vector<std::string> nearest = nearest_names(given, valid);
+  if (nearest.empty())
+    return fmt::format("unknown {} {}; choose from {}", what, in_quotes(given), joined(valid));
   return fmt::format("unknown {} {}; did you mean {}?", what, in_quotes(given),
                      joined(nearest, " or "));
 }

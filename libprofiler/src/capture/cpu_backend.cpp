@@ -1,7 +1,7 @@
 // Watches the CPU by wrapping LibTorch's allocator.
 #include <c10/core/CPUAllocator.h>
 
-#include "base/host.hpp"
+#include "base/os/host.hpp"
 #include "capture/backend.hpp"
 #include "capture/slots.hpp"
 #include "capture/thread_context.hpp"

@@ -8,7 +8,7 @@
 
 #include "analysis/advice.hpp"
 #include "base/files.hpp"
-#include "base/libtorch_check.hpp"
+#include "base/os/libtorch_check.hpp"
 #include "built_with.hpp"
 #include "capture/backend.hpp"
 #include "capture/cupti_tracer.hpp"
@@ -236,7 +236,7 @@ class [[gnu::visibility("hidden")]] Profiler::Impl {
     explain(run, {"sensors"}, "NVML is read only while `memprof run` times a real GPU");
     explain(run, {"quality"}, "not measured");
     if (const std::int64_t count = virtual_read_backs() - read_backs_at_start_; count > 0) {
-      doubt(run, codes::unanswered_reads,
+      doubt(run, "unanswered_reads",
             "the program read values back from the virtual GPU, and got zeros (copies: {copies}).",
             {{"copies", count}});
     }
@@ -262,7 +262,7 @@ class [[gnu::visibility("hidden")]] Profiler::Impl {
       if (found != trace.phases.end()) phase.trace = found->second;
     }
     if (const auto lost = trace.run.dropped_records + trace.run.incomplete_records; lost > 0) {
-      warn(run, codes::lost_trace_records,
+      warn(run, "lost_trace_records",
            "CUPTI lost {records} records, so launches and busy time are lower bounds.",
            {{"records", lost}});
     }

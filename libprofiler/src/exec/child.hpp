@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "base/spawn.hpp"
+#include "base/os/spawn.hpp"
 #include "sandbox/sandbox.hpp"
 
 namespace memprof::exec {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "analysis/card_caveats.hpp"
-#include "analysis/latency.hpp"
+#include "analysis/timing/latency.hpp"
 #include "base/units.hpp"
 #include "exec/leavings.hpp"
 #include "memprof/error.hpp"
@@ -43,7 +43,7 @@ Run merge_stretches(const CardUse& use) {
     run.unavailable.insert(other.unavailable.begin(), other.unavailable.end());
   }
   // The tally counts those over the whole process.
-  drop_findings(run, codes::unanswered_reads);
+  drop_findings(run, "unanswered_reads");
   const auto& split = run.memory.at_peak;
   if (split && (*split)[Category::other] + (*split)[Category::workspace] == split->total()) {
     forget_split(
@@ -92,7 +92,7 @@ void place_reads(Run& run, const Tally& tally, bool hooked) {
   std::erase_if(reads, [](const ReadBack& read) { return read.place.empty(); });
   std::ranges::stable_sort(reads, std::greater{}, &ReadBack::count);
   if (reads.empty()) return;
-  doubt(run, codes::unanswered_reads,
+  doubt(run, "unanswered_reads",
         "the program read values that the virtual GPU does not compute, most often at " +
             reads[0].place + ".");
 }
@@ -110,7 +110,7 @@ void warn_of_cut(Run& run, const Subject& subject) {
         m.at_peak.value_or(Split{})[Category::weights] + 3 * *m.trainable_weights_bytes;
   }
   text += subject.gpu ? "--rerun" : "On a virtual card (--gpu), --rerun";
-  warn(run, codes::cut_short, text + " finds the whole need, by running the program a second time.",
+  warn(run, "cut_short", text + " finds the whole need, by running the program a second time.",
        figures);
 }
 
@@ -186,7 +186,7 @@ void add_outside(Run& run, const Seat& seat, std::int64_t direct_bytes) {
 void add_times(Run& run, const Gpu& gpu) {
   if (std::ranges::none_of(run.phases, [](const PhaseResult& p) { return !!p.operators; })) return;
   // Its phases are those of its start, and its steps are replayed from graphs.
-  if (run.engine && run.engine->name == "vllm") {
+  if (fills_card(run)) {
     for (PhaseResult& phase : run.phases) phase.operators.reset();
     run.unavailable["time"] = "vLLM's steps are not recorded; `memprof run` predicts a server's";
     return;
@@ -194,7 +194,7 @@ void add_times(Run& run, const Gpu& gpu) {
   time_recorded_phases(run, curves_of(gpu), typical_host());
   if (run.time_basis.empty()) return;
   const bool has_graphs = run.memory.outside_parts.contains("graphs");
-  if (has_graphs || find_finding(run, codes::products_outside) != nullptr) {
+  if (has_graphs || find_finding(run, "products_outside") != nullptr) {
     for (PhaseResult& phase : run.phases) phase.bound.reset();
   }
   if (has_graphs) {
@@ -212,7 +212,7 @@ Run run_of(const Process& process, const CardUse& use, const Subject& subject) {
   Memory& m = run.memory;
   const bool cut = !use.stretches.empty() && !process.complete;
   if (cut && !run.out_of_memory) {
-    warn(run, codes::ended_abruptly,
+    warn(run, "ended_abruptly",
          "The process ended abruptly, so its tensors are known only up to a moment before that.");
   }
   if (process.ended_first && subject.was_healthy) {
@@ -227,7 +227,7 @@ Run run_of(const Process& process, const CardUse& use, const Subject& subject) {
     std::int64_t beyond =
         std::max<std::int64_t>(0, seat.committed.peak - m.peak_reserved_bytes.value_or(0));
     // The two peaks need not coincide. The hook saw all that lay outside at the end.
-    if (subject.gpu && !cut && seat.others_bytes == 0 && run.engine && run.engine->name == "vllm")
+    if (subject.gpu && !cut && seat.others_bytes == 0 && fills_card(run))
       beyond = std::max(beyond, m.outside_allocator_bytes.value_or(0) - seat.driver_total());
     // Unless the last figures were lost, that is what the program took with cudaMalloc.
     if (cut) m.peak_reserved_bytes = m.peak_reserved_bytes.value_or(0) + beyond;

@@ -8,8 +8,8 @@
 #include <cstring>
 
 #include "base/files.hpp"
-#include "base/installation.hpp"
-#include "base/preload.hpp"
+#include "base/os/installation.hpp"
+#include "base/os/preload.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "exec/ending.hpp"
@@ -159,7 +159,7 @@ Outcome profile_program(const Program& program) {
       }))
     notes.emplace_back("--steps had no effect: no step of a torch.optim.Optimizer was seen.");
   const auto lacks_figures = [](const Run& run) {
-    return !run.memory.peak_bytes || find_finding(run, codes::ended_abruptly) != nullptr;
+    return !run.memory.peak_bytes || find_finding(run, "ended_abruptly") != nullptr;
   };
   if (std::ranges::any_of(profile.runs, lacks_figures)) check_room(folder.path());
   profile.notes.insert(profile.notes.begin(), notes.begin(), notes.end());

@@ -31,7 +31,7 @@ struct Program {
   Weights weights = Weights::real;
   /// For a run that computes zeros.
   sandbox::Policy policy;
-  /// Starts the server through which such a run reads from the hub.
+  /// Starts the server through which such a run reads from the hub, if it may.
   std::function<std::unique_ptr<HubRelay>()> start_hub_relay;
 };
 

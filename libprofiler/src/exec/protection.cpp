@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "base/preload.hpp"
+#include "base/os/preload.hpp"
 #include "base/text.hpp"
 #include "exec/settings.hpp"
 
@@ -117,7 +117,8 @@ bool needs_protection(const Program& program, bool is_virtual) {
 
 Protection::Protection(const Program& program, const fs::path& own_folder)
     : scratch_(std::make_shared<TemporaryFolder>("memprof-scratch-")),
-      relay_(program.policy.open_network ? nullptr : program.start_hub_relay()),
+      relay_(program.policy.open_network || !program.start_hub_relay ? nullptr
+                                                                     : program.start_hub_relay()),
       sandbox_(widened(program.policy, own_folder, relay_.get()), scratch_->path()) {
   // Last, since it stands in for the C library, and passes no call on to another's stand-in.
   const char* preloaded = std::getenv("LD_PRELOAD");

@@ -26,8 +26,7 @@ std::string fault_of(const Run* rerun) {
 
 bool is_worth_rerun(const Profile& profile) {
   return std::ranges::any_of(profile.runs, [](const Run& run) {
-    return run.status == Status::out_of_memory &&
-           find_finding(run, codes::memory_fraction) == nullptr;
+    return run.status == Status::out_of_memory && find_finding(run, "memory_fraction") == nullptr;
   });
 }
 
@@ -38,10 +37,10 @@ void add_true_need(Profile& profile, Program program, Gpu card) {
   for (Run& run : profile.runs) {
     if (run.status != Status::out_of_memory) continue;
     const auto found = std::ranges::find(roomy.runs, run.id, &Run::id);
-    drop_findings(run, codes::cut_short);
+    drop_findings(run, "cut_short");
     if (const std::string fault = fault_of(found != roomy.runs.end() ? &*found : nullptr);
         !fault.empty()) {
-      warn(run, codes::cut_short,
+      warn(run, "cut_short",
            "The figures are only what was reached when memory ran out. In the rerun on a card of "
            "{bytes}, " +
                fault + ".",
@@ -49,8 +48,8 @@ void add_true_need(Profile& profile, Program program, Gpu card) {
       continue;
     }
     for (const Finding& finding : found->findings) {
-      drop_findings(run, finding.code);
-      if (finding.code != codes::much_slack) add_finding(run, finding);
+      std::erase_if(run.findings, [&](const Finding& own) { return own.code == finding.code; });
+      if (!has_code(finding, "much_slack")) add_finding(run, finding);
     }
     take_uncapped_figures(run, *found);
     finalise(run);

@@ -4,8 +4,8 @@
 
 #include <cstdlib>
 
-#include "base/installation.hpp"
-#include "base/preload.hpp"
+#include "base/os/installation.hpp"
+#include "base/os/preload.hpp"
 #include "base/text.hpp"
 #include "hardware/devices.hpp"
 #include "hardware/driver_costs.hpp"

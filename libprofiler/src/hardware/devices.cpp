@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "base/installation.hpp"
-#include "base/preload.hpp"
+#include "base/os/installation.hpp"
+#include "base/os/preload.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "hardware/card_file.hpp"

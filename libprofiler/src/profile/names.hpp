@@ -5,7 +5,6 @@
 #include "base/names.hpp"
 #include "memprof/profile.hpp"
 #include "profile/findings.hpp"
-#include "profile/options.hpp"
 
 namespace memprof {
 
@@ -30,6 +29,14 @@ inline std::map<std::string, Dtype> aliases(Dtype) {
           {"float16", fp16},  {"torch.float16", fp16}, {"half", fp16},  {"f16", fp16},
           {"bfloat16", bf16}, {"torch.bfloat16", bf16}};
 }
+constexpr auto spellings(KvCache) { return std::array{"dynamic", "static"}; }
+constexpr auto spellings(KvDtype) { return std::array{"auto", "int8", "fp8", "q8_0", "q4_0"}; }
+inline std::map<std::string, KvDtype> aliases(KvDtype) {
+  return {{"fp8_e4m3", KvDtype::fp8}, {"fp8_e5m2", KvDtype::fp8}};
+}
+constexpr auto spellings(Attention) { return std::array{"fused", "repeat-kv", "eager"}; }
+constexpr auto spellings(Logits) { return std::array{"last", "all"}; }
+constexpr auto spellings(Allocator) { return std::array{"default", "expandable"}; }
 constexpr auto spellings(DeviceKind) { return std::array{"cuda", "virtual", "cpu"}; }
 constexpr auto spellings(TimeSource) { return std::array{"measured", "estimated"}; }
 constexpr auto spellings(Bound) { return std::array{"memory", "compute", "launch"}; }
@@ -38,7 +45,7 @@ constexpr auto spellings(Severity) { return std::array{"warning", "doubt"}; }
 constexpr auto spellings(Status) { return std::array{"ok", "out_of_memory", "failed"}; }
 constexpr auto spellings(Verdict) { return std::array{"fits", "does_not_fit", "too_close"}; }
 constexpr auto spellings(Producer) { return std::array{"run", "library", "exec", "import"}; }
-constexpr auto spellings(Goal) { return std::array{"fit", "memory", "speed"}; }
+constexpr auto spellings(Goal) { return std::array{"fit", "memory"}; }
 constexpr auto spellings(Weights) { return std::array{"synthetic", "real"}; }
 
 }  // namespace memprof

@@ -54,6 +54,8 @@ void describe(Fields& f, Recommendation& recommendation) {
   f.always("smallest_gpu", recommendation.smallest_gpu);
   f.always("settings", recommendation.settings);
   f.if_set("setting_speeds", recommendation.setting_speeds);
+  f.if_set("command", recommendation.command);
+  f.if_set("pool_users", recommendation.pool_users);
 }
 
 template <class Fields>
@@ -117,7 +119,7 @@ std::string Profile::to_json() const {
 
 Profile read_profile(const Json& json) {
   check_format(json);
-  return from_json_value<Profile>(json);
+  return from_json_value<Profile>(migrated(json));
 }
 
 Profile Profile::from_json(std::string_view text) { return read_profile(parse_json(text)); }

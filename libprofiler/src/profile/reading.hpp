@@ -9,6 +9,9 @@ namespace memprof {
 
 inline constexpr std::int64_t largest_profile_bytes = 512 * mib;
 
+/// What an earlier release wrote, in today's form. No other code knows an old one.
+Json migrated(Json profile);
+
 /// Throws InputError.
 Profile read_profile(const Json& json);
 

@@ -4,6 +4,7 @@
 #include "base/json_fields.hpp"
 #include "memprof/run.hpp"
 #include "profile/names.hpp"
+#include "profile/runs.hpp"
 
 namespace memprof {
 
@@ -20,13 +21,25 @@ void describe(Fields& f, Workload& workload) {
   f.required("batch", workload.batch);
   f.required("context", workload.context);
   f.required("new_tokens", workload.new_tokens);
-  for_each_option(workload.options,
-                  [&](const OptionText& text, auto& field) { f.if_set(text.key, field); });
+  RunnerOptions& options = workload.options;
+  std::string runtime(runtime_key(options));
+  f.if_set("runtime", runtime);
+  f.if_set("kv_cache", options.kv_cache);
+  f.if_set("kv_dtype", options.kv_dtype);
+  f.if_set("attention", options.attention);
+  f.if_set("logits", options.logits);
+  f.if_set("prefill_chunk", options.prefill_chunk);
+  f.if_set("allocator", options.allocator);
+  f.if_set("tp", options.tp);
+  f.if_set("runtime_version", options.runtime_version);
+  f.if_set("gpu_memory_utilization", options.gpu_memory_utilization);
+  f.if_set("max_num_seqs", options.max_num_seqs);
+  f.if_set("enforce_eager", options.enforce_eager);
+  f.if_set("gpu_layers", options.gpu_layers);
+  f.if_set("settings", options.settings);
   if constexpr (Fields::reading) {
-    // The first release stood for this one, and did not say so.
-    if (workload.options.runtime == Runtime::transformers && !workload.options.runtime_version)
-      workload.options.runtime_version = "5.9";
-    workload.options = workload.options.resolved();
+    set_runtime_key(options, runtime);
+    options = options.resolved();
   }
 }
 
@@ -81,6 +94,7 @@ void describe(Fields& f, Memory& memory) {
   f.if_set("other_processes_bytes", memory.other_processes_bytes);
   f.if_set("kv_pool_bytes", memory.kv_pool_bytes);
   f.if_set("kv_pool_tokens", memory.kv_pool_tokens);
+  f.if_set("pool_users", memory.pool_users);
   f.if_set("host_buffers", memory.host_buffers);
   f.if_set("groups_at_peak", memory.groups_at_peak);
   f.if_set("high_points", memory.high_points);
@@ -229,6 +243,7 @@ template <class Fields>
 void describe(Fields& f, Engine& engine) {
   f.required("name", engine.name);
   f.required("version", engine.version);
+  f.if_set("fills_card", engine.fills_card);
 }
 
 template <class Fields>
@@ -282,7 +297,7 @@ void describe(Fields& f, Run& run) {
   f.always("quality", run.quality);
   f.if_set("withheld", run.withheld);
   f.if_set("notes", run.notes);
-  f.always("warnings", run.warnings);
+  if constexpr (!Fields::reading) f.always("warnings", warning_texts(run));
   f.if_set("findings", run.findings);
   f.always("unavailable", run.unavailable);
   f.if_set("survivors", run.survivors);

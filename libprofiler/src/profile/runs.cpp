@@ -3,6 +3,30 @@
 #include <algorithm>
 
 namespace memprof {
+namespace {
+
+/// In the order of the enumerators.
+constexpr std::array<std::string_view, 4> runtime_keys = {"transformers", "server", "vllm",
+                                                          "llama.cpp"};
+
+}  // namespace
+
+std::string_view runtime_key(const RunnerOptions& options) {
+  if (options.runtime == Runtime::other) return options.other_runtime;
+  return runtime_keys.at(static_cast<std::size_t>(options.runtime));
+}
+
+void set_runtime_key(RunnerOptions& options, std::string_view key) {
+  options.runtime =
+      static_cast<Runtime>(std::ranges::find(runtime_keys, key) - runtime_keys.begin());
+  options.other_runtime = options.runtime == Runtime::other ? key : "";
+}
+
+bool fell_to_math(const Run& run) {
+  return std::ranges::any_of(run.phases, [](const PhaseResult& phase) {
+    return std::ranges::count(phase.attention_kernels, "math") > 0;
+  });
+}
 
 std::int64_t prefill_step_tokens(const Workload& workload) {
   const auto chunk = workload.options.resolved().prefill_chunk;

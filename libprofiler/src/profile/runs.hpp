@@ -30,9 +30,20 @@ PhaseResult* find_phase(Run& run, std::string_view name);
 
 double median(std::vector<double> samples);
 
-/// The first release estimated nothing but the roofline's floor.
-inline bool is_floor(const Timing& time) {
-  return time.source == TimeSource::estimated && !time.floor_ms;
+/// As --runtime and a profile spell it.
+std::string_view runtime_key(const RunnerOptions& options);
+void set_runtime_key(RunnerOptions& options, std::string_view key);
+
+/// The names of memprof's own engines. Any other is the user's installed one.
+inline constexpr const char* builtin_engine = "builtin";
+inline constexpr const char* rules_engine = "rules";
+inline bool is_by_rule(const Run& run) { return run.engine && run.engine->name == rules_engine; }
+inline bool has_installed_engine(const Run& run) {
+  return run.engine && run.engine->name != builtin_engine && !is_by_rule(run);
 }
+inline bool fills_card(const Run& run) { return run.engine && run.engine->fills_card == true; }
+
+/// Whether attention ran in PyTorch's math kernel.
+bool fell_to_math(const Run& run);
 
 }  // namespace memprof

@@ -72,12 +72,12 @@ void add_failure(const Recorder::Failure& failure, const Names& names, Run& run)
   const auto limit = static_cast<double>(failure.free->limit_bytes.value_or(0));
   const auto capacity = static_cast<double>(run.device.capacity_bytes.value_or(0));
   if (failure.limited && limit < capacity) {
-    warn(run, codes::memory_fraction,
+    warn(run, "memory_fraction",
          "The program's own memory fraction allowed it {percent}% of the card.",
          {{"percent", std::llround(100 * limit / capacity)}});
   } else if (was_limited(added)) {
     warn(
-        run, codes::memory_fraction,
+        run, "memory_fraction",
         "The card had {free_bytes} free, so the program's own memory fraction refused the request.",
         {{"free_bytes", failure.free->device_bytes}});
   }

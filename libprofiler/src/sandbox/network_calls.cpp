@@ -14,7 +14,7 @@
 #include <array>
 #include <cstring>
 
-#include "base/sockets.hpp"
+#include "base/os/sockets.hpp"
 #include "base/text.hpp"
 #include "sandbox/file_calls.hpp"
 

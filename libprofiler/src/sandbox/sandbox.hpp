@@ -12,7 +12,7 @@
 #include <thread>
 #include <unordered_map>
 
-#include "base/spawn.hpp"
+#include "base/os/spawn.hpp"
 #include "sandbox/file_calls.hpp"
 #include "sandbox/network_calls.hpp"
 

@@ -2,7 +2,7 @@
 #include "base/json_fields.hpp"
 #include "memprof/export.hpp"
 #include "models/formats/config.hpp"
-#include "models/formats/quantization_schemes.hpp"
+#include "models/formats/quantization/quantization_schemes.hpp"
 #include "models/formats/settings.hpp"
 
 namespace memprof {

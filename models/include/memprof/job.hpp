@@ -72,6 +72,10 @@ struct Request {
   std::vector<RemoteGguf> remote_files;
   /// Lets a long job on virtual GPUs start more workers, as far as this machine has cores.
   bool use_spare_cores = false;
+  /// A hub model's, for the commands that advice gives.
+  std::optional<std::string> revision;
+  /// The engine's own arguments, where they made this request. Advice gives them back corrected.
+  std::vector<std::string> arguments;
 };
 
 struct Progress {

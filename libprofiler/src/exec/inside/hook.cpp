@@ -2,11 +2,12 @@
 #include <algorithm>
 #include <span>
 
-#include "analysis/recorded_calls.hpp"
+#include "analysis/timing/recorded_calls.hpp"
 #include "hardware/context.hpp"
 #include "profile/finalise.hpp"
 #include "profile/findings.hpp"
 #include "profile/run_fields.hpp"
+#include "profile/runs.hpp"
 #include "recording/replay.hpp"
 #include "recording/summarise.hpp"
 
@@ -67,7 +68,7 @@ std::vector<std::string> notes_on(const Run& run, const Facts& facts) {
     notes.push_back(fmt::format("Every token picked is id {}, so no generation stopped early.",
                                 *facts.picked_token));
   }
-  if (run.engine && run.engine->name == "vllm") {
+  if (fills_card(run)) {
     notes.emplace_back(
         "vLLM sizes its KV cache to fill its share of the card, so any saving makes the cache "
         "larger.");
@@ -132,7 +133,7 @@ Profile profile_of(const Json& json) {
   } else {
     calls->describe(run.phases);
     if (const std::int64_t products = json.at("products_outside"); products > 0) {
-      warn(run, codes::products_outside,
+      warn(run, "products_outside",
            "{products} matrix products ran outside every module, and no time includes them.",
            {{"products", products}});
     }

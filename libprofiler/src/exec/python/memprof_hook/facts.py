@@ -92,7 +92,8 @@ class Facts:
         if version := getattr(sys.modules.get("transformers"), "__version__", None):
             run["engine"] = {"name": "transformers", "version": str(version)}
         if self.runs_vllm:
-            run["engine"] = {"name": "vllm", "version": str(sys.modules["vllm"].__version__)}
+            version = str(sys.modules["vllm"].__version__)
+            run["engine"] = {"name": "vllm", "version": version, "fills_card": True}
         if self.training.active:
             run["training"] = self.training.facts
             if self.training.facts["steps"] == 1 and not failures:

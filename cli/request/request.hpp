@@ -1,0 +1,37 @@
+// From flags, as the command line or `serve` was given them, to a question's request.
+#pragma once
+
+#include "cli/net/hub/repository.hpp"
+#include "cli/request/engine_command.hpp"
+#include "models/questions/largest.hpp"
+#include "models/questions/rent.hpp"
+
+namespace memprof::cli {
+
+using Flag = std::optional<std::string>;
+
+struct RequestFlags {
+  /// By each flag's first name, as "--gpu".
+  std::map<std::string, Flag> values;
+  std::vector<std::string> input_shapes;
+  /// In place of --model and the settings. Flags that are given too count over it.
+  std::optional<EngineCommand> command;
+  hub::Asker asker = hub::Asker::owner;
+  /// If not, the model is a preset or is on the hub.
+  bool opens_paths = true;
+  /// A config that `serve` was sent. --model is then only its name.
+  Flag own_file;
+
+  Flag operator[](const std::string& flag) const {
+    return values.contains(flag) ? values.at(flag) : std::nullopt;
+  }
+};
+
+/// Each fetches a hub model; its weights only once the rest has proved sound. They throw
+/// InputError, or RunError where the hub is at fault.
+Request make_request(const RequestFlags& flags);
+FitRequest make_fit_request(RequestFlags flags);
+/// `price_list` is the text of --prices.
+RentalRequest make_rental_request(RequestFlags flags, const Flag& price_list);
+
+}  // namespace memprof::cli

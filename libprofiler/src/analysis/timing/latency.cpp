@@ -1,0 +1,115 @@
+#include "analysis/timing/latency.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "analysis/timing/roofline.hpp"
+#include "base/json_fields.hpp"
+#include "profile/finalise.hpp"
+#include "profile/findings.hpp"
+#include "profile/runs.hpp"
+
+namespace memprof {
+
+template <class Fields>
+void describe(Fields& f, Host& host) {
+  f.required("call_ms", host.call_ms);
+  f.required("step_ms", host.step_ms);
+  f.required("sequence_ms", host.sequence_ms);
+  f.required("gpu_low", host.gpu_low);
+  f.required("gpu_high", host.gpu_high);
+}
+
+namespace {
+
+/// `generate` waits for each token, and prepares the next step while the GPU is idle.
+constexpr double calls_between_steps = 30;
+/// What is allowed for a sibling's curves, beyond the error on a card with tables of its own.
+constexpr double sibling_spread = 1.15;
+
+/// One host's time for a call differs about so much from one model to another.
+constexpr double calibrated_spread = 1.15;
+
+}  // namespace
+
+const Host& typical_host() {
+  static const auto* const host = new Host(from_json_value<Host>(parse_json(
+#include "embedded/hosts.json.inc"
+      )));
+  return *host;
+}
+
+Timing predict_time(std::span<const Step> steps, const Host& host, const CardCurves& curves,
+                    std::optional<double> floor_ms) {
+  const auto total = [&](double on_gpu, double on_host) {
+    double ms = 0;
+    for (const Step& step : steps) {
+      const double between = step.graph_sequences > 0
+                                 ? host.step_ms + host.sequence_ms * step.graph_sequences
+                                 : (step.awaited ? calls_between_steps : 0) * host.call_ms;
+      ms += step.count * (on_host * between +
+                          std::max(on_gpu * step.gpu_ms, on_host * step.host_calls * host.call_ms));
+    }
+    return on_gpu > 0 ? std::max(ms, floor_ms.value_or(0)) : ms;
+  };
+  const double spread = curves.sibling.empty() ? 1 : sibling_spread;
+  return {.source = TimeSource::estimated,
+          .median_ms = total(1, 1),
+          .low_ms = total(host.gpu_low / spread, 1 / host.host_spread),
+          .high_ms = total(host.gpu_high * spread, host.host_spread),
+          .floor_ms = floor_ms,
+          .gpu_ms = total(1, 0),
+          .host_ms = total(0, 1)};
+}
+
+std::optional<Host> calibrated(Host host, std::span<const Step> steps, double ms) {
+  double calls = 0;
+  double gpu_ms = 0;
+  for (const Step& step : steps) {
+    calls += step.count * (step.host_calls + calls_between_steps);
+    gpu_ms += step.count * step.gpu_ms;
+  }
+  if (gpu_ms >= starved_busy_share * ms) return std::nullopt;
+  host.call_ms = ms / calls;
+  host.host_spread = calibrated_spread;
+  return host;
+}
+
+void note_basis(Run& run, const CardCurves& curves, const Host& host) {
+  run.time_basis["curves"] =
+      curves.sibling.empty()
+          ? "operators timed on this card"
+          : fmt::format("operators timed on the {}, so UNVALIDATED for this card", curves.sibling);
+  run.time_basis["host"] = host.name;
+}
+
+void time_recorded_phases(Run& run, const CardCurves& curves, const Host& host) {
+  std::vector<std::string> gaps;
+  for (PhaseResult& phase : run.phases) {
+    const auto& recorded = phase.operators;
+    if (!recorded || !recorded->gpu_ms || recorded->launches == 0) continue;
+    if (recorded->unpriced_launches > 0) {
+      const double share = static_cast<double>(recorded->unpriced_launches) /
+                           static_cast<double>(recorded->launches);
+      gaps.push_back(
+          fmt::format("{:.0f}% of the launches in {}", std::ceil(100 * share), phase.name));
+      continue;
+    }
+    const auto steps = static_cast<double>(phase.repetitions);
+    // A workload's time is that of its whole phase, and a program's that of one call.
+    const double count = run.workload ? steps : 1;
+    const Step step{.count = count,
+                    .gpu_ms = *recorded->gpu_ms / steps,
+                    .host_calls = recorded->host_calls / steps,
+                    .awaited = phase.name == prefill_phase || phase.name == decode_phase};
+    phase.time =
+        predict_time({&step, 1}, host, curves, recorded->floor_ms.value_or(0) * count / steps);
+    if (phase.time->gpu_ms < starved_busy_share * phase.time->median_ms)
+      phase.bound = Bound::launch;
+    run.unavailable.erase("time");
+    note_basis(run, curves, host);
+  }
+  if (!gaps.empty()) run.unavailable["time"] = joined(gaps, " and ") + " could not be priced";
+}
+
+}  // namespace memprof

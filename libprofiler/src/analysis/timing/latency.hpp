@@ -1,0 +1,52 @@
+// A predicted time, from a GPU's clock and a host's.
+#pragma once
+
+#include <span>
+
+#include "analysis/timing/gpu_clock.hpp"
+
+namespace memprof {
+
+/// bench/latency.py fits hosts.json.
+struct Host {
+  /// Eager PyTorch's time for one elementwise operator.
+  double call_ms = 0;
+  /// What an engine with graphs does between two steps, and besides for each sequence.
+  double step_ms = 0;
+  double sequence_ms = 0;
+  /// The range multiplies the GPU's clock by these, and divides and multiplies the host's by that.
+  double gpu_low = 1;
+  double gpu_high = 1;
+  double host_spread = 1.4;
+  /// For people.
+  std::string name = "eager PyTorch on a typical server's CPU";
+};
+const Host& typical_host();
+
+/// `count` alike steps of a model.
+struct Step {
+  double count = 1;
+  double gpu_ms = 0;
+  /// Eager launches, which the GPU's work can hide.
+  double host_calls = 0;
+  /// Those of a step that is replayed from a graph. 0 for an eager one.
+  double graph_sequences = 0;
+  /// Whether the host waits for its result before it prepares the next, as for a token.
+  bool awaited = true;
+};
+
+/// Never under `floor_ms`, where that is given.
+Timing predict_time(std::span<const Step> steps, const Host& host, const CardCurves& curves,
+                    std::optional<double> floor_ms);
+
+/// `host`, at the speed at which these eager steps would take `ms`. Unset if the GPU may have set
+/// their pace.
+std::optional<Host> calibrated(Host host, std::span<const Step> steps, double ms);
+
+/// Sets the "curves" and the "host" of a run's time_basis.
+void note_basis(Run& run, const CardCurves& curves, const Host& host);
+
+/// Gives each phase whose operators were recorded its time, or says why there is none.
+void time_recorded_phases(Run& run, const CardCurves& curves, const Host& host);
+
+}  // namespace memprof

@@ -1,0 +1,70 @@
+// The changes of form within version 1 of the profile. Whatever is malformed is left as it is, for
+// the reader to refuse by name.
+#include <nlohmann/json.hpp>
+
+#include "profile/reading.hpp"
+
+namespace memprof {
+namespace {
+
+/// Calls `change` on each object of the list `key`.
+void for_each_object(Json& parent, const char* key, auto change) {
+  if (!member(parent, key).is_array()) return;
+  for (Json& item : parent[key]) {
+    if (item.is_object()) change(item);
+  }
+}
+
+/// Warnings were text alone, and the one about unanswered reads came first.
+void give_warnings_codes(Json& run) {
+  if (member(run, "findings").is_null()) run["findings"] = Json::array();
+  Json& findings = run["findings"];
+  if (!member(run, "warnings").is_array() || !findings.is_array()) return;
+  std::set<Json> coded;
+  for (const Json& finding : findings) coded.insert(member(finding, "text"));
+  for (const Json& text : run["warnings"]) {
+    const bool of_reads = findings.empty() && !member(run, "unanswered_reads").empty();
+    if (!coded.contains(text))
+      findings.push_back({{"code", of_reads ? "unanswered_reads" : "unlabelled"}, {"text", text}});
+  }
+}
+
+/// An estimated time was the roofline's floor.
+void label_floors(Json& run) {
+  bool has_floors = false;
+  for_each_object(run, "phases", [&](Json& phase) {
+    const Json time = member(phase, "time");
+    if (member(time, "source") != "estimated" || time.contains("floor_ms")) return;
+    phase["time"]["floor_ms"] = member(time, "median_ms");
+    has_floors = true;
+  });
+  if (!has_floors || !run["findings"].is_array()) return;
+  run["time_basis"] = {{"curves", "the roofline's floor"}, {"host", "a host that takes no time"}};
+  run["findings"].push_back(
+      {{"code", "floor_times"},
+       {"text",
+        "Its times are a best case, with no cost for launching kernels. A real card is slower."}});
+}
+
+void migrate_run(Json& run) {
+  give_warnings_codes(run);
+  label_floors(run);
+  if (member(member(run, "engine"), "name") == "vllm") run["engine"]["fills_card"] = true;
+  // There was one version of the default runtime, which no field named.
+  const Json runtime = member(member(run, "workload"), "runtime");
+  if (member(run, "workload").is_object() && (runtime.is_null() || runtime == "transformers"))
+    run["workload"].emplace("runtime_version", "5.9");
+}
+
+}  // namespace
+
+Json migrated(Json profile) {
+  for_each_object(profile, "runs", migrate_run);
+  // A linked program could give advice the goal "speed".
+  for_each_object(profile, "recommendations", [](Json& advice) {
+    if (member(advice, "goal") == "speed") advice["goal"] = "memory";
+  });
+  return profile;
+}
+
+}  // namespace memprof

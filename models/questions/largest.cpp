@@ -1,0 +1,226 @@
+#include "models/questions/largest.hpp"
+
+#include <fmt/format.h>
+
+#include <atomic>
+
+#include "models/runtimes/options.hpp"
+#include "models/workers/spare_cores.hpp"
+
+namespace memprof {
+namespace {
+
+constexpr double largest_margin = 0.5;
+/// Where a whole model does not fit at this context, Ollama's default, its layers are counted.
+constexpr std::int64_t short_context = 4096;
+
+/// Whether a command fixes the longest context, and leaves a search something else to find.
+bool fixes_context(const LoadedModel& model) {
+  const RunnerOptions& given = model.request.options;
+  const auto flags = runtime_of(given).flags;
+  return flags != nullptr && counted_setting(given, flags().length_setting) &&
+         (!model.all_layers || model.self_fit);
+}
+
+/// With a workload for each degree, dtype and batch, and for each context that is given.
+std::unique_ptr<LoadedModel> load_for_search(const FitRequest& fit) {
+  Request request = fit.request;
+  if (request.gpus.empty() && !request.gpu_memory_bytes) {
+    for (const Gpu& gpu : gpu_catalogue()) request.gpus.push_back(gpu.key);
+  }
+  // The usual sweep of contexts would count against the limit on runs.
+  const std::vector<DeviceChoice> cards =
+      choose_devices(request.gpus, request.gpu_memory_bytes, request.device);
+  if (!request.gpus.empty()) request.gpus.resize(1);
+  std::unique_ptr<LoadedModel> model;
+  std::vector<Workload> workloads;
+  for (const std::int64_t degree :
+       fit.degrees.empty() ? std::vector{request.options.tp} : fit.degrees) {
+    request.options.tp = degree;
+    model = load_model(request);
+    const std::int64_t longest = model->workloads.back().context;
+    std::ranges::copy_if(model->workloads, std::back_inserter(workloads), [&](const Workload& one) {
+      return !request.contexts.empty() || one.context == longest;
+    });
+  }
+  model->workloads = workloads;
+  model->use(cards);
+  return model;
+}
+
+/// The longest context up to `limit`; or, if `may_offload` and that falls short of the workload's,
+/// the most layers at the workload's. With no `limit`, the context stays.
+FitResult longest_or_most_layers(Sizer& sizer, Workload workload, std::optional<std::int64_t> limit,
+                                 bool may_offload, const Trial& trial) {
+  const auto all_layers = sizer.model().all_layers;
+  FitResult result;
+  if (!workload.options.gpu_layers) workload.options.gpu_layers = all_layers;
+  if (limit) result.found = find_largest(sizer.search(Axis::context, workload, *limit, trial));
+  result.counts_layers =
+      may_offload &&
+      (!result.found.run || result.found.too_large.value_or(INT64_MAX) <= workload.context);
+  if (!result.counts_layers) return result;
+  if (limit) set_axis(workload, Axis::context, workload.context);
+  result.found = find_largest(sizer.search(Axis::layers, workload, all_layers.value_or(0), trial));
+  return result;
+}
+
+/// Gives a search by rule the run of its answer, or the reason why it has none. An installed engine
+/// confirms it here.
+void confirm(Sizer& sizer, FitResult& result, Axis axis, Trial trial) {
+  Found& found = result.found;
+  Workload workload = answer_of(result).value_or(result.workload);
+  if (!found.run && axis == Axis::context && !result.counts_layers)
+    set_axis(workload, axis, found.too_large.value_or(0));
+  trial.purpose = Purpose::answer;
+  Outcome outcome = sizer.size(workload, trial);
+  Run& run = outcome.run;
+  if (run.status == Status::failed) throw RunError(run.error.value_or(""));
+  if (run.status != Status::ok || !run.workload) {
+    result.refusal =
+        (axis == Axis::context ? fmt::format("at context {}, ", workload.context) : "") +
+        run.error.value_or("");
+    if (!result.counts_layers) found.too_large = axis == Axis::batch ? 1 : workload.context;
+    return found.run.reset();
+  }
+  // One start gives a server's users.
+  if (axis == Axis::batch && outcome.users) {
+    found = {.too_large = *outcome.users + 1, .confirmed = true, .runs = 1};
+    run.workload->batch = *outcome.users;
+    if (*outcome.users < run.memory.kv_pool_tokens.value_or(0) / workload.context)
+      warn(run, "sequence_limit",
+           fmt::format("The pool holds more, but {} runs at most --max-num-seqs users.",
+                       sizer.runtime().name));
+  }
+  found.run = std::move(run);
+  result.deployment = outcome.deployment;
+}
+
+FitResult answer(Sizer& sizer, Workload start, Axis axis, const Trial& trial) {
+  const LoadedModel& model = sizer.model();
+  const std::int64_t limit = model.info.max_context.value_or(0);
+  FitResult result{.found = {.confirmed = true, .runs = 1}};
+  if (axis == Axis::context)
+    start.context = model.all_layers ? std::min(short_context, limit) : limit;
+  try {
+    if (axis != Axis::batch) {
+      const bool may_offload =
+          model.all_layers && (axis == Axis::layers || !start.options.gpu_layers);
+      result = longest_or_most_layers(sizer, start,
+                                      axis == Axis::context ? std::optional(limit) : std::nullopt,
+                                      may_offload, trial);
+    } else if (!sizer.runtime().has_pool) {
+      result.found = find_largest(sizer.search(axis, start, most_batch, trial));
+    }
+    result.workload = start;
+    if (sizer.runtime().follows_rules) confirm(sizer, result, axis, trial);
+  } catch (const RunError& error) {
+    result = {.workload = start, .error = error.what()};
+  }
+  result.gpu = sizer.gpu()->key;
+  result.capacity_bytes = trial.capacity_bytes.value_or(0);
+  if (const auto& run = result.found.run; run && run->workload) {
+    result.workload.options.runtime_version = run->workload->options.runtime_version;
+    const std::vector<Change> changes = model.changes(*run);
+    result.takes_narrow_cache = std::ranges::count(changes, Harm::cache_8bit, &Change::harm) > 0;
+  }
+  return result;
+}
+
+}  // namespace
+
+double usual_margin(const RuntimeModule& runtime) {
+  constexpr double share = 0.05;
+  return runtime.has_pool ? 0 : share;
+}
+
+std::optional<Workload> self_fitted(Sizer& sizer, const Workload& workload) {
+  const LoadedModel& model = sizer.model();
+  if (!model.self_fit || sizer.gpu() == nullptr) return std::nullopt;
+  const auto& [margin_bytes, least_context, offloads] = *model.self_fit;
+  // The engine knows nothing of the load. But if it can hold that, it chooses at least as much.
+  const bool has_load = !model.request.contexts.empty();
+  Workload start = workload;
+  if (!has_load) start.batch = 1;
+  if (least_context) start.context = std::min(workload.context, *least_context);
+  const Trial trial{.purpose = Purpose::search,
+                    .capacity_bytes = sizer.gpu()->capacity_bytes - margin_bytes};
+  const auto limit = least_context ? std::optional(workload.context) : std::nullopt;
+  std::optional<Workload> found =
+      answer_of(longest_or_most_layers(sizer, start, limit, offloads, trial));
+  if (!found) return found;
+  const std::string& length = sizer.runtime().flags().length_setting;
+  if (const auto started = sizer.size(*found, trial).deployment)
+    found->options.settings[length] = setting_of(started->options, length);
+  found->batch = workload.batch;
+  return has_load && found->context < workload.context ? std::nullopt : found;
+}
+
+Fit find_fit(const FitRequest& asked, const JobCallbacks& callbacks) {
+  const Request& request = asked.request;
+  const double margin = asked.margin.value_or(usual_margin(runtime_of(request.options)));
+  if (margin < 0 || margin > largest_margin) throw InputError("--margin must be from 0% to 50%");
+  const std::unique_ptr<LoadedModel> model = load_for_search(asked);
+  const bool has_context = !request.contexts.empty() || fixes_context(*model);
+  Fit fit{.model = model->info.name,
+          .axis = !has_context        ? Axis::context
+                  : model->all_layers ? Axis::layers
+                                      : Axis::batch,
+          .margin = margin,
+          .notes = model->notes,
+          .installed = model->installed,
+          .all_layers = model->all_layers,
+          .stored_as = model->info.stored_as};
+  if (fit.axis == Axis::batch && request.batches != Request{}.batches)
+    throw InputError(
+        "give --batch to find the context, or --context to find the batch; `memprof run` tries "
+        "both");
+  if (fit.axis == Axis::layers && request.options.gpu_layers)
+    throw InputError(
+        "give --gpu-layers to find the context, or --context to find the layers; `memprof run` "
+        "tries both");
+  if (const auto note = derived_context_note(model->devices); note) fit.notes.push_back(*note);
+  for (const Gpu& gpu : model->predictor.cards) {
+    if (const auto note = resized_note(gpu.key, gpu.capacity_bytes)) fit.notes.push_back(*note);
+  }
+
+  const std::vector<Workload>& workloads = model->workloads;
+  std::vector<std::optional<FitResult>> results(model->devices.size() * workloads.size());
+  check_range("the number of runs in the sweep", std::ssize(results), 1, most_runs);
+  std::atomic<std::int64_t> finished = 0;
+  const auto work = [&](Sizer& sizer, std::size_t i, bool is_helper) {
+    const Gpu& gpu = *sizer.gpu();
+    const Workload& start = workloads[i % workloads.size()];
+    const auto report = [&](const std::string& step) {
+      if (callbacks.on_progress && !is_helper)
+        callbacks.on_progress({finished, std::ssize(results),
+                               fmt::format("{}, {}", gpu.key, name_of(start.dtype)), step});
+    };
+    const auto margin_bytes = static_cast<std::int64_t>(margin * real(gpu.capacity_bytes));
+    results[i] = answer(sizer, start, fit.axis,
+                        {Purpose::search, gpu.capacity_bytes - margin_bytes, report});
+    ++finished;
+  };
+  try {
+    share_out(may_use_spare_cores(*model), results.size(), [&](bool is_helper) {
+      return [&, is_helper, sizer = std::shared_ptr<Sizer>(),
+              card = results.size()](std::size_t i) mutable {
+        if (const std::size_t wanted = i / workloads.size();
+            std::exchange(card, wanted) != wanted) {
+          sizer.reset();
+          sizer = std::make_shared<Sizer>(*model, model->devices[card],
+                                          JobCallbacks{.should_stop = callbacks.should_stop});
+        }
+        work(*sizer, i, is_helper);
+      };
+    });
+  } catch (const Stopped&) {
+    fit.notes.emplace_back("INCOMPLETE: the search was stopped.");
+  }
+  for (auto& result : results) {
+    if (result) fit.results.push_back(std::move(*result));
+  }
+  return fit;
+}
+
+}  // namespace memprof

@@ -1,0 +1,171 @@
+// A serving engine's kernels: merged projections, and one kernel for each norm, rotation and gate.
+#include <algorithm>
+
+#include "models/footprint/work.hpp"
+#include "models/runtimes/runtime.hpp"
+#include "models/runtimes/timing/launches.hpp"
+
+namespace memprof {
+namespace {
+
+struct FusedLaunches {
+  GpuClock& clock;
+  const ModelPass& p;
+
+  /// `moved` floats are read and written for each row.
+  void kernel(const char* name, double moved) const {
+    clock.add(name, ops::Pass{p.rows() * moved, p.rows() * moved * p.float_bytes()});
+  }
+
+  void merged(std::span<const LinearSpec> linears) const {
+    double outputs = 0;
+    for (const LinearSpec& linear : linears) outputs += real(linear.rows);
+    add_product(clock, p, linears[0], p.rows(), outputs);
+  }
+  void product(const LinearSpec& linear) const { merged({&linear, 1}); }
+
+  void reduce(double width, double rows) const {
+    if (p.model.ranks == 1) return;
+    clock.add("all_reduce",
+              ops::AllReduce{rows * width * p.float_bytes(), real(p.model.ranks), true});
+  }
+
+  /// Those of the step that attend in a kernel of their own.
+  std::vector<ModelPass> parts() const {
+    if (p.riders == 0) return {p};
+    return {p, {p.model, p.workload, p.launcher, p.riders, 1, p.riders_past}};
+  }
+
+  double cached_bytes(std::int64_t width) const {
+    return real(width) * (p.workload.options.kv_dtype == KvDtype::model ? p.float_bytes() : 1);
+  }
+
+  void operator()(const AttentionSpec& a) const {
+    const double rotated = real((a.heads + a.kv_heads) * a.head_dim);
+    merged(a.projections);
+    if (!a.head_norms.empty()) kernel("norm", 2 * rotated);
+    if (a.rope) kernel("rotation", 2 * rotated);
+    kernel("cache", 4 * real(a.kv_heads * a.head_dim));
+    for (const ModelPass& part : parts()) {
+      ops::Attention attention = causal_attention(part, a, a.kv_heads, a.head_dim, a.head_dim);
+      attention.cached_bytes = cached_bytes(2 * a.head_dim);
+      clock.add("attention", attention);
+    }
+    if (a.gated) kernel("gate", 3 * real(a.heads * a.head_dim));
+    product(a.output);
+  }
+
+  /// Prefill expands the latent for every head. Decode attends to it as it is.
+  void operator()(const LatentAttentionSpec& a) const {
+    const std::int64_t cached = a.latent_dim + a.rotated_dim;
+    if (a.query_compression) {
+      product(*a.query_compression);
+      kernel("norm", 2 * real(a.query.columns));
+    }
+    product(a.query);
+    product(a.compression);
+    kernel("norm", 2 * real(a.latent_dim));
+    kernel("rotation", 2 * real((a.heads + 1) * a.rotated_dim));
+    kernel("cache", 2 * real(cached));
+    for (const ModelPass& part : parts()) {
+      if (part.tokens > 1) {
+        add_product(clock, p, a.expansion, part.sequences * (part.past + part.tokens),
+                    real(a.expansion.rows));
+        clock.add("attention", causal_attention(part, a, a.heads, a.key_dim(), a.value_dim));
+        continue;
+      }
+      for (const std::int64_t width : {a.plain_dim, a.value_dim})
+        clock.add("linear",
+                  ops::Matmul{part.rows(), real(width), real(a.latent_dim), real(a.heads)});
+      ops::Attention attention = causal_attention(part, a, 1, cached, a.latent_dim);
+      attention.cached_bytes = cached_bytes(cached);
+      clock.add("attention", attention);
+    }
+    product(a.output);
+  }
+
+  void operator()(const LinearAttentionSpec& a) const {
+    // In a prompt, the chunks' kernels pass over the tokens several times.
+    constexpr double passes_of_prefill = 6;
+    const double state = (p.sequences + p.riders) * real(a.value_heads * a.key_dim * a.value_dim);
+    const double state_bytes =
+        has_fp32_state(a, style_of(p.workload.options)) ? 4 : p.float_bytes();
+    const std::span projections(a.projections);
+    merged(projections.first(projections.size() / 2));
+    merged(projections.last(projections.size() / 2));
+    kernel("convolution", 2 * real(a.channels()));
+    clock.add("delta_rule", ops::Pass{state, 2 * state * state_bytes});
+    for (int i = 0; p.tokens > 1 && i < passes_of_prefill; ++i)
+      kernel("delta_rule", 2 * real(a.channels()));
+    kernel("norm", 3 * real(a.output.columns));
+    product(a.output);
+  }
+
+  void add(const MlpSpec& mlp) const {
+    merged(mlp.inputs);
+    kernel("activation", (mlp.gated ? 3 : 2) * real(mlp.output.columns));
+    product(mlp.output);
+  }
+
+  void add(const ExpertsSpec& experts) const {
+    product(experts.router);
+    const LinearSpec& down = experts.stacked.output;
+    clock.add("experts", ops::Experts{.tokens = p.rows(),
+                                      .hidden = real(p.model.hidden()),
+                                      .width = real(down.columns),
+                                      .count = real(experts.count),
+                                      .per_token = real(experts.per_token),
+                                      .arithmetic = arithmetic_of(p, down, clock.gpu())});
+  }
+
+  void add_model() const {
+    const double hidden = real(p.model.hidden());
+    kernel("embedding", 2 * hidden);
+    reduce(hidden, p.rows());
+    for (const LayerSpec& layer : p.model.layers) {
+      // Each of the two adds the residual as well.
+      kernel("norm", 4 * hidden);
+      std::visit(*this, layer.mixer);
+      reduce(hidden, p.rows());
+      kernel("norm", 4 * hidden);
+      if (layer.mlp) add(*layer.mlp);
+      if (layer.experts) add(*layer.experts);
+      reduce(hidden, p.rows());
+      for (std::size_t i = 0; i < layer.output_norms.size() + layer.branch_norms.size(); ++i)
+        kernel("norm", 2 * hidden);
+    }
+    kernel("norm", 4 * hidden);
+    const double sampled = p.sequences * p.logits + p.riders;
+    if (sampled == 0) return;
+    const LinearSpec& head = p.model.head ? *p.model.head : p.model.embedding;
+    add_product(clock, p, head, sampled, real(head.rows));
+    reduce(real(head.rows), sampled);
+    const double scores = sampled * real(head.rows * p.model.ranks);
+    // To FP32, the temperature, a softmax, noise, their quotient and its largest.
+    clock.add("sampling", ops::Pass{scores, scores * 42}, 1, 6);
+  }
+};
+
+}  // namespace
+
+ops::Attention causal_attention(const ModelPass& pass, const Scoring& scoring,
+                                std::int64_t kv_heads, std::int64_t key_dim,
+                                std::int64_t value_dim) {
+  const double window = real(scoring.window);
+  const double pairs = attended(pass.past + pass.tokens, window) - attended(pass.past, window);
+  return {.batch = pass.sequences,
+          .heads = real(scoring.heads),
+          .kv_heads = real(kv_heads),
+          .queries = pass.tokens,
+          .keys = (window > 0 ? std::min(pass.past, window - 1) : pass.past) + pass.tokens,
+          .attended = pairs / pass.tokens,
+          .key_dim = real(key_dim),
+          .value_dim = real(value_dim),
+          .cached_bytes = real(key_dim + value_dim) * pass.float_bytes()};
+}
+
+void add_fused_launches(GpuClock& clock, const ModelPass& pass) {
+  FusedLaunches{clock, pass}.add_model();
+}
+
+}  // namespace memprof

@@ -1,0 +1,139 @@
+// The runtime `vllm`: how it reads a request, and the command that it writes.
+#include <fmt/format.h>
+
+#include "base/files.hpp"
+#include "models/runtimes/vllm/model.hpp"
+
+namespace memprof::vllm {
+namespace {
+
+constexpr const char* takes =
+    "--runtime --dtype --new-tokens --repeats --engine --python --tp --kv-cache=static "
+    "--kv-dtype=fp8 --prefill-chunk "
+    "--gpu-memory-utilization --max-num-seqs --max-num-batched-tokens --enforce-eager";
+
+std::string served_name_of(const Request& request) {
+  const std::string& name = request.model_name.empty() ? request.model : request.model_name;
+  if (const Preset* preset = find_preset(name); preset != nullptr && !is_file(name))
+    return preset->hub_id;
+  if (!request.model_name.empty() || !is_file(name)) return name;
+  const std::filesystem::path file = std::filesystem::absolute(name).lexically_normal();
+  return file.filename() == "config.json" ? file.parent_path() : "YOUR-CHECKPOINT";
+}
+
+void check_settings(const RunnerOptions& options, const ModelSpec& model) {
+  if (options.max_num_seqs) check_range("--max-num-seqs", *options.max_num_seqs, 1, most_batch);
+  if (options.prefill_chunk)
+    check_range("--max-num-batched-tokens", *options.prefill_chunk, 1, largest_context);
+  if (const auto share = options.gpu_memory_utilization; share && (*share <= 0 || *share > 1))
+    throw InputError("--gpu-memory-utilization must be above 0 and up to 1");
+  for (const char* key : {"max-model-len", "block-size"})
+    check_range(std::string("--") + key, counted_setting(options, key).value_or(2), 2,
+                largest_context);
+  const std::string prefixes = setting_of(options, "enable-prefix-caching");
+  if (!prefixes.empty() && has_mixer<LinearAttentionSpec>(model) &&
+      (prefixes == "true") != version_of(options).caches_recurrent_prefixes) {
+    throw InputError(unmodelled(prefixes == "true"
+                                    ? "--enable-prefix-caching for a recurrent model"
+                                    : "--no-enable-prefix-caching for a recurrent model"));
+  }
+  if (setting_of(options, "quantization") == "bitsandbytes" && !model.stored)
+    throw InputError(unmodelled("--quantization bitsandbytes for an unquantised checkpoint"));
+}
+
+}  // namespace
+
+const FlagTable& flag_table() {
+  static const FlagTable table(
+#include "embedded/flags.json.inc"
+  );
+  return table;
+}
+
+Model::Model(const Request& asked)
+    : CheckpointModel(asked, takes), served_name_(served_name_of(asked)) {
+  const ModelSpec& model = source.spec;
+  const RunnerOptions& options = request.options;
+  check_settings(options, model);
+  if (model.vision_parameters > 0 && !installed)
+    note_vision_tower(setting_of(options, "language-model-only") == "true"
+                          ? "--language-model-only leaves out"
+                          : nullptr);
+  Dtype own = usual_dtype();
+  if (const std::string floats = setting_of(options, "dtype"); !floats.empty()) {
+    if (!model.stored) own = parse_name<Dtype>(floats, "--dtype");
+  } else if (request.dtypes.empty() && own != own_dtype(model)) {
+    notes.emplace_back("For an FP32 checkpoint, vLLM's --dtype auto is bf16.");
+  }
+  if (!model.stored && setting_of(options, "quantization").starts_with("fp8")) own = Dtype::fp8;
+
+  const std::int64_t length = counted_setting(options, "max-model-len").value_or(model.max_context);
+  if (!request.contexts.empty() && std::ranges::max(request.contexts) > length &&
+      length < model.max_context)
+    throw InputError(fmt::format("--context is past the command's --max-model-len of {}", length));
+  // As its _auto_fit_max_model_len.
+  if (setting_of(options, "max-model-len") == "auto")
+    self_fit = {.least_context = 2 * request.new_tokens};
+
+  std::vector<std::string> others;
+  for (const Dtype dtype : dtypes(own)) {
+    const bool stays = model.stored && !is_quantized(dtype);
+    if (stays) {
+      notes.push_back(fmt::format("The weights stay {}: vLLM's --dtype is that of the activations.",
+                                  model.stored->name));
+    } else if (dtype != Dtype::stored) {
+      others.push_back(name_of(dtype));
+    }
+    Workload workload = workload_in(dtype, stays || dtype == Dtype::stored);
+    auto& settings = workload.options.settings;
+    if (settings.contains("max-model-len")) settings["max-model-len"] = std::to_string(length);
+    if (!request.dtypes.empty())
+      std::erase_if(settings, [](const auto& one) {
+        return one.first == "dtype" || one.first == "quantization";
+      });
+    add_workloads(workload, {std::min(length, model.max_context)});
+  }
+  note_format_set_aside(others);
+}
+
+Dtype Model::usual_dtype() const {
+  const Dtype own = own_dtype(source.spec);
+  return own == Dtype::fp32 ? Dtype::bf16 : own;
+}
+
+Deployment Model::deployment_of(const Shard& shard, const Workload& workload) const {
+  Deployment deployment{
+      .model = served_name_, .revision = request.revision, .options = workload.options};
+  if (!loads_as(source.spec, workload.dtype)) {
+    deployment.revision.reset();
+    deployment.model =
+        fmt::format("YOUR-{}-CHECKPOINT", workload.dtype == Dtype::int8   ? "W8A8"
+                                          : workload.dtype == Dtype::int4 ? "GPTQ"
+                                                                          : "UNQUANTISED");
+  }
+  auto& settings = deployment.options.settings;
+  settings["max-model-len"] = std::to_string(max_model_len(workload));
+  const Dtype floats = shard.floats();
+  if (floats == Dtype::fp32 ||
+      (workload.dtype != Dtype::stored && floats != shard.share.checkpoint_dtype))
+    settings.emplace("dtype", name_of(floats));
+  if (workload.dtype == Dtype::fp8) settings.emplace("quantization", "fp8");
+  return deployment;
+}
+
+extern "C" const bool memprof_runtime_vllm =
+    add_runtime({.keys = {"vllm"},
+                 .name = "vLLM",
+                 .description = "`vllm serve`",
+                 .versions = {{versions[0].name}, {versions[1].name}},
+                 .takes = takes,
+                 .batch_noun = "user",
+                 .follows_rules = true,
+                 .has_pool = true,
+                 .text_only_setting = "language-model-only",
+                 .flags = flag_table,
+                 .load = [](const Request& request) -> std::unique_ptr<LoadedModel> {
+                   return std::make_unique<Model>(request);
+                 }});
+
+}  // namespace memprof::vllm

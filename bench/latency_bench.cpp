@@ -4,6 +4,7 @@
 #include "base/json_fields.hpp"
 #include "models/footprint/shard.hpp"
 #include "models/formats/config.hpp"
+#include "models/runtimes/runtime.hpp"
 #include "models/runtimes/timing/roofline.hpp"
 #include "models/runtimes/timing/schedule.hpp"
 #include "profile/run_fields.hpp"
@@ -50,8 +51,8 @@ Case case_of(const Json& request) {
                 schedule_decode(share, workload, made.curves, launcher).steps};
   if (request.value("closed_loop", false))
     made.steps[1] = schedule_users(share, workload, made.curves).steps;
-  made.floor_ms = {floor_ms(prefill_work(share, workload), ceilings),
-                   floor_ms(decode_work(share, workload), ceilings)};
+  made.floor_ms = {floor_ms(prefill_work(share, workload, style_of(workload.options)), ceilings),
+                   floor_ms(decode_work(share, workload, style_of(workload.options)), ceilings)};
   return made;
 }
 

@@ -51,16 +51,16 @@ memprof_sources(core_tests
 set_source_files_properties(kernels/cuda_on_host_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
   COMPILE_OPTIONS "-O1;-fno-strict-aliasing;-Wno-unknown-pragmas")
 target_link_libraries(core_tests PRIVATE
-  test_support memprof.top memprof.recording memprof.capture memprof.cpu_kernels CudaParts::cupti)
+  test_support memprof.top memprof.request memprof.recording memprof.capture memprof.cpu_kernels CudaParts::cupti)
 target_compile_definitions(core_tests PRIVATE NVML_FLEET="$<TARGET_FILE:nvml_fleet>")
 add_dependencies(core_tests nvml_fleet)
 # Sanitizers of this age cannot start under the address randomisation of newer kernels.
 add_test(NAME core_tests COMMAND setarch -R $<TARGET_FILE:core_tests>)
 
 add_custom_target(fuzzers)
-foreach(reader config fdinfo gguf load_log safetensors snapshot telemetry windows_counters)
+foreach(reader command config fdinfo gguf load_log safetensors snapshot telemetry windows_counters)
   add_executable(fuzz_${reader} fuzz/${reader}.cpp)
-  target_link_libraries(fuzz_${reader} PRIVATE memprof.top memprof.recording -fsanitize=fuzzer)
+  target_link_libraries(fuzz_${reader} PRIVATE memprof.top memprof.request -fsanitize=fuzzer)
   add_dependencies(fuzzers fuzz_${reader})
 endforeach()
 
@@ -80,6 +80,11 @@ set_tests_properties(kernels_on_real_gpu PROPERTIES SKIP_REGULAR_EXPRESSION "SKI
 # What the tests in e2e/ run.
 add_executable(dump_logits support/dump_logits.cpp)
 target_link_libraries(dump_logits PRIVATE memprof.decoder)
+add_executable(memprof_with_toy $<TARGET_OBJECTS:memprof.commands>)
+target_link_libraries(memprof_with_toy PRIVATE memprof.commands)
+memprof_runtime(support/toy memprof_with_toy)
+add_executable(random_commands support/random_commands.cpp)
+target_link_libraries(random_commands PRIVATE memprof.questions test_headers)
 add_executable(job_from_core support/job_from_core.cpp)
 target_link_libraries(job_from_core PRIVATE memprof::core)
 add_executable(toy_server support/toy_server.cpp)
@@ -108,5 +113,5 @@ set_target_properties(nvml_double PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1
   LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/nvml")
 
 add_custom_target(gpu_check DEPENDS torch_tests kernel_bench)
-add_dependencies(tests gpu_check thread_tests dump_logits job_from_core toy_server plain_cuda plain_libtorch
+add_dependencies(tests gpu_check thread_tests dump_logits job_from_core memprof_with_toy random_commands toy_server plain_cuda plain_libtorch
   static_cuda static_writer cupti_double nvml_double nvtx_double nvml_fleet)

@@ -57,7 +57,7 @@ std::optional<EngineCommand> engine_in_script(std::string script, Variables vari
       if (!is_operator && !is_redirected) {
         // A variable that stands alone may hold several words.
         const std::string text = expanded(word, variables);
-        std::ranges::copy(word.starts_with('$') && !text.starts_with('{')
+        std::ranges::copy(word.starts_with('$') && text != word && !text.starts_with('{')
                               ? split_words(text, "a variable")
                               : Words{text},
                           std::back_inserter(command));

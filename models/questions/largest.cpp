@@ -153,6 +153,7 @@ std::optional<Workload> self_fitted(Sizer& sizer, const Workload& workload) {
   if (const auto started = sizer.size(*found, trial).deployment)
     found->options.settings[length] = setting_of(started->options, length);
   found->batch = workload.batch;
+  if (found->options.gpu_layers == model.all_layers) found->options.gpu_layers.reset();
   return has_load && found->context < workload.context ? std::nullopt : found;
 }
 

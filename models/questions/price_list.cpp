@@ -211,7 +211,7 @@ class PriceReader {
       throw InputError(in_quotes(memory) + " is not one card's memory, such as 80GB");
     const double size = std::strtod(digits.c_str(), nullptr);
     const bool is_pcie = lower_case(interface).starts_with("pci");
-    const std::string sized = fmt::format("{:.0f}GB", size);
+    const std::string sized = fmt::format(" {:.0f}GB", size);
     for (const std::string& tried : {name + interface + sized, name + interface,
                                      is_pcie ? name + "PCIe" : "", is_pcie ? name : ""}) {
       const auto own = std::ranges::find_if(own_cards_, [&](const Gpu& gpu) {

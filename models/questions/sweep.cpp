@@ -153,8 +153,8 @@ class Sweep {
     const std::optional<Workload> fitted = self_fitted(sizer, workload);
     if (!fitted) return sizer.size(workload, trial);
     Outcome outcome = sizer.size(*fitted, trial);
-    const bool is_smaller =
-        fitted->context < workload.context || fitted->options.gpu_layers < sizer.model().all_layers;
+    const bool is_smaller = fitted->context < workload.context ||
+                            fitted->options.gpu_layers != workload.options.gpu_layers;
     if (is_smaller) {
       outcome.run.notes.push_back(fmt::format(
           "The command leaves {} to choose what fits, and this is about what it would choose.",

@@ -32,6 +32,12 @@ Change dtype_change(std::string action, Dtype dtype, Harm harm) {
           .harm = harm};
 }
 
+Change trimmed_length(std::int64_t context) {
+  return {.action = "a server for contexts of up to " + std::to_string(context),
+          .flags = {"--context", std::to_string(context)},
+          .apply = [=](Workload& workload) { set_axis(workload, Axis::context, context); }};
+}
+
 Change combined(std::span<const Change> changes) {
   Change all;
   const auto append = [](std::string& list, const std::string& item, const char* separator) {

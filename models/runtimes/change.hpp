@@ -39,6 +39,9 @@ Change option_change(std::string action, const std::string& key, const std::stri
                      Harm harm = Harm::none);
 Change dtype_change(std::string action, Dtype dtype, Harm harm);
 
+/// For an engine that is started for a longer context than its users need.
+Change trimmed_length(std::int64_t context);
+
 /// All of them as one. No two may set the same option.
 Change combined(std::span<const Change> changes);
 

@@ -10,6 +10,7 @@
 #include "models/formats/config.hpp"
 #include "models/runtimes/options.hpp"
 #include "models/runtimes/runtime.hpp"
+#include "profile/finalise.hpp"
 #include "profile/runs.hpp"
 
 namespace memprof {
@@ -136,7 +137,7 @@ std::string digest_of(std::string_view text) {
 }
 
 Run run_by_rule(const Gpu& gpu, const Workload& workload) {
-  return {.device = {.kind = DeviceKind::virtual_gpu,
+  Run run{.device = {.kind = DeviceKind::virtual_gpu,
                      .name = gpu.name,
                      .capacity_bytes = gpu.capacity_bytes,
                      .gpu = gpu.key,
@@ -144,6 +145,9 @@ Run run_by_rule(const Gpu& gpu, const Workload& workload) {
                      .multiprocessors = gpu.multiprocessors},
           .workload = workload,
           .engine = Engine{.name = rules_engine, .version = MEMPROF_VERSION}};
+  forget_memory(run, "the rules do not give it");
+  explain(run, {"time", "bound", "trace", "sensors", "quality"}, "nothing was run");
+  return run;
 }
 
 }  // namespace memprof

@@ -137,10 +137,11 @@ std::string refusal_of(const GivenFlag& given, const RuntimeModule& runtime) {
     if (taken.starts_with(given.flag + '=')) values.push_back(taken.substr(given.flag.size() + 1));
   }
 
-  return fmt::format("--runtime {} does not take {}; {}", runtime.keys[0], given.text(),
+  return fmt::format("--runtime {} does not take {}; {}{}", runtime.keys[0], given.text(),
                      values.empty()
                          ? "it is for --runtime " + joined(runtimes_taking(given), " or ")
-                         : "it takes " + joined(values, " or "));
+                         : "it takes " + joined(values, " or "),
+                     runtime.limits);
 }
 
 std::vector<std::string> unusual_options(const RunnerOptions& options) {

@@ -140,6 +140,8 @@ struct RuntimeModule {
   std::vector<RuntimeVersion> versions = {{}};
   /// The flags of `run` that it takes, as first_not_taken reads them. Any other is refused.
   std::string takes;
+  /// Ends such a refusal.
+  const char* limits = "";
   ModelFormat format = ModelFormat::checkpoint;
   /// What its batch counts.
   const char* batch_noun = "sequence";

@@ -13,39 +13,19 @@ std::vector<std::string> actions_of(const auto& list) {
   return actions;
 }
 
-Recommendation saving(const Change& change, std::int64_t allocated, std::int64_t reserved) {
-  Recommendation advice = recommend(change, {});
-  advice.saves = {.allocated_bytes = allocated, .reserved_bytes = reserved};
-  return advice;
+Recommendation saving(const char* action, std::int64_t allocated, std::int64_t reserved) {
+  return {.action = action, .saves = {.allocated_bytes = allocated, .reserved_bytes = reserved}};
 }
 
 TEST(Advice, TheLargestSavingLeadsAndTriflesGo) {
   const memprof::Run baseline{
       .memory = {.peak_allocated_bytes = 1000, .peak_reserved_bytes = 2000}};
-  std::vector<Recommendation> advice = {
-      saving(int8_cache(), 100, 100), saving(expandable_segments(), 0, 900),
-      saving(chunked_prefill(512, 1), 9, 19), saving(smaller_batch(1), 50, -300)};
+  std::vector<Recommendation> advice = {saving("an INT8 KV cache", 100, 100),
+                                        saving("expandable segments", 0, 900),
+                                        saving("a trifle", 9, 19), saving("more slack", 50, -300)};
   rank(advice, baseline);
   EXPECT_THAT(actions_of(advice),
               ::testing::ElementsAre("expandable segments", "an INT8 KV cache"));
-}
-
-TEST(Advice, Int4FollowsInt8AlthoughItSavesMore) {
-  const std::vector<Change> changes = changes_for({}, {.context = 64, .new_tokens = 1});
-  std::vector<Recommendation> advice = {saving(changes.back(), 700, 700),
-                                        saving(int8_weights(), 500, 500)};
-  rank(advice, {.memory = {.peak_allocated_bytes = 1000}});
-  EXPECT_THAT(actions_of(advice), ::testing::ElementsAre("INT8 weights", "INT4 weights"));
-}
-
-TEST(Advice, WhatIsAlreadySoIsNotProposed) {
-  const Workload lean{.dtype = Dtype::int4,
-                      .context = 64,
-                      .new_tokens = 1,
-                      .options = {.runtime = Runtime::server,
-                                  .kv_dtype = KvDtype::fp8,
-                                  .allocator = Allocator::expandable}};
-  EXPECT_THAT(changes_for({.device = {.kind = DeviceKind::cuda}}, lean), ::testing::IsEmpty());
 }
 
 TEST(Advice, TheBaselineIsTheFirstDtypesLargestRun) {

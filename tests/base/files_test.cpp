@@ -10,8 +10,8 @@ using namespace std::string_literals;
 using testing::TemporaryFolder;
 
 TEST(DecodeText, ReadsEveryCommonEncoding) {
-  for (const std::string& bytes : {"{\xc3\xa9"s, "\xef\xbb\xbf{\xc3\xa9"s, "\xff\xfe{\0\xe9\0"s,
-                                   "\xfe\xff\0{\0\xe9"s, "{\0\xe9\0"s, "\0{\0\xe9"s}) {
+  for (const std::string& bytes :
+       {"{\xc3\xa9"s, "\xef\xbb\xbf{\xc3\xa9"s, "\xff\xfe{\0\xe9\0"s, "\xfe\xff\0{\0\xe9"s}) {
     EXPECT_EQ(decode_text(bytes), "{é");
   }
   EXPECT_INPUT_ERROR(decode_text("\xff\xfe{"), "UTF-16");

@@ -150,8 +150,8 @@ TEST_P(OnCuda, WarnsWhenTheProgramResetsThePeaks) {
   Profiler profiler;
   bytes(1 << 20);
   c10::cuda::CUDACachingAllocator::resetPeakStats(0);
-  EXPECT_THAT(profiler.finish().runs[0].warnings,
-              ::testing::Contains(::testing::HasSubstr("reset")));
+  EXPECT_THAT(profiler.finish().runs[0].findings,
+              ::testing::Contains(::testing::Field(&Finding::text, ::testing::HasSubstr("reset"))));
 }
 
 INSTANTIATE_TEST_SUITE_P(Profiler, OnCuda, ::testing::Values(at::kCUDA));
@@ -162,7 +162,7 @@ TEST(VirtualGpu, AReadBackGetsZerosAndAWarning) {
   EXPECT_EQ(at::empty({}, at::kCUDA).fill_(5).item<float>(), 0);
   const memprof::Run run = profiler.finish().runs[0];
   EXPECT_EQ(run.device.kind, DeviceKind::virtual_gpu);
-  EXPECT_THAT(run.warnings.at(0), ::testing::HasSubstr("may be wrong"));
+  EXPECT_THAT(run.findings.at(0).text, ::testing::HasSubstr("may be wrong"));
 }
 
 }  // namespace

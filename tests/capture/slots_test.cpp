@@ -75,7 +75,7 @@ TEST(RecorderThreads, AFailingHookIsCountedAndNotThrown) {
   record(0, [](Recorder&) { throw std::bad_alloc(); });
   memprof::Run run;
   summarise(recorder, name_of, run);
-  EXPECT_EQ(run.warnings.size(), 1);
+  EXPECT_EQ(run.findings.size(), 1);
 }
 
 }  // namespace

@@ -44,7 +44,7 @@ TEST(Runner, EveryRunsEventsAddUpToLibTorchsStatistics) {
         EXPECT_EQ(std::ranges::max(run.timeline, {}, &TimelinePoint::reserved_bytes).reserved_bytes,
                   run.memory.peak_reserved_bytes);
         if (virtual_gpu::control() != nullptr) {
-          EXPECT_EQ(run.warnings, std::vector<std::string>{});
+          EXPECT_TRUE(run.findings.empty());
         }
       }
     }

@@ -1,4 +1,4 @@
-// Which matrices a quantization_config reaches. tests/e2e/test_stored.py checks their bytes.
+// Which matrices a quantization_config reaches. tests/e2e/run/test_stored.py checks their bytes.
 #include "models/formats/config.hpp"
 #include "tests/support/helpers.hpp"
 

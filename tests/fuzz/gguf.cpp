@@ -19,7 +19,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
     if (llm.figures.empty() ? llm.notes.empty() : llm.figures[0].bytes <= 0) std::abort();
     Run run;
     const RunnerOptions options{.runtime = Runtime::llama_cpp, .gpu_layers = file_bytes % 8};
-    add_buffers(run, gguf, {.context = 4096, .options = options.resolved()});
+    llama_cpp::add_buffers(run, gguf, {.context = 4096, .options = options.resolved()});
     if (run.memory.peak_bytes < 0) std::abort();
   } catch (const memprof::InputError&) {
     return 0;

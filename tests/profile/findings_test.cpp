@@ -9,20 +9,24 @@ namespace {
 
 TEST(Findings, TheTextIsMadeFromTheFiguresAndADoubtLeads) {
   memprof::Run run;
-  warn(run, "a", "{count} of {held_bytes}.", {{"count", 3}, {"held_bytes", 2048}});
-  doubt(run, "b", "see {this}.");
-  EXPECT_THAT(run.warnings,
+  warn(run, "recovered", "{count} of {held_bytes}.", {{"count", 3}, {"held_bytes", 2048}});
+  doubt(run, "no_trace", "see {this}.");
+  EXPECT_THAT(warning_texts(run),
               ::testing::ElementsAre("This result may be wrong: see {this}.", "3 of 2.00 KiB."));
-  drop_findings(run, "b");
+  drop_findings(run, "no_trace");
   const memprof::Run read = Profile::from_json(Profile{.runs = {run}}.to_json()).runs.at(0);
-  EXPECT_THAT(read.warnings, ::testing::ElementsAre("3 of 2.00 KiB."));
+  EXPECT_THAT(warning_texts(read), ::testing::ElementsAre("3 of 2.00 KiB."));
   EXPECT_EQ(read.findings.at(0).figures.at("held_bytes"), 2048);
 }
 
-TEST(Findings, AWarningThatIsOnlyTextStillShows) {
-  const memprof::Run run{.unanswered_reads = {{"a.py:1", 1}}, .warnings = {"first", "second"}};
-  const std::vector<Finding> findings = findings_of(run);
+TEST(Findings, AWarningThatIsOnlyTextGetsACode) {
+  const Profile read = Profile::from_json(
+      R"({"format": "memprof.profile", "version": 1, "producer": "exec", "runs": [
+      {"id": "a", "device": {"kind": "cpu", "name": ""}, "status": "ok", "warnings": ["first", "second"],
+       "unanswered_reads": [{"place": "a.py:1", "count": 1}]}]})");
+  const std::vector<Finding>& findings = read.runs.at(0).findings;
   EXPECT_EQ(findings.at(0).code, "unanswered_reads");
+  EXPECT_EQ(findings.at(1).code, "unlabelled");
   EXPECT_EQ(findings.at(1).text, "second");
 }
 

@@ -8,6 +8,10 @@
 namespace memprof {
 namespace {
 
+Work library_work(const ModelSpec& model, const Workload& workload) {
+  return decode_work(model, workload, style_of(workload.options));
+}
+
 constexpr Ceilings ceilings = {.bytes_per_s = 1e9, .flops_per_s = 1e12, .operators_per_s = 1e5};
 
 ModelSpec preset(const char* key) { return parse_config(find_preset(key)->config); }
@@ -38,7 +42,7 @@ TEST(Roofline, ATraceDecidesWhetherTheGpuWaitedForTheHost) {
 TEST(Cost, DecodeReadsEachWeightOnceAndDoesTwoFlopsWithIt) {
   // Llama-2-7B, less the embedding table, of which a step reads one row.
   constexpr double parameters = 6'738'415'616 - 32000.0 * 4096;
-  const Work work = decode_work(preset("llama-2-7b"), {.context = 2, .new_tokens = 1});
+  const Work work = library_work(preset("llama-2-7b"), {.context = 2, .new_tokens = 1});
   EXPECT_NEAR(work.bytes / (2 * parameters), 1, 0.002);
   EXPECT_NEAR(work.flops / (2 * parameters), 1, 0.002);
 }
@@ -46,22 +50,22 @@ TEST(Cost, DecodeReadsEachWeightOnceAndDoesTwoFlopsWithIt) {
 TEST(Cost, OnlyActiveExpertsAreTraffic) {
   // Mixtral's 12.88 B active parameters, less the embedding table.
   const ModelSpec model = preset("mixtral-8x7b");
-  EXPECT_NEAR(decode_work(model, {.context = 2, .new_tokens = 1}).bytes / 2e9, 12.75, 0.02);
+  EXPECT_NEAR(library_work(model, {.context = 2, .new_tokens = 1}).bytes / 2e9, 12.75, 0.02);
   // Four tokens choose 8 x (1 - (6/8)^4) different experts, which is 5.47.
-  EXPECT_NEAR(decode_work(model, {.batch = 4, .context = 2, .new_tokens = 1}).bytes / 2e9, 32.3,
+  EXPECT_NEAR(library_work(model, {.batch = 4, .context = 2, .new_tokens = 1}).bytes / 2e9, 32.3,
               0.1);
 }
 
 TEST(Cost, AWindowCapsDecodeTraffic) {
   const ModelSpec model = preset("mistral-7b");
-  EXPECT_EQ(decode_work(model, {.context = 8192, .new_tokens = 8}).bytes,
-            decode_work(model, {.context = 32768, .new_tokens = 8}).bytes);
+  EXPECT_EQ(library_work(model, {.context = 8192, .new_tokens = 8}).bytes,
+            library_work(model, {.context = 32768, .new_tokens = 8}).bytes);
 }
 
 TEST(Cost, ARankDoesItsShareOfTheWork) {
   const ModelSpec model = preset("llama-3.1-70b");
-  const Work whole = decode_work(model, {.context = 4096, .new_tokens = 1});
-  const Work share = decode_work(model, {.context = 4096, .new_tokens = 1, .options = {.tp = 4}});
+  const Work whole = library_work(model, {.context = 4096, .new_tokens = 1});
+  const Work share = library_work(model, {.context = 4096, .new_tokens = 1, .options = {.tp = 4}});
   EXPECT_DOUBLE_EQ(4 * share.flops, whole.flops);
   EXPECT_NEAR(4 * share.bytes / whole.bytes, 1, 0.002);
 }
@@ -69,7 +73,7 @@ TEST(Cost, ARankDoesItsShareOfTheWork) {
 TEST(Cost, OnlyWhatIsCachedForEachTokenGrowsWithTheContext) {
   const auto bytes_a_token = [](const char* key) {
     const auto bytes = [&](std::int64_t context) {
-      return decode_work(
+      return library_work(
                  preset(key),
                  {.context = context, .new_tokens = 1, .options = {.runtime = Runtime::server}})
           .bytes;

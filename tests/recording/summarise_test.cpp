@@ -3,6 +3,7 @@
 #include <random>
 
 #include "profile/finalise.hpp"
+#include "profile/findings.hpp"
 #include "recording/replay.hpp"
 #include "tests/support/helpers.hpp"
 
@@ -62,7 +63,7 @@ TEST(Summarise, GivesPeaksPhasesAndGroups) {
   EXPECT_EQ(run.memory.groups_at_peak.at(0).module, "name7");
   EXPECT_EQ(run.phases.at(0).tokens, 12);
   EXPECT_EQ(run.phases.at(0).allocations, 2);
-  EXPECT_THAT(run.warnings, ::testing::IsEmpty());
+  EXPECT_THAT(warning_texts(run), ::testing::IsEmpty());
 }
 
 TEST(Summarise, AWorkspaceThatIsFoundLateHidesNoEarlierActivation) {

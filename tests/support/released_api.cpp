@@ -1,5 +1,5 @@
-// A program as one might be written against release 0.1.0. It must always build, so never change
-// it.
+// A program as one might be written against release 0.1.0. It must always build: change it only
+// as CHANGELOG.md tells users to change theirs.
 #include <memprof/job.hpp>
 #include <memprof/profiler.hpp>
 
@@ -40,9 +40,9 @@ int main() {  // NOLINT(bugprone-exception-escape)
     const Scope scope(Category::kv_cache);
   }
   profile.runs.push_back(profiler.finish().runs.at(0));
-  profile.runs.back().warnings.emplace_back("my own");
+  profile.runs.back().findings.push_back({.code = "mine", .text = "my own"});
   const Profile read = Profile::from_json(profile.to_json());
   const bool whole = read.runs.at(0).workload == workload && read.runs.at(1).label == "mine" &&
-                     read.runs.at(1).warnings.back() == "my own";
+                     read.runs.at(1).findings.back().text == "my own";
   return whole && profiler.stats().peak_bytes == 0 ? 0 : 1;
 }

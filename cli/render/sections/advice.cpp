@@ -90,7 +90,7 @@ std::string effects(const View& view, const Recommendation& advice) {
       advice.time && other != advice.setting_speeds.end() && baseline->workload &&
       !style_of(baseline->workload->options).is_server)
     words[1] += " with our kernels (" + other->second + ")";
-  if (advice.pool_users > 0)
+  if (advice.pool_users > 0 && advice.pool_users != baseline->memory.pool_users)
     words.push_back("serves " + counted(advice.pool_users.value_or(0), "user"));
   words.push_back(quality_words(advice));
   if (!advice.fits.value_or(true)) words.emplace_back("but still does not fit");

@@ -15,7 +15,7 @@ struct FindingKind {
 };
 
 inline constexpr auto finding_kinds = std::to_array<FindingKind>({
-    {"architecture_not_compared", "Run your llama-server under `memprof exec`."},
+    {"architecture_not_compared", "Run your llama-server under memprof exec."},
     {"companion_files", "Leave room for the projector or adapter, or do not load it."},
     {"context_unconfirmed", "Profile on a card that no other process uses."},
     {"cuda_failed", "Fix the program's CUDA error, and profile it again."},
@@ -26,10 +26,10 @@ inline constexpr auto finding_kinds = std::to_array<FindingKind>({
     {"even_routing", "Nothing, unless your router sends most tokens to a few experts."},
     {"expanded_latent_cache", "Use a later Transformers, or a serving engine."},
     {"expanded_weights", "Use a runtime or a card that has kernels for the format."},
-    {"floor_times", "Make the profile again, for predicted times."},
+
     {"inconsistent_trace", "Record the snapshot again, from the program's start."},
     {"later_pass_failed", "Leave the card more room, or lower --repeats."},
-    {"linear_attention_kernels", "Run your own kernels under `memprof exec`."},
+    {"linear_attention_kernels", "Run your own kernels under memprof exec."},
     {"lost_events", "Give the program more host memory, and profile it again."},
     {"lost_trace_records", "Profile fewer steps."},
     {"managed_memory", "Leave room for it, or expect it to run slowly."},
@@ -41,12 +41,12 @@ inline constexpr auto finding_kinds = std::to_array<FindingKind>({
     {"needs_flash_attention_on", "Start llama-server with -fa on."},
     {"no_cuda_kernel", "Choose a file in another quantisation."},
     {"no_cudnn", "Leave room for cuDNN's workspace, or run on a real card."},
-    {"no_flash_attention", "Try a newer llama.cpp under `memprof exec`."},
+    {"no_flash_attention", "Try a newer llama.cpp under memprof exec."},
     {"no_trace", "Call torch.cuda.memory._record_memory_history() before the snapshot."},
     {"noisy_timing", "Stop other work on the machine, or raise --repeats."},
     {"not_synthetic", "Give the program its real checkpoint."},
     {"nothing_allocated", "Check that the program runs, and that its PyTorch has CUDA."},
-    {"ollama_engine", "Compare with `memprof top` once Ollama has loaded the model."},
+    {"ollama_engine", "Compare with memprof top once Ollama has loaded the model."},
     {"one_gpu_of_several", "Nothing: read each figure as that of one GPU."},
     {"one_step", "Run two steps or more."},
     {"outside_allocator", "Nothing: it is counted, but has no split."},

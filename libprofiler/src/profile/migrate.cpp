@@ -38,12 +38,10 @@ void label_floors(Json& run) {
     phase["time"]["floor_ms"] = member(time, "median_ms");
     has_floors = true;
   });
-  if (!has_floors || !run["findings"].is_array()) return;
+  if (!has_floors || run.contains("notes")) return;
   run["time_basis"] = {{"curves", "the roofline's floor"}, {"host", "a host that takes no time"}};
-  run["findings"].push_back(
-      {{"code", "floor_times"},
-       {"text",
-        "Its times are a best case, with no cost for launching kernels. A real card is slower."}});
+  run["notes"] = {
+      "Its times are a BEST CASE, with no cost for launching kernels. A real card is slower."};
 }
 
 void migrate_run(Json& run) {

@@ -107,6 +107,10 @@ class Model : public LoadedModel {
                            w.options.settings.erase("ctx-size");
                          }});
     }
+    const Change trimmed = trimmed_length(workload.context);
+    if (cache_settings(changed(workload, trimmed)).context_tokens <
+        cache_settings(workload).context_tokens)
+      changes.push_back(trimmed);
     if (options.attention != Attention::fused)
       changes.push_back(option_change("flash attention", "attention", "fused"));
     if (options.prefill_chunk > small_ubatch) {
@@ -149,7 +153,7 @@ class Model : public LoadedModel {
     for (const Finding& finding : source_.findings) add_finding(run, finding);
     run.memory.outside_allocator_bytes = gpu.outside_allocator_bytes;
     explain(run, {"time", "bound"}, "memprof has no curves for llama.cpp's kernels");
-    explain(run, {"trace", "sensors", "quality"}, "nothing was run");
+
     if (trial.purpose == Purpose::answer) run.notes.push_back(ollama_remark(workload, cache));
     outcome.deployment = deployment_of(workload, cache);
     if (!workload.options.settings.contains("parallel")) return outcome;
@@ -196,6 +200,8 @@ extern "C" const bool memprof_runtime_llama_cpp = add_runtime(
      .versions = {{"b7880"}},
      .takes = "--dtype=stored --kv-cache=static --kv-dtype=q8_0 --kv-dtype=q4_0 --attention=fused "
               "--attention=eager --prefill-chunk --ubatch --gpu-layers",
+     .limits =
+         ". The file fixes the weights' types, and the rules are for one card that --gpu names",
      .format = ModelFormat::gguf,
      .batch_noun = "slot",
      .follows_rules = true,

@@ -36,7 +36,7 @@ std::vector<Change> Model::changes(const Run& baseline) const {
                                }});
   add(!shard.refusal.empty() && used.kv_dtype == KvDtype::fp8,
       option_change("a 16-bit KV cache", "kv_dtype", "auto"));
-  add(max_model_len(workload) > workload.context, resized(Axis::context, workload.context));
+  add(max_model_len(workload) > workload.context, trimmed_length(workload.context));
   add(start.largest_utilization > 0 && start.largest_utilization != used.gpu_memory_utilization,
       set("{} of the card", "gpu_memory_utilization", start.largest_utilization));
   const std::int64_t sequences = std::max(

@@ -1,4 +1,4 @@
-// What vLLM holds once it has started, by rule. docs/vllm.md has the rules.
+// What vLLM holds once it has started, by rule. docs/runtimes/vllm.md has the rules.
 #pragma once
 
 #include "models/runtimes/vllm/pool.hpp"

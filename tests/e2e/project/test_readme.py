@@ -1,5 +1,6 @@
 """The README's commands, as a reader would paste them."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -61,10 +62,23 @@ def test_the_browser_gets_a_page(memprof):
 
 
 def test_every_link_between_pages_leads_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), (page.name, path)
             titles = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
             anchors = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
             assert anchor in anchors, (page.name, path, anchor)
+
+
+def test_the_page_of_warnings_is_the_table_and_the_hook_has_no_other_code(memprof):
+    rows = memprof("list findings --format markdown").stdout.splitlines()
+    page = (ROOT / "docs" / "findings.md").read_text().splitlines()
+    assert [row for row in page if row.startswith("|")] == [
+        row for row in rows if row.startswith("|")
+    ]
+    hook = "".join(path.read_text() for path in (ROOT / "libprofiler").rglob("*.py"))
+    used = set(re.findall(r'findings\["(\w+)"\]', hook))
+    listed = json.loads(memprof("list findings --json").stdout)["findings"]
+    assert used
+    assert used <= {row["code"] for row in listed}

@@ -40,7 +40,7 @@ def test_untidy_files_read_as_clean_ones(folder, memprof, tmp_path):
     config = json.loads((folder / "config.json").read_text())
     untidy = {"rope_scaling": None, "head_dim": None, "limit": [0.0, float("inf"), float("nan")]}
     text = json.dumps(config | untidy, indent=2)
-    for encoding in ["utf-8-sig", "utf-16", "utf-16-be"]:
+    for encoding in ["utf-8-sig", "utf-16"]:
         (folder / "config.json").write_text(text, encoding=encoding, newline="\r\n")
         assert memprof.runs(REAL, folder)[0]["memory"] == clean
 

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import ROOT, above_virtual_gpu, phase
+from harness import A100, ROOT, above_virtual_gpu, phase
 
 H200 = ROOT / "tests" / "fixtures" / "h200"
 PHI3 = "--model phi3 --context 512"
@@ -61,12 +61,31 @@ def test_a_card_without_tables_is_called_unvalidated(memprof):
     assert "UNVALIDATED" not in own["time_basis"]["curves"]
 
 
+def timed_on_an_h200(memprof, busy_share=None):
+    """The real card's run of Phi-3, with the count of calls that today's profiles have."""
+    profile = json.loads((H200 / "phi3.json").read_text())
+    [run] = profile["runs"] = [
+        run for run in profile["runs"] if run["id"].endswith("fp16/b1/c2048")
+    ]
+    flags = f"--dtype fp16 --context 2k --new-tokens {run['workload']['new_tokens']} --repeats 1"
+    flags += " --model phi3 --device cuda --runtime transformers@5.9"
+    [counted] = memprof.runs(flags, env=above_virtual_gpu(A100))
+    timed = phase(run, "decode")
+    timed["operators"] = phase(counted, "decode")["operators"]
+    if busy_share:
+        timed["trace"]["busy_ms"] = busy_share * timed["time"]["median_ms"]
+    name = f"timed-{busy_share}.json"
+    memprof.write(name, profile)
+    return name
+
+
 def test_one_model_on_a_real_host_predicts_another(memprof):
     real = json.loads((H200 / "tinyllama-1.1b.json").read_text())["runs"]
     real = next(run for run in real if run["id"].endswith("fp16/b1/c2048"))
     flags = "--model tinyllama-1.1b --gpu h200 --dtype fp16 --context 2k"
     flags += f" --new-tokens {real['workload']['new_tokens']}"
-    [typical], [ours] = memprof.runs(flags), memprof.runs(flags, "--calibrate", H200 / "phi3.json")
+    timed = timed_on_an_h200(memprof)
+    [typical], [ours] = memprof.runs(flags), memprof.runs(flags, "--calibrate", timed)
     assert decode(ours)["median_ms"] == pytest.approx(decode(real)["median_ms"], rel=0.3)
     assert decode(typical)["median_ms"] > 1.5 * decode(ours)["median_ms"]
     assert "calibrated" in memprof.report()
@@ -91,9 +110,13 @@ def test_a_profile_that_cannot_calibrate_is_refused_with_the_cause(memprof, head
     memprof.write("virtual.json", headline)
     for flags, cause in [
         (("--gpu h100 --calibrate virtual.json",), "timed on a real GPU"),
-        (("--gpu h100 --calibrate", H200 / "llama-3.1-70b.json"), "kept its GPU busy"),
+        (("--gpu h100 --calibrate", timed_on_an_h200(memprof, 1)), "kept its GPU busy"),
+        (("--gpu h100 --calibrate", H200 / "phi3.json"), "does not say what its model launched"),
         (("--device cpu --calibrate", H200 / "phi3.json"), "needs --gpu"),
-        (("--gpu h100 --engine installed --calibrate", H200 / "phi3.json"), "built-in decoder"),
+        (
+            ("--gpu h100 --engine installed --calibrate", timed_on_an_h200(memprof)),
+            "built-in decoder",
+        ),
     ]:
         assert cause in memprof.refusal("run", PHI3, *flags)
 
@@ -107,9 +130,8 @@ def test_an_older_profiles_floor_is_never_taken_for_a_prediction(memprof):
         floor = part["time"]["floor_ms"]
         part["time"] = {"source": "estimated", "median_ms": floor, "samples_ms": []}
     memprof.write("profile.json", new)
-    assert ">=" in memprof.report()
-    assert "likely range" not in memprof.report()
-    assert "slower" not in memprof("compare profile.json new.json").stdout
+    assert "Its times are a BEST CASE" in memprof.report()
+    assert "decode" not in memprof("compare profile.json new.json").stdout
 
 
 def run_program(memprof, forward, then="", first=""):

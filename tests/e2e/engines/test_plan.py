@@ -129,7 +129,7 @@ def test_a_dtype_that_vllm_cannot_make_names_no_checkpoint(memprof):
         ('note,gpu,price,spot price\n"two\nlines",h200,"2,50",1\n', "utf-8"),
         ("gpu,gpus,price\rh200,8,99\rh200,1,2.5\rh200,1,3\rv100,1,1\rh100,1,\r", "utf-8"),
         ("gpu,count,price per GPU\nh200,2,1.25\n", "utf-8"),
-        ("gpu,GPU qty,GPU instance price\nh200,8,2.5\nh200,0.125,1\n", "utf-8"),
+        ("gpu,GPU qty,instance price\nh200,8,2.5\nh200,0.125,1\n", "utf-8"),
         ("gpu,No. of GPUs,Total $/hr\nh200,8,2.5\nh100,8,Contact sales\n", "utf-8"),
         ("gpu,GPUs per node,$/GPU/hr,unit,currency\nh200,2,1.25,hour,USD\n", "utf-8"),
     ],
@@ -144,7 +144,7 @@ def test_prices_are_read_as_spreadsheets_save_them(memprof, text, encoding):
     [
         ("h100,2\n", "line of titles"),
         *(
-            (f"gpu,{title}\nh100,2\n", "line of titles")
+            (f"gpu,{title}\nh100,2\n", f'the column "{title}"')
             for title in ("price per month", "price/mo", "annual cost", "price/s", "cents/hr")
         ),
         ("gpu,price,unit\nh100,2,hour\nl4,300,month\n", 'row 3: its price is by "month"'),
@@ -152,6 +152,10 @@ def test_prices_are_read_as_spreadsheets_save_them(memprof, text, encoding):
         ("gpu,price,cost\nh100,2,3\n", "either of the columns"),
         ("gpu,price\nh100,2,49\n", "row 2: it has more cells"),
         ('gpu,price\nh100,"2,490"\n', "ambiguous"),
+        ("gpu;price\nh100;1.200\n", "ambiguous"),
+        ("gpu,price,discount\nh100,2,50%\n", 'the column "discount"'),
+        ("gpu,price,unit\nh100,2,per GPU\n", 'is by "per GPU"'),
+        ("gpu,vram,price\nh100,8x80GB,2\n", "not one card's memory"),
         ("gpu,price\nh100,2 to 3\n", '"2 to 3" is not an hour\'s price'),
         ("gpu,price\nh100,-1\n", "not an hour's price"),
         ("gpu,price\nh100,$2\nl4,€1\n", "mixes $ and €"),
@@ -161,6 +165,36 @@ def test_prices_are_read_as_spreadsheets_save_them(memprof, text, encoding):
 def test_prices_that_could_mislead_are_refused(memprof, text, cause):
     (memprof.folder / "prices.csv").write_text(text)
     assert cause in memprof.refusal(ASKED, "--prices prices.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected", "left_out"),
+    [
+        (
+            "gpu,interface,price\nH100,PCIe,2\nH100,SXM,3\nL40S,PCIe,1\nH200,PCIe,1",
+            {"h100-pcie": 2, "h100": 3, "l40s": 1},
+            "H200 PCIe",
+        ),
+        ("GPU,GPUs/node,$/GPU/hr\nH100,8,3", {"h100": 24}, None),
+        ("# GPUs,GPU,Price/hr\n8,H100,24\n1,L40S,1", {"h100": 24, "l40s": 1}, None),
+        (
+            "gpu_model,vram(GB),price($)\nNVIDIA A100 SXM,80,2\nNVIDIA A100 SXM,40,1",
+            {"a100-80gb": 2, "a100-40gb": 1},
+            None,
+        ),
+        (
+            "gpu,vram,price\nRTX 4060 Ti,8GB,1\nRTX 3060,12 GB,2\nH100,80,3",
+            {"rtx3060": 2, "h100": 3},
+            "RTX 4060 Ti 8GB",
+        ),
+    ],
+)
+def test_a_column_that_changes_the_card_or_its_price_is_read(memprof, text, expected, left_out):
+    (memprof.folder / "prices.csv").write_text(text)
+    asked = "plan --json --model qwen3-0.6b --users 1 --context 1k --tp 1 --prices prices.csv"
+    answer = json.loads(memprof(asked).stdout)
+    assert {row["gpu"]: row["cost_per_hour"] for row in answer["results"]} == expected
+    assert left_out is None or left_out in " ".join(answer["notes"])
 
 
 def test_a_whole_machine_is_paid_for_and_a_server_needs_one(memprof):

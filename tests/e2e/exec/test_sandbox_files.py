@@ -13,7 +13,7 @@ from harness import BUILD, above_virtual_gpu, has_ended, torchrun, wait_until
 from sandboxed import EXEC, contents, python, shell
 from unprivileged import PTRACE, denying
 
-PROGRAMS = Path(__file__).parent / "programs"
+PROGRAMS = Path(__file__).parents[1] / "programs"
 
 
 def plant_tree(folder):

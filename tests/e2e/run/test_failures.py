@@ -43,7 +43,7 @@ QUICK = "run --model gpt2 --gpu t4 --context 64"
         ("runn", "did you mean run"),
         ("report nothing.json", "No such file"),
         ("run --model phi3 --jobs 0", "from 1 to 256"),
-        ("fit --model phi3 --batch 1 --context 1k", "give --batch to find the context"),
+        ("fit --model phi3 --batch 2 --context 1k", "give --batch to find the context"),
         ("fit --model phi3 --margin 5", "not a percentage"),
         ("fit --model phi3 --margin 80%", "from 0% to 50%"),
         ("fit --model phi3 --format trace", "no trace format"),

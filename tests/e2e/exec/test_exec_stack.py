@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from harness import BUILD, GIB, MIB, above_virtual_gpu, free_port, has_ended, torchrun
 
-PROGRAMS = Path(__file__).parent / "programs"
+PROGRAMS = Path(__file__).parents[1] / "programs"
 PYTHON = Path(sys.executable)
 
 

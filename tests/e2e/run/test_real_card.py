@@ -45,7 +45,7 @@ def test_run(name, memprof):
 
 @pytest.mark.parametrize("name", [name for name in PROFILES if name.startswith("exec_")])
 def test_exec(name, memprof):
-    program = Path(__file__).parent / "programs" / f"{name.removeprefix('exec_')}.py"
+    program = Path(__file__).parents[1] / "programs" / f"{name.removeprefix('exec_')}.py"
     memprof("exec --gpu h200 --", Path(sys.executable), program)
     runs = *measured_runs(name), *memprof.saved()["runs"]
     # The card's profile has the backward pass's temporaries under "other".

@@ -214,7 +214,7 @@ def test_an_fp8_cache_that_vllm_lacks_is_neither_accepted_nor_advised(
         ("--runtime vllm@0.21", "the nearest is vllm@0.19"),
         ("--runtime vllm@1.0", "the nearest is vllm@0.35"),
         ("--runtime vllm --device cpu", "does not take --device"),
-        ("--runtime vllm --kv-dtype int8", "its 8-bit cache is fp8"),
+        ("--runtime vllm --kv-dtype int8", "it takes fp8"),
         ("--runtime vllm --max-num-seqs 0", "must be from 1"),
         ("--max-num-seqs 8", "is for --runtime vllm"),
     ],

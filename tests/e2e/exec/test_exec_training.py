@@ -9,7 +9,7 @@ import pytest
 from fake_hub import REPOSITORY, FakeHub
 from harness import GIB, MIB, torchrun
 
-PROGRAMS = Path(__file__).parent / "programs"
+PROGRAMS = Path(__file__).parents[1] / "programs"
 PYTHON = Path(sys.executable)
 TRAIN = PYTHON, PROGRAMS / "optimise.py"
 WEIGHTS = ["model.safetensors"]

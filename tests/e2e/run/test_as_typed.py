@@ -30,7 +30,9 @@ def test_spellings(typed, clean, memprof):
     assert runs(typed) == runs(clean)
 
 
-@pytest.mark.parametrize("context", ["262,144", "8,192", "131,072", "2,500", "65,535", "4k,16,384"])
+@pytest.mark.parametrize(
+    "context", ["262,144", "8,192", "131,072", "2,500", "100,200", "65,535", "4k,16,384"]
+)
 def test_thousands_are_not_taken_for_a_list(context, memprof):
     assert "is ambiguous" in memprof.refusal("run", QUICK, "--context", context)
 
@@ -40,7 +42,7 @@ def test_thousands_are_not_taken_for_a_fraction(command, memprof):
     assert "is ambiguous" in memprof.refusal(command, "--model gpt2")
 
 
-@pytest.mark.parametrize("context", ["128,256", "64,512", "100,200", "96, 256"])
+@pytest.mark.parametrize("context", ["128,256", "64,512", "100, 200", "96, 256"])
 def test_a_list_stays_a_list(context, memprof):
     runs = memprof.runs(QUICK, "--gpu t4 --context", Path(context))
     assert [run["workload"]["context"] for run in runs] == [int(n) for n in context.split(",")]

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from harness import GIB, MIB, above_virtual_gpu, phase
 
-PROGRAMS = Path(__file__).parent / "programs"
+PROGRAMS = Path(__file__).parents[1] / "programs"
 
 
 def execute(memprof, *program, flags="--gpu t4", **options):

@@ -133,7 +133,8 @@ def test_fit_counts_the_layers_of_a_model_that_is_too_large(context, memprof, la
     )
     assert (fits["status"], fails["status"]) == ("ok", "out_of_memory")
     [safe] = fit(memprof, context, *card)
-    assert f"--gpu-layers {safe['gpu_layers']} of 33 would fit" in memprof.report()
+    advised = memprof.profile("--context 4k", *card, advice=True)["recommendations"]
+    assert ["--gpu-layers", str(safe["gpu_layers"])] in [one["flags"] for one in advised]
     assert (safe["searched"], safe["all_layers"]) == ("gpu_layers", 33)
     assert safe["host_bytes"] > result["host_bytes"]
     [row] = csv.DictReader(memprof("fit --margin 0 --format csv", *card).stdout.splitlines())
@@ -156,12 +157,12 @@ def test_fit_tries_every_card_and_may_find_nothing(memprof, large):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("run --dtype int4", "the file fixes"),
-        ("run --runtime server", "leave out --runtime"),
+        ("run --dtype int4", "The file fixes"),
+        ("run --runtime server", "give no other runtime"),
         ("run --runtime llama.cpp@b1", "no version"),
         ("run --kv-dtype fp8", "q8_0 or q4_0"),
         ("run --kv-dtype q4_0 --attention eager", "needs flash attention"),
-        ("run --context 32k", "past its limit"),
+        ("run --context 32k", "past the limit"),
         ("run --device cpu", "--gpu"),
         ("run --revision main", "hub model"),
         ("fit --tp 1,2", "one card"),

@@ -1,0 +1,26 @@
+// The first byte chooses: a line of a shell, an engine's config, or a price list.
+#include "cli/request/manifest.hpp"
+#include "models/questions/prices.hpp"
+
+extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
+  using namespace memprof;
+  const std::string text(data, size);
+  try {
+    if (text.starts_with('g')) {
+      read_prices(text, "");
+    } else if (text.starts_with('m')) {
+      for (const RuntimeModule& runtime : runtimes()) {
+        if (runtime.flags != nullptr)
+          runtime.flags().read({.config = cli::config_arguments(text, "", runtime.flags())});
+      }
+    } else {
+      const cli::EngineCommand command = cli::read_command({text});
+      const FlagTable& flags = command.runtime->flags();
+      const Reading reading = flags.read(command.invocation);
+      flags.rewrite(reading.arguments, {}, reading.deployment);
+    }
+  } catch (const InputError&) {
+    return 0;
+  }
+  return 0;
+}

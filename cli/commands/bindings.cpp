@@ -42,7 +42,7 @@ void add_report_flags(CLI::App& app, OutputFlags& flags) {
 /// `bind` adds the flags, which `run` then gets.
 template <class Flags, class Bind>
 Command add_command(CLI::App& parent, const char* name, const char* help, int (*run)(const Flags&),
-                    Bind bind) {
+                    const Bind& bind) {
   const auto flags = std::make_shared<Flags>();
   CLI::App* app = parent.add_subcommand(name, help);
   bind(*app, *flags);

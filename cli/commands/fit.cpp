@@ -5,9 +5,7 @@
 
 #include <algorithm>
 
-#include "base/text.hpp"
 #include "cli/commands/commands.hpp"
-
 #include "cli/console/interrupt.hpp"
 #include "cli/console/progress.hpp"
 #include "cli/render/fit.hpp"

@@ -1,8 +1,6 @@
 // memprof plan
 #include "cli/render/plan.hpp"
-
 #include "base/files.hpp"
-#include "base/text.hpp"
 #include "cli/commands/commands.hpp"
 
 namespace memprof::cli {

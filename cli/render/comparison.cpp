@@ -7,9 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json.hpp"
-#include "cli/render/view.hpp"
 #include "profile/names.hpp"
-#include "profile/runs.hpp"
 
 namespace memprof {
 

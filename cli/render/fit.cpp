@@ -160,7 +160,7 @@ Section warnings_of(const Fit& fit) {
       if (has_code(finding, "one_gpu_of_several")) continue;
       texts.push_back((has_code(finding, "too_close") ? "Too close to call. " : "") + finding.text);
     }
-    if (result.error) texts.push_back("A run failed: " + *result.error);
+    if (const auto& error = result.error) texts.push_back("A run failed: " + *error);
     if (!result.error && !result.found.confirmed) {
       texts.push_back(
           fmt::format("The value marked + fits, but {} runs did not show that it is the largest.",
@@ -220,25 +220,28 @@ std::string search_method(const Fit& fit) {
 
 Document fit_report(const Fit& fit, Units units) {
   if (fit.results.empty()) return {notes_section(fit.notes)};
-  if (fit.all_layers) return gguf_fit_report(fit, warnings_of(fit), units);
   const Workload& given = fit.results[0].workload;
-  const char* question = fit.axis != Axis::batch        ? "The longest context"
+  const char* question = fit.axis == Axis::layers       ? "The most layers on the card"
+                         : fit.axis == Axis::context    ? "The longest context"
                          : serves_users(fit.results[0]) ? "The most concurrent users"
                                                         : "The largest batch";
-  Document document = fit_answer(fit, units);
+  Document document =
+      fit.all_layers ? layers_report(fit, warnings_of(fit), units) : fit_answer(fit, units);
   document.insert(document.begin(),
                   {Paragraph{.text = fmt::format("{} for {} in {}, on VIRTUAL GPUs", question,
                                                  fit.model, runtime_name(given.options)),
                              .tone = Tone::strong}});
-  std::vector<std::string> notes = fit.notes;
-  notes.push_back(fmt::format("Assumes {}, {} new tokens.", joined(assumptions_of(given.options)),
-                              given.new_tokens));
-  const Table table = fit_table(fit, units);
-  document.insert(document.end(),
-                  {warnings_of(fit), fit_stacks(fit, units),
-                   runtime_of(given.options).has_pool ? pool_section(fit, table)
-                                                      : Section{table, remark(search_method(fit))},
-                   notes_section(notes)});
+  std::vector<std::string> assumed = assumptions_of(given.options);
+  if (!fit.all_layers) {
+    const Table table = fit_table(fit, units);
+    document.insert(document.end(), {warnings_of(fit), fit_stacks(fit, units),
+                                     runtime_of(given.options).has_pool
+                                         ? pool_section(fit, table)
+                                         : Section{table, remark(search_method(fit))}});
+    assumed.push_back(counted(given.new_tokens, "new token"));
+  }
+  document.push_back(notes_section(fit.notes));
+  document.back().emplace_back(Paragraph{.text = "Assumes " + joined(assumed) + "."});
   return document;
 }
 

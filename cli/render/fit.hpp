@@ -8,11 +8,11 @@
 namespace memprof::render {
 
 Document fit_report(const Fit& fit, Units units);
-/// What that is for a GGUF model.
-Document gguf_fit_report(const Fit& fit, const Section& warnings, Units units);
+/// Its middle, where layers may stay on the host.
+Document layers_report(const Fit& fit, const Section& warnings, Units units);
 
 std::int64_t cache_tokens(const Run& run);
-std::int64_t host_bytes_of(const Run& run);
+
 std::string fit_as_json(const Fit& fit);
 std::string fit_as_csv(const Fit& fit);
 

@@ -39,13 +39,13 @@ OrderedJson fit_entry(const Fit& fit, const FitResult& result) {
                       : fit.axis == Axis::batch ? "batch"
                                                 : "context";
   entry["all_layers"] = value(fit.all_layers);
-  entry["host_bytes"] = gguf ? OrderedJson(host_bytes_of(run)) : OrderedJson();
+  entry["host_bytes"] = gguf ? OrderedJson(sum_of(run.memory.host_buffers)) : OrderedJson();
   const auto flags = runtime_of(result.workload.options).flags;
   const auto& started = result.deployment;
   entry["llama_server_flags"] =
       gguf && started ? OrderedJson(joined(flags().write_flags({.options = started->options}), " "))
                       : OrderedJson();
-  entry["command"] = started ? OrderedJson(flags().write(*started)) : OrderedJson();
+  entry["command"] = started ? OrderedJson(result.command) : OrderedJson();
   if (!answer && fit.axis != Axis::layers)
     entry[fit.axis == Axis::batch ? "batch" : "context"] = nullptr;
   return entry;

@@ -1,7 +1,5 @@
 #include "cli/render/parts.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <utility>
 

@@ -11,7 +11,6 @@
 #include "models/runtimes/options.hpp"
 #include "models/runtimes/runtime.hpp"
 #include "profile/findings.hpp"
-#include "profile/runs.hpp"
 
 namespace memprof::render {
 namespace {

@@ -1,7 +1,8 @@
 #include "cli/request/engine_command.hpp"
 
 #include <fmt/format.h>
-#include <unistd.h>
+
+#include <regex>
 
 #include "base/files.hpp"
 #include "base/text.hpp"
@@ -13,61 +14,20 @@
 namespace memprof::cli {
 namespace {
 
-constexpr const char* name_characters =
-    "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
-constexpr std::size_t largest_expansion_bytes = 1 << 20;
 constexpr std::size_t most_problems_told = 12;
+constexpr std::size_t longest_image = 400;
 
-/// Takes `word` in if it is NAME=VALUE.
-bool assign(const std::string& word, Variables& variables) {
-  const std::size_t equals = word.find_first_not_of(name_characters);
-  if (equals == 0 || equals == std::string::npos || word[equals] != '=') return false;
-  variables[word.substr(0, equals)] = word.substr(equals + 1);
-  return true;
-}
+/// They start the command that follows their own arguments. So does any Python.
+constexpr const char* launchers =
+    "env exec sudo nohup time timeout setsid stdbuf numactl taskset nice srun tini uv uvx poetry "
+    "pixi conda micromamba then else do";
+constexpr const char* container_tools = "docker podman nerdctl";
+/// Of `docker run`: those whose value may look like an image.
+constexpr const char* naming_flags =
+    "--name -v --volume --network --hostname -h -w --workdir --mount";
 
-/// One simple command. What it assigns or exports stays in `variables`.
-std::optional<EngineCommand> engine_in_words(const Words& words, Variables& variables) {
-  for (const std::string& word : words) {
-    if (!assign(word, variables) && word != "env" && word != "export" && word != "exec") break;
-  }
-  for (const RuntimeModule& runtime : runtimes()) {
-    if (runtime.flags == nullptr) continue;
-    if (const auto arguments = runtime.flags().arguments_in(words))
-      return EngineCommand{&runtime, {.arguments = *arguments, .variables = variables}};
-  }
-  return std::nullopt;
-}
-
-/// The first command of a shell's script that starts an engine.
-std::optional<EngineCommand> engine_in_script(std::string script, Variables variables) {
-  std::erase(script, '\r');
-  for (std::size_t at = 0; (at = script.find("\\\n", at)) != std::string::npos;)
-    script.replace(at, 2, "  ");
-  for (const std::string& line : split_at(script, '\n')) {
-    if (trimmed(line).starts_with('#')) continue;
-    Words command;
-    bool is_redirected = false;
-    for (std::string word : split_words(line + " ;", "a line of its script")) {
-      const bool is_operator = word.find_first_not_of("&|;") == std::string::npos && !word.empty();
-      const bool is_last = is_operator || word.ends_with(';');
-      if (is_last) word.pop_back();
-      is_redirected |= word.starts_with('#') || word.starts_with('>') || word.starts_with("2>") ||
-                       word.starts_with("&>");
-      if (!is_operator && !is_redirected) {
-        // A variable that stands alone may hold several words.
-        const std::string text = expanded(word, variables);
-        std::ranges::copy(word.starts_with('$') && text != word && !text.starts_with('{')
-                              ? split_words(text, "a variable")
-                              : Words{text},
-                          std::back_inserter(command));
-      }
-      if (!is_last) continue;
-      if (auto engine = engine_in_words(std::exchange(command, {}), variables)) return engine;
-      is_redirected = false;
-    }
-  }
-  return std::nullopt;
+bool is_among(const char* names, const std::string& word) {
+  return std::ranges::count(split_at(names, ' '), word) > 0;
 }
 
 const RuntimeModule* runtime_in_image(const std::string& image) {
@@ -77,22 +37,110 @@ const RuntimeModule* runtime_in_image(const std::string& image) {
   return found != runtimes().end() ? &*found : nullptr;
 }
 
-/// Unset unless the words are `docker run` or its like, with an image that we know.
-std::optional<Container> container_of(const Words& words) {
-  const auto run = std::ranges::find(words, "run");
-  const auto image = std::find_if(run, words.end(), [](const std::string& word) {
-    return word.find('=') == std::string::npos && runtime_in_image(word) != nullptr;
-  });
-  if (image == words.end()) return std::nullopt;
-  Container container{.image = *image, .arguments = {image + 1, words.end()}};
-  for (auto word = run + 1; word < image; ++word) {
-    const std::size_t equals = word->starts_with("--") ? word->find('=') : std::string::npos;
-    const std::string flag = word->substr(0, equals);
-    const std::string value = equals != std::string::npos ? word->substr(equals + 1) : word[1];
-    if (flag == "-e" || flag == "--env") assign(value, container.variables);
+std::optional<EngineCommand> engine_at(std::span<const std::string> words,
+                                       const Variables& variables) {
+  for (const RuntimeModule& runtime : runtimes()) {
+    const auto arguments =
+        runtime.flags != nullptr ? runtime.flags().arguments_in(words) : std::nullopt;
+    if (arguments)
+      return EngineCommand{&runtime, {.arguments = *arguments, .variables = variables}};
+  }
+  return std::nullopt;
+}
+
+/// What follows `docker`. Its options end at an image that we know, or at an engine's program.
+Container container_of(std::span<const std::string> words, const Variables& shell) {
+  Container container;
+  for (std::size_t i = 1; i < words.size(); ++i) {
+    const std::string& word = words[i];
+    const bool is_image = word.find('=') == std::string::npos &&
+                          !is_among(naming_flags, words[i - 1]) &&
+                          runtime_in_image(word) != nullptr;
+    if (is_image || (words[i - 1] != "--entrypoint" && !is_among(naming_flags, words[i - 1]) &&
+                     engine_at(words.subspan(i), {}))) {
+      container.image = is_image ? word : "";
+      container.arguments.assign(words.begin() + static_cast<std::ptrdiff_t>(is_image ? i + 1 : i),
+                                 words.end());
+      break;
+    }
+    const std::size_t equals = word.starts_with("--") ? word.find('=') : std::string::npos;
+    const std::string flag = word.substr(0, equals);
+    const std::string value = equals != std::string::npos ? word.substr(equals + 1)
+                              : i + 1 < words.size()      ? words[i + 1]
+                                                          : "";
+    if ((flag == "-e" || flag == "--env") && !assign(value, container.variables) &&
+        shell.contains(value))
+      container.variables[value] = shell.at(value);
+    if (flag == "--env-file") warn_of_unread_variables("the container");
     if (flag == "--entrypoint") container.entry_point = {value};
+    if (flag == "--gpus" && value.find("device=") != std::string::npos)
+      container.cards = std::ssize(split_at(value, ','));
+    if (flag == "--gpus" && !value.empty() && std::isdigit(value[0]) != 0)
+      container.cards = parse_count(value, flag);
   }
   return container;
+}
+
+/// One simple command. What it assigns or exports stays in `variables`.
+std::optional<EngineCommand> engine_in_words(std::span<const std::string> words,
+                                             Variables& variables, int depth);
+
+/// The first command of a shell's script that starts an engine.
+std::optional<EngineCommand> engine_in_script(const std::string& script, Variables variables,
+                                              int depth) {
+  std::optional<EngineCommand> engine;
+  for_each_command(script, variables, [&](const Words& words) {
+    return (engine = engine_in_words(words, variables, depth)).has_value();
+  });
+  return engine;
+}
+
+std::optional<EngineCommand> engine_in_container(const Container& container, int depth) {
+  const RuntimeModule* built_in = runtime_in_image(container.image);
+  Words words = container.entry_point.value_or(Words());
+  words.insert(words.end(), container.arguments.begin(), container.arguments.end());
+  Variables variables = container.variables;
+  std::optional<EngineCommand> engine = engine_in_words(words, variables, depth);
+  if (!engine && built_in != nullptr && !container.entry_point)
+    engine = {built_in, {.arguments = words, .variables = container.variables}};
+  if (!engine) return engine;
+
+  static const std::regex release(R"(:v(\d+\.\d+(?:\.\d+)?)|-(b\d+)$)");
+  const std::string image =
+      container.image.substr(0, std::min(longest_image, container.image.find('@')));
+  if (std::smatch found; engine->runtime == built_in && std::regex_search(image, found, release))
+    engine->version = found[1].str() + found[2].str();
+  if (!engine->cards) engine->cards = container.cards;
+  const Variables& seen = engine->invocation.variables;
+  if (const auto listed = seen.find("CUDA_VISIBLE_DEVICES");
+      listed != seen.end() && listed->second.find('$') == std::string::npos) {
+    engine->cards =
+        std::min(engine->cards.value_or(INT64_MAX), std::ssize(split_at(listed->second, ',')));
+    engine->has_slice = listed->second.starts_with("MIG-");
+  }
+  return engine;
+}
+
+std::optional<EngineCommand> engine_in_words(std::span<const std::string> words,
+                                             Variables& variables, int depth) {
+  constexpr int most_nested_commands = 8;
+  bool is_launched = false;
+  for (; !words.empty() && depth < most_nested_commands; words = words.subspan(1)) {
+    if (assign(words[0], variables) || words[0] == "export") continue;
+    if (auto engine = engine_at(words, variables)) return engine;
+    const std::string program = std::filesystem::path(words[0]).filename();
+    if (is_among(container_tools, program))
+      return engine_in_container(container_of(words, variables), depth + 1);
+    // As sh -c or bash -lc.
+    const auto flag = std::ranges::find_if(words, [](const std::string& word) {
+      return word.starts_with('-') && !word.starts_with("--") && word.ends_with('c');
+    });
+    if (is_among("sh bash dash zsh", program) && words.end() - flag > 1)
+      return engine_in_script(flag[1], variables, depth + 1);
+    is_launched = is_launched || is_among(launchers, program) || program.starts_with("python");
+    if (!is_launched) break;
+  }
+  return std::nullopt;
 }
 
 std::string config_text(const EngineCommand& command, const std::filesystem::path& path) {
@@ -102,39 +150,10 @@ std::string config_text(const EngineCommand& command, const std::filesystem::pat
 
 }  // namespace
 
-std::string expanded(std::string_view text, const Variables& variables, bool for_kubernetes) {
-  std::string result;
-  for (std::size_t at = 0; (at = text.find('$')) != std::string_view::npos &&
-                           result.size() < largest_expansion_bytes;) {
-    result += text.substr(0, at);
-    text.remove_prefix(at);
-    const bool is_closed = text.starts_with(for_kubernetes ? "$(" : "${");
-    const std::size_t start = is_closed ? 2 : 1;
-    const std::size_t name_end =
-        std::min(text.find_first_not_of(name_characters, start), text.size());
-    const std::size_t close = is_closed ? text.find(for_kubernetes ? ')' : '}') : name_end - 1;
-    if (close == std::string_view::npos) break;
-    const auto found = variables.find(std::string(text.substr(start, name_end - start)));
-    const std::string_view modifier = is_closed ? text.substr(name_end, close - name_end) : "";
-    const bool is_known = found != variables.end() && (is_closed || !for_kubernetes);
-    if ((modifier.starts_with(":-") && (!is_known || found->second.empty())) ||
-        (modifier.starts_with('-') && !is_known)) {
-      result += modifier.substr(modifier.find('-') + 1);
-    } else {
-      result += is_known ? found->second : text.substr(0, close + 1);
-    }
-    // $$ is a $ that is left for the container's shell.
-    text.remove_prefix(text.starts_with("$$") ? 2 : close + 1);
-  }
-  return result += text;
-}
-
-Variables own_variables() {
-  Variables variables;
-  for (char** entry = environ; *entry != nullptr; ++entry) assign(*entry, variables);
-  // That is of this machine's cards, and --gpu names another's.
-  variables.erase("CUDA_VISIBLE_DEVICES");
-  return variables;
+void warn_of_unread_variables(const std::string& user) {
+  notice(
+      "WARNING: " + user +
+      " takes variables from a file that is not read. memprof assumes that they change no memory.");
 }
 
 std::string known_programs() {
@@ -146,42 +165,16 @@ std::string known_programs() {
 }
 
 std::optional<EngineCommand> engine_in(const Container& container) {
-  const RuntimeModule* built_in = runtime_in_image(container.image);
-  Words words = container.entry_point.value_or(Words());
-  words.insert(words.end(), container.arguments.begin(), container.arguments.end());
-  Variables variables = container.variables;
-  // As sh -c or bash -lc.
-  const auto is_script_flag = [](const std::string& word) {
-    return word.size() > 1 && word[0] == '-' && word[1] != '-' && word.ends_with('c');
-  };
-  const auto flag = std::ranges::find_if(words, is_script_flag);
-  std::optional<EngineCommand> engine =
-      !words.empty() && words[0].ends_with("sh") && words.end() - flag > 1
-          ? engine_in_script(flag[1], variables)
-          : engine_in_words(words, variables);
-  if (!engine && built_in != nullptr && !container.entry_point)
-    engine = {built_in, {.arguments = words, .variables = container.variables}};
-  if (!engine) return engine;
-
-  const std::string tag =
-      split_at(container.image.substr(0, container.image.find('@')), ':').back();
-  if (engine->runtime == built_in && tag.starts_with('v') && version_order(tag.substr(1)) > 0)
-    engine->version = tag.substr(1, tag.find_first_not_of("0123456789.", 1) - 1);
-  const Variables& seen = engine->invocation.variables;
-  if (const auto listed = seen.find("CUDA_VISIBLE_DEVICES");
-      listed != seen.end() && listed->second.find('$') == std::string::npos)
-    engine->cards = std::ssize(split_at(listed->second, ','));
-  return engine;
+  return engine_in_container(container, 0);
 }
 
 EngineCommand read_command(const Words& words) {
-  const bool is_line = words.size() == 1;
-  const auto container = container_of(is_line ? split_words(words[0], "the command") : words);
-  const auto engine = engine_in(container.value_or(Container{
-      .entry_point = is_line ? Words{"sh", "-c", words[0]} : words, .variables = own_variables()}));
+  const auto engine =
+      engine_in({.entry_point = words.size() == 1 ? Words{"sh", "-c", words[0]} : words,
+                 .variables = own_variables()});
   if (engine) return *engine;
-  throw InputError("the command after -- must be " + known_programs() +
-                   "; `memprof exec` runs any other");
+  throw InputError("the command after -- must start " + known_programs() +
+                   " for CUDA; `memprof exec` runs any other");
 }
 
 void apply_command(const EngineCommand& command, bool has_runtime, Request& request) {
@@ -203,11 +196,15 @@ void apply_command(const EngineCommand& command, bool has_runtime, Request& requ
   if (const std::int64_t needed = deployment.options.tp;
       command.cards &&
       (*command.cards < needed || (*command.cards > 1 && !is_taken({"--tp"}, runtime.takes)))) {
-    throw InputError(
-        *command.cards < needed
-            ? fmt::format("the command needs {} GPUs, and is given {}", needed, *command.cards)
-            : unmodelled(fmt::format("{} on {} GPUs", runtime.name, *command.cards)));
+    throw InputError(*command.cards < needed
+                         ? fmt::format("the command needs {} GPUs, and is given {}; memprof does "
+                                       "not model a server on several machines",
+                                       needed, *command.cards)
+                         : unmodelled(fmt::format("{} on {} GPUs", runtime.name, *command.cards)));
   }
+  if (command.has_slice && !request.gpu_memory_bytes)
+    throw InputError(
+        "the server is given a part of a card; add --gpu-memory with that part's size");
   if (!reading.unknown_variables.empty())
     notice("WARNING: memprof assumes that these variables change no memory: " +
            joined(reading.unknown_variables));

@@ -2,7 +2,7 @@
 // Nothing in it is run.
 #pragma once
 
-#include "memprof/job.hpp"
+#include "cli/request/shell.hpp"
 #include "models/runtimes/runtime.hpp"
 
 namespace memprof::cli {
@@ -14,6 +14,8 @@ struct EngineCommand {
   std::optional<std::string> version;
   /// The GPUs that it is given, where that is stated.
   std::optional<std::int64_t> cards;
+  /// Whether it gets only a part of a card.
+  bool has_slice = false;
   /// The texts of files that come with it, by their names without a folder.
   Variables files;
 };
@@ -24,6 +26,7 @@ struct Container {
   std::optional<Words> entry_point;
   Words arguments;
   Variables variables;
+  std::optional<std::int64_t> cards;
 };
 /// Unset if it starts no engine that memprof knows. Throws InputError.
 std::optional<EngineCommand> engine_in(const Container& container);
@@ -32,11 +35,8 @@ std::optional<EngineCommand> engine_in(const Container& container);
 /// container, this process's variables count too. Throws InputError.
 EngineCommand read_command(const Words& words);
 
-/// Replaces each $NAME, ${NAME} and ${NAME:-DEFAULT}; or, for Kubernetes, each $(NAME). One that is
-/// unknown stays.
-std::string expanded(std::string_view text, const Variables& variables,
-                     bool for_kubernetes = false);
-Variables own_variables();
+/// For a file that may set variables, and is not read.
+void warn_of_unread_variables(const std::string& user);
 /// For a message, as "`vllm serve` or `llama-server`".
 std::string known_programs();
 

@@ -8,7 +8,6 @@
 #include "base/files.hpp"
 #include "base/json.hpp"
 #include "base/text.hpp"
-#include "cli/console/output.hpp"
 
 namespace memprof::cli {
 namespace {
@@ -70,12 +69,11 @@ std::string text_of(const Json& value) {
 
 class Manifest {
  public:
-  explicit Manifest(const Json& documents) {
+  Manifest(const Json& documents, std::filesystem::path folder) : folder_(std::move(folder)) {
     for (const Json& document : documents) {
       if (member(document, "kind") != "ConfigMap") continue;
       for (const auto& [key, value] : member(document, "data").items())
-        files_[key] = config_maps_[text_of(member(member(document, "metadata"), "name"))][key] =
-            text_of(value);
+        config_maps_[text_of(member(member(document, "metadata"), "name"))][key] = text_of(value);
     }
     for (const Json& document : documents) {
       add_pods(document, text_of(member(member(document, "metadata"), "name")));
@@ -88,31 +86,44 @@ class Manifest {
   std::map<std::string, EngineCommand> engines;
 
  private:
-  void add(std::string name, const Container& container, const Json& cards,
-           bool has_unread_variables) {
-    std::optional<EngineCommand> engine = engine_in(container);
-    if (!engine) return;
-    if (!engine->cards && text_of(cards).find_first_not_of("0123456789") == std::string::npos &&
-        cards.is_string())
-      engine->cards = parse_count(text_of(cards), "its number of GPUs");
-    engine->files = files_;
-    if (has_unread_variables)
-      notice(
-          fmt::format("WARNING: {} takes variables from outside this file, and memprof assumes "
-                      "that they change no memory.",
-                      name));
+  EngineCommand* add(std::string name, Container container, const Json& cards,
+                     bool has_unread_variables) {
+    if (cards.is_string() && text_of(cards).find_first_not_of("0123456789") == std::string::npos)
+      container.cards = parse_count(text_of(cards), "its number of GPUs");
+    const std::optional<EngineCommand> engine = engine_in(container);
+    if (!engine) return nullptr;
+    if (has_unread_variables) warn_of_unread_variables(name);
     while (engines.contains(name)) name += '+';
-    engines[name] = *engine;
+    return &(engines[name] = *engine);
+  }
+
+  /// The files of the ConfigMaps that a container mounts, by their names there.
+  Variables mounted_files(const Json& container, const Json& pod) {
+    Variables files;
+    for (const Json& volume : member(pod, "volumes")) {
+      const Json& mounts = member(container, "volumeMounts");
+      if (std::ranges::none_of(mounts, [&](const Json& mount) {
+            return member(mount, "name") == member(volume, "name");
+          }))
+        continue;
+      for (const auto& [name, text] :
+           config_maps_[text_of(member(member(volume, "configMap"), "name"))]) {
+        if (files.emplace(name, text).first->second != text)
+          throw InputError("a container mounts two files called " + in_quotes(name));
+      }
+    }
+    return files;
   }
 
   /// Whatever holds the pod: a Deployment, a Job, a List or a custom resource.
   void add_pods(const Json& node, const std::string& owner) {
     if (!node.is_structured()) return;
-    for (const Json& container : member(node, "containers")) add_pod_container(container, owner);
+    for (const Json& container : member(node, "containers"))
+      add_pod_container(container, node, owner);
     for (const Json& child : node) add_pods(child, owner);
   }
 
-  void add_pod_container(const Json& spec, const std::string& owner) {
+  void add_pod_container(const Json& spec, const Json& pod, const std::string& owner) {
     Container container{.image = text_of(member(spec, "image"))};
     Variables& variables = container.variables;
     bool has_unread_variables = false;
@@ -141,14 +152,33 @@ class Manifest {
     };
     container.arguments = words("args");
     if (!member(spec, "command").empty()) container.entry_point = words("command");
-    add(owner + "/" + text_of(member(spec, "name")), container,
-        member(member(member(spec, "resources"), "limits"), "nvidia.com/gpu"),
-        has_unread_variables);
+    const Json& limits = member(member(spec, "resources"), "limits");
+    EngineCommand* engine = add(owner + "/" + text_of(member(spec, "name")), container,
+                                member(limits, "nvidia.com/gpu"), has_unread_variables);
+    if (engine == nullptr) return;
+    engine->files = mounted_files(spec, pod);
+    // As nvidia.com/mig-1g.10gb, nvidia.com/gpu.shared or nvidia.com/gpumem.
+    for (const auto& [resource, count] : limits.items())
+      engine->has_slice |= resource.starts_with("nvidia.com/") && resource != "nvidia.com/gpu";
   }
 
-  /// Compose fills variables in from the shell that runs it.
+  /// Those of the shell that runs Compose, and then those of the .env beside its file.
+  Variables compose_variables() const {
+    Variables variables;
+    if (is_file(folder_ / ".env")) {
+      for_each_command(
+          read_text(folder_ / ".env", largest_manifest_bytes), variables, [&](const Words& words) {
+            const bool is_exported = !words.empty() && words[0] == "export";
+            assign(joined(std::span(words).subspan(is_exported ? 1 : 0), " "), variables);
+            return false;
+          });
+    }
+    for (const auto& [name, value] : own_variables()) variables[name] = value;
+    return variables;
+  }
+
   void add_service(const std::string& name, const Json& service) {
-    const auto filled = [shell = own_variables()](const Json& value) {
+    const auto filled = [shell = compose_variables()](const Json& value) {
       return expanded(text_of(value), shell);
     };
     const auto words = [&](const Json& value) {
@@ -178,7 +208,7 @@ class Manifest {
   }
 
   std::map<std::string, Variables> config_maps_;
-  Variables files_;
+  std::filesystem::path folder_;
 };
 
 }  // namespace
@@ -201,6 +231,9 @@ Words config_arguments(const std::string& text, const std::string& path, const F
 }
 
 EngineCommand read_manifest(const std::string& path, const std::optional<std::string>& service) {
+  // It may be a command with a key in it.
+  if (path.find(' ') != std::string::npos && !is_file(path))
+    throw InputError("there is no such file; a command follows --");
   const std::string text = read_text(path, largest_manifest_bytes);
   const Json documents = documents_of(text, path);
   if (documents.size() == 1 && documents[0].contains("model")) {
@@ -211,10 +244,12 @@ EngineCommand read_manifest(const std::string& path, const std::optional<std::st
                  .variables = own_variables()}};
     }
   }
-  std::map<std::string, EngineCommand> engines = Manifest(documents).engines;
+  std::map<std::string, EngineCommand> engines =
+      Manifest(documents, std::filesystem::path(path).parent_path()).engines;
   if (engines.empty()) {
     throw InputError(
-        fmt::format("{} starts no {}. It must be a Kubernetes manifest, a Compose file, or an "
+        fmt::format("{} starts no {}. It must be a Kubernetes manifest that has containers, a "
+                    "Compose file, or an "
                     "engine's config that names its model",
                     in_quotes(path), known_programs()));
   }

@@ -7,7 +7,6 @@
 #include <regex>
 
 #include "base/files.hpp"
-
 #include "cli/request/input.hpp"
 #include "cli/request/model_name.hpp"
 #include "models/formats/source.hpp"
@@ -68,6 +67,8 @@ Request read_flags(const RequestFlags& f) {
                   .input_shapes = f.input_shapes,
                   .python = f["--python"].value_or("")};
   if (const Flag runtime = f["--runtime"]) choose_runtime(request.options, *runtime);
+  if (const Flag size = f["--gpu-memory"])
+    request.gpu_memory_bytes = parse_size(*size, "--gpu-memory");
   if (f.command) apply_command(*f.command, f["--runtime"].has_value(), request);
   request.model = f["--model"].value_or(request.model);
   if (f["--revision"] || f["--model"]) request.revision = f["--revision"];
@@ -89,8 +90,7 @@ Request read_flags(const RequestFlags& f) {
   if (const Flag count = f["--new-tokens"])
     request.new_tokens = parse_count(*count, "--new-tokens");
   if (const Flag list = f["--gpu"]) request.gpus = split_at(*list, ',');
-  if (const Flag size = f["--gpu-memory"])
-    request.gpu_memory_bytes = parse_size(*size, "--gpu-memory");
+
   if (const Flag name = f["--weights"]) request.weights = parse_name<Weights>(*name, "--weights");
   if (const Flag count = f["--repeats"]) request.repeats = parse_count(*count, "--repeats");
   if (const Flag name = f["--engine"]) request.engine = read_engine(*name);
@@ -163,7 +163,8 @@ RentalRequest make_rental_request(RequestFlags flags, const Flag& price_list) {
     flags.values["--runtime"] = flags["--runtime"].value_or(rented_runtime().keys[0]);
   }
   asked.request = make_request(flags);
-  if (asked.degrees.empty() && asked.request.options.tp > 1)
+  if (asked.degrees.empty() && flags.command &&
+      flags.command->runtime->flags().sets(asked.request.arguments, "tp"))
     asked.degrees = {asked.request.options.tp};
   // An explicit `auto` is the checkpoint's own alone, and so is a command.
   asked.tries_fp8 = !flags["--dtype"] && !flags.command;

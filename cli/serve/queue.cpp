@@ -4,8 +4,6 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "base/files.hpp"
-#include "base/text.hpp"
 #include "memprof/error.hpp"
 
 namespace memprof::serve {

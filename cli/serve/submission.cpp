@@ -78,7 +78,8 @@ Submission read_submission(const Body& body, Question question) {
   cli::RequestFlags flags{.asker = body.asker, .opens_paths = false};
   for (const Field& field : fields) {
     const Json& value = member(json, field.key);
-    const bool is_given = !value.empty() && (value != "" || options.contains(field.key));
+    const bool is_given = !value.empty() && (!value.is_string() || !typed(value, field).empty() ||
+                                             options.contains(field.key));
     if (is_given && !field.flag.empty()) flags.values[field.flag] = typed(value, field);
   }
   // The page always names a runtime, and starts with the default one.

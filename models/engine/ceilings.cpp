@@ -7,7 +7,6 @@
 #include "kernels/kernels.hpp"
 #include "models/decoder/weights.hpp"
 #include "models/engine/stopwatch.hpp"
-#include "profile/runs.hpp"
 
 namespace memprof::runner {
 namespace {

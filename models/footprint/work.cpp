@@ -1,11 +1,9 @@
 #include "models/footprint/work.hpp"
 
 #include <algorithm>
-#include <cmath>
 
 #include "analysis/timing/operators.hpp"
 #include "models/footprint/shard.hpp"
-
 #include "profile/runs.hpp"
 
 namespace memprof {

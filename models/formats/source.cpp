@@ -5,7 +5,6 @@
 #include "base/units.hpp"
 #include "models/formats/checkpoint.hpp"
 #include "models/formats/config.hpp"
-#include "models/formats/settings.hpp"
 
 namespace memprof {
 namespace {

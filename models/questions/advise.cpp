@@ -1,6 +1,7 @@
 #include "models/questions/advise.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 
 #include "analysis/advice.hpp"
@@ -90,13 +91,16 @@ class Advisor {
       if (!change) return;
       std::erase_if(advice,
                     [&](const Recommendation& other) { return other.flags == change->flags; });
-      if (std::ranges::count(leading, change->flags, &Recommendation::flags) == 0)
+      const auto sets_the_same = [&](const Recommendation& other) {
+        return other.flags.size() == change->flags.size() && other.flags[0] == change->flags[0];
+      };
+      if (std::ranges::none_of(leading, sets_the_same))
         leading.emplace_back(weigh(*change)).goal = Goal::fit;
     };
     lead_with(least_harmful_fit());
+    if (by_rule_) lead_with(fit_on_more_gpus({}));
     // On the CPU, the search would fill this machine's memory again and again.
-    if (baseline_.device.kind != DeviceKind::cpu &&
-        (!by_rule_ || !changes_.empty() || !model_.installed)) {
+    if (baseline_.device.kind != DeviceKind::cpu && !(model_.installed && changes_.empty())) {
       lead_with(largest(Axis::batch, workload_.batch - 1));
       lead_with(largest(Axis::context, (workload_.context - 1) / context_step * context_step));
       if (model_.all_layers)
@@ -130,9 +134,11 @@ class Advisor {
     if (baseline_.status == Status::ok && trial.status == Status::ok)
       advice.saves.reserved_bytes =
           minus(before_.run.memory.peak_reserved_bytes, trial.memory.peak_reserved_bytes);
-    // A change that needs another checkpoint has no command.
+    // A change has no command if it needs another checkpoint, or cuts the load that a check states.
+    const bool cuts_load = !model_.request.arguments.empty() && !model_.request.contexts.empty() &&
+                           changed(workload_, change).context < workload_.context;
     if (const auto &from = before_.deployment, &to = after.deployment;
-        from && to && from->model == to->model && from != to) {
+        from && to && !cuts_load && from->model == to->model && from != to) {
       const FlagTable& flags = sizer_.runtime().flags();
       advice.command = model_.request.arguments.empty()
                            ? flags.write(*to)
@@ -239,16 +245,21 @@ class Advisor {
     for (const std::vector<Change>& set : sets) {
       if (auto change = fit_with(set)) return change;
     }
+    for (const std::vector<Change>& set : sets) {
+      if (auto change = fit_on_more_gpus(set)) return change;
+    }
+    return std::nullopt;
+  }
+
+  std::optional<Change> fit_on_more_gpus(std::vector<Change> set) {
     const bool may_share =
         is_taken({"--tp"}, sizer_.runtime().takes) && (by_rule_ || !model_.installed);
     if (sizer_.gpu() == nullptr || model_.spec() == nullptr || !may_share) return std::nullopt;
-    for (const std::vector<Change>& set : sets) {
-      for (const std::int64_t degree : tp_degrees(*model_.spec(), workload_.dtype)) {
-        if (degree <= workload_.options.tp || degree > gpus_in_a_machine) continue;
-        std::vector<Change> shared = set;
-        shared.push_back(model_.resized(Axis::gpus, degree));
-        if (auto change = fit_with(shared)) return change;
-      }
+    set.emplace_back();
+    for (const std::int64_t degree : tp_degrees(*model_.spec(), workload_.dtype)) {
+      if (degree <= workload_.options.tp || degree > gpus_in_a_machine) continue;
+      set.back() = model_.resized(Axis::gpus, degree);
+      if (auto change = fit_with(set)) return change;
     }
     return std::nullopt;
   }

@@ -1,13 +1,10 @@
 #include "models/questions/board.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <map>
 #include <utility>
 
-#include <filesystem>
 #include "analysis/advice.hpp"
 #include "base/text.hpp"
 #include "profile/runs.hpp"

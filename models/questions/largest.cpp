@@ -48,23 +48,6 @@ std::unique_ptr<LoadedModel> load_for_search(const FitRequest& fit) {
   return model;
 }
 
-/// The longest context up to `limit`; or, if `may_offload` and that falls short of the workload's,
-/// the most layers at the workload's. With no `limit`, the context stays.
-FitResult longest_or_most_layers(Sizer& sizer, Workload workload, std::optional<std::int64_t> limit,
-                                 bool may_offload, const Trial& trial) {
-  const auto all_layers = sizer.model().all_layers;
-  FitResult result;
-  if (!workload.options.gpu_layers) workload.options.gpu_layers = all_layers;
-  if (limit) result.found = find_largest(sizer.search(Axis::context, workload, *limit, trial));
-  result.counts_layers =
-      may_offload &&
-      (!result.found.run || result.found.too_large.value_or(INT64_MAX) <= workload.context);
-  if (!result.counts_layers) return result;
-  if (limit) set_axis(workload, Axis::context, workload.context);
-  result.found = find_largest(sizer.search(Axis::layers, workload, all_layers.value_or(0), trial));
-  return result;
-}
-
 /// Gives a search by rule the run of its answer, or the reason why it has none. An installed engine
 /// confirms it here.
 void confirm(Sizer& sizer, FitResult& result, Axis axis, Trial trial) {
@@ -94,6 +77,8 @@ void confirm(Sizer& sizer, FitResult& result, Axis axis, Trial trial) {
   }
   found.run = std::move(run);
   result.deployment = outcome.deployment;
+  if (const auto& started = outcome.deployment)
+    result.command = command_for(sizer.model().request, *started);
 }
 
 FitResult answer(Sizer& sizer, Workload start, Axis axis, const Trial& trial) {
@@ -134,27 +119,19 @@ double usual_margin(const RuntimeModule& runtime) {
   return runtime.has_pool ? 0 : share;
 }
 
-std::optional<Workload> self_fitted(Sizer& sizer, const Workload& workload) {
-  const LoadedModel& model = sizer.model();
-  if (!model.self_fit || sizer.gpu() == nullptr) return std::nullopt;
-  const auto& [margin_bytes, least_context, offloads] = *model.self_fit;
-  // The engine knows nothing of the load. But if it can hold that, it chooses at least as much.
-  const bool has_load = !model.request.contexts.empty();
-  Workload start = workload;
-  if (!has_load) start.batch = 1;
-  if (least_context) start.context = std::min(workload.context, *least_context);
-  const Trial trial{.purpose = Purpose::search,
-                    .capacity_bytes = sizer.gpu()->capacity_bytes - margin_bytes};
-  const auto limit = least_context ? std::optional(workload.context) : std::nullopt;
-  std::optional<Workload> found =
-      answer_of(longest_or_most_layers(sizer, start, limit, offloads, trial));
-  if (!found) return found;
-  const std::string& length = sizer.runtime().flags().length_setting;
-  if (const auto started = sizer.size(*found, trial).deployment)
-    found->options.settings[length] = setting_of(started->options, length);
-  found->batch = workload.batch;
-  if (found->options.gpu_layers == model.all_layers) found->options.gpu_layers.reset();
-  return has_load && found->context < workload.context ? std::nullopt : found;
+FitResult longest_or_most_layers(Sizer& sizer, Workload workload, std::optional<std::int64_t> limit,
+                                 bool may_offload, const Trial& trial) {
+  const auto all_layers = sizer.model().all_layers;
+  FitResult result;
+  if (!workload.options.gpu_layers) workload.options.gpu_layers = all_layers;
+  if (limit) result.found = find_largest(sizer.search(Axis::context, workload, *limit, trial));
+  result.counts_layers =
+      may_offload &&
+      (!result.found.run || result.found.too_large.value_or(INT64_MAX) <= workload.context);
+  if (!result.counts_layers) return result;
+  if (limit) set_axis(workload, Axis::context, workload.context);
+  result.found = find_largest(sizer.search(Axis::layers, workload, all_layers.value_or(0), trial));
+  return result;
 }
 
 Fit find_fit(const FitRequest& asked, const JobCallbacks& callbacks) {

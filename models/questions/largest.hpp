@@ -32,6 +32,7 @@ struct FitResult {
   bool takes_narrow_cache = true;
   /// How to start the engine at the answer, if it has a command line.
   std::optional<Deployment> deployment;
+  std::string command;
 };
 
 struct Fit {
@@ -54,8 +55,10 @@ inline std::optional<Workload> answer_of(const FitResult& result) {
 /// None for a runtime that keeps a margin of its own.
 double usual_margin(const RuntimeModule& runtime);
 
-/// `workload`, as the engine would shrink it to fit. Unset if it would not, or nothing fits.
-std::optional<Workload> self_fitted(Sizer& sizer, const Workload& workload);
+/// The longest context up to `limit`; or, if `may_offload` and that falls short of the workload's,
+/// the most layers at the workload's. With no `limit`, the context stays.
+FitResult longest_or_most_layers(Sizer& sizer, Workload workload, std::optional<std::int64_t> limit,
+                                 bool may_offload, const Trial& trial);
 
 /// With spare cores, any thread may call should_stop. Once stopped, it returns the answers that it
 /// has. Throws InputError or RunError.

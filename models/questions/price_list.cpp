@@ -38,7 +38,7 @@ enum class Column : std::uint8_t {
 /// Each title as plain_title gives it.
 const std::map<Column, std::string_view> titles_of = {
     {Column::card, "gpu,card,gpu model,gpu name,gpu type"},
-    {Column::count, "gpus,gpus node,gpus machine,count gpus,count,count gpu"},
+    {Column::count, "gpus,gpus node,gpus machine,gpus number,count,count gpu"},
     {Column::price, "price,price total,machine price,node price,instance price"},
     {Column::card_price, "gpu price,card price"},
     {Column::memory, "vram,gpu memory"},
@@ -50,13 +50,12 @@ const std::map<Column, std::string_view> titles_of = {
 
 /// Its words in alphabetical order, with one spelling each, and without those that say "an hour".
 std::string plain_title(const std::string& title) {
-  static const std::regex word("[a-z]+|[#$]|€|£");
+  static const std::regex word(R"([a-z0-9]+|[#$]|€|£|[^\x01-\x7f]+)");
   static const std::map<std::string, std::string> spellings = {
-      {"cost", "price"}, {"usd", "price"},    {"eur", "price"}, {"gbp", "price"},
-      {"$", "price"},    {"€", "price"},      {"£", "price"},   {"#", "count"},
-      {"no", "count"},   {"number", "count"}, {"qty", "count"}, {"quantity", "count"},
-      {"per", ""},       {"of", ""},          {"h", ""},        {"hr", ""},
-      {"hour", ""},      {"hourly", ""},      {"gb", ""}};
+      {"cost", "price"},     {"usd", "price"}, {"eur", "price"}, {"gbp", "price"}, {"$", "price"},
+      {"€", "price"},        {"£", "price"},   {"#", "number"},  {"no", "number"}, {"qty", "count"},
+      {"quantity", "count"}, {"per", ""},      {"of", ""},       {"h", ""},        {"hr", ""},
+      {"hour", ""},          {"hourly", ""},   {"gb", ""}};
   const std::string text = lower_case(title.substr(0, longest_cell));
   std::set<std::string> words;
   for (std::sregex_iterator at(text.begin(), text.end(), word), end; at != end; ++at)
@@ -212,8 +211,9 @@ class PriceReader {
     const double size = std::strtod(digits.c_str(), nullptr);
     const bool is_pcie = lower_case(interface).starts_with("pci");
     const std::string sized = fmt::format(" {:.0f}GB", size);
-    for (const std::string& tried : {name + interface + sized, name + interface,
-                                     is_pcie ? name + "PCIe" : "", is_pcie ? name : ""}) {
+    const Cells spellings = {name + interface + sized, name + interface,
+                             is_pcie ? name + "PCIe" : "", is_pcie ? name : ""};
+    for (const std::string& tried : spellings) {
       const auto own = std::ranges::find_if(own_cards_, [&](const Gpu& gpu) {
         return gpu.key == tried || lower_case(gpu.name) == lower_case(tried);
       });

@@ -6,7 +6,6 @@
 #include <set>
 
 #include "base/bisect.hpp"
-
 #include "base/units.hpp"
 #include "models/footprint/shard.hpp"
 #include "models/questions/sizer.hpp"
@@ -104,7 +103,7 @@ class Candidate {
                   .weights_bytes = run.memory.weights_bytes.value_or(0),
                   .kv_pool_bytes = pool.bytes,
                   .capacity_bytes = curves_.gpu.capacity_bytes,
-                  .command = command_of(outcome.deployment.value_or(Deployment{})),
+                  .command = command_for(asked_.request, outcome.deployment.value_or(Deployment{})),
                   .borrows_curves = !curves_.sibling.empty(),
                   .link = workload_.options.tp > 1 ? curves_.link : "",
                   .caveat = caveat != nullptr ? caveat->text : ""};
@@ -123,15 +122,6 @@ class Candidate {
               : fmt::format("--max-num-seqs lets a server run {} of its {} users", served, users);
     }
     return rental;
-  }
-
-  /// The user's own command keeps its other flags.
-  std::string command_of(const Deployment& deployment) const {
-    const FlagTable& flags = runtime_of(workload_.options).flags();
-    const Words& arguments = asked_.request.arguments;
-    return arguments.empty() || !asked_.request.dtypes.empty()
-               ? flags.write(deployment)
-               : flags.rewrite(arguments, flags.read({arguments}).deployment, deployment);
   }
 
   void time(Rental& rental, const ModelSpec& share, Workload workload) const {

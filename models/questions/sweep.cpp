@@ -10,9 +10,8 @@
 #include "base/units.hpp"
 #include "models/questions/advise.hpp"
 #include "models/questions/board.hpp"
-#include "models/questions/largest.hpp"
+#include "models/questions/self_fit.hpp"
 #include "models/workers/spare_cores.hpp"
-
 #include "profile/names.hpp"
 
 namespace memprof {
@@ -148,24 +147,6 @@ class Sweep {
     }
   }
 
-  /// A command may leave the engine to choose what fits.
-  static Outcome size(Sizer& sizer, const Workload& workload, const Trial& trial) {
-    const std::optional<Workload> fitted = self_fitted(sizer, workload);
-    if (!fitted) return sizer.size(workload, trial);
-    Outcome outcome = sizer.size(*fitted, trial);
-    const bool is_smaller = fitted->context < workload.context ||
-                            fitted->options.gpu_layers != workload.options.gpu_layers;
-    if (is_smaller) {
-      outcome.run.notes.push_back(fmt::format(
-          "The command leaves {} to choose what fits, and this is about what it would choose.",
-          sizer.runtime().name));
-      // Then it starts whichever way the rules are off.
-      if (workload.batch == 1 && sizer.model().request.contexts.empty())
-        drop_findings(outcome.run, "too_close");
-    }
-    return outcome;
-  }
-
   void serve(std::size_t site, Sizer& sizer) {
     const std::string device = sizer.worker() ? sizer.worker()->device.name : sizer.gpu()->name;
     while (const auto index = board_.take(site)) {
@@ -176,9 +157,10 @@ class Sweep {
                             workload.context);
       }
       try {
-        board_.finish(site, *index, size(sizer, workload, {.on_step = [&](const std::string& step) {
-                                           board_.report(name, step);
-                                         }}));
+        board_.finish(site, *index,
+                      size_as_started(sizer, workload, {.on_step = [&](const std::string& step) {
+                                        board_.report(name, step);
+                                      }}));
       } catch (...) {
         board_.give_back(site, *index);
         throw;

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <regex>
 
@@ -23,6 +24,7 @@ struct FlagRow {
   std::string key;
   Values values = Values::none;
   Words tolerated;
+  std::string partner;
   double since = 0;
   double until = INFINITY;
 
@@ -138,11 +140,13 @@ Words written(const FlagRow& row, const Deployment& deployment) {
 }
 
 /// An address may hold a password or a signature, whichever flag has it.
+bool is_signed(const std::string& word) {
+  return word.find("://") != std::string::npos && word.find_first_of("@?") != std::string::npos;
+}
+
 Words without_secrets(const FlagRow* row, Words words) {
   for (std::size_t i = row != nullptr ? 1 : 0; i < words.size(); ++i) {
-    const bool is_signed = words[i].find("://") != std::string::npos &&
-                           words[i].find_first_of("@?") != std::string::npos;
-    if (is_signed || (row != nullptr && row->effect == Effect::secret)) words[i] = hidden;
+    if (is_signed(words[i]) || (row != nullptr && row->effect == Effect::secret)) words[i] = hidden;
   }
   return words;
 }
@@ -184,6 +188,7 @@ void FlagTable::add_names(const Words& parts) {
   for (const std::string& part : parts | std::views::drop(1)) {
     if (part.starts_with(">=")) row.since = version_order(part.substr(2));
     if (part.starts_with("<=")) row.until = version_order(part.substr(2));
+    if (part.starts_with('+')) row.partner = part.substr(1);
     if (part.starts_with('=')) row.tolerated = split_at(part.substr(1), '|');
     if (part == "X" || part == "[X]" || part == "X...")
       row.values = part == "X" ? Values::one : part == "[X]" ? Values::optional : Values::many;
@@ -200,25 +205,30 @@ void FlagTable::add_names(const Words& parts) {
 }
 
 std::optional<Words> FlagTable::arguments_in(std::span<const std::string> command) const {
-  // A launcher such as `python -m` or `uv run` may come first.
-  for (std::size_t at = 0; at < command.size(); ++at) {
-    for (const Words& program : programs_) {
-      const auto rest = command.subspan(at);
-      if (rest.size() >= program.size() &&
-          std::filesystem::path(rest[0]).filename() == program[0] &&
-          std::equal(program.begin() + 1, program.end(), rest.begin() + 1))
-        return Words(rest.begin() + std::ssize(program), rest.end());
-    }
+  for (const Words& program : programs_) {
+    if (command.size() >= program.size() &&
+        std::filesystem::path(command[0]).filename() == program[0] &&
+        std::equal(program.begin() + 1, program.end(), command.begin() + 1))
+      return Words(command.begin() + std::ssize(program), command.end());
   }
   return std::nullopt;
 }
 
 bool FlagTable::has_image(std::string_view image) const {
+  // The table's names have the colon of a tag, which an image may lack or have a digest for.
+  const std::string tagged = std::string(image.substr(0, image.find('@'))) + ':';
   return std::ranges::any_of(
-      images_, [&](const std::string& name) { return image.find(name) != std::string_view::npos; });
+      images_, [&](const std::string& name) { return tagged.find(name) != std::string::npos; });
 }
 
 bool FlagTable::has_flag(const std::string& name) const { return find(name).first != nullptr; }
+
+bool FlagTable::sets(const Words& arguments, const std::string& key) const {
+  Words problems;
+  return std::ranges::any_of(split(arguments, problems), [&](const Given& given) {
+    return given.row != nullptr && given.row->into == key;
+  });
+}
 
 bool FlagTable::has_setting(const std::string& key) const {
   return std::ranges::any_of(rows_, [&](const FlagRow& row) {
@@ -242,6 +252,7 @@ std::pair<const FlagRow*, bool> FlagTable::find(std::string name) const {
 std::vector<FlagTable::Given> FlagTable::split(const Words& arguments,
                                                std::vector<std::string>& problems) const {
   std::vector<Given> all;
+  bool follows_secret = false;
   const auto is_value = [&](std::size_t i) {
     return i < arguments.size() &&
            (!looks_like_flag(arguments[i]) || (!is_argparse_ && !has_flag(arguments[i])));
@@ -266,14 +277,18 @@ std::vector<FlagTable::Given> FlagTable::split(const Words& arguments,
     // --FLAG.KEY sets one key of a JSON value, and -O3 is -O 3.
     const std::string flag = given.words[0].substr(0, given.words[0].find('.'));
     auto [row, negates] = find(flag);
-    if (row == nullptr && is_argparse_ && word[1] != '-' &&
-        (row = find(word.substr(0, 2)).first) != nullptr)
+    if (row == nullptr && is_argparse_ && word[1] != '-') {
+      row = find(word.substr(0, 2)).first;
       given.words = {word.substr(0, 2), word.substr(2)};
+    }
     if (row == nullptr) {
-      problems.push_back(unknown_flag(flag));
+      // After a key, it may be another that starts with a dash.
+      problems.push_back(follows_secret ? "a key is followed by an unknown flag"
+                                        : unknown_flag(flag));
       while (i < arguments.size() && !looks_like_flag(arguments[i])) ++i;
       continue;
     }
+    follows_secret = row->effect == Effect::secret;
     if (given.words.size() > 1 && (!is_argparse_ || row->values == Values::none))
       problems.push_back(printable(flag) + " takes no value after =");
     // An unexpanded variable after a first value may stand for more flags.
@@ -336,14 +351,15 @@ Reading FlagTable::read(const Invocation& invocation, const RunnerOptions& optio
   }
   std::vector<Given> all = from_variables(invocation.variables, reading.unknown_variables);
   const std::size_t variables = all.size();
-  for (const Words* words : {&invocation.config, &invocation.arguments})
-    std::ranges::move(split(*words, reading.problems), std::back_inserter(all));
+  std::ranges::move(split(invocation.config, reading.problems), std::back_inserter(all));
+  const std::size_t typed = all.size();
+  std::ranges::move(split(invocation.arguments, reading.problems), std::back_inserter(all));
 
   // Of a flag that is given twice, the last counts.
   std::map<const FlagRow*, const Given*> last;
   for (const Given& given : all) last[given.row] = &given;
-  const double version =
-      options.runtime_version ? version_order(*options.runtime_version) : INFINITY;
+  const double version = version_order(
+      options.runtime_version.value_or(std::string(runtime_of(options).versions[0].name)));
   for (std::size_t i = 0; i < all.size(); ++i) {
     const auto& [row, words, value] = all[i];
     if (row == nullptr || (row->effect == Effect::modelled && last[row] != &all[i])) continue;
@@ -351,6 +367,10 @@ Reading FlagTable::read(const Invocation& invocation, const RunnerOptions& optio
     try {
       if (version < row->since || version > row->until)
         throw InputError(fmt::format("{} has no flag {}", runtime_name(options), flag));
+      if (!row->partner.empty() && value == "true" && !last.contains(find(row->partner).first))
+        throw InputError(flag + " needs " + row->partner);
+      if (row->into == "model" && last.contains(nullptr) && i >= typed)
+        throw InputError("the command names two models");
       if (row->effect == Effect::refused &&
           std::ranges::count(row->tolerated, last[row]->value) == 0)
         throw InputError(
@@ -367,6 +387,9 @@ Reading FlagTable::read(const Invocation& invocation, const RunnerOptions& optio
         std::back_inserter(reading.arguments));
   }
   if (last.contains(nullptr)) reading.deployment.model = last[nullptr]->value;
+  if (is_signed(reading.deployment.model))
+    reading.problems.emplace_back(
+        "its model is an address with a password or a query, which memprof does not fetch");
   std::ranges::copy(model_words(reading.deployment),
                     std::inserter(reading.arguments, reading.arguments.begin()));
   reading.problems = without_repeats(reading.problems);
@@ -396,6 +419,7 @@ std::string FlagTable::rewrite(const Words& arguments, const Deployment& before,
                                const Deployment& after) const {
   std::vector<std::string> problems;
   std::vector<Given> all = split(arguments, problems);
+  if (after.model != before.model && !all.empty()) all[0].words = model_words(after);
   Words command;
   for (const FlagRow& row : rows_) {
     if (row.effect != Effect::modelled || row.into == "model") continue;

@@ -3,17 +3,17 @@
 // The table is JSON:
 //
 //   programs   the words that start the engine, with no folder and no launcher
-//   images     what its container images' names hold; their entry point is the first program
-//   argparse   whether it takes --flag=value, any unique prefix, and its model with no flag
-//   variables  the prefix of its environment variables
-//   length     the setting that fixes its longest context
-//   modelled   {"flag": ROW, "into", "type", "words", "default"}, in the order of writing
-//   harmless   rows that change no memory on the card, and `secret` those whose values are hidden
-//   refused    rows that change it, or may, in a way that memprof does not model
+//   images     what the names of its CUDA images hold, where : also stands for the end; their entry
+//   point is the first program argparse   whether it takes --flag=value, any unique prefix, and its
+//   model with no flag variables  the prefix of its environment variables length     the setting
+//   that fixes its longest context modelled   {"flag": ROW, "into", "type", "words", "default"}, in
+//   the order of writing harmless   rows that change no memory on the card, and `secret` those
+//   whose values are hidden refused    rows that change it, or may, in a way that memprof does not
+//   model
 //
 // A ROW has its names, joined by commas; a switch's negation starts with !, and a variable with $.
 // Then may come X, [X] or X... for its values; =A|B for those with which a refused flag changes
-// nothing; and >=VERSION or <=VERSION.
+// nothing; +FLAG for one that must go with it; and >=VERSION or <=VERSION.
 //
 // A modelled flag goes `into` "model", "file", "revision", "config" or one of the options' keys,
 // and else into the settings under its first long name. Its value is one of `words`, which maps the
@@ -75,6 +75,8 @@ class FlagTable {
   std::optional<Words> arguments_in(std::span<const std::string> command) const;
   bool has_image(std::string_view image) const;
   bool has_flag(const std::string& name) const;
+  /// Whether `arguments` have a flag for the option that has `key`.
+  bool sets(const Words& arguments, const std::string& key) const;
   bool has_setting(const std::string& key) const;
 
   /// `options` has the runtime and its version, if one is known. It reads on past a problem.

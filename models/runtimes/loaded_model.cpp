@@ -136,6 +136,12 @@ std::string digest_of(std::string_view text) {
   return fmt::format("{:016x}", hash);
 }
 
+std::string command_for(const Request& request, const Deployment& deployment) {
+  const FlagTable& flags = runtime_of(request.options).flags();
+  if (request.arguments.empty()) return flags.write(deployment);
+  return flags.rewrite(request.arguments, flags.read({request.arguments}).deployment, deployment);
+}
+
 Run run_by_rule(const Gpu& gpu, const Workload& workload) {
   Run run{.device = {.kind = DeviceKind::virtual_gpu,
                      .name = gpu.name,

@@ -2,10 +2,30 @@
 
 #include <fmt/format.h>
 
-#include "profile/runs.hpp"
+#include "profile/run_fields.hpp"
 
 namespace memprof {
 namespace {
+
+/// In the order of for_each_option.
+constexpr auto option_texts = std::to_array<OptionText>({
+    {"kv_cache", "dynamic|static", "[the runtime's]", "{} cache", true},
+    {"kv_dtype", "NAME", "auto, int8 or fp8; for llama.cpp, q8_0 or q4_0 [auto]", "{} KV cache",
+     true, ",--kv-cache-dtype"},
+    {"attention", "NAME", "fused, repeat-kv or eager [fused]", "{} attention"},
+    {"logits", "last|all", "The prompt positions that get logits [last]",
+     "logits for {} positions"},
+    {"prefill_chunk", "TOKENS", "Over the whole batch [the runtime's]", "prefill in steps of {}",
+     true},
+    {"allocator", "NAME", "default or expandable [default]", "{} segments"},
+    {"tp"},
+    {"runtime_version"},
+    {"gpu_memory_utilization", "SHARE", "As in vLLM [its default]", "{} of the card"},
+    {"max_num_seqs", "N", "As in vLLM [its default]", "at most {} sequences"},
+    {"enforce_eager", nullptr, "As in vLLM: no compilation and no CUDA graphs", "no CUDA graphs"},
+    {"gpu_layers", "N", "llama.cpp's layers on the GPU [all]", "{} layers on the GPU", false,
+     ",--n-gpu-layers"},
+});
 
 template <class T>
 std::string typed(const T& value) {
@@ -60,16 +80,16 @@ std::string OptionText::flag() const { return "--" + joined(split_at(key, '_'), 
 
 std::vector<OptionValue> values_of(const RunnerOptions& options) {
   std::vector<OptionValue> values;
-  for_each_option(options, [&](const OptionText& text, const auto& field) {
-    values.push_back({.text = text, .value = typed(field), .choices = choices_for(field)});
+  for_each_option(options, [&](const char*, const auto& field) {
+    values.push_back({option_texts.at(values.size()), typed(field), choices_for(field)});
   });
   return values;
 }
 
 void set_option(RunnerOptions& options, std::string_view key, const std::string& value) {
   if (key == "gpu_layers" && (value == "all" || value == "-1")) return;
-  for_each_option(options, [&](const OptionText& text, auto& field) {
-    if (text.key == key) parse_into(field, value, text.noun != nullptr ? text.noun : text.flag());
+  for_each_option(options, [&](const char* name, auto& field) {
+    if (name == key) parse_into(field, value, OptionText{name}.flag());
   });
 }
 

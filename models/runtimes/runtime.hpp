@@ -187,6 +187,8 @@ std::unique_ptr<LoadedModel> load_model(const Request& request);
 
 /// Up to six, doubling up to the model's limit or 32k, each with room for a prompt.
 std::vector<std::int64_t> default_contexts(std::int64_t max_context, std::int64_t new_tokens);
+/// The command for `deployment`, with the other flags of the request's own, if it came from one.
+std::string command_for(const Request& request, const Deployment& deployment);
 /// For ModelInfo::digest.
 std::string digest_of(std::string_view text);
 /// With no figures yet.

@@ -4,23 +4,20 @@
 
 namespace memprof {
 
-template <class Fields>
-void describe(Fields& f, Greeting& greeting) {
+void describe(auto& f, Greeting& greeting) {
   f.required("version", greeting.version);
   f.required("device", greeting.device);
   f.if_set("card", greeting.card);
   f.if_set("python", greeting.python);
 }
 
-template <class Fields>
-void describe(Fields& f, DecoderModel& model) {
+void describe(auto& f, DecoderModel& model) {
   f.required("config", model.config);
   f.if_set("folder", model.folder);
   f.if_set("quality_tokens", model.quality_tokens);
 }
 
-template <class Fields>
-void describe(Fields& f, Script& script) {
+void describe(auto& f, Script& script) {
   f.required("script", script.file);
   f.required("input_shapes", script.input_shapes);
 }
@@ -35,8 +32,7 @@ void describe(Fields& f, Task& task) {
   f.if_set("capacity_bytes", task.capacity_bytes);
 }
 
-template <class Fields>
-void describe(Fields& f, Ready& ready) {
+void describe(auto& f, Ready& ready) {
   f.required("device", ready.device);
   f.required("libtorch", ready.libtorch);
   f.required("cuda", ready.cuda);
@@ -44,14 +40,12 @@ void describe(Fields& f, Ready& ready) {
   f.always("bandwidth_gb_per_s", ready.bandwidth_gb_per_s);
 }
 
-template <class Fields>
-void describe(Fields& f, Counts& counts) {
+void describe(auto& f, Counts& counts) {
   f.required("parameters", counts.parameters);
   f.if_set("vision_parameters", counts.vision_parameters);
 }
 
-template <class Fields>
-void describe(Fields& f, Reply& reply) {
+void describe(auto& f, Reply& reply) {
   f.always("memprof", reply.version);
   f.if_set("ready", reply.ready);
   f.if_set("refused", reply.refused);

@@ -5,7 +5,6 @@
 #include "base/os/installation.hpp"
 #include "base/text.hpp"
 #include "profile/finalise.hpp"
-#include "profile/runs.hpp"
 
 namespace memprof {
 

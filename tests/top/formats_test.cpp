@@ -5,13 +5,14 @@
 #include "cli/top/formats/load_log.hpp"
 #include "cli/top/formats/log_reader.hpp"
 #include "cli/top/formats/scan.hpp"
-#include "cli/top/llm/estimate.hpp"
+#include "models/runtimes/llama_cpp/cache.hpp"
 #include "tests/support/helpers.hpp"
 
 namespace memprof::top {
 namespace {
 
 using enum Metric;
+using llama_cpp::llama_cache;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
@@ -330,23 +331,17 @@ Gguf gemma4() {
 }
 
 TEST(Estimate, MatchesThePublicLogOfTwoCachesWithSharedLayers) {
-  Inspection llm;
-  estimate_cache(gemma4(), {.context_tokens = 65536}, llm);
-  EXPECT_EQ(llm.figures.at(0).bytes, (1024 + 40) * mib);
-  EXPECT_THAT(llm.notes, IsEmpty());
+  const auto cache = llama_cache(gemma4(), {.context_tokens = 65536});
+  EXPECT_EQ(cache.bytes, (1024 + 40) * mib);
+  EXPECT_FALSE(cache.is_upper_bound);
 }
 
 TEST(Estimate, SaysWhenItIsABoundOrImpossible) {
   Gguf gguf = gemma4();
   gguf.integers.erase("gemma4.attention.sliding_window_pattern");
-  Inspection bound;
-  estimate_cache(gguf, {.context_tokens = 4096}, bound);
-  EXPECT_THAT(bound.notes, ElementsAre(HasSubstr("upper bound")));
+  EXPECT_TRUE(llama_cache(gguf, {.context_tokens = 4096}).is_upper_bound);
   gguf.integers["gemma4.ssm.state_size"] = {128};
-  Inspection none;
-  estimate_cache(gguf, {.context_tokens = 4096}, none);
-  EXPECT_THAT(none.figures, IsEmpty());
-  EXPECT_THAT(none.notes, ElementsAre(HasSubstr("recurrent")));
+  EXPECT_INPUT_ERROR(llama_cache(gguf, {.context_tokens = 4096}), "recurrent");
 }
 
 TEST(Gguf, RefusesWhatIsNotAWholeHeader) {

@@ -7,7 +7,6 @@
 #include <set>
 
 #include "base/os/sockets.hpp"
-#include "base/text.hpp"
 #include "base/units.hpp"
 #include "cli/commands/listener.hpp"
 #include "cli/net/http.hpp"

@@ -1,7 +1,6 @@
 #include "cli/net/llm/reading.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <charconv>
 #include <cmath>

@@ -1,6 +1,7 @@
 // llama.cpp's buffers, under the names that its log gives them.
 #include "cli/render/parts.hpp"
 #include "cli/render/sections/sections.hpp"
+#include "profile/runs.hpp"
 
 namespace memprof::render {
 
@@ -11,8 +12,7 @@ Section buffers_section(const View& view) {
   if (!m.at_peak) return {};
   const Split& split = *m.at_peak;
   const std::int64_t state = m.recurrent_state_bytes.value_or(0);
-  std::int64_t host_total = 0;
-  for (const auto& [name, bytes] : m.host_buffers) host_total += bytes;
+  const std::int64_t host_total = sum_of(m.host_buffers);
   const std::int64_t gpu_total = needed_bytes(m).value_or(0);
   const Scale scale(std::max(gpu_total, host_total), view.units);
 

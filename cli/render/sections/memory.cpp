@@ -13,7 +13,6 @@
 #include "models/runtimes/runtime.hpp"
 #include "profile/findings.hpp"
 #include "profile/roles.hpp"
-#include "profile/runs.hpp"
 
 namespace memprof::render {
 namespace {

@@ -5,7 +5,6 @@
 
 #include "cli/render/sections/sections.hpp"
 #include "models/runtimes/options.hpp"
-#include "profile/findings.hpp"
 #include "profile/names.hpp"
 #include "profile/runs.hpp"
 

@@ -1,6 +1,5 @@
 #include "cli/top/formats/npu_smi.hpp"
 
-#include <algorithm>
 #include <utility>
 
 #include "base/cells.hpp"

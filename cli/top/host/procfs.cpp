@@ -6,7 +6,6 @@
 #include <map>
 #include <set>
 
-#include "base/files.hpp"
 #include "base/text.hpp"
 #include "cli/top/formats/scan.hpp"
 #include "cli/top/host/kernel_files.hpp"

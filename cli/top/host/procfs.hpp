@@ -1,6 +1,7 @@
 // What /proc says about processes and the machine. Whatever cannot be read is empty or unset.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>

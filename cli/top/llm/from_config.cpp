@@ -2,9 +2,7 @@
 #include <algorithm>
 
 #include "base/files.hpp"
-#include "base/text.hpp"
 #include "cli/top/formats/scan.hpp"
-
 #include "cli/top/llm/model_files.hpp"
 #include "models/formats/config.hpp"
 #include "models/formats/hub_cache.hpp"
@@ -44,11 +42,9 @@ std::int64_t safetensors_bytes(const fs::path& folder) {
 /// 0 when neither the flags nor the config say.
 std::int64_t element_bytes(const Subject& subject, const ModelSpec& spec) {
   if (const Text dtype = subject.option({"--dtype", "--torch-dtype"}); dtype && dtype != "auto") {
-    const auto known = aliases(Dtype{});
-    return known.contains(*dtype)   ? float_bytes_of(known.at(*dtype))
-           : dtype->ends_with("16") ? 2
-           : dtype == "fp32"        ? 4
-                                    : 0;
+    return dtype->ends_with("16") || dtype == "half"    ? 2
+           : dtype->ends_with("32") || dtype == "float" ? 4
+                                                        : 0;
   }
   // These run an FP32 checkpoint in 16 bits.
   if (is_python_server(subject.server)) return 2;
@@ -60,12 +56,6 @@ std::string bits(std::int64_t bytes) { return " at " + std::to_string(8 * bytes)
 
 void estimate_pool(const Subject& subject, const ModelSpec& spec, const ServerFacts& facts,
                    std::int64_t element, Inspection& llm) {
-  if (has_mixer<LatentAttentionSpec>(spec) || has_mixer<LinearAttentionSpec>(spec)) {
-    llm.notes.emplace_back(
-        "The KV cache is not estimated: servers differ in how they hold latent or linear "
-        "attention.");
-    return;
-  }
   const std::string type =
       facts.cache_type.value_or(subject.option({"--kv-cache-dtype"}).value_or("auto"));
   const bool one_byte = type.starts_with("fp8") || type.starts_with("int8");
@@ -75,23 +65,21 @@ void estimate_pool(const Subject& subject, const ModelSpec& spec, const ServerFa
   }
   if (type != "auto") element = one_byte ? 1 : 2;
   // With two kinds of layer, a block belongs to only some of them.
-  const bool uniform = std::ranges::all_of(spec.layers, [&](const LayerSpec& layer) {
-    return std::get<AttentionSpec>(layer.mixer).window ==
-           std::get<AttentionSpec>(spec.layers[0].mixer).window;
-  });
-  if (facts.pool_tokens && uniform) {
-    const double bytes = cache_bytes(spec, 1, element, KvDtype::model) * real(*facts.pool_tokens);
+  const auto layout = [&](const LayerSpec& layer) {
+    return cache_layout(layer.mixer, element, KvDtype::model);
+  };
+  const bool uniform =
+      std::ranges::count(spec.layers, layout(spec.layers[0]), layout) == std::ssize(spec.layers);
+  const auto add = [&](const char* what, std::int64_t tokens, double bytes) {
     llm.figures.push_back({.bucket = Bucket::kv_cache,
                            .bytes = std::llround(std::min(bytes, most_bytes)),
-                           .basis = "the server's pool of " + std::to_string(*facts.pool_tokens) +
-                                    " tokens" + bits(element)});
-  } else if (llm.context_tokens) {
-    llm.figures.push_back(
-        {.bucket = Bucket::kv_cache,
-         .bytes = std::llround(
-             std::min(cache_bytes(spec, *llm.context_tokens, element, KvDtype::model), most_bytes)),
-         .basis =
-             "one sequence of " + std::to_string(*llm.context_tokens) + " tokens" + bits(element)});
+                           .basis = what + std::to_string(tokens) + " tokens" + bits(element)});
+  };
+  if (const Count tokens = facts.pool_tokens; tokens && uniform) {
+    add("the server's pool of ", *tokens,
+        cache_bytes(spec, 1, element, KvDtype::model) * real(*tokens));
+  } else if (const Count context = llm.context_tokens) {
+    add("one sequence of ", *context, cache_bytes(spec, *context, element, KvDtype::model));
     llm.notes.emplace_back("The KV estimate is for one sequence; a server's pool holds several.");
   } else {
     llm.notes.emplace_back("The KV cache is not estimated: the context size is unknown.");
@@ -129,13 +117,13 @@ void ConfigEstimator::estimate(const Subject& subject, const std::string& model,
   const bool quantises = subject.option({"--quantization", "--quantize"}) ||
                          has_flag(subject.arguments, {"--load-in-4bit", "--load-in-8bit"}) ||
                          (subject.server == Server::vllm && subject.option({"-q"}));
+  const Figure as_stored{.bucket = Bucket::weights,
+                         .bytes = checkpoint_bytes_,
+                         .basis = "the size of the safetensors files, as stored"};
   if (!spec_ || element == 0) {
     llm.notes.push_back("There is no estimate from config.json: " +
                         (spec_ ? "the dtype is unknown" : problem_) + '.');
-    if (checkpoint_bytes_ == 0) return;
-    llm.figures.push_back({.bucket = Bucket::weights,
-                           .bytes = checkpoint_bytes_,
-                           .basis = "the size of the safetensors files, as stored"});
+    if (checkpoint_bytes_ > 0) llm.figures.push_back(as_stored);
     return;
   }
   const ModelSpec& spec = *spec_;
@@ -143,9 +131,7 @@ void ConfigEstimator::estimate(const Subject& subject, const std::string& model,
   // Files far below 16 bits a parameter are quantised, whatever the config says.
   const bool stored = spec.stored || 2 * checkpoint_bytes_ < 3 * count_parameters(spec);
   if (stored && checkpoint_bytes_ > 0) {
-    llm.figures.push_back({.bucket = Bucket::weights,
-                           .bytes = checkpoint_bytes_,
-                           .basis = "the size of the safetensors files, as stored"});
+    llm.figures.push_back(as_stored);
   } else if (spec.stored) {
     llm.notes.emplace_back(
         "The weights are not estimated: they are quantised, and their files cannot be read.");

@@ -1,9 +1,7 @@
 // From a GGUF file and llama.cpp's flags.
-#include <algorithm>
 
 #include "base/text.hpp"
 #include "cli/top/formats/scan.hpp"
-
 #include "cli/top/llm/model_files.hpp"
 #include "models/runtimes/llama_cpp/cache.hpp"
 

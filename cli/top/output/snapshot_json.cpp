@@ -64,8 +64,7 @@ void check(const Snapshot& snapshot) {
 
 }  // namespace
 
-template <class Fields>
-void describe(Fields& f, Figure& figure) {
+void describe(auto& f, Figure& figure) {
   f.required("bucket", figure.bucket);
   f.required("evidence", figure.evidence);
   f.required("location", figure.location);
@@ -73,8 +72,7 @@ void describe(Fields& f, Figure& figure) {
   f.always("basis", figure.basis);
 }
 
-template <class Fields>
-void describe(Fields& f, Inspection& llm) {
+void describe(auto& f, Inspection& llm) {
   f.always("server", llm.server);
   f.always("model", llm.model);
   f.always("model_evidence", llm.model_evidence);
@@ -88,8 +86,7 @@ void describe(Fields& f, Inspection& llm) {
   f.always("notes", llm.notes);
 }
 
-template <class Fields>
-void describe(Fields& f, GpuUse& use) {
+void describe(auto& f, GpuUse& use) {
   f.required("index", use.index);
   f.always("memory_bytes", use.memory_bytes);
   f.always("util_pct", use.util_pct);
@@ -98,8 +95,7 @@ void describe(Fields& f, GpuUse& use) {
   f.always("host_match", use.host_match);
 }
 
-template <class Fields>
-void describe(Fields& f, Process& process) {
+void describe(auto& f, Process& process) {
   f.required("pid", process.pid);
   f.always("start_time_unix_s", process.start_time_unix_s);
   f.always("pid_match", process.match);
@@ -118,8 +114,7 @@ void describe(Fields& f, Process& process) {
   derived(f, "shared_memory_bytes", process.shared_memory_bytes());
 }
 
-template <class Fields>
-void describe(Fields& f, Bottleneck& bottleneck) {
+void describe(auto& f, Bottleneck& bottleneck) {
   f.always("kind", bottleneck.kind);
   f.always("summary", bottleneck.summary);
   f.always("hint", bottleneck.hint);
@@ -127,16 +122,14 @@ void describe(Fields& f, Bottleneck& bottleneck) {
   f.always("suggestions", bottleneck.suggestions);
 }
 
-template <class Fields>
-void describe(Fields& f, Instance& instance) {
+void describe(auto& f, Instance& instance) {
   f.required("id", instance.id);
   f.always("profile", instance.profile);
   f.always("uuid", instance.uuid);
   describe_readings(f, instance.readings, /*of_instance=*/true);
 }
 
-template <class Fields>
-void describe(Fields& f, Gpu& gpu) {
+void describe(auto& f, Gpu& gpu) {
   f.required("index", gpu.index);
   f.always("name", gpu.name);
   f.always("uuid", gpu.uuid);
@@ -156,15 +149,13 @@ void describe(Fields& f, Gpu& gpu) {
   f.always("mig_instances", gpu.instances);
 }
 
-template <class Fields>
-void describe(Fields& f, System& system) {
+void describe(auto& f, System& system) {
   f.always("ram_used_bytes", system.ram_used_bytes);
   f.always("ram_total_bytes", system.ram_total_bytes);
   f.always("cpu_pct", system.cpu_pct);
 }
 
-template <class Fields>
-void describe(Fields& f, Snapshot& snapshot) {
+void describe(auto& f, Snapshot& snapshot) {
   derived(f, "format", std::string(snapshot_format));
   derived(f, "version", snapshot_version);
   f.always("time_unix_s", snapshot.time_unix_s);

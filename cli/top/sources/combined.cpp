@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <map>
 
-#include "base/text.hpp"
 #include "cli/top/formats/scan.hpp"
 #include "cli/top/sources/source.hpp"
 

@@ -1,6 +1,8 @@
 // Ranks changes, and gives the advice that needs no rerun.
 #pragma once
 
+#include <span>
+
 #include "memprof/profile.hpp"
 
 namespace memprof {

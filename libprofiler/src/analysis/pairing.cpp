@@ -1,6 +1,5 @@
 #include "analysis/pairing.hpp"
 
-#include <algorithm>
 #include <unordered_map>
 
 #include "profile/run_fields.hpp"

@@ -113,10 +113,11 @@ std::vector<std::string> split_words(std::string_view text, std::string_view wha
 
 double version_order(std::string_view version) {
   constexpr double most_minors = 1000;
-  int major = 0;
-  int minor = 0;
-  std::sscanf(std::string(version).c_str(), "%9d.%9d", &major, &minor);
-  return most_minors * major + minor;
+  const std::string text(version);
+  char* end = nullptr;
+  const auto major = static_cast<double>(std::strtol(text.c_str(), &end, 10));
+  return most_minors * major +
+         (*end == '.' ? static_cast<double>(std::strtol(end + 1, nullptr, 10)) : 0);
 }
 
 std::string shell_word(std::string_view text) {

@@ -1,7 +1,6 @@
 #include "exec/leavings.hpp"
 
 #include <algorithm>
-#include <memory>
 
 #include "base/files.hpp"
 #include "base/units.hpp"

@@ -8,8 +8,7 @@
 
 namespace memprof {
 
-template <class Fields>
-void describe(Fields& f, Gpu& gpu) {
+void describe(auto& f, Gpu& gpu) {
   f.required("key", gpu.key);
   f.required("name", gpu.name);
   f.required("compute_capability", gpu.compute_capability);

@@ -17,8 +17,7 @@ struct Fitted {
   std::map<std::string, std::vector<double>> curves;
 };
 
-template <class Fields>
-void describe(Fields& f, Fitted& card) {
+void describe(auto& f, Fitted& card) {
   f.required("name", card.gpu.name);
   f.required("key", card.gpu.key);
   f.required("compute_capability", card.gpu.compute_capability);

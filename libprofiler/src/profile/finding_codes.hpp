@@ -29,6 +29,7 @@ inline constexpr auto finding_kinds = std::to_array<FindingKind>({
 
     {"inconsistent_trace", "Record the snapshot again, from the program's start."},
     {"later_pass_failed", "Leave the card more room, or lower --repeats."},
+    {"layers_on_host", "Shorten the context, or choose a smaller file, to keep all on the card."},
     {"linear_attention_kernels", "Run your own kernels under memprof exec."},
     {"lost_events", "Give the program more host memory, and profile it again."},
     {"lost_trace_records", "Profile fewer steps."},

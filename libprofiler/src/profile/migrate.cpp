@@ -1,6 +1,7 @@
 // The changes of form within version 1 of the profile. Whatever is malformed is left as it is, for
 // the reader to refuse by name.
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "profile/reading.hpp"
 

@@ -1,20 +1,17 @@
 #include "memprof/profile.hpp"
-
 #include "base/files.hpp"
 #include "profile/reading.hpp"
 #include "profile/run_fields.hpp"
 
 namespace memprof {
 
-template <class Fields>
-void describe(Fields& f, Environment& environment) {
+void describe(auto& f, Environment& environment) {
   f.always("memprof", environment.memprof);
   f.always("libtorch", environment.libtorch);
   f.always("cuda", environment.cuda);
 }
 
-template <class Fields>
-void describe(Fields& f, ModelInfo& model) {
+void describe(auto& f, ModelInfo& model) {
   f.required("name", model.name);
   f.always("architecture", model.architecture);
   f.always("parameters", model.parameters);
@@ -26,21 +23,18 @@ void describe(Fields& f, ModelInfo& model) {
   f.if_set("stored_as", model.stored_as);
 }
 
-template <class Fields>
-void describe(Fields& f, Savings& saves) {
+void describe(auto& f, Savings& saves) {
   f.always("allocated_bytes", saves.allocated_bytes);
   f.always("reserved_bytes", saves.reserved_bytes);
 }
 
-template <class Fields>
-void describe(Fields& f, TimeRatio& ratio) {
+void describe(auto& f, TimeRatio& ratio) {
   f.required("source", ratio.source);
   f.required("prefill", ratio.prefill);
   f.required("decode", ratio.decode);
 }
 
-template <class Fields>
-void describe(Fields& f, Recommendation& recommendation) {
+void describe(auto& f, Recommendation& recommendation) {
   f.required("action", recommendation.action);
   f.always("flags", recommendation.flags);
   f.always("baseline_run", recommendation.baseline_run);
@@ -58,16 +52,14 @@ void describe(Fields& f, Recommendation& recommendation) {
   f.if_set("pool_users", recommendation.pool_users);
 }
 
-template <class Fields>
-void describe(Fields& f, SpeedAdvice& advice) {
+void describe(auto& f, SpeedAdvice& advice) {
   f.required("run", advice.run);
   f.required("phase", advice.phase);
   f.required("action", advice.action);
   f.if_set("time_ratio", advice.time_ratio);
 }
 
-template <class Fields>
-void describe(Fields& f, SearchResult& search) {
+void describe(auto& f, SearchResult& search) {
   f.required("name", search.name);
   f.always("value", search.value);
   f.always("too_large", search.too_large);
@@ -75,8 +67,7 @@ void describe(Fields& f, SearchResult& search) {
   f.if_set("same_peak_at", search.same_peak_at);
 }
 
-template <class Fields>
-void describe(Fields& f, Profile& profile) {
+void describe(auto& f, Profile& profile) {
   f.required("producer", profile.producer);
   f.always("environment", profile.environment);
   f.always("model", profile.model);

@@ -8,11 +8,26 @@
 
 namespace memprof {
 
-template <class Fields>
-void describe(Fields& f, Split& split) {
+void describe(auto& f, Split& split) {
   for (const Category category : all_categories) {
     f.required(name_of(category).c_str(), split[category]);
   }
+}
+
+/// Calls `visit(key, field)` for each. New ones go at the end: the CSV's columns are in this order.
+void for_each_option(auto& options, auto visit) {
+  visit("kv_cache", options.kv_cache);
+  visit("kv_dtype", options.kv_dtype);
+  visit("attention", options.attention);
+  visit("logits", options.logits);
+  visit("prefill_chunk", options.prefill_chunk);
+  visit("allocator", options.allocator);
+  visit("tp", options.tp);
+  visit("runtime_version", options.runtime_version);
+  visit("gpu_memory_utilization", options.gpu_memory_utilization);
+  visit("max_num_seqs", options.max_num_seqs);
+  visit("enforce_eager", options.enforce_eager);
+  visit("gpu_layers", options.gpu_layers);
 }
 
 template <class Fields>
@@ -24,18 +39,7 @@ void describe(Fields& f, Workload& workload) {
   RunnerOptions& options = workload.options;
   std::string runtime(runtime_key(options));
   f.if_set("runtime", runtime);
-  f.if_set("kv_cache", options.kv_cache);
-  f.if_set("kv_dtype", options.kv_dtype);
-  f.if_set("attention", options.attention);
-  f.if_set("logits", options.logits);
-  f.if_set("prefill_chunk", options.prefill_chunk);
-  f.if_set("allocator", options.allocator);
-  f.if_set("tp", options.tp);
-  f.if_set("runtime_version", options.runtime_version);
-  f.if_set("gpu_memory_utilization", options.gpu_memory_utilization);
-  f.if_set("max_num_seqs", options.max_num_seqs);
-  f.if_set("enforce_eager", options.enforce_eager);
-  f.if_set("gpu_layers", options.gpu_layers);
+  for_each_option(options, [&](const char* key, auto& field) { f.if_set(key, field); });
   f.if_set("settings", options.settings);
   if constexpr (Fields::reading) {
     set_runtime_key(options, runtime);
@@ -43,8 +47,7 @@ void describe(Fields& f, Workload& workload) {
   }
 }
 
-template <class Fields>
-void describe(Fields& f, Device& device) {
+void describe(auto& f, Device& device) {
   f.required("kind", device.kind);
   f.required("name", device.name);
   f.always("capacity_bytes", device.capacity_bytes);
@@ -54,8 +57,7 @@ void describe(Fields& f, Device& device) {
   f.if_set("index", device.index);
 }
 
-template <class Fields>
-void describe(Fields& f, TensorGroup& group) {
+void describe(auto& f, TensorGroup& group) {
   f.always("module", group.module);
   f.required("category", group.category);
   f.required("bytes", group.bytes);
@@ -63,14 +65,12 @@ void describe(Fields& f, TensorGroup& group) {
   f.if_set("role", group.role);
 }
 
-template <class Fields>
-void describe(Fields& f, HighPoint& point) {
+void describe(auto& f, HighPoint& point) {
   f.always("phase", point.phase);
   f.required("roles", point.roles);
 }
 
-template <class Fields>
-void describe(Fields& f, Memory& memory) {
+void describe(auto& f, Memory& memory) {
   f.always("weights_bytes", memory.weights_bytes);
   f.always("kv_cache_bytes", memory.kv_cache_bytes);
   f.if_set("recurrent_state_bytes", memory.recurrent_state_bytes);
@@ -100,8 +100,7 @@ void describe(Fields& f, Memory& memory) {
   f.if_set("high_points", memory.high_points);
 }
 
-template <class Fields>
-void describe(Fields& f, Timing& time) {
+void describe(auto& f, Timing& time) {
   f.required("source", time.source);
   f.required("median_ms", time.median_ms);
   f.always("samples_ms", time.samples_ms);
@@ -112,16 +111,14 @@ void describe(Fields& f, Timing& time) {
   f.if_set("host_ms", time.host_ms);
 }
 
-template <class Fields>
-void describe(Fields& f, Ceilings& ceilings) {
+void describe(auto& f, Ceilings& ceilings) {
   f.required("source", ceilings.source);
   f.required("bytes_per_s", ceilings.bytes_per_s);
   f.required("flops_per_s", ceilings.flops_per_s);
   f.if_set("operators_per_s", ceilings.operators_per_s);
 }
 
-template <class Fields>
-void describe(Fields& f, Roofline& roofline) {
+void describe(auto& f, Roofline& roofline) {
   f.required("bytes", roofline.bytes);
   f.required("flops", roofline.flops);
   f.required("bandwidth_share", roofline.bandwidth_share);
@@ -130,16 +127,14 @@ void describe(Fields& f, Roofline& roofline) {
   f.if_set("compute_bound_batch", roofline.compute_bound_batch);
 }
 
-template <class Fields>
-void describe(Fields& f, KernelTime& kernel) {
+void describe(auto& f, KernelTime& kernel) {
   f.required("name", kernel.name);
   f.always("module", kernel.module);
   f.required("launches", kernel.launches);
   f.required("total_ms", kernel.total_ms);
 }
 
-template <class Fields>
-void describe(Fields& f, PhaseTrace& trace) {
+void describe(auto& f, PhaseTrace& trace) {
   f.required("launches", trace.launches);
   f.always("copies", trace.copies);
   f.always("copied_bytes", trace.copied_bytes);
@@ -148,8 +143,7 @@ void describe(Fields& f, PhaseTrace& trace) {
   f.always("top_kernels", trace.top_kernels);
 }
 
-template <class Fields>
-void describe(Fields& f, PhaseOperators& operators) {
+void describe(auto& f, PhaseOperators& operators) {
   f.required("launches", operators.launches);
   f.always("unpriced_launches", operators.unpriced_launches);
   f.required("host_calls", operators.host_calls);
@@ -158,8 +152,7 @@ void describe(Fields& f, PhaseOperators& operators) {
   f.if_set("top", operators.top);
 }
 
-template <class Fields>
-void describe(Fields& f, PhaseResult& phase) {
+void describe(auto& f, PhaseResult& phase) {
   f.required("name", phase.name);
   f.always("tokens", phase.tokens);
   f.always("peak_bytes", phase.peak_bytes);
@@ -174,16 +167,14 @@ void describe(Fields& f, PhaseResult& phase) {
   f.if_set("operators", phase.operators);
 }
 
-template <class Fields>
-void describe(Fields& f, RunTrace& trace) {
+void describe(auto& f, RunTrace& trace) {
   f.required("dropped_records", trace.dropped_records);
   f.required("incomplete_records", trace.incomplete_records);
   f.required("unattributed_records", trace.unattributed_records);
   f.required("outside_libtorch_bytes", trace.outside_libtorch_bytes);
 }
 
-template <class Fields>
-void describe(Fields& f, Sensors& sensors) {
+void describe(auto& f, Sensors& sensors) {
   f.always("process_bytes", sensors.process_bytes);
   f.always("gpu_utilization", sensors.gpu_utilization);
   f.always("memory_utilization", sensors.memory_utilization);
@@ -191,8 +182,7 @@ void describe(Fields& f, Sensors& sensors) {
   f.always("joules_per_token", sensors.joules_per_token);
 }
 
-template <class Fields>
-void describe(Fields& f, Quality& quality) {
+void describe(auto& f, Quality& quality) {
   f.required("reference", quality.reference);
   f.required("kl_divergence", quality.kl_divergence);
   f.required("top1_agreement", quality.top1_agreement);
@@ -200,8 +190,7 @@ void describe(Fields& f, Quality& quality) {
   f.always("token_source", quality.token_source);
 }
 
-template <class Fields>
-void describe(Fields& f, OutOfMemory& failure) {
+void describe(auto& f, OutOfMemory& failure) {
   f.always("phase", failure.phase);
   f.required("request_bytes", failure.request_bytes);
   f.always("cause", failure.cause);
@@ -214,8 +203,7 @@ void describe(Fields& f, OutOfMemory& failure) {
   f.if_set("device_free_bytes", failure.device_free_bytes);
 }
 
-template <class Fields>
-void describe(Fields& f, TimelinePoint& point) {
+void describe(auto& f, TimelinePoint& point) {
   f.required("time_ms", point.time_ms);
   f.required("peak", point.peak);
   f.if_set("phase", point.phase);
@@ -225,29 +213,25 @@ void describe(Fields& f, TimelinePoint& point) {
   f.if_set("largest_free_block_bytes", point.largest_free_block_bytes);
 }
 
-template <class Fields>
-void describe(Fields& f, ReadBack& read) {
+void describe(auto& f, ReadBack& read) {
   f.required("place", read.place);
   f.required("count", read.count);
 }
 
-template <class Fields>
-void describe(Fields& f, Finding& finding) {
+void describe(auto& f, Finding& finding) {
   f.required("code", finding.code);
   f.always("severity", finding.severity);
   f.required("text", finding.text);
   f.if_set("figures", finding.figures);
 }
 
-template <class Fields>
-void describe(Fields& f, Engine& engine) {
+void describe(auto& f, Engine& engine) {
   f.required("name", engine.name);
   f.required("version", engine.version);
   f.if_set("fills_card", engine.fills_card);
 }
 
-template <class Fields>
-void describe(Fields& f, Training& training) {
+void describe(auto& f, Training& training) {
   f.always("optimizer", training.optimizer);
   f.always("steps", training.steps);
   f.always("micro_batch", training.micro_batch);
@@ -266,8 +250,7 @@ void describe(Fields& f, Training& training) {
   f.always("head_parameters", training.head_parameters);
 }
 
-template <class Fields>
-void describe(Fields& f, Withheld& withheld) {
+void describe(auto& f, Withheld& withheld) {
   f.always("files_written", withheld.files_written);
   f.always("paths_removed", withheld.paths_removed);
   f.always("paths", withheld.paths);

@@ -43,6 +43,12 @@ PhaseResult* find_phase(Run& run, std::string_view name) {
   return const_cast<PhaseResult*>(find_phase(static_cast<const Run&>(run), name));
 }
 
+std::int64_t sum_of(const std::map<std::string, std::int64_t>& parts) {
+  std::int64_t sum = 0;
+  for (const auto& [name, bytes] : parts) sum += bytes;
+  return sum;
+}
+
 double median(std::vector<double> samples) {
   if (samples.empty()) return 0;
   std::ranges::sort(samples);

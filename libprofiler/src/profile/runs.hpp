@@ -28,6 +28,7 @@ std::int64_t prefill_step_tokens(const Workload& workload);
 const PhaseResult* find_phase(const Run& run, std::string_view name);
 PhaseResult* find_phase(Run& run, std::string_view name);
 
+std::int64_t sum_of(const std::map<std::string, std::int64_t>& parts);
 double median(std::vector<double> samples);
 
 /// As --runtime and a profile spell it.

@@ -1,6 +1,4 @@
 // Tells the installed engine, through ctypes, how a quantised checkpoint stores each matrix.
-#include "base/json_fields.hpp"
-#include "memprof/export.hpp"
 #include "models/formats/config.hpp"
 #include "models/formats/quantization/quantization_schemes.hpp"
 #include "models/formats/settings.hpp"

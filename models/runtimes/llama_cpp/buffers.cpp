@@ -10,7 +10,6 @@
 #include "memprof/error.hpp"
 #include "models/runtimes/llama_cpp/compute.hpp"
 #include "profile/findings.hpp"
-#include "profile/names.hpp"
 
 namespace memprof::llama_cpp {
 namespace {

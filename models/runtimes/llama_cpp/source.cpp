@@ -5,13 +5,11 @@
 #include <algorithm>
 #include <sstream>
 
-#include "base/text.hpp"
 #include "models/formats/gguf/ollama.hpp"
 #include "models/runtimes/llama_cpp/buffers.hpp"
 #include "models/runtimes/options.hpp"
 #include "models/runtimes/runtime.hpp"
 #include "profile/findings.hpp"
-#include "profile/names.hpp"
 
 namespace memprof::llama_cpp {
 namespace {

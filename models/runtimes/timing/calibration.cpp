@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "hardware/devices.hpp"
-
 #include "models/footprint/work.hpp"
 #include "profile/runs.hpp"
 

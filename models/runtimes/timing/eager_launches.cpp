@@ -6,7 +6,6 @@
 #include "models/runtimes/runtime.hpp"
 #include "models/runtimes/timing/expert_copies.hpp"
 #include "models/runtimes/timing/launches.hpp"
-#include "profile/runs.hpp"
 
 namespace memprof {
 namespace {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "models/footprint/work.hpp"
 #include "models/runtimes/runtime.hpp"
 #include "profile/runs.hpp"
 

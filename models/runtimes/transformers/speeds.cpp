@@ -5,7 +5,6 @@
 
 #include "analysis/advice.hpp"
 #include "models/footprint/work.hpp"
-#include "models/runtimes/timing/roofline.hpp"
 #include "models/runtimes/transformers/model.hpp"
 #include "profile/runs.hpp"
 

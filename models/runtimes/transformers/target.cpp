@@ -153,8 +153,7 @@ Outcome WorkerTarget::size(const Workload& asked, const Trial& trial) {
   std::int64_t nccl_bytes = 0;
   if (gpu != nullptr && workload.options.tp > 1) {
     outside_parts = outside_parts_with_nccl(*gpu, workload.options.tp);
-    for (const auto& [part, bytes] : outside_parts) nccl_bytes += bytes;
-    nccl_bytes -= gpu->outside_allocator_bytes;
+    nccl_bytes = sum_of(outside_parts) - gpu->outside_allocator_bytes;
   }
   if (gpu != nullptr) {
     task.capacity_bytes = std::max(trial.capacity_bytes.value_or(gpu->capacity_bytes) - nccl_bytes,

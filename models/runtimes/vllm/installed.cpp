@@ -64,7 +64,13 @@ Run start_installed(const Model& model, const Deployment& deployment, const Gpu&
   if (!is_file(folder.path() / "answer.json"))
     throw InputError("the installed vLLM gave no answer: " + ending);
   const Json answer = parse_json(read_text(folder.path() / "answer.json", mib));
-  if (answer.contains("refusal")) throw InputError(answer["refusal"]);
+  if (answer.contains("refusal")) {
+    const auto& unsupported = model.source.unsupported;
+    throw InputError((unsupported ? "only your own vLLM can size this model, since " +
+                                        unsupported->cause() + "; and "
+                                  : "") +
+                     answer["refusal"].get<std::string>());
+  }
 
   Run run = tightest_run(folder.path() / "profile.json");
   run.device.index.reset();

@@ -6,7 +6,6 @@
 
 #include "base/units.hpp"
 #include "hardware/driver_costs.hpp"
-#include "models/runtimes/runtime.hpp"
 
 namespace memprof::vllm {
 namespace {

@@ -4,7 +4,6 @@
 #include <map>
 
 #include "base/units.hpp"
-#include "models/runtimes/runtime.hpp"
 
 namespace memprof::vllm {
 namespace {

@@ -9,7 +9,6 @@
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "models/footprint/footprint.hpp"
-#include "models/runtimes/runtime.hpp"
 #include "models/runtimes/vllm/overheads.hpp"
 
 namespace memprof::vllm {
@@ -95,16 +94,10 @@ class Starter {
     return nullptr;
   }
 
-  std::int64_t outside_bytes() const {
-    std::int64_t sum = 0;
-    for (const auto& [part, bytes] : costs_.outside_parts) sum += bytes;
-    return sum;
-  }
-
   /// All that it holds once it has started, but for the pool and what it held at first.
   std::int64_t held_bytes() const {
     return model_.weights_bytes + costs_.workspace_bytes + costs_.graph_pool_bytes +
-           outside_bytes() - costs_.at_start_bytes;
+           sum_of(costs_.outside_parts) - costs_.at_start_bytes;
   }
 
   std::int64_t graph_bytes() const {
@@ -142,7 +135,8 @@ class Starter {
     const std::int64_t steps =
         last_fitting(1, divide_up(workload_.context, context_step), [&](auto step) {
           shorter.context = context_step * step;
-          return paging_of(model_, shorter).blocks_a_user * paging_.block_bytes <= start.pool_bytes;
+          return paging_of(model_, shorter).blocks_a_user * paging_.block_bytes <=
+                 start.pool_bytes - pool_error_bytes;
         });
     remedies.insert(remedies.begin(),
                     steps > 0 ? fmt::format("lower --max-model-len to {}", context_step * steps)

@@ -30,15 +30,14 @@ Memory memory_of(const Shard& model, const Start& start) {
   split[Category::kv_cache] = std::max(start.pool_bytes, start.user_bytes);
   split[Category::activations] = start.activation_bytes;
   split[Category::workspace] = start.workspace_bytes;
-  std::int64_t outside = 0;
-  for (const auto& [part, bytes] : start.outside_parts) outside += bytes;
+
   return {.weights_bytes = model.weights_bytes,
           .kv_cache_bytes = split[Category::kv_cache],
           .activations_bytes = start.activation_bytes,
           .peak_bytes = split.total(),
           .at_peak = split,
           .peak_allocated_bytes = split.total(),
-          .outside_allocator_bytes = outside,
+          .outside_allocator_bytes = sum_of(start.outside_parts),
           .outside_parts = start.outside_parts};
 }
 

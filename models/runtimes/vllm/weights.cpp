@@ -8,7 +8,6 @@
 #include "base/units.hpp"
 #include "models/footprint/footprint.hpp"
 #include "models/footprint/shard.hpp"
-#include "models/runtimes/runtime.hpp"
 #include "profile/names.hpp"
 
 namespace memprof::vllm {

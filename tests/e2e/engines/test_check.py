@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from pathlib import PurePosixPath as Whole
+from collections import UserString as Whole
 
 import gguf_models
 import pytest
@@ -69,9 +69,6 @@ def test_a_failure_has_its_cause_and_each_correction_passes(memprof, flags, comm
     assert corrections(profile)
     for corrected in corrections(profile):
         assert ("--port 80" in corrected) == ("--port 80" in command)
-    # A shorter context is a smaller load too.
-    check(memprof, flags, corrections(profile)[0])
-    for corrected in corrections(profile) if "--context" not in flags else ():
         check(memprof, flags, corrected)
 
 
@@ -109,6 +106,10 @@ def test_an_automatic_length_is_the_longest_that_fits(memprof):
         ("--max-num-seqs 1k", "takes a whole number"),
         ("--gpu-memory-utilization 90", "takes a share"),
         ("--max-model-len", "needs a value"),
+        ("--enable-auto-tool-choice", "needs --tool-call-parser"),
+        ("--model other", "two models"),
+        ("--enable-prefill-hold", "vLLM 0.35 has no flag"),
+        (f"--api-key -{KEY}", "needs a value"),
         ("--mamba-cache-mode none", "has no flag --mamba-cache-mode"),
         (f"--port 1 {KEY}", "stray argument after --port"),
         (f"--api-keys={KEY}", "has no flag"),
@@ -159,11 +160,16 @@ kind: ConfigMap
 metadata: {name: settings}
 data: {LENGTH: 8k, vllm.yaml: "tensor-parallel-size: 2"}
 ---
+kind: ConfigMap
+metadata: {name: another}
+data: {vllm.yaml: "tensor-parallel-size: 1"}
+---
 kind: Deployment
 metadata: {name: chat}
 spec:
   template:
     spec:
+      volumes: [{name: v, configMap: {name: settings}}]
       containers:
         - {name: proxy, image: nginx}
         - name: engine
@@ -172,6 +178,7 @@ spec:
           env:
             - {name: MODEL, value: Qwen/Qwen3-8B}
             - {name: KEY, valueFrom: {secretKeyRef: {name: s, key: key}}}
+          volumeMounts: [{name: v, mountPath: /etc}]
           resources: {limits: {nvidia.com/gpu: 2}}
 """
 ARGUMENTS = """\
@@ -181,10 +188,11 @@ SCRIPT = """\
           command: [/bin/sh, -c]
           args:
             - |
-              # It's quick.
+              set -e  # It's quick.
+              echo Starting vllm serve other
               export RANKS=2; pip install x &&
-              exec vllm serve "$MODEL" --api-key $KEY \\
-                --max-model-len ${LENGTH} -tp $RANKS 2>&1 | tee log
+              exec vllm serve "$MODEL" --api-key "a;" $KEY \\
+                --max-model-len ${LENGTH} 2>&1 > log -tp $RANKS | tee log
 """
 COMPOSE = """
 x-base: &base
@@ -217,6 +225,35 @@ def test_a_file_gives_what_its_command_does(memprof, text, encoding):
     )
 
 
+def test_compose_takes_the_variables_of_the_file_beside_it(memprof):
+    (memprof.folder / "c.yaml").write_text(COMPOSE)
+    (memprof.folder / ".env").write_text("# It's short.\nLENGTH='2k'\n")
+    assert "at context 2000" in memprof("check --gpu l4 c.yaml").stdout
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("docker run --name vllm-openai --gpus 1 \\\n vllm/vllm-openai m -tp 4", "is given 1"),
+        ("""podman run --gpus '"device=0,1"' mine vllm serve m -tp 4""", "is given 2"),
+        ("sudo docker run -e VLLM_MLA_DISABLE=1 mine vllm serve m", "VLLM_MLA_DISABLE"),
+        ("docker run vllm/vllm-openai-cpu --model m", "for CUDA"),
+        (f"vllm serve https://a:{KEY}@b/m", "a password"),
+    ],
+)
+def test_what_goes_before_the_engine_counts(memprof, command, message):
+    refusal = memprof.refusal("check --gpu h100 --", Whole(command))
+    assert message in refusal
+    assert KEY not in refusal
+
+
+def test_a_model_too_large_for_one_card_is_offered_more(memprof):
+    command = "vllm serve meta-llama/Llama-3.1-70B --max-model-len 8k"
+    assert f"{command} --tensor-parallel-size 2" in corrections(
+        check(memprof, "--gpu h200 --users 4", command, 1)
+    )
+
+
 def test_the_command_line_counts_over_its_config(memprof):
     (memprof.folder / "c.yaml").write_text(CONFIG)
     [run] = check(memprof, "--gpu h100", "vllm serve -tp 1 --config c.yaml")["runs"]
@@ -237,6 +274,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for 
         (KUBERNETES.replace("gpu: 2", "gpu: 1") + ARGUMENTS, "needs 2 GPUs, and is given 1"),
         (COMPOSE + "  code: {<<: *base, command: [m]}\n", "with --service: chat, code"),
         (COMPOSE.replace("0.35.1", "0.11.0"), "the nearest is vllm@0.19"),
+        (KUBERNETES.replace("gpu: 2", "mig-1g.10gb: 1") + ARGUMENTS, "a part of a card"),
         ("kind: Service\n", "starts no `vllm serve`"),
         ("", "starts no"),
         ("a: [\n", "is not YAML"),
@@ -244,7 +282,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for 
         (BOMB, "too large"),
         ("&a [*a]", "nested too deeply"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_file_that_cannot_be_checked_says_why(memprof, text, message):
     (memprof.folder / "deploy.yaml").write_text(text)
@@ -276,6 +314,7 @@ def test_llama_server_shrinks_only_what_its_command_leaves_open(memprof, gguf):
     assert 4096 < workload("4G", "")["context"] < 262144
     assert workload("4G", "-c 131072")["gpu_layers"] < 17
     assert workload("1700M", "")["context"] == 4096
+    assert workload("1G", "")["gpu_layers"] == 0
     workload("4G", "--fit off", status=1)
     failed = check(
         memprof, "--gpu t4 --gpu-memory 4G", f"llama-server -m {gguf} -c 131072 -ngl 99", 1
@@ -291,7 +330,10 @@ def test_the_commands_that_fit_and_plan_print_pass(memprof, gguf):
     ]
     [run] = check(memprof, "--gpu t4 --gpu-memory 3G", found["command"])["runs"]
     assert run["memory"]["headroom_bytes"] == found["headroom_bytes"]
-    for asked in ("--model gemma-3-4b --context 8k", f"-- {QWEN} --port 80 --max-model-len 8k"):
+    for asked in (
+        "--model gemma-3-4b --context 8k",
+        f"--dtype fp8 -- {QWEN} --port 80 --max-model-len 8k",
+    ):
         rows = json.loads(memprof("plan --json --users 20 --gpu l4,h100", asked).stdout)["results"]
         for row in (row for row in rows if not row["within_error"]):
             assert ("--port 80" in row["command"]) == ("--port" in asked)

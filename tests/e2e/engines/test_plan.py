@@ -145,7 +145,16 @@ def test_prices_are_read_as_spreadsheets_save_them(memprof, text, encoding):
         ("h100,2\n", "line of titles"),
         *(
             (f"gpu,{title}\nh100,2\n", f'the column "{title}"')
-            for title in ("price per month", "price/mo", "annual cost", "price/s", "cents/hr")
+            for title in (
+                "price per month",
+                "price/mo",
+                "annual cost",
+                "price/s",
+                "cents/hr",
+                "price (24h)",
+                "price/月",
+                "#",
+            )
         ),
         ("gpu,price,unit\nh100,2,hour\nl4,300,month\n", 'row 3: its price is by "month"'),
         ("gpu,price,currency\nh100,2,USD\nl4,30,INR\n", "mixes $ and INR"),

@@ -1,4 +1,6 @@
 // The smallest whole runtime: an engine that holds its weights and a cache, and nothing else.
+#include <cmath>
+
 #include "models/runtimes/checkpoint.hpp"
 #include "models/runtimes/options.hpp"
 

@@ -5,14 +5,11 @@
 
 #include "analysis/timing/roofline.hpp"
 #include "base/json_fields.hpp"
-#include "profile/finalise.hpp"
-#include "profile/findings.hpp"
 #include "profile/runs.hpp"
 
 namespace memprof {
 
-template <class Fields>
-void describe(Fields& f, Host& host) {
+void describe(auto& f, Host& host) {
   f.required("call_ms", host.call_ms);
   f.required("step_ms", host.step_ms);
   f.required("sequence_ms", host.sequence_ms);

@@ -15,15 +15,13 @@ constexpr auto spellings(AttentionKernel) {
   return std::array{"tuned", "flash", "efficient", "math"};
 }
 
-template <class Fields>
-void describe(Fields& f, Pass& op) {
+void describe(auto& f, Pass& op) {
   f.required("elements", op.elements);
   f.required("bytes", op.bytes);
   f.always("strided", op.strided);
 }
 
-template <class Fields>
-void describe(Fields& f, Matmul& op) {
+void describe(auto& f, Matmul& op) {
   f.required("rows", op.rows);
   f.required("outputs", op.outputs);
   f.required("inputs", op.inputs);
@@ -31,8 +29,7 @@ void describe(Fields& f, Matmul& op) {
   f.always("arithmetic", op.arithmetic);
 }
 
-template <class Fields>
-void describe(Fields& f, Attention& op) {
+void describe(auto& f, Attention& op) {
   f.always("kernel", op.kernel);
   f.required("batch", op.batch);
   f.required("heads", op.heads);
@@ -45,8 +42,7 @@ void describe(Fields& f, Attention& op) {
   f.required("cached_bytes", op.cached_bytes);
 }
 
-template <class Fields>
-void describe(Fields& f, Experts& op) {
+void describe(auto& f, Experts& op) {
   f.required("tokens", op.tokens);
   f.required("hidden", op.hidden);
   f.required("width", op.width);
@@ -55,8 +51,7 @@ void describe(Fields& f, Experts& op) {
   f.always("arithmetic", op.arithmetic);
 }
 
-template <class Fields>
-void describe(Fields& f, AllReduce& op) {
+void describe(auto& f, AllReduce& op) {
   f.required("bytes", op.bytes);
   f.required("ranks", op.ranks);
   f.always("tuned", op.tuned);

@@ -4,7 +4,6 @@
 #include <charconv>
 #include <fstream>
 
-#include "base/text.hpp"
 #include "base/units.hpp"
 
 namespace memprof {

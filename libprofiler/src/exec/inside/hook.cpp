@@ -1,5 +1,4 @@
 // What Python's hook records into, through ctypes. The hook calls it from one thread at a time.
-#include <algorithm>
 #include <span>
 
 #include "analysis/timing/recorded_calls.hpp"
@@ -36,8 +35,7 @@ struct Facts {
   std::vector<Finding> findings;
 };
 
-template <class Fields>
-void describe(Fields& f, Facts& facts) {
+void describe(auto& f, Facts& facts) {
   f.required("run", facts.run);
   f.required("libtorch", facts.libtorch);
   f.required("cuda", facts.cuda);

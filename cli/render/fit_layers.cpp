@@ -1,4 +1,4 @@
-// `fit` for a GGUF model: a context and layers for each card, and the flags that ask for them.
+// `fit` where layers may stay on the host: a context and layers for each card, and its command.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -6,9 +6,8 @@
 #include "base/text.hpp"
 #include "cli/render/fit.hpp"
 #include "cli/render/parts.hpp"
-#include "cli/render/sections/sections.hpp"
-
 #include "models/runtimes/runtime.hpp"
+#include "profile/runs.hpp"
 
 namespace memprof::render {
 namespace {
@@ -32,13 +31,13 @@ std::vector<Cell> layers_row(const Fit& fit, const FitResult& result, Units unit
                          {.text = fmt::format("{} of {}", layers, all),
                           .tone = layers < all ? Tone::warning : Tone::good},
                          {.text = format_size(found.run->memory.headroom_bytes.value_or(0), units)},
-                         {.text = format_size(host_bytes_of(*found.run), units)},
+                         {.text = format_size(sum_of(found.run->memory.host_buffers), units)},
                          {.text = found.too_large ? "the card" : "the model"}});
   return row;
 }
 
 /// The card that takes most of the model, and then the longest context.
-Document gguf_answer(const Fit& fit, Units units) {
+Document layers_answer(const Fit& fit, Units units) {
   const std::int64_t all = fit.all_layers.value_or(0);
   const auto reach = [&](const FitResult& result) -> std::pair<std::int64_t, std::int64_t> {
     const auto answer = answer_of(result);
@@ -61,7 +60,7 @@ Document gguf_answer(const Fit& fit, Units units) {
   return {{verdict},
           {Figures{{"On the card", format_size(need_of(run).value_or(0), units),
                     ": " + shares_text(run)},
-                   {"On the host", format_size(host_bytes_of(run), units), ""}},
+                   {"On the host", format_size(sum_of(run.memory.host_buffers), units), ""}},
            Stacks{.bars = {stack_of(best.gpu, run, units)}, .units = units}}};
 }
 
@@ -80,9 +79,7 @@ Section flags_section(const Fit& fit) {
   Section section;
   for (const auto& [result, cards] : groups) {
     section.emplace_back(Paragraph{.text = "For " + joined(cards) + ":", .tone = Tone::strong});
-    section.emplace_back(Command{runtime_of(result->workload.options)
-                                     .flags()
-                                     .write(result->deployment.value_or(Deployment{}))});
+    section.emplace_back(Command{result->command});
     for (const Run run = result->found.run.value_or(Run{}); const std::string& note : run.notes)
       section.emplace_back(remark(note));
   }
@@ -93,22 +90,7 @@ Section flags_section(const Fit& fit) {
 
 }  // namespace
 
-std::int64_t host_bytes_of(const Run& run) {
-  std::int64_t sum = 0;
-  for (const auto& [name, bytes] : run.memory.host_buffers) sum += bytes;
-  return sum;
-}
-
-Document gguf_fit_report(const Fit& fit, const Section& warnings, Units units) {
-  const RunnerOptions& options = fit.results.at(0).workload.options;
-  const bool layers = fit.axis == Axis::layers;
-  const Section title = {
-      Paragraph{.text = fmt::format("The {} for {} in {}, on VIRTUAL GPUs",
-                                    layers ? "most layers on the card" : "longest context",
-                                    fit.model, runtime_name(options)),
-                .tone = Tone::strong}};
-  Section notes = notes_section(fit.notes);
-  notes.emplace_back(Paragraph{.text = "Assumes " + joined(assumptions_of(options)) + "."});
+Document layers_report(const Fit& fit, const Section& warnings, Units units) {
   Table table{.columns = {{.title = "GPU", .align = Align::left},
                           {.title = "slots"},
                           {.title = "context"},
@@ -121,12 +103,12 @@ Document gguf_fit_report(const Fit& fit, const Section& warnings, Units units) {
       "Each answer is by rule, for a card made {:g}% smaller; spare is of the whole card. Each "
       "slot holds the context.",
       100 * fit.margin);
-  if (!layers && std::ranges::any_of(fit.results, &FitResult::counts_layers))
+  if (fit.axis != Axis::layers && std::ranges::any_of(fit.results, &FitResult::counts_layers))
     method +=
         " Where the whole model does not fit at 4k, layers are counted; --context sets the length.";
-  Document document = gguf_answer(fit, units);
-  document.insert(document.begin(), title);
-  document.insert(document.end(), {warnings, {table, remark(method)}, flags_section(fit), notes});
+  Document document = layers_answer(fit, units);
+
+  document.insert(document.end(), {warnings, {table, remark(method)}, flags_section(fit)});
   return document;
 }
 

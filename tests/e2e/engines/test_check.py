@@ -191,7 +191,7 @@ SCRIPT = """\
               set -e  # It's quick.
               echo Starting vllm serve other
               export RANKS=2; pip install x &&
-              exec vllm serve "$MODEL" --api-key "a;" $KEY \\
+              exec vllm serve "$MODEL" --api-key "a; $KEY" \\
                 --max-model-len ${LENGTH} 2>&1 > log -tp $RANKS | tee log
 """
 COMPOSE = """

@@ -24,7 +24,8 @@ def recorder_costs(build: Path) -> dict[str, Cost]:
     """Each has its own process, since a hook cannot be detached. They take many short turns on one
     core, because a machine's speed drifts; and they start afresh several times, because a process's
     layout in memory shifts its speed."""
-    times: dict[str, list[float]] = {"none": [], "hook": [], "memprof": [], "history": []}
+    recorders = "none", "hook", "memprof", "stacks", "history"
+    times: dict[str, list[float]] = {name: [] for name in recorders}
     for _ in range(STARTS):
         with ExitStack() as stack:
             bench = build / "bench" / "overhead_bench"

@@ -1,7 +1,7 @@
 // Run above the virtual GPU by overhead.py. For each count on stdin, it prints one JSON line.
 //
-//   overhead_bench none|hook|memprof|history   decodes that many tokens of Phi-3
-//   overhead_bench memory                      makes that many events, and reports the heap
+//   overhead_bench none|hook|memprof|stacks|history   decodes that many tokens of Phi-3
+//   overhead_bench memory                             makes that many events, and reports the heap
 #include <ATen/ops/empty.h>
 #include <c10/core/InferenceMode.h>
 #include <c10/cuda/CUDACachingAllocator.h>
@@ -28,7 +28,8 @@ std::int64_t events_so_far() {
 void time_decode(const std::string& recorder, c10::Device device) {
   std::optional<Profiler> profiler;
   std::optional<capture::TorchHistory> history;
-  if (recorder == "memprof") profiler.emplace();
+  if (recorder == "memprof" || recorder == "stacks")
+    profiler.emplace(ProfilerOptions{.stacks = recorder == "stacks"});
   if (recorder == "hook")
     c10::cuda::CUDACachingAllocator::attachAllocatorTraceTracker([](const auto&) {});
   if (recorder == "history") history.emplace();

@@ -16,10 +16,10 @@ from statistics import median
 from typing import Any
 
 import accuracy
+import exec_cost
 import fit_curves
 import latency
 import llama_cpp_peer
-import sandbox_cost
 import top as top_monitor
 import training
 from kernel_rates import kernel_rates
@@ -91,7 +91,8 @@ def overhead() -> Iterator[Row]:
     costs = recorder_costs(BUILD)
     ours = costs["memprof"]
     names = {
-        "memprof": "the Profiler",
+        "memprof": "the Profiler, stacks off",
+        "stacks": "the Profiler, stacks on",
         "hook": "an empty hook",
         "history": "_record_memory_history",
     }
@@ -103,6 +104,8 @@ def overhead() -> Iterator[Row]:
             f"{cost.ns_per_event:.0f} ns an event",
             most=most,
         )
+    share = costs["stacks"].ns_per_event / costs["history"].ns_per_event
+    yield Row("cost with stacks over that history's", share, "both with C++ stacks", most=0.5)
     theirs = torch_profiler_ns_per_event(BUILD, json.dumps(preset("phi3")))
     yield Row(
         "cost an event over torch.profiler's",
@@ -259,18 +262,30 @@ def prediction() -> Iterator[Row]:
     yield Row("the hook: with over without", recorded / bare, f"{bare:.2f} s without", most=1.25)
 
 
+def exec_costs(flags: list[str], most: float, more: dict[str, str]) -> Iterator[Row]:
+    """Each program's processor time under `exec`, over that with `flags`."""
+    os.environ["MEMPROF_CACHE"] = str(CACHE)
+    programs_of = runpy.run_path(str(exec_cost.TESTS / "stack" / "stacks.py"))["programs_of"]
+    commands = exec_cost.commands(programs_of("torch-2.16"), programs_of("vllm-0.35"))
+    for name, arguments in (more | commands).items():
+        seconds = partial(exec_cost.processor_seconds, BUILD / "bin" / "memprof", arguments)
+        # The first start compiles Python's bytecode.
+        seconds([])
+        pairs = [(seconds([]), seconds(flags)) for _ in range(TURNS)]
+        ours, bare = (median(times) for times in zip(*pairs, strict=True))
+        yield Row(name, ours / bare, f"{ours:.1f} and {bare:.1f} s", most=most)
+
+
 def sandbox() -> Iterator[Row]:
     """Processor time under `exec`, with its sandbox over without"""
-    os.environ["MEMPROF_CACHE"] = str(CACHE)
-    programs_of = runpy.run_path(str(sandbox_cost.TESTS / "stack" / "stacks.py"))["programs_of"]
-    commands = sandbox_cost.commands(programs_of("torch-2.16"), programs_of("vllm-0.35"))
-    for name, arguments in commands.items():
-        seconds = partial(sandbox_cost.processor_seconds, BUILD / "bin" / "memprof", arguments)
-        # The first start compiles Python's bytecode.
-        seconds(True)
-        pairs = [(seconds(True), seconds(False)) for _ in range(TURNS)]
-        ours, bare = (median(times) for times in zip(*pairs, strict=True))
-        yield Row(name, ours / bare, f"{ours:.1f} and {bare:.1f} s", most=1.1)
+    return exec_costs(["--allow-writes", "/", "--allow-network"], 1.1, {})
+
+
+def stacks() -> Iterator[Row]:
+    """Processor time under `exec`, with stacks over without"""
+    program = f"-- {sys.executable} {HERE}/many_steps.py"
+    long_runs = {"200 new tokens": f"{program} generate", "40 training steps": f"{program} train"}
+    return exec_costs(["--no-stacks"], 1.25, long_runs)
 
 
 def compare() -> Iterator[Row]:
@@ -316,6 +331,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Row]]] = {
     "answers": answers,
     "prediction": prediction,
     "sandbox": sandbox,
+    "stacks": stacks,
     "compare": compare,
     "top": top,
 }

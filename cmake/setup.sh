@@ -31,7 +31,11 @@ build_libraries=(
   'header:utf8proc.h libutf8proc-dev libutf8proc'
   'header:yaml-cpp/yaml.h libyaml-cpp-dev yaml-cpp'
 )
-engine_libraries=('header:hwy/highway.h libhwy-dev libhwy')
+engine_libraries=(
+  'header:hwy/highway.h libhwy-dev libhwy'
+  'header:elfutils/libdwfl.h libdw-dev elfutils'
+  'header:libunwind.h libunwind-dev libunwind'
+)
 test_libraries=(
   'header:gmock/gmock.h libgmock-dev gmock'
   'header:rapidcheck.h librapidcheck-dev rapidcheck'

@@ -89,6 +89,10 @@ add_executable(job_from_core support/job_from_core.cpp)
 target_link_libraries(job_from_core PRIVATE memprof::core)
 add_executable(toy_server support/toy_server.cpp)
 target_link_libraries(toy_server PRIVATE memprof::profiler)
+add_executable(leaky_server support/leaky_server.cpp)
+target_link_libraries(leaky_server PRIVATE memprof::profiler)
+# As a user builds one: its lines must be found inside inlined calls.
+target_compile_options(leaky_server PRIVATE -O2 -g1)
 memprof_compile_cuda(own_kernel tests/support/own_kernel.cu)
 add_library(own_kernel STATIC "${own_kernel}")
 set_target_properties(own_kernel PROPERTIES LINKER_LANGUAGE CXX)
@@ -113,5 +117,5 @@ set_target_properties(nvml_double PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1
   LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/nvml")
 
 add_custom_target(gpu_check DEPENDS torch_tests kernel_bench)
-add_dependencies(tests gpu_check thread_tests dump_logits job_from_core memprof_with_toy random_commands toy_server plain_cuda plain_libtorch
+add_dependencies(tests gpu_check thread_tests dump_logits job_from_core memprof_with_toy random_commands toy_server leaky_server plain_cuda plain_libtorch
   static_cuda static_writer cupti_double nvml_double nvtx_double nvml_fleet)

@@ -34,9 +34,10 @@ void add_output_flags(CLI::App& app, OutputFlags& flags, const char* formats) {
   app.add_flag("--si", flags.si, "Show GB and MB, not GiB and MiB");
 }
 
-void add_report_flags(CLI::App& app, OutputFlags& flags) {
+void add_report_flags(CLI::App& app, OutputFlags& flags,
+                      const char* formats = "text|markdown|html|csv|json|trace") {
   app.add_flag("--details", flags.details, "Add the settings, the limits on speed and the methods");
-  add_output_flags(app, flags, "text|markdown|html|csv|json|trace");
+  add_output_flags(app, flags, formats);
 }
 
 /// `bind` adds the flags, which `run` then gets.
@@ -186,18 +187,30 @@ void bind_report(CLI::App& app, ReportFlags& flags) {
   add_flag(app, "--llm-model", flags.llm_model, "NAME",
            "The model there; the key is MEMPROF_LLM_API_KEY");
   add_flag(app, "--llm-timeout", flags.llm_timeout, "SECONDS", "How long to wait for it [120]");
-  add_report_flags(app, flags.output);
+  add_report_flags(app, flags.output, "text|markdown|html|csv|json|trace|folded");
 }
 
 void bind_compare(CLI::App& app, CompareFlags& flags) {
   app.add_option("base", flags.base, "The baseline")->type_name("FILE")->required();
   app.add_option("new", flags.next, "What to hold against it")->type_name("FILE")->required();
-  add_flag(app, "--max-growth", flags.max_growth, "2%|SIZE", "Of peak or reserved memory [2%]");
+  add_flag(app, "--max-growth", flags.max_growth, "2%|SIZE",
+           "Of the peak, or the loss of a KV pool [2%]");
+  add_flag(app, "--max-reserved-growth", flags.max_reserved_growth, "PERCENT|SIZE",
+           "Of reserved memory [not gated]");
   add_flag(app, "--budget", flags.budget, "SIZE", "The largest footprint that a run may have");
   add_flag(app, "--max-slowdown", flags.max_slowdown, "PERCENT",
            "Of a measured phase [time is not gated]");
   app.add_flag("--no-leaks", flags.no_leaks, "Fail if a run of the new profile leaks");
   app.add_flag("--across-devices", flags.across_devices, "Pair runs from different devices");
+  add_output_flags(app, flags.output, "text|markdown|html|json");
+}
+
+void bind_history(CLI::App& app, HistoryFlags& flags) {
+  app.add_option("files", flags.files, "Profiles, which are put in the order of their dates")
+      ->type_name("FILE")
+      ->required();
+  add_flag(app, "--min-change", flags.least_move, "PERCENT",
+           "That counts as a step, or as creep [2%]");
   add_output_flags(app, flags.output, "text|markdown|html|json");
 }
 
@@ -214,6 +227,7 @@ void bind_exec(CLI::App& app, ExecFlags& flags) {
   app.add_flag("--rerun", flags.rerun, "If out of memory, run it again to find what it needs");
   add_flag(app, "--search", flags.search, "NAME=LOW..HIGH", "Find the largest {NAME} that fits");
   app.add_flag("--no-split", flags.no_split, "For Python: totals alone, which is quicker");
+  app.add_flag("--no-stacks", flags.no_stacks, "Name no lines, which is a little quicker");
   app.add_option("--allow-writes", flags.allow_writes,
                  "Let a run that computes zeros change this file or folder")
       ->type_name("PATH")
@@ -283,6 +297,8 @@ std::vector<Command> add_commands(CLI::App& app, const std::vector<std::string>&
       add_command(app, "report", "Print the report on saved profiles", report_command, bind_report),
       add_command(app, "compare", "Show what changed, and fail if memory grew", compare_command,
                   bind_compare),
+      add_command(app, "history", "Chart many profiles, and name the commits at which memory moved",
+                  history_command, bind_history),
       add_command(app, "top", "Watch what is inside the GPUs now", top_command, bind_top),
       add_command(app, "serve", "Run and read profiles in a browser", serve_command, bind_serve),
       add_command(app, "list", "Show the preset models, the virtual GPUs or the warnings' codes",

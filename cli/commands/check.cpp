@@ -7,6 +7,8 @@
 #include "cli/request/manifest.hpp"
 #include "profile/findings.hpp"
 
+#include "profile/source.hpp"
+
 namespace memprof::cli {
 
 int check_command(const CheckFlags& flags) {
@@ -30,8 +32,9 @@ int check_command(const CheckFlags& flags) {
   Request request = make_request(asked);
   if (const Flag users = asked["--users"]) request.batches = {parse_count(*users, "--users")};
   catch_interrupts();
-  const render::NamedProfile named{.name = flags.profile_path.value_or(""),
-                                   .profile = profile_model(request, {.should_stop = interrupted})};
+  render::NamedProfile named{.name = flags.profile_path.value_or(""),
+                             .profile = profile_model(request, {.should_stop = interrupted})};
+  if (file) named.profile.source = source_from_git();
   const std::vector<Run>& runs = named.profile.runs;
   print(present({&named, 1}, flags.output, STDOUT_FILENO));
   if (file && !runs.empty()) {

@@ -42,6 +42,7 @@ struct CompareFlags {
   std::string base;
   std::string next;
   Flag max_growth;
+  Flag max_reserved_growth;
   Flag budget;
   Flag max_slowdown;
   bool across_devices = false;
@@ -49,6 +50,13 @@ struct CompareFlags {
   OutputFlags output;
 };
 int compare_command(const CompareFlags& flags);
+
+struct HistoryFlags {
+  std::vector<std::string> files;
+  Flag least_move;
+  OutputFlags output;
+};
+int history_command(const HistoryFlags& flags);
 
 struct QuestionFlags {
   RequestFlags request;
@@ -76,6 +84,7 @@ struct ExecFlags {
   bool rerun = false;
   Flag label;
   bool no_split = false;
+  bool no_stacks = false;
   std::vector<std::string> allow_writes;
   bool allow_network = false;
   Flag profile_path;

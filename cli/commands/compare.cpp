@@ -10,18 +10,19 @@
 namespace memprof::cli {
 namespace {
 
+GrowthLimit read_limit(const std::string& typed, const std::string& flag) {
+  const std::string_view text = trimmed(typed);
+  if (text.ends_with('%') || text == "0") return {.share = parse_percent(text, flag)};
+  if (text.find_first_not_of("0123456789.") == std::string_view::npos)
+    throw InputError(flag + " " + in_quotes(text) + " needs a unit, as 2% or 64MiB");
+  return {.bytes = parse_size(text, flag)};
+}
+
 Gate read_gate(const CompareFlags& flags) {
   Gate gate{.across_devices = flags.across_devices, .no_leaks = flags.no_leaks};
-  if (const auto& growth = flags.max_growth) {
-    const std::string_view text = trimmed(*growth);
-    if (text.ends_with('%') || text == "0") {
-      gate.max_growth = parse_percent(text, "--max-growth");
-    } else if (text.find_first_not_of("0123456789.") == std::string_view::npos) {
-      throw InputError("--max-growth " + in_quotes(text) + " needs a unit, as 2% or 64MiB");
-    } else {
-      gate.max_growth_bytes = parse_size(text, "--max-growth");
-    }
-  }
+  if (flags.max_growth) gate.max_growth = read_limit(*flags.max_growth, "--max-growth");
+  if (flags.max_reserved_growth)
+    gate.max_reserved_growth = read_limit(*flags.max_reserved_growth, "--max-reserved-growth");
   if (flags.budget) gate.budget_bytes = parse_size(*flags.budget, "--budget");
   if (flags.max_slowdown) gate.max_slowdown = parse_percent(*flags.max_slowdown, "--max-slowdown");
   return gate;
@@ -30,8 +31,8 @@ Gate read_gate(const CompareFlags& flags) {
 /// A live card's memory moves all the time, so only a limit that was given is a gate.
 int compare_snapshots(const Json& base, const Json& next, const CompareFlags& flags,
                       const Gate& gate) {
-  if (flags.max_slowdown || flags.across_devices || flags.no_leaks ||
-      (flags.max_growth && !gate.max_growth_bytes)) {
+  if (flags.max_slowdown || flags.across_devices || flags.no_leaks || flags.max_reserved_growth ||
+      (flags.max_growth && !gate.max_growth.bytes)) {
     throw InputError("snapshots of `memprof top` take only --budget, and --max-growth as a size");
   }
   const top::SnapshotComparison result = top::compare_snapshots(base, next, flags.output.units());
@@ -43,7 +44,7 @@ int compare_snapshots(const Json& base, const Json& next, const CompareFlags& fl
                        " cannot be checked: a snapshot lacks a GPU's used memory");
     if (limit && bytes > limit) failures.emplace_back(flag);
   };
-  check("--max-growth", gate.max_growth_bytes, result.largest_growth_bytes);
+  check("--max-growth", gate.max_growth.bytes, result.largest_growth_bytes);
   check("--budget", gate.budget_bytes, result.largest_used_bytes);
   if (flags.output.format() == Format::json) {
     print(readable_json(result.json));

@@ -52,7 +52,7 @@ void report_recording(const ReportFlags& flags) {
   if (flags.files.size() > 1 || flags.llm_url || flags.llm_model || flags.llm_timeout)
     throw InputError("a recording of `memprof top` is reported on alone, and without --llm-url");
   const Format format = flags.output.format();
-  if (format == Format::csv || format == Format::trace) {
+  if (format == Format::csv || format == Format::trace || format == Format::folded) {
     throw InputError(
         "a recording's report is text, markdown, html or json; for CSV, use `memprof top --source "
         "FILE --format csv`");
@@ -73,8 +73,9 @@ int report_command(const ReportFlags& flags) {
     return 0;
   }
   const Format format = flags.output.format();
-  if ((format == Format::json || format == Format::trace) && flags.files.size() > 1) {
-    throw InputError("JSON and a trace take one file");
+  if ((format == Format::json || format == Format::trace || format == Format::folded) &&
+      flags.files.size() > 1) {
+    throw InputError("JSON, a trace and folded stacks take one file");
   }
   const std::optional<llm::Endpoint> endpoint = read_endpoint(flags);
   std::vector<render::NamedProfile> profiles;

@@ -11,6 +11,8 @@
 #include "cli/request/request.hpp"
 #include "profile/runs.hpp"
 
+#include "profile/source.hpp"
+
 namespace memprof::cli {
 namespace {
 
@@ -70,14 +72,15 @@ std::string next_step(const RunFlags& flags, const Profile& profile) {
 }  // namespace
 
 int run_command(const RunFlags& flags) {
-  flags.output.format();
+  flags.output.format(formats_without_stacks);
   ProfileFile file(flags.profile_path, flags.resume);
   const std::string model = flags.request["--model"].value_or("");
   file.refuse_overwriting({model, model + "/config.json", flags.request["--tokens"].value_or("")});
   const Request request = read_request(flags, file);
 
   catch_interrupts();
-  const Profile profile = run_job(request, file);
+  Profile profile = run_job(request, file);
+  profile.source = source_from_git();
   if (profile.runs.empty()) {
     notice("Stopped before any run had finished; nothing was saved.");
     return exit_run_failed;

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/files.hpp"
+#include "cli/render/flame.hpp"
 #include "cli/render/formats/markup.hpp"
 #include "cli/render/formats/text.hpp"
 #include "profile/names.hpp"
@@ -29,7 +30,7 @@ std::string laid_out(const render::Document& document, Format format, int descri
 }  // namespace
 
 constexpr auto spellings(Format) {
-  return std::array{"text", "json", "trace", "markdown", "html", "csv"};
+  return std::array{"text", "json", "trace", "markdown", "html", "csv", "folded"};
 }
 
 Format OutputFlags::format() const {
@@ -61,6 +62,7 @@ std::string present(std::span<const render::NamedProfile> profiles, const Output
   const Format format = flags.format();
   if (format == Format::json) return profiles[0].profile.to_json();
   if (format == Format::trace) return profiles[0].profile.to_chrome_trace();
+  if (format == Format::folded) return render::to_folded(profiles[0].profile);
   if (format == Format::csv) return render::to_csv(profiles);
   const bool brief = format == Format::text && !flags.details;
   render::Document document = render::make_report(

@@ -10,7 +10,11 @@
 
 namespace memprof::cli {
 
-enum class Format : std::uint8_t { text, json, trace, markdown, html, csv };
+enum class Format : std::uint8_t { text, json, trace, markdown, html, csv, folded };
+
+/// For a command that makes a profile. `report` has them all.
+inline constexpr std::initializer_list<Format> formats_without_stacks = {
+    Format::text, Format::json, Format::trace, Format::markdown, Format::html, Format::csv};
 
 struct OutputFlags {
   std::string format_name = "text";

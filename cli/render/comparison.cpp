@@ -7,13 +7,17 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json.hpp"
+#include "cli/render/changed_lines.hpp"
+#include "cli/render/flame.hpp"
+#include "cli/render/sections/sections.hpp"
+#include "profile/lines.hpp"
 #include "profile/names.hpp"
 
 namespace memprof {
 
 constexpr auto spellings(TimeVerdict) { return std::array{"within", "slower", "inconclusive"}; }
 constexpr auto spellings(Fault) {
-  return std::array{"missing", "status", "growth", "budget", "slowdown", "leak"};
+  return std::array{"missing", "status", "growth", "budget", "slowdown", "leak", "pool"};
 }
 
 namespace render {
@@ -28,16 +32,7 @@ std::string title_of(const RunChange& change) {
   return run.workload || run.label.empty() ? run.id : run.label;
 }
 
-std::string signed_size(std::int64_t bytes, Units units) {
-  return bytes == 0 ? "0" : (bytes > 0 ? "+" : "") + format_size(bytes, units);
-}
-
-std::string signed_share(double base, double next) {
-  if (base == next) return "0%";
-  return base <= 0 ? "new" : fmt::format("{:+.1f}%", 100 * (next - base) / base);
-}
-
-std::string signed_share(const ByteChange& change) {
+std::string share_change(const ByteChange& change) {
   return signed_share(static_cast<double>(change.base), static_cast<double>(change.next));
 }
 
@@ -55,7 +50,7 @@ std::string failure_text(const RunChange& change, const Failure& failure, Units 
                  : "it is now out of memory";
     case Fault::growth:
       return fmt::format("{} memory grew by {} ({})", figure.name,
-                         format_size(figure.growth(), units), signed_share(figure));
+                         format_size(figure.growth(), units), share_change(figure));
     case Fault::budget:
       if (figure.name.empty()) return "it has no footprint to hold against the budget";
       return fmt::format("its footprint of {} is {} over the budget",
@@ -64,6 +59,12 @@ std::string failure_text(const RunChange& change, const Failure& failure, Units 
       return figure.name + " is slower than allowed";
     case Fault::leak:
       return "it leaks";
+    case Fault::pool:
+      return (change.users ? fmt::format("the users that fit fell from {} to {}, and its",
+                                         change.users->base, change.users->next)
+                           : "fewer users fit: its") +
+             fmt::format(" KV pool went from {} to {}", format_size(figure.base, units),
+                         format_size(figure.next, units));
   }
   return "";
 }
@@ -83,7 +84,8 @@ std::string cause_text(const RunChange& change, Units units) {
   if (change.cause)
     parts.push_back(fmt::format("Cause: {} {}.", change.cause->name,
                                 signed_size(change.cause->growth(), units)));
-  if (!modules.empty()) parts.push_back("Moved most: " + joined(modules) + ".");
+  if (!modules.empty() && change.lines.empty())
+    parts.push_back("Moved most: " + joined(modules) + ".");
   return joined(parts, " ");
 }
 
@@ -108,6 +110,20 @@ bool has_news(const RunChange& change) {
          std::ranges::any_of(change.times, differs);
 }
 
+void add_leak(const RunChange& change, Units units, Section& section) {
+  const Run& run = *change.runs.next;
+  const bool is_gated = std::ranges::count(change.failures, Fault::leak, &Failure::fault) > 0;
+  const std::string text =
+      run.leak
+          ? leak_text(run, units)
+          : fmt::format("LEAK: in the new profile, what is left between phases keeps rising, {}.",
+                        growth_text(change.leak.value_or(Growth{}), run.device, units));
+  section.emplace_back(
+      Paragraph{.text = text + (is_gated ? "" : " --no-leaks fails on that."), .tone = Tone::bad});
+  if (run.leak && run.stacks)
+    section.emplace_back(lines_of(*run.stacks, run.stacks->leaking, units));
+}
+
 Section detail_of(const RunChange& change, Units units) {
   Section section;
   for (const Failure& failure : change.failures) {
@@ -115,16 +131,19 @@ Section detail_of(const RunChange& change, Units units) {
         Paragraph{.text = title_of(change) + ": " + failure_text(change, failure, units) + ".",
                   .tone = Tone::bad});
   }
-  if (change.leak) {
+  if (const auto& better = change.improvement) {
     section.emplace_back(Paragraph{
-        .text =
-            fmt::format("LEAK: in the new profile, what is left between phases keeps rising, {}.{}",
-                        growth_text(*change.leak, change.runs.next->device, units),
-                        std::ranges::count(change.failures, Fault::leak, &Failure::fault) > 0
-                            ? ""
-                            : " --no-leaks fails on that."),
-        .tone = Tone::bad});
+        .text = fmt::format("IMPROVED: the {} of {} went from {} to {} ({}). Make the new profile "
+                            "the baseline, or a regression of that size would pass.",
+                            better->name, title_of(change), format_size(better->base, units),
+                            format_size(better->next, units), share_change(*better)),
+        .tone = Tone::warning});
   }
+  if (!change.lines.empty()) {
+    section.emplace_back(Paragraph{.text = "Lines that changed at the peak", .tone = Tone::strong});
+    section.emplace_back(line_changes(change.lines, units));
+  }
+  if (change.leak) add_leak(change, units, section);
   Table table{.columns = {{.title = title_of(change), .align = Align::left},
                           {.title = "base"},
                           {.title = "new"},
@@ -137,8 +156,15 @@ Section detail_of(const RunChange& change, Units units) {
                             {.text = format_size(one.base, units)},
                             {.text = format_size(one.next, units)},
                             {.text = signed_size(one.growth(), units)},
-                            {.text = signed_share(one)}});
+                            {.text = share_change(one)}});
     }
+  }
+  if (const auto& users = change.users) {
+    table.rows.push_back({{.text = "  users"},
+                          {.text = std::to_string(users->base)},
+                          {.text = std::to_string(users->next)},
+                          {.text = fmt::format("{:+}", users->growth())},
+                          {.text = share_change(*users)}});
   }
   for (const TimeChange& time : change.times) {
     const auto shown = [](const Timing& t) {
@@ -163,6 +189,9 @@ Section detail_of(const RunChange& change, Units units) {
   }
   if (const std::string cause = cause_text(change, units); !cause.empty())
     section.emplace_back(remark(cause));
+  if (!change.lines.empty())
+    std::ranges::move(differential_flame_graph(*change.runs.base, *change.runs.next, units),
+                      std::back_inserter(section));
   return section;
 }
 
@@ -176,9 +205,13 @@ Section change_figures(const RunChange& change, bool passed, bool is_alone, Unit
                        peak->growth() == 0
                            ? where + ", as before"
                            : fmt::format("{}, from {} ({})", where, format_size(peak->base, units),
-                                         signed_share(*peak))});
+                                         share_change(*peak))});
   }
-  if (change.cause) {
+  if (!change.lines.empty()) {
+    const LineChange& line = change.lines[0];
+    figures.push_back(
+        {"Moved most", location_of(&line.frame()), ", by " + signed_size(line.growth(), units)});
+  } else if (change.cause) {
     figures.push_back(
         {"Moved most", change.cause->name, ", by " + signed_size(change.cause->growth(), units)});
   }
@@ -194,9 +227,12 @@ Section heading_of(const Comparison& comparison, Units units) {
   const auto failed = count([](const RunChange& c) { return !c.failures.empty(); });
   const auto compared = count([](const RunChange& c) { return !c.totals.empty(); });
   const Gate& gate = comparison.gate;
-  std::string limits =
-      "Limits: growth " + (gate.max_growth_bytes ? format_size(*gate.max_growth_bytes, units)
-                                                 : fmt::format("{:g}%", 100 * gate.max_growth));
+  const auto words = [&](const GrowthLimit& limit) {
+    return limit.bytes ? format_size(*limit.bytes, units) : fmt::format("{:g}%", 100 * limit.share);
+  };
+  std::string limits = "Limits: growth " + words(gate.max_growth);
+  if (gate.max_reserved_growth)
+    limits += ", of reserved memory " + words(*gate.max_reserved_growth);
   if (gate.budget_bytes) limits += ", budget " + format_size(*gate.budget_bytes, units);
   if (gate.no_leaks) limits += ", no leaks";
   if (gate.max_slowdown) limits += fmt::format(", slowdown {:g}%", 100 * *gate.max_slowdown);
@@ -256,6 +292,11 @@ OrderedJson entry_of(const RunChange& change) {
           {"categories", bytes_json(change.categories)},
           {"cause", change.cause ? OrderedJson(change.cause->name) : OrderedJson()},
           {"modules", bytes_json(change.modules)},
+          {"lines", line_changes_json(change.lines)},
+          {"users", change.users
+                        ? OrderedJson{{"base", change.users->base}, {"new", change.users->next}}
+                        : OrderedJson()},
+          {"improved", change.improvement.has_value()},
           {"phases", times},
           {"leak", change.leak ? OrderedJson{{"from_bytes", change.leak->from_bytes},
                                              {"to_bytes", change.leak->to_bytes},
@@ -287,7 +328,7 @@ Document comparison_report(const Comparison& comparison, Units units) {
   for (const RunChange* change : std::span(changes).first(std::min(changes.size(), rows_shown))) {
     const auto total = [&](const char* name) {
       const auto found = std::ranges::find(change->totals, name, &ByteChange::name);
-      return Cell{.text = found == change->totals.end() ? "-" : signed_share(*found)};
+      return Cell{.text = found == change->totals.end() ? "-" : share_change(*found)};
     };
     table.rows.push_back({{.text = title_of(*change)},
                           total("peak"),
@@ -313,6 +354,7 @@ std::string comparison_as_json(const Comparison& comparison) {
   return readable_json({{"format", "memprof.comparison"},
                         {"version", 1},
                         {"passed", comparison.passed},
+                        {"baseline_is_current", comparison.baseline_is_current},
                         {"notes", comparison.notes},
                         {"runs", std::move(runs)}});
 }

@@ -109,7 +109,7 @@ struct Part {
 };
 
 /// A bar of parts, against a card.
-struct Stack {
+struct StackedBar {
   std::string name;
   std::vector<Part> parts;
   std::optional<std::int64_t> capacity_bytes;
@@ -119,8 +119,8 @@ struct Stack {
 };
 
 /// Only HTML draws them, and to one scale.
-struct Stacks {
-  std::vector<Stack> bars;
+struct StackedBars {
+  std::vector<StackedBar> bars;
   Units units = Units::binary;
 };
 
@@ -139,7 +139,45 @@ struct Command {
   std::string text;
 };
 
-using Block = std::variant<Paragraph, Table, Chart, Command, Stacks, Figures>;
+/// Lines of a program, each with what it holds.
+struct SourceLines {
+  struct Row {
+    std::string size;
+    Bar bar;
+    /// As "train.py:6".
+    std::string place;
+    std::string what;
+    std::string code;
+    /// What it calls in libraries.
+    std::vector<std::string> beneath;
+  };
+  std::vector<Row> rows;
+};
+
+struct FlameBox {
+  std::string name;
+  std::string size;
+  /// Shown on hover.
+  std::string about;
+  /// Its children's add up to no more.
+  std::int64_t width = 0;
+  bool own = false;
+  /// None where it has several.
+  Hue hue = Hue::none;
+  /// In a comparison, in place of a hue: from -1, gone, to 1, new.
+  std::optional<double> growth;
+  std::vector<FlameBox> children;
+};
+
+/// Only HTML draws it.
+struct FlameGraph {
+  std::string title;
+  FlameBox root;
+  std::vector<Part> legend;
+};
+
+using Block =
+    std::variant<Paragraph, Table, Chart, Command, StackedBars, Figures, SourceLines, FlameGraph>;
 using Section = std::vector<Block>;
 using Document = std::vector<Section>;
 

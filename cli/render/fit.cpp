@@ -140,12 +140,12 @@ Document fit_answer(const Fit& fit, Units units) {
 
 Section fit_stacks(const Fit& fit, Units units) {
   constexpr std::size_t most_bars = 12;
-  Stacks stacks{.units = units};
+  StackedBars stacks{.units = units};
   for (const FitResult& result : fit.results) {
     if (!result.found.run) continue;
     stacks.bars.push_back(
-        stack_of(setup_of(fit, result) + ", " + counted(found_value(fit, result), noun_of(fit)),
-                 *result.found.run, units));
+        bar_of(setup_of(fit, result) + ", " + counted(found_value(fit, result), noun_of(fit)),
+               *result.found.run, units));
   }
   return stacks.bars.empty() || stacks.bars.size() > most_bars ? Section{} : Section{stacks};
 }

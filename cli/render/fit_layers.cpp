@@ -61,7 +61,7 @@ Document layers_answer(const Fit& fit, Units units) {
           {Figures{{"On the card", format_size(need_of(run).value_or(0), units),
                     ": " + shares_text(run)},
                    {"On the host", format_size(sum_of(run.memory.host_buffers), units), ""}},
-           Stacks{.bars = {stack_of(best.gpu, run, units)}, .units = units}}};
+           StackedBars{.bars = {bar_of(best.gpu, run, units)}, .units = units}}};
 }
 
 /// Once for all the cards that share an answer.

@@ -14,7 +14,8 @@ namespace {
 /// As the Python hook names them.
 constexpr std::string_view gathered_module = "gathered from shards";
 
-/// Roles are an open set.
+}  // namespace
+
 Part part_for_role(std::string role, std::int64_t bytes) {
   static const std::map<std::string, std::pair<const char*, Hue>> known = {
       {"weights", {"weights", Hue::weights}},
@@ -36,6 +37,8 @@ Part part_for_role(std::string role, std::int64_t bytes) {
   std::ranges::replace(role, '_', ' ');
   return {.name = role, .bytes = bytes, .hue = Hue::other};
 }
+
+namespace {
 
 std::vector<Part> largest_first(std::vector<Part> parts) {
   std::ranges::stable_sort(parts, std::greater{}, &Part::bytes);
@@ -164,12 +167,12 @@ std::string shares_text(const Run& run, std::size_t from) {
   return joined(shares);
 }
 
-Stack stack_of(std::string name, const Run& run, Units units) {
-  Stack stack{.name = std::move(name),
-              .parts = all_parts(run),
-              .capacity_bytes = run.device.capacity_bytes,
-              .total = format_size(need_of(run).value_or(0), units),
-              .tone = run.status == Status::ok ? Tone::plain : Tone::bad};
+StackedBar bar_of(std::string name, const Run& run, Units units) {
+  StackedBar stack{.name = std::move(name),
+                   .parts = all_parts(run),
+                   .capacity_bytes = run.device.capacity_bytes,
+                   .total = format_size(need_of(run).value_or(0), units),
+                   .tone = run.status == Status::ok ? Tone::plain : Tone::bad};
   std::ranges::stable_sort(stack.parts, {}, &Part::hue);
   if (stack.capacity_bytes) stack.total += " of " + format_size(*stack.capacity_bytes, units);
   if (is_cut_short(run)) stack.total += ", when it ran out";

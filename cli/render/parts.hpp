@@ -10,6 +10,8 @@ bool trains(const Run& run);
 /// Whether its figures are only what it had reached when memory ran out.
 bool is_cut_short(const Run& run);
 
+/// Roles are an open set.
+Part part_for_role(std::string role, std::int64_t bytes);
 Part part_of(Category category, std::int64_t bytes);
 Part part_of(const TensorGroup& group);
 /// Largest first.
@@ -28,6 +30,6 @@ std::optional<std::int64_t> need_of(const Run& run);
 
 /// As "weights 78%, KV cache 16%", from the part at `from` on.
 std::string shares_text(const Run& run, std::size_t from = 0);
-Stack stack_of(std::string name, const Run& run, Units units);
+StackedBar bar_of(std::string name, const Run& run, Units units);
 
 }  // namespace memprof::render

@@ -140,12 +140,12 @@ Section plan_figures(const Rentals& all, Units units) {
        fmt::format(", though the speed is for {}; each card has {} of weights and {} of KV cache",
                    all.users, format_size(r.weights_bytes, units),
                    format_size(r.kv_pool_bytes, units))});
-  const Stack card{.name = "Each " + r.gpu,
-                   .parts = {part_of(Category::weights, r.weights_bytes),
-                             part_of(Category::kv_cache, r.kv_pool_bytes)},
-                   .capacity_bytes = r.capacity_bytes,
-                   .total = "the rest is activations, and vLLM's margin"};
-  return {figures, Stacks{.bars = {card}, .units = units}};
+  const StackedBar card{.name = "Each " + r.gpu,
+                        .parts = {part_of(Category::weights, r.weights_bytes),
+                                  part_of(Category::kv_cache, r.kv_pool_bytes)},
+                        .capacity_bytes = r.capacity_bytes,
+                        .total = "the rest is activations, and vLLM's margin"};
+  return {figures, StackedBars{.bars = {card}, .units = units}};
 }
 
 Section plan_table(const Rentals& all) {

@@ -67,10 +67,11 @@ class Composer {
                                         : title_of(view))});
     }
     if (summarised_) add(view, {doubt_section});
-    add(view,
-        {verdict_section, figures_section, warnings_section, post_mortem_section, trend_section});
+    add(view, {verdict_section, leak_section, figures_section, lines_section, warnings_section,
+               post_mortem_section, trend_section});
     if (opens_profile) add(view, {withheld_section});
-    if (!summarised_) add(view, {stacks_section});
+    if (!summarised_) add(view, {bars_section});
+    add(view, {flame_section});
     if (has_ranks(view.profile) && opens_profile) add(view, {ranks_section});
     Section notes = basis_section(view);
     if (opens_profile && (several_profiles_ || !summarised_)) {
@@ -83,15 +84,16 @@ class Composer {
     add(std::move(notes));
     add(view, {split_section, totals_section, timeline_chart, sweep_section, context_chart,
                fit_advice_section, advice_section, quality_section, speed_section});
-    // A program's own source lines or modules are the only lead that its report can give.
-    if (view.profile.producer == Producer::imported) add(view, {tensors_section});
+    // A profile that was imported before there were stacks has its lines only here.
+    const bool by_line = view.profile.producer == Producer::imported;
+    if (by_line && !view.first.stacks) add(view, {tensors_section});
     Sections details = {limits_section, roofline_chart, kernels_section, operators_section,
                         speed_advice_section};
     if (detail_ == Detail::brief) {
       left_out_ |= std::ranges::any_of(details, [&](auto part) { return !part(view).empty(); });
       return;
     }
-    if (view.profile.producer != Producer::imported) add(view, {tensors_section});
+    if (!by_line) add(view, {tensors_section});
     add(view, details);
   }
 

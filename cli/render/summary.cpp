@@ -130,10 +130,10 @@ Document summary_of(std::span<const NamedView> views) {
                           {.title = "weights"},
                           {.title = "KV cache"}}};
   if (timed > 0) table.columns.push_back({.title = "tok/s"});
-  Stacks stacks{.units = units};
+  StackedBars stacks{.units = units};
   for (const Entrant& one : all) {
     table.rows.push_back(summary_row(one, scale));
-    if (one.run->memory.at_peak) stacks.bars.push_back(stack_of(one.name, *one.run, units));
+    if (one.run->memory.at_peak) stacks.bars.push_back(bar_of(one.name, *one.run, units));
   }
 
   std::vector<std::string> legend = {};

@@ -110,6 +110,15 @@ std::string Scale::operator()(std::int64_t bytes) const {
 
 std::string percent(double share) { return fmt::format("{:.0f}%", 100 * share); }
 
+std::string signed_size(std::int64_t bytes, Units units) {
+  return bytes == 0 ? "0" : (bytes > 0 ? "+" : "") + format_size(bytes, units);
+}
+
+std::string signed_share(double base, double next) {
+  if (base == next) return "0%";
+  return base <= 0 ? "new" : fmt::format("{:+.1f}%", 100 * (next - base) / base);
+}
+
 double share_of(std::int64_t part, std::int64_t whole) {
   return whole == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
 }

@@ -54,6 +54,9 @@ struct Scale {
 
 /// 0.283 as "28%".
 std::string percent(double share);
+/// As "+1 MiB", and as "+2.5%".
+std::string signed_size(std::int64_t bytes, Units units);
+std::string signed_share(double base, double next);
 /// Zero when `whole` is.
 double share_of(std::int64_t part, std::int64_t whole);
 /// "int8", or "FP8, as stored".

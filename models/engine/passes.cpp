@@ -48,7 +48,7 @@ void note_time(Run& run, const char* name, const std::vector<double>& samples_ms
 }  // namespace
 
 Run measure_memory(Subject& subject) {
-  Profiler profiler({.device = subject.loader.device, .post_mortem_path = {}});
+  Profiler profiler({.device = subject.loader.device, .post_mortem_path = {}, .stacks = false});
   std::optional<Generation> generation;
   decoder::KernelLog prefill_kernels;
   decoder::KernelLog decode_kernels;
@@ -111,8 +111,10 @@ void measure_time(const Subject& subject, std::int64_t repeats, Run& run) {
 void trace_kernels(const Subject& subject, Run& run) {
   subject.on_step("tracing kernels");
   Generation generation = start(subject);
-  Profiler profiler(
-      {.device = subject.loader.device, .post_mortem_path = {}, .trace_kernels = true});
+  Profiler profiler({.device = subject.loader.device,
+                     .post_mortem_path = {},
+                     .trace_kernels = true,
+                     .stacks = false});
   generation.run_in_phases(nullptr, nullptr);
   Run traced = profiler.finish().runs[0];
 

@@ -42,7 +42,7 @@ class Runner::Impl {
  public:
   Impl(const std::string& name, StepCallback on_step)
       : timed_(name != virtual_device), device_(open_device(name)), on_step_(std::move(on_step)) {
-    const Profile idle = Profiler({.device = device_}).finish();
+    const Profile idle = Profiler({.device = device_, .stacks = false}).finish();
     ready_ = {.device = idle.runs[0].device,
               .libtorch = idle.environment.libtorch.value_or(""),
               .cuda = idle.environment.cuda.value_or(""),

@@ -90,7 +90,7 @@ Reply run_script(const Task& task, c10::Device device, bool timed,
   const bool is_virtual = device.is_cuda() && virtual_gpu::control() != nullptr;
   at::globalContext().setUserEnabledCuDNN(!is_virtual);
 
-  Profiler profiler({.device = device, .post_mortem_path = {}});
+  Profiler profiler({.device = device, .post_mortem_path = {}, .stacks = false});
   std::optional<torch::jit::Module> module;
   std::vector<c10::IValue> inputs;
   try {

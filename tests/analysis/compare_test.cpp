@@ -29,7 +29,7 @@ std::vector<Fault> faults_of(const Profile& base, const Profile& next, const Gat
 TEST(Compare, GrowthFailsOnlyPastTheGate) {
   EXPECT_EQ(faults_of(holding(900, 100), holding(900, 120)), std::vector<Fault>{});
   EXPECT_EQ(faults_of(holding(900, 100), holding(900, 121)), std::vector{Fault::growth});
-  EXPECT_EQ(faults_of(holding(900, 100), holding(900, 101), {.max_growth_bytes = 0}),
+  EXPECT_EQ(faults_of(holding(900, 100), holding(900, 101), {.max_growth = {.bytes = 0}}),
             std::vector{Fault::growth});
   EXPECT_EQ(faults_of(holding(900, 100), holding(100, 100)), std::vector<Fault>{});
 }

@@ -51,6 +51,11 @@ def check_profile(profile):
             assert sum(memory["at_peak"].values()) == memory["peak_bytes"]
             if "roles_at_peak" in memory:
                 assert sum(memory["roles_at_peak"].values()) == memory["peak_bytes"]
+        if stacks := run.get("stacks"):
+            assert sum(stack["bytes"] for stack in stacks["at_peak"]) == memory["peak_bytes"]
+            leaking = sum(stack["bytes"] for stack in stacks.get("leaking", ()))
+            assert leaking == run.get("leak", {"bytes": 0})["bytes"]
+            assert not [frame for frame in stacks["frames"] if frame["file"].startswith("/")]
         for phase in run["phases"]:
             for field in ("time", "bound", "trace"):
                 assert phase[field] is not None or field in run["unavailable"], field

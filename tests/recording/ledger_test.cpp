@@ -102,7 +102,7 @@ void compare(const Ledger& ledger, const Rerun& replay) {
     ++amount.blocks;
   }
   decltype(expected) actual;
-  for (const auto& group : ledger.groups_at_peak())
+  for (const auto& group : groups_of(ledger.blocks_at_peak()))
     actual[{group.region, group.role}] = group.amount;
   RC_ASSERT_FALSE(!(actual == expected));
 }
@@ -129,7 +129,7 @@ TEST(Ledger, ALateTagMovesOnlyWhatWasLiveAtThePeak) {
   ledger.tag(2, Role::kv_cache);
   EXPECT_EQ(ledger.at_peak().by_category(), (Split{{100, 0, 900, 0, 0}}));
   EXPECT_EQ(ledger.current(), (Split{{100, 50, 0, 0, 0}}));
-  EXPECT_EQ(ledger.groups_at_peak().front().amount.bytes, 900);
+  EXPECT_EQ(groups_of(ledger.blocks_at_peak()).front().amount.bytes, 900);
 }
 
 }  // namespace

@@ -19,6 +19,7 @@
 #include "exec/rerun.hpp"
 #include "memprof/error.hpp"
 #include "profile/names.hpp"
+#include "profile/source.hpp"
 #include "virtual_gpu/control.hpp"
 
 namespace memprof::cli {
@@ -99,7 +100,7 @@ exec::Outcome run_as_asked(const ExecFlags& flags, exec::Program program) {
 }  // namespace
 
 int exec_command(const ExecFlags& flags) {
-  flags.output.format();
+  flags.output.format(formats_without_stacks);
   if (flags.program.empty())
     throw InputError(
         "exec needs a program after --, as in: memprof exec --gpu t4 -- python infer.py");
@@ -116,6 +117,7 @@ int exec_command(const ExecFlags& flags) {
                         .label = flags.label.value_or(default_label(flags.program)),
                         .devices = devices,
                         .split = !flags.no_split,
+                        .stacks = !flags.no_stacks,
                         .gpu_count = static_cast<int>(gpu_count),
                         .policy = policy_of(flags),
                         .start_hub_relay = start_hub_relay};
@@ -125,7 +127,9 @@ int exec_command(const ExecFlags& flags) {
     program.steps = parse_count(*flags.steps, "--steps");
     check_range("--steps", program.steps.value_or(0), 1, gib);
   }
+  const Source source = source_from_git();
   exec::Outcome outcome = run_as_asked(flags, program);
+  outcome.profile.source = source;
   if (outcome.scratch) outcome.scratch->keep();
   add_advice_without_reruns(outcome.profile);
   split_by_llama_log(outcome.profile, outcome.llama_log);

@@ -67,17 +67,17 @@ std::string tiles_of(const Figures& figures) {
   return html.empty() ? "" : "<dl class=\"figures\">\n" + html + "</dl>\n";
 }
 
-std::string bars_of(const Stacks& stacks) {
+std::string bars_of(const StackedBars& stacks) {
   double longest = 1;
-  for (const Stack& stack : stacks.bars) {
+  for (const StackedBar& stack : stacks.bars) {
     double sum = 0;
     for (const Part& part : stack.parts) sum += std::max(0.0, static_cast<double>(part.bytes));
     longest = std::max({longest, sum, static_cast<double>(stack.capacity_bytes.value_or(0))});
   }
   const auto share = [&](std::int64_t bytes) { return 100 * static_cast<double>(bytes) / longest; };
   std::string html;
-  std::map<Hue, std::vector<std::string>> legend;
-  for (const Stack& stack : stacks.bars) {
+  std::vector<Part> legend;
+  for (const StackedBar& stack : stacks.bars) {
     html += fmt::format(R"(<p><b>{}</b> <span class="{}">{}</span></p><div class="stack">)",
                         escape_html(stack.name), class_of(stack.tone), escape_html(stack.total));
     double filled = 0;
@@ -87,7 +87,7 @@ std::string bars_of(const Stacks& stacks) {
       html += fmt::format(R"(<span style="width:{0:.2f}%;{1}" title="{2}"><span>{2}</span></span>)",
                           share(bytes), colour_of(hue),
                           escape_html(name + " " + format_size(bytes, stacks.units)));
-      if (std::ranges::count(legend[hue], name) == 0) legend[hue].push_back(name);
+      legend.push_back({name, bytes, hue});
     }
     if (const auto capacity = stack.capacity_bytes) {
       html += fmt::format(
@@ -96,11 +96,8 @@ std::string bars_of(const Stacks& stacks) {
     }
     html += "</div>\n";
   }
-  html += R"(<p class="legend">)";
-  for (const auto& [hue, names] : legend)
-    html +=
-        fmt::format(R"(<span style="{}">{}</span>)", colour_of(hue), escape_html(joined(names)));
-  if (std::ranges::any_of(stacks.bars, [](const Stack& s) { return !!s.capacity_bytes; }))
+  html += R"(<p class="legend">)" + legend_of(legend);
+  if (std::ranges::any_of(stacks.bars, [](const StackedBar& s) { return !!s.capacity_bytes; }))
     html += R"(<span class="outline">capacity</span>)";
   return R"(<figure class="stacks">)" + html + "</p></figure>\n";
 }
@@ -110,7 +107,8 @@ bool takes_whole_width(const Section& section) {
   return std::ranges::any_of(section,
                              [](const Block& block) {
                                const auto* table = std::get_if<Table>(&block);
-                               return std::holds_alternative<Stacks>(block) ||
+                               return std::holds_alternative<StackedBars>(block) ||
+                                      std::holds_alternative<FlameGraph>(block) ||
                                       (table != nullptr && table->columns.size() > 5);
                              }) ||
          std::ranges::none_of(section, [](const Block& block) {
@@ -124,6 +122,18 @@ std::string colour_of(Hue hue) {
   constexpr std::array names = {"faint", "weights",   "kv-cache",  "activations", "workspace",
                                 "other", "gradients", "optimizer", "logits",      "overhead"};
   return fmt::format("--colour:var(--{})", names[static_cast<std::size_t>(hue)]);
+}
+
+std::string legend_of(const std::vector<Part>& parts) {
+  std::map<Hue, std::vector<std::string>> legend;
+  for (const auto& [name, bytes, hue] : parts) {
+    if (std::ranges::count(legend[hue], name) == 0) legend[hue].push_back(name);
+  }
+  std::string html;
+  for (const auto& [hue, names] : legend)
+    html +=
+        fmt::format(R"(<span style="{}">{}</span>)", colour_of(hue), escape_html(joined(names)));
+  return html;
 }
 
 std::string escape_html(std::string_view text) {
@@ -159,7 +169,9 @@ std::string to_html(const Document& document) {
       if (const auto* table = std::get_if<Table>(&block)) body += table_of(*table);
       if (const auto* chart = std::get_if<Chart>(&block)) body += draw_chart(*chart);
       if (const auto* figures = std::get_if<Figures>(&block)) body += tiles_of(*figures);
-      if (const auto* stacks = std::get_if<Stacks>(&block)) body += bars_of(*stacks);
+      if (const auto* stacks = std::get_if<StackedBars>(&block)) body += bars_of(*stacks);
+      if (const auto* lines = std::get_if<SourceLines>(&block)) body += draw_lines(*lines);
+      if (const auto* graph = std::get_if<FlameGraph>(&block)) body += draw_flame_graph(*graph);
       if (const auto* command = std::get_if<Command>(&block))
         body += "<pre>" + escape_html(command->text) + "</pre>\n";
       const auto* paragraph = std::get_if<Paragraph>(&block);

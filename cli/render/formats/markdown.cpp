@@ -58,6 +58,18 @@ std::string markdown_table(const Table& table) {
   return text;
 }
 
+std::string markdown_list(const SourceLines& lines) {
+  std::string text;
+  for (const SourceLines::Row& row : lines.rows) {
+    text += fmt::format("- {} {}\n", toned(row.size + " " + row.place, Tone::strong),
+                        escaped(row.what));
+    const std::string ticks(1 + std::ranges::count(row.code, '`'), '`');
+    if (!row.code.empty()) text += fmt::format("  - {0} {1} {0}\n", ticks, printable(row.code));
+    for (const std::string& callee : row.beneath) text += "  - " + escaped(callee) + "\n";
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string to_markdown(const Document& document) {
@@ -83,6 +95,8 @@ std::string to_markdown(const Document& document) {
         if (!list.empty()) blocks.push_back(list);
       } else if (const auto* table = std::get_if<Table>(&block)) {
         blocks.push_back(markdown_table(*table));
+      } else if (const auto* lines = std::get_if<SourceLines>(&block)) {
+        blocks.push_back(markdown_list(*lines));
       } else if (const auto* command = std::get_if<Command>(&block)) {
         // Fenced, since an indented block would join a list above it.
         const std::string fence(3 + std::ranges::count(command->text, '~'), '~');

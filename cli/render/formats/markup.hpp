@@ -17,6 +17,10 @@ std::string to_html(const Document& document);
 std::string escape_html(std::string_view text);
 /// An HTML figure.
 std::string draw_chart(const Chart& chart);
+std::string draw_flame_graph(const FlameGraph& graph);
+std::string draw_lines(const SourceLines& lines);
+/// A swatch for each hue, with the names of its parts.
+std::string legend_of(const std::vector<Part>& parts);
 /// As a style, which the page's own rules use.
 std::string colour_of(Hue hue);
 

@@ -19,6 +19,8 @@ constexpr double right = width - 14;
 constexpr double top = 40;
 constexpr double bottom = height - 36;
 constexpr int colours = 4;
+constexpr double px_a_letter = 6;
+constexpr double least_tick_px = 34;
 
 using Ticks = std::vector<std::pair<double, std::string>>;
 
@@ -66,19 +68,28 @@ std::string draw_axes(const Chart& chart, const ChartAxis& x, const ChartAxis& y
         R"(<path class="grid" d="M{0} {1:.1f}H{2}"/><text x="{3}" y="{1:.1f}" dy="4" text-anchor="end">{4}</text>)",
         left, y.place(value), right, left - 6, label);
   }
+  // A name that is too long for its band goes on a second row, and one with no room there is left
+  // out.
+  std::array<double, 2> row_ends = {0, 0};
   for (const auto& [name, from, to] : chart.bands) {
-    constexpr double px_a_letter = 6;
-    const double room = x.place(to) - x.place(from);
-    svg += fmt::format(
-        R"(<path class="edge" d="M{:.1f} {}V{}"/><text x="{:.1f}" y="{}" text-anchor="middle">{}</text>)",
-        x.place(to), top, bottom + 20, x.place((from + to) / 2), bottom + 16,
-        escape_html(first_characters(name, static_cast<int>(room / px_a_letter))));
+    constexpr double row_px = 11;
+    svg += fmt::format(R"(<path class="edge" d="M{:.1f} {}V{}"/>)", x.place(to), top, bottom + 4);
+    const double half = px_a_letter * (width_of(name) + 1) / 2;
+    const double middle = std::min(x.place((from + to) / 2), width - half);
+    const auto row =
+        std::ranges::find_if(row_ends, [&](double end) { return end <= middle - half; });
+    if (name.empty() || row == row_ends.end()) continue;
+    *row = middle + half;
+    svg += fmt::format(R"(<text x="{:.1f}" y="{}" text-anchor="middle">{}</text>)", middle,
+                       bottom + row_px * static_cast<double>(row - row_ends.begin() + 1),
+                       escape_html(name));
   }
   double last_px = -width;
   for (const auto& [value, label] :
        chart.x_ticks.empty() && chart.bands.empty() ? x.ticks() : chart.x_ticks) {
-    if (!x.takes(value) || x.place(value) - last_px < 34) continue;
-    last_px = x.place(value);
+    const double room = std::max(least_tick_px, px_a_letter * (width_of(label) + 1));
+    if (!x.takes(value) || x.place(value) - last_px < room) continue;
+    last_px = std::min(x.place(value), width - px_a_letter * width_of(label) / 2);
     svg += fmt::format(R"(<text x="{:.1f}" y="{}" text-anchor="middle">{}</text>)", last_px,
                        bottom + 16, escape_html(label));
   }

@@ -58,7 +58,31 @@ class Writer {
   }
 
   void operator()(const Chart&) {}
-  void operator()(const Stacks&) {}
+  void operator()(const StackedBars&) {}
+  void operator()(const FlameGraph&) {}
+
+  void operator()(const SourceLines& lines) {
+    int width = 0;
+    for (const SourceLines::Row& row : lines.rows) width = std::max(width, width_of(row.size));
+    const std::string indent(width + 2 * gap, ' ');
+    const int room = page_width - width_of(indent);
+    for (const SourceLines::Row& row : lines.rows) {
+      std::string start = padded(row.size, width + gap, Align::right) + std::string(gap, ' ');
+      for (const std::string& line : wrapped({row.place + " " + row.what}, room, 0))
+        end_line(painted(std::exchange(start, indent) + line, Tone::strong));
+      constexpr std::string_view margin = "| ";
+      constexpr std::string_view cut = "...";
+      const std::string code = std::string(margin) + printable(row.code);
+      if (!row.code.empty())
+        end_line(indent + (width_of(code) <= room
+                               ? code
+                               : std::string(first_characters(code, room - width_of(cut))) +
+                                     std::string(cut)));
+      for (const std::string& text : row.beneath) {
+        for (const std::string& line : wrapped({text}, room, gap)) end_line(indent + line);
+      }
+    }
+  }
 
   void operator()(const Figures& figures) {
     int indent = 0;

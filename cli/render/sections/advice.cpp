@@ -39,8 +39,6 @@ std::string subject(const View& view, const std::string& id) {
   return "";
 }
 
-bool is_for_training(const Recommendation& advice) { return advice.settings.contains("trainer"); }
-
 std::string saving_words(const View& view, const Recommendation& advice) {
   const std::int64_t allocated = advice.saves.allocated_bytes.value_or(0);
   const std::int64_t reserved = advice.saves.reserved_bytes.value_or(0);
@@ -51,7 +49,7 @@ std::string saving_words(const View& view, const Recommendation& advice) {
   std::string text = saves + view.size(allocated);
   if (reserved > 2 * allocated) text += " and " + view.size(reserved - allocated) + " of the cache";
   if (const Bytes left = minus(needed_bytes(view.first.memory), allocated);
-      left && is_for_training(advice))
+      left && view.first.training)
     text += fmt::format(
         " and then needs {}{}", view.size(*left),
         *left > view.first.device.capacity_bytes.value_or(*left) ? ", still too much" : "");
@@ -70,12 +68,12 @@ std::vector<std::string> speed_words(const TimeRatio& time) {
   return words;
 }
 
-std::string quality_words(const Recommendation& advice) {
+std::string quality_words(const View& view, const Recommendation& advice) {
   if (advice.quality)
     return fmt::format("top token the same {} of the time (KL {})",
                        percent(advice.quality->top1_agreement),
                        format_figure(advice.quality->kl_divergence));
-  if (is_for_training(advice)) return advice.lossy ? "can change what the model learns" : "";
+  if (view.first.training) return advice.lossy ? "can change what the model learns" : "";
   return advice.lossy ? "changes the output" : advice.rerun ? "same output" : "";
 }
 
@@ -91,7 +89,7 @@ std::string effects(const View& view, const Recommendation& advice) {
     words[1] += " with our kernels (" + other->second + ")";
   if (advice.pool_users > 0 && advice.pool_users != baseline->memory.pool_users)
     words.push_back("serves " + counted(advice.pool_users.value_or(0), "user"));
-  words.push_back(quality_words(advice));
+  words.push_back(quality_words(view, advice));
   if (!advice.fits.value_or(true)) words.emplace_back("but still does not fit");
   std::erase(words, "");
   return words.empty() ? "" : ": " + joined(words);
@@ -101,7 +99,7 @@ std::string effects(const View& view, const Recommendation& advice) {
 void add_settings(const Recommendation& advice, Section& section) {
   const auto& settings = advice.settings;
   if (settings.contains("pytorch")) section.emplace_back(remark(settings.at("pytorch")));
-  if (is_for_training(advice))
+  if (settings.contains("trainer"))
     section.emplace_back(remark("With Trainer: " + settings.at("trainer")));
   const auto with_speed = [&](const char* library) {
     const auto speed = advice.setting_speeds.find(library);
@@ -155,6 +153,7 @@ std::optional<Figure> advice_figure(const View& view) {
     }
     const bool fits = find_run(view, first.baseline_run)->status == Status::ok;
     return Figure{.label = goal == Goal::fit ? "To make it fit"
+                           : view.first.leak ? "To stop the leak"
                            : fits            ? "To need less"
                                              : "Try first",
                   .value = first.action,

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "analysis/trend.hpp"
 #include "cli/render/parts.hpp"
 #include "cli/render/sections/sections.hpp"
 #include "hardware/catalogue.hpp"
@@ -137,6 +138,8 @@ Cell verdict_words(const Run& run) {
   if (run.status == Status::failed) return {.text = "FAILED", .tone = Tone::bad};
   if (verdict_of(run) == Verdict::too_close)
     return {.text = "TOO CLOSE TO CALL", .tone = Tone::warning};
+  if (run.status == Status::ok && leak_of(run))
+    return {.text = "LEAKS, AND FITS ONLY SO FAR", .tone = Tone::bad};
   if (run.status == Status::ok) return {.text = "FITS", .tone = Tone::good};
   return {.text = "DOES NOT FIT", .tone = Tone::bad};
 }
@@ -194,11 +197,11 @@ Section figures_section(const View& view) {
   return figures.empty() ? Section{} : Section{figures};
 }
 
-Section stacks_section(const View& view) {
-  Stacks stacks{.units = view.units};
+Section bars_section(const View& view) {
+  StackedBars stacks{.units = view.units};
   for (const Series* series : view.focused()) {
     if (series->focus->memory.at_peak)
-      stacks.bars.push_back(stack_of(series->title, *series->focus, view.units));
+      stacks.bars.push_back(bar_of(series->title, *series->focus, view.units));
   }
   return stacks.bars.empty() ? Section{} : Section{stacks};
 }

@@ -110,7 +110,12 @@ Section timeline_chart(const View& view) {
     const Category category = all_categories[top];
     const Part part = part_of(category, 0);
     Curve curve{.name = part.name, .style = Style::area, .hue = part.hue};
-    if (category == Category::other && trains(run)) curve.name = "gradients, optimiser, other";
+    // The timeline has only categories, so this one takes the colour of what it mostly is.
+    if (category == Category::other && trains(run)) {
+      curve.name = "gradients, optimiser and the rest";
+      curve.hue = run.memory.optimizer_state_bytes > run.memory.gradients_bytes ? Hue::optimizer
+                                                                                : Hue::gradients;
+    }
     bool present = false;
     for (const TimelinePoint& point : run.timeline) {
       const double x = places[curve.points.size()];

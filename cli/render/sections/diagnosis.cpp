@@ -23,6 +23,7 @@ std::string try_expandable(const View& view) {
 
 std::string shortage_text(const View& view, const OutOfMemory& failure) {
   const bool fragmented = failure.cause == Shortage::fragmentation;
+  if (view.first.leak) return "Cause: the leak.";
   std::string text = fragmented ? "Cause: fragmentation." : "Cause: demand.";
   const bool limited = find_finding(view.first, "memory_fraction") != nullptr;
   if (limited) text.insert(text.size() - 1, ", under the program's memory fraction");
@@ -36,7 +37,11 @@ std::string shortage_text(const View& view, const OutOfMemory& failure) {
   }
   return text + (fragmented ? " That would be enough in one piece." + try_expandable(view)
                  : limited  ? " Raise the fraction, or ask for less."
-                            : " The request is more than all that was free.");
+                 : failure.cached_free_bytes.value_or(0) + failure.device_free_bytes.value_or(0) >=
+                         failure.request_bytes
+                     ? " In one piece that would hold this request, but little more, and the "
+                       "program was still growing."
+                     : " The request is more than all that was free.");
 }
 
 std::string rate_text(const View& view, const Growth& growth) {
@@ -63,6 +68,33 @@ std::string suspect_text(const View& view, const Run& run) {
 
 }  // namespace
 
+Section leak_section(const View& view) {
+  const Run& run = view.first;
+  const std::optional<Growth> growth = leak_of(run);
+  if (!growth) return {};
+  if (!run.leak || !run.stacks) {
+    return {Paragraph{.text = fmt::format("LEAK: what is left between phases keeps rising, {}.{}",
+                                          rate_text(view, *growth), suspect_text(view, run)),
+                      .tone = Tone::bad}};
+  }
+  return {Paragraph{.text = leak_text(run, view.units), .tone = Tone::bad},
+          lines_of(*run.stacks, run.stacks->leaking, view.units)};
+}
+
+std::string leak_text(const Run& run, Units units) {
+  const Leak leak = run.leak.value_or(Leak{});
+  std::string text = fmt::format("LEAK: each step keeps {} more, {} after {}.",
+                                 format_size(leak.bytes_per_step, units),
+                                 format_size(leak.bytes, units), counted(leak.steps, "step"));
+  if (is_cut_short(run)) return text + " That filled the card.";
+  const auto& headroom = run.memory.headroom_bytes;
+  if (!headroom || leak.bytes_per_step <= 0) return text;
+  return text +
+         fmt::format(" {} full near step {}.",
+                     run.device.kind == DeviceKind::cpu ? "RAM is" : "The card is",
+                     std::max<std::int64_t>(1, leak.steps + *headroom / leak.bytes_per_step));
+}
+
 Section post_mortem_section(const View& view) {
   const auto& failure = view.first.out_of_memory;
   if (view.profile.producer == Producer::run || !failure || !failure->live) return {};
@@ -79,9 +111,10 @@ Section post_mortem_section(const View& view) {
                           {.text = view.size(bytes),
                            .bar = Bar{.share = share_of(bytes, live.total()), .hue = hue}}});
   }
-  if (!failure->largest_tensors.empty())
-    table.rows.push_back({{.text = "Largest tensors", .tone = Tone::strong}});
-  for (std::size_t i = 0; i < std::min(tensors_shown, failure->largest_tensors.size()); ++i) {
+  const std::size_t shown =
+      view.first.stacks ? 0 : std::min(tensors_shown, failure->largest_tensors.size());
+  if (shown > 0) table.rows.push_back({{.text = "Largest tensors", .tone = Tone::strong}});
+  for (std::size_t i = 0; i < shown; ++i) {
     const TensorGroup& tensor = failure->largest_tensors[i];
     const std::string place = tensor.module.empty() ? "" : " in " + tensor.module;
     table.rows.push_back(
@@ -94,11 +127,11 @@ Section post_mortem_section(const View& view) {
 }
 
 Section trend_section(const View& view) {
-  if (view.profile.producer == Producer::run) return {};
+  if (view.profile.producer == Producer::run || view.first.leak) return {};
   const std::optional<Trend> trend = find_trend(view.first.timeline);
   if (!trend) {
     const auto repeats = [](const PhaseResult& phase) { return phase.repetitions >= 50; };
-    if (view.profile.producer != Producer::library ||
+    if (view.profile.producer != Producer::library || view.first.stacks ||
         std::ranges::none_of(view.first.phases, repeats))
       return {};
     return {Paragraph{.text = "Leaks were not looked for: too few outermost phases have ended. "
@@ -108,10 +141,7 @@ Section trend_section(const View& view) {
   const auto add = [&](Tone tone, const std::string& text) {
     section.emplace_back(Paragraph{.text = text, .tone = tone});
   };
-  if (trend->leak) {
-    add(Tone::bad, fmt::format("LEAK: what is left between phases keeps rising, {}.{}",
-                               rate_text(view, *trend->leak), suspect_text(view, view.first)));
-  }
+
   if (trend->step) {
     add(Tone::warning,
         fmt::format(
@@ -136,9 +166,10 @@ Section trend_section(const View& view) {
     add(Tone::warning, fmt::format("LOAD: what phases take and give back rose {}.",
                                    rate_text(view, *trend->load)));
   }
-  if (section.empty()) {
-    add(Tone::good, fmt::format("STEADY: no lasting rise after warm-up; {} is held between phases.",
-                                view.size(trend->idle_bytes)));
+  if (section.empty() && !trend->leak) {
+    add(Tone::good,
+        fmt::format("STEADY: no rise that matters after warm-up; {} is held between phases.",
+                    view.size(trend->idle_bytes)));
   }
   return section;
 }

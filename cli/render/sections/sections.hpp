@@ -23,7 +23,7 @@ Section withheld_section(const View& view);
 Cell verdict_words(const Run& run);
 Section verdict_section(const View& view);
 Section figures_section(const View& view);
-Section stacks_section(const View& view);
+Section bars_section(const View& view);
 
 // memory.cpp
 Section split_section(const View& view);
@@ -34,8 +34,17 @@ Section sweep_section(const View& view);
 Section buffers_section(const View& view);
 
 // diagnosis.cpp
+/// For a run whose stacks show one.
+std::string leak_text(const Run& run, Units units);
+Section leak_section(const View& view);
 Section post_mortem_section(const View& view);
 Section trend_section(const View& view);
+
+// lines.cpp
+/// The few that hold most of `list`.
+SourceLines lines_of(const Stacks& stacks, const std::vector<CallStack>& list, Units units);
+Section lines_section(const View& view);
+Section flame_section(const View& view);
 
 // speed.cpp
 /// Tokens a second, over the whole batch.

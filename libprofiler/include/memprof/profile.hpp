@@ -108,6 +108,13 @@ struct SearchResult {
   std::optional<std::int64_t> same_peak_at;
 };
 
+/// The state of the project that was profiled.
+struct Source {
+  std::optional<std::string> commit;
+  /// The commit's, or else that of the profile, in UTC, as "2026-03-01T12:00:00Z".
+  std::string date;
+};
+
 struct MEMPROF_API Profile {
   Producer producer = Producer::library;
   Environment environment;
@@ -120,6 +127,7 @@ struct MEMPROF_API Profile {
   std::int64_t missing_runs = 0;
   std::vector<SpeedAdvice> speed_advice;
   std::optional<SearchResult> search;
+  std::optional<Source> source;
 
   std::string to_json() const;
   /// The timelines in Chrome's Trace Event Format, which Perfetto opens.

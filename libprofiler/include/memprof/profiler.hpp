@@ -44,6 +44,9 @@ struct ProfilerOptions {
   /// Also traces kernels, copies and driver allocations through CUPTI, by phase and region. This
   /// slows the program and keeps every record in memory, so use it for a short pass of its own.
   bool trace_kernels = false;
+  /// Takes the call stack of each allocation, so that a profile names lines. Build with -g for
+  /// those.
+  bool stacks = true;
 };
 
 struct Stats {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "memprof/category.hpp"
+#include "memprof/stacks.hpp"
 #include "memprof/workload.hpp"
 
 namespace memprof {
@@ -316,6 +317,11 @@ struct Training {
   /// Their inputs and outputs: what LoRA adds for each unit of its rank.
   std::int64_t linear_features = 0;
   std::int64_t head_parameters = 0;
+  /// The library whose Trainer runs it: "transformers", "trl", or "none" for a loop of its own.
+  std::string trainer;
+  bool fused_optimizer = false;
+  /// Whether Liger's kernels are on.
+  bool fused_loss = false;
 };
 
 /// What `exec` kept from the user's files and from the network, since the run computed zeros.
@@ -364,6 +370,9 @@ struct Run {
   std::map<std::string, std::string> time_basis;
   std::optional<Training> training;
   std::optional<Withheld> withheld;
+  std::optional<Stacks> stacks;
+  /// As the stacks show it.
+  std::optional<Leak> leak;
 };
 
 }  // namespace memprof

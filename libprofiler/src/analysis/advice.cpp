@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "analysis/holder_advice.hpp"
 #include "analysis/training_advice.hpp"
 #include "hardware/catalogue.hpp"
 #include "profile/finalise.hpp"
@@ -160,7 +161,10 @@ void add_advice_without_reruns(Profile& profile) {
   std::map<std::string, const Run*> judged;
   for (const Run& run : profile.runs) {
     if (!run.workload && !fills_card(run) && !advised.contains(run.id)) {
-      const std::vector<Recommendation> advice = estimate_from_split(run);
+      std::vector<Recommendation> advice;
+      if (const auto first = advise_holder(run)) advice.push_back(*first);
+      // Any other saving would only put off the day on which a leak fills the card.
+      if (!run.leak) std::ranges::copy(estimate_from_split(run), std::back_inserter(advice));
       profile.recommendations.insert(profile.recommendations.end(), advice.begin(), advice.end());
     }
     if (std::ranges::none_of(run.phases, [](const PhaseResult& p) { return p.bound.has_value(); }))

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
+#include <utility>
 
 #include "profile/names.hpp"
 #include "profile/runs.hpp"
@@ -16,13 +18,12 @@ using Bytes = std::optional<std::int64_t>;
 using Notes = std::set<std::string>;
 
 constexpr std::size_t modules_named = 3;
+constexpr std::size_t labels_named = 3;
 /// A profile lists this many groups at most, so one that a full list lacks may still exist.
 constexpr std::size_t listed_groups = 32;
 
-/// A run that was cut short shows less than it needs, and an uncapped rerun reserves freely.
-bool is_whole(const Run& run) {
-  return run.status == Status::ok || (run.out_of_memory && run.out_of_memory->rerun_uncapped);
-}
+/// Of the baseline's figure, and more than the gate's own limit.
+constexpr double large_improvement = 0.05;
 
 /// A program that caught an out-of-memory error may have skipped work, which lowers its peak.
 int health(const Run& run) {
@@ -57,31 +58,67 @@ std::vector<ByteChange> moved_modules(const Memory& base, const Memory& next, in
   return moved;
 }
 
+bool is_improvement(std::int64_t better_by, std::int64_t base, const GrowthLimit& limit) {
+  return static_cast<double>(better_by) >
+         std::max(limit.allowed(base), large_improvement * static_cast<double>(base));
+}
+
+Bytes users_of(const Run& run) {
+  const Memory& m = run.memory;
+  if (m.pool_users || !m.kv_pool_tokens || !run.workload) return m.pool_users;
+  return *m.kv_pool_tokens / std::max<std::int64_t>(1, run.workload->context);
+}
+
+/// The pool takes whatever the rest leaves, so the peak says nothing, and the pool all.
+void compare_pools(const Run& base, const Run& next, const GrowthLimit& limit, RunChange& change) {
+  const ByteChange pool{
+      .name = "pool", .base = pool_bytes(base).value_or(0), .next = pool_bytes(next).value_or(0)};
+  change.totals.push_back(pool);
+  bool is_worse = static_cast<double>(-pool.growth()) > limit.allowed(pool.base);
+  if (const Bytes before = users_of(base), after = users_of(next); before && after) {
+    change.users = {.name = "users", .base = *before, .next = *after};
+    // A token may take more of the same pool. One user less may be only rounding.
+    const auto lost = static_cast<double>(*before - *after);
+    is_worse = lost > 0 && (is_worse || (!limit.bytes && lost - 1 > limit.allowed(*before)));
+  }
+  if (is_worse) change.failures.push_back({.fault = Fault::pool, .figure = pool});
+  if (is_improvement(pool.growth(), pool.base, limit)) change.improvement = pool;
+}
+
 void compare_memory(const Run& base, const Run& next, const Gate& gate, RunChange& change,
                     Notes& notes) {
   if (!is_whole(base) || !is_whole(next)) return;
-  const auto add = [&](const char* name, Bytes Memory::* field, bool gated) {
+  const bool has_pool = pool_bytes(base) && pool_bytes(next);
+  if (has_pool) compare_pools(base, next, gate.max_growth, change);
+  // The first figure that both have is the nearest to what the code asked for.
+  bool is_gated = has_pool;
+  const auto add = [&](const char* name, Bytes Memory::* field, std::optional<GrowthLimit> limit) {
     const Bytes& before = base.memory.*field;
     const Bytes& after = next.memory.*field;
-    if (gated && before.has_value() != after.has_value())
+    if ((limit || !is_gated) && before.has_value() != after.has_value())
       notes.insert(
           fmt::format("Only one side of a pair has {} memory, so that is not gated.", name));
     if (!before || !after) return;
     const ByteChange& total =
         change.totals.emplace_back(ByteChange{.name = name, .base = *before, .next = *after});
-    const double allowed = gate.max_growth_bytes
-                               ? static_cast<double>(*gate.max_growth_bytes)
-                               : gate.max_growth * static_cast<double>(total.base);
-    if (gated && static_cast<double>(total.growth()) > allowed)
+    if (!std::exchange(is_gated, true)) {
+      limit = limit.value_or(gate.max_growth);
+      if (is_improvement(-total.growth(), total.base, *limit)) change.improvement = total;
+    }
+    if (limit && static_cast<double>(total.growth()) > limit->allowed(total.base))
       change.failures.push_back({.fault = Fault::growth, .figure = total});
   };
-  add("peak", &Memory::peak_bytes, true);
-  add("allocated", &Memory::peak_allocated_bytes, true);
+  add("peak", &Memory::peak_bytes, {});
+  add("allocated", &Memory::peak_allocated_bytes, {});
+  // An uncapped rerun reserves freely.
   if (base.status == Status::ok && next.status == Status::ok) {
-    add("reserved", &Memory::peak_reserved_bytes, true);
-    if (!change.totals.empty()) add("footprint", &Memory::footprint_bytes, false);
+    add("reserved", &Memory::peak_reserved_bytes, gate.max_reserved_growth);
+    if (!change.totals.empty()) add("footprint", &Memory::footprint_bytes, {});
   }
-  const int direction = next.memory.peak_bytes >= base.memory.peak_bytes ? 1 : -1;
+  const bool grew = has_pool ? pool_bytes(next) <= pool_bytes(base)
+                             : next.memory.peak_bytes >= base.memory.peak_bytes;
+  const int direction = grew ? 1 : -1;
+  change.lines = changed_lines(base, next, direction);
   if (!base.memory.groups_at_peak.empty() && !next.memory.groups_at_peak.empty()) {
     change.modules = moved_modules(base.memory, next.memory, direction);
   }
@@ -137,12 +174,11 @@ void check_budget(const Run& run, std::int64_t budget, RunChange& change, Notes&
 }
 
 void check_for_leak(const Run& run, const Gate& gate, RunChange& change, Notes& notes) {
-  // memprof's own runner makes one request, and so has nothing to leak from.
-  const std::optional<Trend> trend = run.workload ? std::nullopt : find_trend(run.timeline);
-  if (trend) change.leak = trend->leak;
+  change.leak = leak_of(run);
   if (!gate.no_leaks) return;
   if (change.leak) change.failures.push_back({.fault = Fault::leak});
-  if (!trend) notes.insert("Leaks were NOT gated in a run with too few steps to show one.");
+  if (!change.leak && !run.stacks && (run.workload || !find_trend(run.timeline)))
+    notes.insert("Leaks were NOT gated in a run with too few steps to show one.");
 }
 
 void note_differences(const Run& base, const Run& next, Notes& notes) {
@@ -179,7 +215,17 @@ void note_differences(const Run& base, const Run& next, Notes& notes) {
 }
 
 [[noreturn]] void refuse_nothing(const Profile& base, const Profile& next, bool paired) {
-  std::string reason = "no run of the new profile has the workload or the label of a baseline run";
+  const auto labels = [](const Profile& profile) {
+    std::vector<std::string> names;
+    for (const Run& run : profile.runs | std::views::take(labels_named))
+      names.push_back(in_quotes(run.workload ? run.id : run.label));
+    return joined(names) + (profile.runs.size() > labels_named ? " and more" : "");
+  };
+  std::string reason = fmt::format(
+      "no run of the new profile has the workload or the label of a baseline run. The baseline has "
+      "{}, and the new profile {}",
+      labels(base), labels(next));
+  if (next.producer == Producer::exec) reason += "; `exec --label` keeps a renamed program's label";
   if (base.model && next.model && base.model->name != next.model->name) {
     reason = fmt::format("the baseline is of {} and the new profile of {}",
                          in_quotes(base.model->name), in_quotes(next.model->name));
@@ -220,6 +266,10 @@ Comparison compare(const Profile& base, const Profile& next, const Gate& gate) {
       check_budget(*pair.next, *gate.budget_bytes, change, notes);
     if (pair.next != nullptr) check_for_leak(*pair.next, gate, change, notes);
     result.passed = result.passed && change.failures.empty();
+    const bool is_alike =
+        pair.base != nullptr && pair.next != nullptr && health(*pair.base) == health(*pair.next);
+    result.baseline_is_current =
+        result.baseline_is_current && result.passed && is_alike && !change.improvement;
   }
   if (!compared) refuse_nothing(base, next, paired);
   if (gate.max_slowdown && !timed)

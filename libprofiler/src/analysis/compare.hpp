@@ -1,16 +1,29 @@
 // What changed between two profiles, why, and whether that passes a gate.
 #pragma once
 
+#include "analysis/line_changes.hpp"
 #include "analysis/pairing.hpp"
 #include "analysis/rank_test.hpp"
 #include "analysis/trend.hpp"
 
 namespace memprof {
 
+struct GrowthLimit {
+  /// Of the baseline's figure, unless `bytes` is set.
+  double share = 0.02;
+  std::optional<std::int64_t> bytes;
+
+  double allowed(std::int64_t base) const {
+    return bytes ? static_cast<double>(*bytes) : share * static_cast<double>(base);
+  }
+};
+
 struct Gate {
-  /// A share of the baseline's figure, unless `max_growth_bytes` is set.
-  double max_growth = 0.02;
-  std::optional<std::int64_t> max_growth_bytes;
+  /// Of the tensors at the peak; or, for an engine with a pool, by how much that may shrink.
+  GrowthLimit max_growth;
+  /// Reserved memory follows the timing of threads and the allocator's luck, so it is gated only on
+  /// request.
+  std::optional<GrowthLimit> max_reserved_growth;
   std::optional<std::int64_t> budget_bytes;
   std::optional<double> max_slowdown;
   bool across_devices = false;
@@ -18,7 +31,7 @@ struct Gate {
 };
 
 struct ByteChange {
-  /// A category, a module, or peak, allocated, reserved or footprint.
+  /// A category, a module, or peak, allocated, reserved, footprint or pool.
   std::string name;
   std::int64_t base = 0;
   std::int64_t next = 0;
@@ -34,7 +47,7 @@ struct TimeChange {
   std::optional<TimeVerdict> verdict;
 };
 
-enum class Fault : std::uint8_t { missing, status, growth, budget, slowdown, leak };
+enum class Fault : std::uint8_t { missing, status, growth, budget, slowdown, leak, pool };
 
 struct Failure {
   Fault fault = Fault::missing;
@@ -50,6 +63,11 @@ struct RunChange {
   /// The category and the modules that moved most, in the direction of the peak.
   std::optional<ByteChange> cause;
   std::vector<ByteChange> modules;
+  std::vector<LineChange> lines;
+  /// Those that an engine's pool holds. It counts users, and not bytes.
+  std::optional<ByteChange> users;
+  /// The gated figure, if it got so much better that the baseline would hide a regression.
+  std::optional<ByteChange> improvement;
   std::vector<TimeChange> times;
   /// The new run's.
   std::optional<Growth> leak;
@@ -61,6 +79,9 @@ struct Comparison {
   std::vector<RunChange> runs;
   std::vector<std::string> notes;
   bool passed = true;
+  /// It passed, with the same runs and no large improvement. Replacing such a baseline would let
+  /// memory creep up by just under the limit each time.
+  bool baseline_is_current = true;
 };
 
 /// The result points into the profiles. Throws InputError if it could compare nothing.

@@ -5,9 +5,8 @@
 #include "profile/run_fields.hpp"
 
 namespace memprof {
-namespace {
 
-std::string key_of(const Profile& profile, const Run& run, bool with_device) {
+std::string pairing_key(const Profile& profile, const Run& run, bool with_device) {
   // CI runners differ in their processors, which changes no byte.
   const std::string device = run.device.kind == DeviceKind::cpu ? "cpu" : device_name(run.device);
   OrderedJson key = {with_device ? device : ""};
@@ -23,8 +22,6 @@ std::string key_of(const Profile& profile, const Run& run, bool with_device) {
   return compact_json(key);
 }
 
-}  // namespace
-
 std::string device_name(const Device& device) {
   if (device.kind == DeviceKind::cpu) return "CPU " + device.name;
   return (device.kind == DeviceKind::virtual_gpu ? "virtual " : "") + device.name;
@@ -39,7 +36,7 @@ std::vector<RunPair> pair_runs(const Profile& base, const Profile& next, bool ac
   for (const int pass : {0, 1, 2}) {
     const bool with_device = pass < 2;
     const auto key = [&](const Profile& profile, const Run& run) {
-      return key_of(profile, run, with_device) + (pass == 0 ? run.id : "");
+      return pairing_key(profile, run, with_device) + (pass == 0 ? run.id : "");
     };
     std::unordered_map<std::string, std::vector<std::size_t>> free;
     for (std::size_t i = next.runs.size(); i-- > 0;) {

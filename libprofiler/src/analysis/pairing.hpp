@@ -16,6 +16,9 @@ struct RunPair {
 /// allowed.
 std::vector<RunPair> pair_runs(const Profile& base, const Profile& next, bool across_devices);
 
+/// Equal for runs that can pair.
+std::string pairing_key(const Profile& profile, const Run& run, bool with_device);
+
 /// As "virtual Tesla T4".
 std::string device_name(const Device& device);
 

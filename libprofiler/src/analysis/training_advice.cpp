@@ -10,6 +10,7 @@
 #include "base/units.hpp"
 #include "profile/finalise.hpp"
 #include "profile/roles.hpp"
+#include "profile/runs.hpp"
 
 // NOLINTBEGIN(bugprone-narrowing-conversions): a double holds any count of bytes exactly.
 namespace memprof {
@@ -34,6 +35,7 @@ struct TrainingStep {
   }
   std::int64_t peak() const { return std::ranges::max(points, {}, &RoleSplit::total).total(); }
   bool has_adam() const { return facts.optimizer.find("Adam") != std::string::npos; }
+  bool is_8bit() const { return facts.optimizer.find("8bit") != std::string::npos; }
   /// Of the model that learns: a frozen one may stand beside it.
   bool trains_all() const {
     return 2 * facts.trainable_parameters * shards() >= facts.linear_parameters;
@@ -113,13 +115,17 @@ bool halve_batch(TrainingStep& step) {
 }
 
 bool chunk_loss(TrainingStep& step) {
-  const bool has_logits = step.most(Role::logits) > 0;
+  // TRL's trainers chunk the loss where they can, and turn Liger's off.
+  if (step.most(Role::logits) == 0 || step.facts.fused_loss || step.facts.trainer == "trl")
+    return false;
   step.scale({Role::logits}, 1.0 / 16);
-  return has_logits;
+  return true;
 }
 
 bool fuse_optimizer(TrainingStep& step) {
-  if (!step.has_adam() || step.most(Role::optimizer_temporaries) == 0) return false;
+  if (!step.has_adam() || step.facts.fused_optimizer || step.is_8bit() ||
+      step.most(Role::optimizer_temporaries) == 0)
+    return false;
   step.scale({Role::optimizer_temporaries}, 0);
   return true;
 }
@@ -131,7 +137,8 @@ bool narrow_optimizer(TrainingStep& step) {
       adam_8bit_bytes * (t.trainable_parameters - t.trainable_embedding_parameters) +
       8.0 * t.trainable_embedding_parameters;
   const std::int64_t state = step.most(Role::optimizer_state);
-  if (!step.has_adam() || t.sharded || (state > 0 && 1.05 * bytes >= state)) return false;
+  if (!step.has_adam() || step.is_8bit() || t.sharded || (state > 0 && 1.05 * bytes >= state))
+    return false;
   step.resize(Role::optimizer_state, bytes);
   step.scale({Role::optimizer_temporaries}, 0);
   return true;
@@ -190,70 +197,98 @@ bool shard(TrainingStep& step, std::int64_t ranks) {
 
 struct TrainingChange {
   std::string action;
+  /// With Trainer, and in a loop of the program's own. Empty where that takes another library.
   std::string setting;
+  std::string own_loop;
   /// False if it does not apply.
   std::function<bool(TrainingStep&)> apply;
   bool lossy = false;
 };
 
 /// In the order in which they combine: a later one builds on what an earlier one has left.
-std::vector<TrainingChange> changes_on_one_card(const Training& t) {
+std::vector<TrainingChange> changes_on_one_card(const Run& run) {
+  const Training t = run.training.value_or(Training{});
+  const bool has_transformers = run.engine && run.engine->name == "transformers";
+  const std::string checkpointing =
+      has_transformers && version_order(run.engine->version) < version_order("5.27")
+          ? "gradient_checkpointing"
+          : "activation_checkpointing";
+  const auto if_transformers = [&](const std::string& setting) {
+    return has_transformers ? setting : "";
+  };
   const std::string lora = fmt::format(
       R"(get_peft_model(model, LoraConfig(r={}, target_modules="all-linear")))", lora_rank);
   const bool has_adapters = !TrainingStep{.facts = t}.trains_all();
   const std::int64_t half = std::max<std::int64_t>(1, t.micro_batch / 2);
+  const std::string qlora =
+      R"(from_pretrained(..., quantization_config=BitsAndBytesConfig(load_in_4bit=True, )"
+      R"(bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, )"
+      R"(bnb_4bit_compute_dtype="bfloat16")))" +
+      (has_adapters ? "" : ", then " + lora);
+  const std::int64_t parts = divide_up(t.micro_batch, half);
   return {
-      {"QLoRA: 4-bit frozen weights",
-       R"(from_pretrained(..., quantization_config=BitsAndBytesConfig(load_in_4bit=True, )"
-       R"(bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, )"
-       R"(bnb_4bit_compute_dtype="bfloat16")))" +
-           (has_adapters ? "" : ", then " + lora),
-       quantise_base, true},
-      {fmt::format("LoRA of rank {}", lora_rank), lora, adapt, true},
-      {"an 8-bit optimiser", R"(optim="adamw_8bit")", narrow_optimizer, true},
-      {"a fused optimiser", R"(optim="adamw_torch_fused")", fuse_optimizer},
-      {"gradient checkpointing", "gradient_checkpointing=True", checkpoint},
+      {"QLoRA: 4-bit frozen weights", qlora, if_transformers(qlora), quantise_base, true},
+      {fmt::format("LoRA of rank {}", lora_rank), lora, if_transformers(lora), adapt, true},
+      {"an 8-bit optimiser", R"(optim="adamw_8bit")", "", narrow_optimizer, true},
+      {"a fused optimiser", R"(optim="adamw_torch_fused")", "Give the optimiser fused=True",
+       fuse_optimizer},
+      {"gradient checkpointing", checkpointing + "=True",
+       has_transformers ? "model." + checkpointing + "_enable()"
+                        : "Call each layer through torch.utils.checkpoint.checkpoint",
+       checkpoint},
       {"a chunked loss",
        R"(use_liger_kernel=True, liger_kernel_config={"rope": False, "rms_norm": False, )"
        R"("swiglu": False})",
+       "Call the head and the loss on slices of the tokens, each through "
+       "torch.utils.checkpoint.checkpoint",
        chunk_loss},
       {fmt::format("a micro-batch of {}, accumulated", half),
        fmt::format("per_device_train_batch_size={}, with {} times the gradient_accumulation_steps",
-                   half, divide_up(t.micro_batch, half)),
+                   half, parts),
+       fmt::format("Call backward() on {} parts of the batch, and then step()", parts),
        halve_batch},
   };
 }
 
 Recommendation recommend(const Run& run, const TrainingChange& change, Bytes saved) {
-  return {.action = change.action,
-          .baseline_run = run.id,
-          .saves = {.allocated_bytes = saved},
-          .lossy = change.lossy,
-          .settings = {{"trainer", change.setting}}};
+  Recommendation advice{.action = change.action,
+                        .baseline_run = run.id,
+                        .saves = {.allocated_bytes = saved},
+                        .lossy = change.lossy};
+  if (!run.training || run.training->trainer != "none") {
+    advice.settings["trainer"] = change.setting;
+  } else if (!change.own_loop.empty()) {
+    advice.settings["pytorch"] = change.own_loop;
+  }
+  return advice;
 }
 
 /// The fewest changes that save `bytes`, with the mildest of the lossy ones that is needed.
 std::optional<Recommendation> combine(const Run& run, const TrainingStep& before,
                                       std::int64_t bytes) {
-  const std::vector<TrainingChange> changes = changes_on_one_card(before.facts);
+  const std::vector<TrainingChange> changes = changes_on_one_card(run);
   std::optional<std::tuple<std::ptrdiff_t, int, std::int64_t>> best;
   std::optional<Recommendation> chosen;
   for (unsigned set = 1; set < 1U << changes.size(); ++set) {
     TrainingStep step = before;
     std::vector<std::string> actions;
     std::vector<std::string> settings;
+    std::vector<std::string> own_loop;
     std::ptrdiff_t harm = 0;
     for (std::ptrdiff_t i = 0; i < std::ssize(changes); ++i) {
       if ((set >> i & 1) == 0 || !changes[i].apply(step)) continue;
       actions.push_back(changes[i].action);
       settings.push_back(changes[i].setting);
+      if (!changes[i].own_loop.empty()) own_loop.push_back(changes[i].own_loop);
       if (changes[i].lossy) harm = std::max(harm, std::ssize(changes) - i);
     }
     const std::int64_t saved = before.peak() - step.peak();
     const std::tuple rank(harm, static_cast<int>(actions.size()), -saved);
     if (actions.empty() || saved < bytes || (best && rank >= best)) continue;
     best = rank;
-    chosen = recommend(run, {joined(actions, " + "), joined(settings, "; "), {}, harm > 0}, saved);
+    chosen = recommend(
+        run, {joined(actions, " + "), joined(settings, "; "), joined(own_loop, "; "), {}, harm > 0},
+        saved);
     chosen->goal = Goal::fit;
   }
   return chosen;
@@ -264,7 +299,7 @@ std::optional<Recommendation> combine(const Run& run, const TrainingStep& before
 std::vector<Recommendation> advise_training(const Run& run) {
   if (!run.memory.at_peak) return {};
   const TrainingStep before = step_of(run);
-  const bool is_whole = run.status == Status::ok || is_rerun(run);
+
   const std::int64_t to_save =
       std::llround(estimate_margin * run.device.capacity_bytes.value_or(0)) -
       run.memory.headroom_bytes.value_or(0);
@@ -281,17 +316,20 @@ std::vector<Recommendation> advise_training(const Run& run) {
   while (ranks < 8 && saving(over(ranks)) < enough && (is_rerun(run) || saving(over(4)) >= enough))
     ranks *= 2;
 
-  std::vector<TrainingChange> changes = changes_on_one_card(before.facts);
-  changes.push_back({fmt::format("sharding over {} GPUs", ranks),
-                     fmt::format("fsdp=True, under torchrun --nproc-per-node {}", ranks),
-                     over(ranks)});
+  std::vector<TrainingChange> changes = changes_on_one_card(run);
+  changes.push_back(
+      {fmt::format("sharding over {} GPUs", ranks),
+       fmt::format("fsdp=True, under torchrun --nproc-per-node {}", ranks),
+       fmt::format("fully_shard each layer and then the model, under torchrun --nproc-per-node {}",
+                   ranks),
+       over(ranks)});
   std::vector<Recommendation> advice;
   for (const TrainingChange& change : changes) {
     if (const Bytes saved = saving(change.apply))
-      advice.push_back(recommend(run, change, is_whole ? saved : std::nullopt));
+      advice.push_back(recommend(run, change, is_whole(run) ? saved : std::nullopt));
   }
   const auto together = is_rerun(run) && to_save > 0 ? combine(run, before, to_save) : std::nullopt;
-  if (is_whole) rank(advice, run);
+  if (is_whole(run)) rank(advice, run);
   std::ranges::stable_partition(advice, [](const Recommendation& one) { return !one.lossy; });
   if (together) advice.insert(advice.begin(), *together);
   return advice;

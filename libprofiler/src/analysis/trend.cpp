@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <vector>
 #include "base/text.hpp"
+#include "profile/runs.hpp"
 
 namespace memprof {
 namespace {
@@ -24,6 +26,11 @@ struct Third {
   std::int64_t working_bytes = 0;
   std::int64_t reserved_bytes = 0;
 };
+
+bool matters(const Growth& growth) {
+  const std::int64_t bytes = growth.to_bytes - growth.from_bytes;
+  return growth_matters(bytes, growth.steps > 0 ? bytes / growth.steps : 0);
+}
 
 struct Rise {
   Growth growth;
@@ -71,6 +78,17 @@ std::string growth_text(const Growth& growth, const Device& device, Units units)
                      joined(rates, " or "));
 }
 
+std::optional<Growth> leak_of(const Run& run) {
+  if (run.workload) return std::nullopt;
+  if (const auto& leak = run.leak) {
+    return Growth{.to_bytes = leak->bytes,
+                  .steps = std::llround(
+                      static_cast<double>(leak->bytes) /
+                      static_cast<double>(std::max<std::int64_t>(1, leak->bytes_per_step)))};
+  }
+  return find_trend(run.timeline).value_or(Trend{}).leak;
+}
+
 std::optional<Trend> find_trend(std::span<const TimelinePoint> timeline) {
   std::vector<const TimelinePoint*> points;
   for (const TimelinePoint& point : timeline) {
@@ -103,7 +121,7 @@ std::optional<Trend> find_trend(std::span<const TimelinePoint> timeline) {
   }
 
   const auto& [early, middle, late] = thirds;
-  if (const auto found = find_rise(rest))
+  if (const auto found = find_rise(rest); found && matters(found->growth))
     (found->continues ? trend.leak : trend.step) = found->growth;
   if (const auto found = find_rise(cache)) trend.cache = found->growth;
   const double least_bytes = noticeable_share * static_cast<double>(late.peak_bytes);

@@ -38,6 +38,10 @@ struct Trend {
   std::optional<std::int64_t> largest_free_block_bytes;
 };
 
+/// What the run's stacks show, or else its timeline. Unset for memprof's own runs, which make one
+/// request.
+std::optional<Growth> leak_of(const Run& run);
+
 /// Leaves out the first quarter as warm-up, and compares the start of the rest with its end. Unset
 /// when too few phases have ended to tell.
 std::optional<Trend> find_trend(std::span<const TimelinePoint> timeline);

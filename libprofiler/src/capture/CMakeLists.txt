@@ -11,5 +11,5 @@ memprof_sources(memprof_profiler . ../recording)
 target_link_libraries(memprof_profiler
   PUBLIC LibTorch::LibTorch
   INTERFACE memprof_core
-  PRIVATE "$<BUILD_INTERFACE:memprof.capture;CudaParts::cudart;CudaParts::cupti>")
+  PRIVATE "$<BUILD_INTERFACE:memprof.capture;CudaParts::cudart;CudaParts::cupti;PkgConfig::Libdw>")
 target_link_options(memprof_profiler PRIVATE -Wl,--exclude-libs,ALL)

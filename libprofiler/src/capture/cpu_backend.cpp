@@ -44,7 +44,7 @@ class WatchedAllocator final : public c10::Allocator {
     }
     if (data != nullptr) {
       record(cpu_slot, [&](Recorder& r) {
-        r.allocate(reinterpret_cast<std::uintptr_t>(data), bytes, thread_context().origin());
+        r.allocate(reinterpret_cast<std::uintptr_t>(data), bytes, origin_in(cpu_slot));
       });
     }
     return {data, data, &release, c10::Device(c10::kCPU)};

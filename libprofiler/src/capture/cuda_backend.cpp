@@ -47,9 +47,9 @@ bool is_passing_workspace(c10::DeviceIndex device, std::int64_t bytes) {
   switch (event.action_) {
     case allocator::TraceEntry::ALLOC:
       record(event.device_, [&](Recorder& r) {
-        Origin origin = thread_context().origin();
+        Origin origin = origin_in(event.device_);
         if (is_passing_workspace(event.device_, bytes))
-          origin = {.role = Role::workspace, .phase = origin.phase};
+          origin = {.role = Role::workspace, .phase = origin.phase, .stack = origin.stack};
         r.allocate(event.addr_, bytes, origin);
         if (taped_events != nullptr) [[unlikely]]
           add_to_tape({event.addr_, bytes, {origin.role, origin.region}});

@@ -19,6 +19,7 @@
 #include "capture/torch_history.hpp"
 #include "profile/finalise.hpp"
 #include "profile/findings.hpp"
+#include "profile/source.hpp"
 #include "recording/summarise.hpp"
 #include "virtual_gpu/control.hpp"
 
@@ -78,6 +79,7 @@ Profile profile_of(Run run) {
         " is newer than any that this memprof was tested with. "
         "On a GPU, the peak is checked against LibTorch's own statistics; its split is not.");
   }
+  profile.source = source_from_variables();
   profile.runs.push_back(std::move(run));
   add_advice_without_reruns(profile);
   return profile;
@@ -91,7 +93,8 @@ class [[gnu::visibility("hidden")]] Profiler::Impl {
       : options_(checked(std::move(options))),
         backend_(make_backend(options_.device)),
         recorder_(Labels::at_birth, backend_->workspace_probe()),
-        attachment_(std::in_place, backend_->slot(), recorder_) {
+        stacks_(options_.stacks ? std::make_unique<capture::NativeStacks>() : nullptr),
+        attachment_(std::in_place, backend_->slot(), recorder_, stacks_.get()) {
     const auto state = backend_->restart();
     with_recorder([&](Recorder& recorder) { recorder.seed(state); });
     if (options_.trace_kernels) start_tracing();
@@ -224,11 +227,16 @@ class [[gnu::visibility("hidden")]] Profiler::Impl {
             .label = options_.label,
             .device = backend_->device()};
     const std::vector<std::uintptr_t> workspaces = backend_->workspaces();
+    const Names names = [](NameId id) { return capture::names().name(id); };
+    HeldBlocks held;
     with_recorder([&](Recorder& recorder) {
       for (const std::uintptr_t address : workspaces) recorder.tag(address, Role::workspace);
       recorder.collect_times();
-      summarise(recorder, [](NameId id) { return capture::names().name(id); }, run);
+      held = summarise(recorder, names, run);
     });
+    if (stacks_)
+      run.stacks = describe_stacks(
+          held, {.frames = [this](StackId id) { return frames_of(id); }, .modules = names});
     if (const auto theirs = backend_->describe(run)) compare_peaks(run, *theirs);
     explain_missing_times(run);
     explain(run, {"bound"}, "the phases' bytes and FLOPs are not known");
@@ -241,6 +249,12 @@ class [[gnu::visibility("hidden")]] Profiler::Impl {
             {{"copies", count}});
     }
     return run;
+  }
+
+  std::vector<Frame> frames_of(StackId stack) {
+    capture::Addresses addresses;
+    with_recorder([&](Recorder&) { addresses = stacks_->addresses(stack); });
+    return symbols_.frames(addresses);
   }
 
   /// Other threads may have raised the peak since the run was described.
@@ -272,6 +286,8 @@ class [[gnu::visibility("hidden")]] Profiler::Impl {
   ProfilerOptions options_;
   std::unique_ptr<capture::Backend> backend_;
   Recorder recorder_;
+  std::unique_ptr<capture::NativeStacks> stacks_;
+  capture::Symbols symbols_;
   std::optional<capture::Attachment> attachment_;
   std::optional<capture::CuptiTracer> tracer_;
   std::string no_trace_reason_ = "kernels were not traced";

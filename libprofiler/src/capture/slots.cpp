@@ -26,7 +26,7 @@ void prepare_for_forks() {
 
 }  // namespace
 
-Attachment::Attachment(int index, Recorder& recorder) : index_(index) {
+Attachment::Attachment(int index, Recorder& recorder, NativeStacks* stacks) : index_(index) {
   Slot& place = slot(index);
   prepare_for_forks();
   const std::scoped_lock lock(place.mutex);
@@ -34,6 +34,7 @@ Attachment::Attachment(int index, Recorder& recorder) : index_(index) {
     throw InputError("another Profiler is watching this device; finish that one first");
   }
   place.recorder = &recorder;
+  place.stacks = stacks;
   ++place.generation;
   active_slots() |= std::uint64_t{1} << index;
 }
@@ -56,6 +57,7 @@ Attachment::~Attachment() {
   on_out_of_memory(nullptr);
   const std::scoped_lock lock(slot(index_).mutex);
   slot(index_).recorder = nullptr;
+  slot(index_).stacks = nullptr;
   active_slots() &= ~(std::uint64_t{1} << index_);
 }
 

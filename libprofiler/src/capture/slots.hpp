@@ -11,6 +11,8 @@
 #include <mutex>
 #include <thread>
 
+#include "capture/native_stacks.hpp"
+#include "capture/thread_context.hpp"
 #include "recording/recorder.hpp"
 
 namespace memprof::capture {
@@ -35,6 +37,8 @@ class LightLock {
 struct Slot {
   LightLock mutex;
   Recorder* recorder = nullptr;
+  /// Null where stacks are off.
+  NativeStacks* stacks = nullptr;
   /// Counts recorders, so that a Phase does not end in a recorder in which it did not begin.
   std::uint64_t generation = 0;
 
@@ -58,7 +62,7 @@ inline std::atomic<std::uint64_t>& active_slots() {
 /// Puts a recorder in a slot for its own lifetime. Throws InputError if the slot is taken.
 class Attachment {
  public:
-  Attachment(int index, Recorder& recorder);
+  Attachment(int index, Recorder& recorder, NativeStacks* stacks = nullptr);
   Attachment(const Attachment&) = delete;
   Attachment& operator=(const Attachment&) = delete;
   ~Attachment();
@@ -68,6 +72,13 @@ class Attachment {
  private:
   int index_;
 };
+
+/// Of what the calling thread allocates now. The slot's lock must be held.
+inline Origin origin_in(int index) {
+  Origin origin = thread_context().origin();
+  if (NativeStacks* stacks = slot(index).stacks) origin.stack = stacks->take();
+  return origin;
+}
 
 /// Calls the slot's handler. The allocator's lock must not be held.
 void announce_out_of_memory(int index) noexcept;

@@ -15,6 +15,8 @@ inline constexpr const char* exec_may_end_variable = "MEMPROF_EXEC_MAY_END";
 inline constexpr const char* exec_ending_name = "ending";
 /// Set when Python's hook should take totals alone.
 inline constexpr const char* exec_no_split_variable = "MEMPROF_EXEC_NO_SPLIT";
+/// Set when no stacks should be taken.
+inline constexpr const char* exec_no_stacks_variable = "MEMPROF_EXEC_NO_STACKS";
 /// The optimiser's steps after which Python's hook leaves a file with this name in the folder, and
 /// waits to be killed. Or empty.
 inline constexpr const char* exec_steps_variable = "MEMPROF_EXEC_STEPS";

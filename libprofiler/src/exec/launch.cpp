@@ -101,6 +101,7 @@ void prepare_environment(const Program& program, const DeviceChoice& device,
   prepend_to_list("PYTHONPATH", hooks);
   setenv(exec_count_variable, std::to_string(program.gpu_count).c_str(), 1);
   setenv(exec_no_split_variable, program.split ? "" : "1", 1);
+  setenv(exec_no_stacks_variable, program.stacks ? "" : "1", 1);
   setenv(exec_may_end_variable, program.is_healthy || program.steps ? "1" : "", 1);
   setenv(exec_steps_variable, program.steps ? std::to_string(*program.steps).c_str() : "", 1);
   setenv(exec_synthetic_variable, program.weights == Weights::synthetic ? "1" : "", 1);

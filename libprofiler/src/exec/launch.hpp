@@ -23,6 +23,7 @@ struct Program {
   std::vector<DeviceChoice> devices;
   /// Without it, Python's hook takes totals alone.
   bool split = true;
+  bool stacks = true;
   int gpu_count = 1;
   /// If given, the program is a server, which is ended once this holds.
   std::function<bool()> is_healthy;

@@ -36,15 +36,26 @@ std::map<std::string, bool> known_figures(Run& run) {
   return list.is_known;
 }
 
+/// What a run may yet need beyond the request that failed: nothing if it has held as much before.
+std::int64_t still_to_come(const OutOfMemory& failure, const Run& run) {
+  constexpr std::int64_t parts_of_growth = 10;
+  const std::int64_t wanted = failure.live.value_or(Split{}).total() + failure.request_bytes;
+  return wanted <= run.memory.peak_bytes ? 0 : wanted / parts_of_growth;
+}
+
 std::optional<Shortage> cause_of(const OutOfMemory& failure, const Run& run) {
   const auto cause = [](bool enough) {
     return enough ? Shortage::fragmentation : Shortage::demand;
   };
+  // Whatever is freed, a leak would fill it.
+  if (run.leak) return Shortage::demand;
   // A rerun knows the whole need, and not only the request that failed first.
   if (failure.rerun_uncapped) return cause(run.memory.headroom_bytes.value_or(0) >= 0);
-  if (was_limited(failure)) return cause(failure.cached_free_bytes >= failure.request_bytes);
-  if (failure.cached_free_bytes && failure.device_free_bytes)
-    return cause(*failure.cached_free_bytes + *failure.device_free_bytes >= failure.request_bytes);
+  if (failure.cached_free_bytes && failure.device_free_bytes) {
+    const std::int64_t free_bytes =
+        *failure.cached_free_bytes + (was_limited(failure) ? 0 : *failure.device_free_bytes);
+    return cause(free_bytes >= failure.request_bytes + still_to_come(failure, run));
+  }
   // The CPU's allocator has no cache to fragment.
   return run.device.kind == DeviceKind::cpu ? std::optional(Shortage::demand) : std::nullopt;
 }
@@ -111,6 +122,8 @@ void take_uncapped_figures(Run& run, Run rerun) {
   run.unavailable = std::move(rerun.unavailable);
   run.unanswered_reads = std::move(rerun.unanswered_reads);
   run.training = std::move(rerun.training);
+  run.stacks = std::move(rerun.stacks);
+  run.leak = rerun.leak;
   explain(run, {"time", "bound"}, "the run does not fit");
   run.out_of_memory->rerun_uncapped = true;
 }

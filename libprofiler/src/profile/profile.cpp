@@ -67,9 +67,15 @@ void describe(auto& f, SearchResult& search) {
   f.if_set("same_peak_at", search.same_peak_at);
 }
 
+void describe(auto& f, Source& source) {
+  f.always("commit", source.commit);
+  f.required("date", source.date);
+}
+
 void describe(auto& f, Profile& profile) {
   f.required("producer", profile.producer);
   f.always("environment", profile.environment);
+  f.if_set("source", profile.source);
   f.always("model", profile.model);
   f.always("notes", profile.notes);
   f.always("missing_runs", profile.missing_runs);

@@ -248,6 +248,9 @@ void describe(auto& f, Training& training) {
   f.always("linear_bytes", training.linear_bytes);
   f.always("linear_features", training.linear_features);
   f.always("head_parameters", training.head_parameters);
+  f.if_set("trainer", training.trainer);
+  f.always("fused_optimizer", training.fused_optimizer);
+  f.always("fused_loss", training.fused_loss);
 }
 
 void describe(auto& f, Withheld& withheld) {
@@ -256,6 +259,38 @@ void describe(auto& f, Withheld& withheld) {
   f.always("paths", withheld.paths);
   f.if_set("folder", withheld.folder);
   f.always("destinations", withheld.destinations);
+}
+
+void describe(auto& f, Frame& frame) {
+  f.required("file", frame.file);
+  f.always("line", frame.line);
+  f.always("function", frame.function);
+  f.always("own", frame.own);
+  f.if_set("text", frame.text);
+}
+
+void describe(auto& f, CallStack& stack) {
+  f.required("bytes", stack.bytes);
+  f.always("tensors", stack.tensors);
+  f.if_set("role", stack.role);
+  f.if_set("module", stack.module);
+  f.if_set("shapes", stack.shapes);
+  f.required("frames", stack.frames);
+}
+
+template <class Fields>
+void describe(Fields& f, Stacks& stacks) {
+  f.required("frames", stacks.frames);
+  f.always("at_peak", stacks.at_peak);
+  f.if_set("at_failure", stacks.at_failure);
+  f.if_set("leaking", stacks.leaking);
+  if constexpr (Fields::reading) check_frames(stacks);
+}
+
+void describe(auto& f, Leak& leak) {
+  f.required("bytes", leak.bytes);
+  f.required("bytes_per_step", leak.bytes_per_step);
+  f.required("steps", leak.steps);
 }
 
 template <class Fields>
@@ -283,6 +318,8 @@ void describe(Fields& f, Run& run) {
   if constexpr (!Fields::reading) f.always("warnings", warning_texts(run));
   f.if_set("findings", run.findings);
   f.always("unavailable", run.unavailable);
+  f.if_set("leak", run.leak);
+  f.if_set("stacks", run.stacks);
   f.if_set("survivors", run.survivors);
   f.if_set("timeline", run.timeline);
 }

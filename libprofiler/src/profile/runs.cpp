@@ -1,6 +1,10 @@
 #include "profile/runs.hpp"
 
 #include <algorithm>
+#include <limits>
+
+#include "base/units.hpp"
+#include "memprof/error.hpp"
 
 namespace memprof {
 namespace {
@@ -20,6 +24,28 @@ void set_runtime_key(RunnerOptions& options, std::string_view key) {
   options.runtime =
       static_cast<Runtime>(std::ranges::find(runtime_keys, key) - runtime_keys.begin());
   options.other_runtime = options.runtime == Runtime::other ? key : "";
+}
+
+bool growth_matters(std::int64_t bytes, std::int64_t bytes_per_step) {
+  constexpr std::int64_t least_bytes = 16 * mib;
+  constexpr std::int64_t least_bytes_per_step = 512 * kib;
+  return bytes >= least_bytes || bytes_per_step >= least_bytes_per_step;
+}
+
+void check_frames(const Stacks& stacks) {
+  const auto is_known = [&](std::int64_t frame) {
+    return frame >= 0 && frame < std::ssize(stacks.frames);
+  };
+  for (const auto* list : {&stacks.at_peak, &stacks.at_failure, &stacks.leaking}) {
+    std::int64_t room = std::numeric_limits<std::int64_t>::max() / 4;
+    for (const CallStack& stack : *list) {
+      if (stack.bytes < 0 || stack.tensors < 0 ||
+          (room -= std::max(stack.bytes, stack.tensors)) < 0)
+        throw InputError("the sizes of its stacks are impossible");
+      if (!std::ranges::all_of(stack.frames, is_known))
+        throw InputError("a stack names a frame that stacks.frames does not have");
+    }
+  }
 }
 
 bool fell_to_math(const Run& run) {

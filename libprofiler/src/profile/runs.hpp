@@ -14,6 +14,9 @@ inline constexpr const char* decode_phase = "decode";
 /// The module whose cache is recurrent state.
 inline constexpr const char* recurrent_module = "layers.*.linear_attention";
 
+/// The file of a frame that stands for a call of a module, whose name is its function.
+inline constexpr const char* module_file = "nn.Module";
+
 constexpr bool is_quantized(Dtype dtype) {
   return dtype == Dtype::int8 || dtype == Dtype::int4 || dtype == Dtype::fp8 ||
          dtype == Dtype::stored;
@@ -43,6 +46,23 @@ inline bool has_installed_engine(const Run& run) {
   return run.engine && run.engine->name != builtin_engine && !is_by_rule(run);
 }
 inline bool fills_card(const Run& run) { return run.engine && run.engine->fills_card == true; }
+
+/// A run that was cut short shows less than it needs.
+inline bool is_whole(const Run& run) {
+  return run.status == Status::ok || (run.out_of_memory && run.out_of_memory->rerun_uncapped);
+}
+
+/// Of an engine that gives its KV cache whatever is left of the card.
+inline std::optional<std::int64_t> pool_bytes(const Run& run) {
+  return run.memory.kv_pool_bytes || !fills_card(run) ? run.memory.kv_pool_bytes
+                                                      : run.memory.kv_cache_bytes;
+}
+
+/// Whether memory that has grown so much, or grows so fast, is worth an alarm.
+bool growth_matters(std::int64_t bytes, std::int64_t bytes_per_step);
+
+/// Throws InputError if a stack names a frame that there is not, or the sizes could not be summed.
+void check_frames(const Stacks& stacks);
 
 /// Whether attention ran in PyTorch's math kernel.
 bool fell_to_math(const Run& run);

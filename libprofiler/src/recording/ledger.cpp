@@ -6,31 +6,8 @@
 #include <utility>
 
 namespace memprof {
-namespace {
-
-std::vector<Ledger::Group> largest_first(std::vector<Ledger::Group> groups) {
-  std::ranges::stable_sort(groups, std::greater{},
-                           [](const Ledger::Group& g) { return g.amount.bytes; });
-  return groups;
-}
-
-}  // namespace
-
-Ledger::Tally& Ledger::tally_for_change(const Block& block) {
-  const std::size_t index = block.region * role_count + static_cast<std::size_t>(block.role);
-  if (index >= tallies_.size()) tallies_.resize(index + 1);
-  Tally& tally = tallies_[index];
-  if (tally.saved_for_peak != peak_sequence_) {
-    tally.at_peak = tally.now;
-    tally.saved_for_peak = peak_sequence_;
-  }
-  return tally;
-}
 
 void Ledger::count(const Block& block, int sign) {
-  Amount& amount = tally_for_change(block).now;
-  amount.bytes += sign * block.bytes;
-  amount.blocks += sign;
   total_bytes_ += sign * block.bytes;
   roles_[block.role] += sign * block.bytes;
   const Category of = category_of(block.role);
@@ -39,19 +16,28 @@ void Ledger::count(const Block& block, int sign) {
 }
 
 void Ledger::count_at_peak(const Block& block, int sign) {
-  if (block.sequence > peak_sequence_) return;
-  Amount& amount = tally_for_change(block).at_peak;
-  amount.bytes += sign * block.bytes;
-  amount.blocks += sign;
-  at_peak_[block.role] += sign * block.bytes;
+  if (block.sequence <= peak_sequence_) at_peak_[block.role] += sign * block.bytes;
+}
+
+void Ledger::retire(const Block& block) {
+  if (block.sequence <= peak_sequence_) freed_since_peak_.push_back(block);
+  count(block, -1);
 }
 
 void Ledger::allocate(std::uintptr_t address, std::int64_t bytes, const Origin& origin) {
-  const Block block{
-      .bytes = bytes, .sequence = ++sequence_, .region = origin.region, .role = origin.role};
+  const Block block{.bytes = bytes,
+                    .sequence = ++sequence_,
+                    .region = origin.region,
+                    .role = origin.role,
+                    .stack = origin.stack};
   auto [place, is_new] = blocks_.try_emplace(address, block);
-  if (!is_new) count(std::exchange(place.value(), block), -1);
+  if (!is_new) retire(std::exchange(place.value(), block));
   count(block, 1);
+  freed_since_allocation_.clear();
+  if (origin.stack != 0) {
+    if (origin.stack >= first_sequences_.size()) first_sequences_.resize(origin.stack + 1);
+    if (first_sequences_[origin.stack] == 0) first_sequences_[origin.stack] = sequence_;
+  }
 
   for (OpenWatch& watch : watches_) watch.peak_bytes = std::max(watch.peak_bytes, total_bytes_);
   if (total_bytes_ > peak_bytes_) {
@@ -59,11 +45,12 @@ void Ledger::allocate(std::uintptr_t address, std::int64_t bytes, const Origin& 
     at_peak_ = roles_;
     peak_sequence_ = sequence_;
     peak_phase_ = origin.phase;
+    freed_since_peak_.clear();
   }
 }
 
 void Ledger::adopt(std::uintptr_t address, std::int64_t bytes, Role role) {
-  const Block block{.bytes = bytes, .sequence = 0, .region = 0, .role = role};
+  const Block block{.bytes = bytes, .role = role};
   if (!blocks_.try_emplace(address, block).second) return;
   high_water_[category_of(role)] += bytes;
   count(block, 1);
@@ -75,7 +62,8 @@ void Ledger::adopt(std::uintptr_t address, std::int64_t bytes, Role role) {
 bool Ledger::free(std::uintptr_t address) {
   const auto found = blocks_.find(address);
   if (found == blocks_.end()) return false;
-  count(found->second, -1);
+  if (found->second.stack != 0) freed_since_allocation_.push_back(found->second);
+  retire(found->second);
   blocks_.erase(found);
   return true;
 }
@@ -119,43 +107,32 @@ void Ledger::end_watch(Watch watch) {
   std::erase_if(watches_, [watch](const OpenWatch& open) { return open.id == watch; });
 }
 
-std::vector<Ledger::Group> Ledger::groups_at_peak() const {
-  std::vector<Group> groups;
-  for (std::size_t index = 0; index < tallies_.size(); ++index) {
-    const Tally& tally = tallies_[index];
-    const Amount& amount = tally.saved_for_peak == peak_sequence_ ? tally.at_peak : tally.now;
-    if (amount.blocks == 0) continue;
-    groups.push_back({.region = static_cast<NameId>(index / role_count),
-                      .role = static_cast<Role>(index % role_count),
-                      .amount = amount});
+Ledger::Blocks Ledger::with_live(Blocks freed, std::uint64_t last_sequence) const {
+  for (const auto& [address, block] : blocks_) {
+    if (block.sequence <= last_sequence) freed.push_back(block);
   }
-  return largest_first(std::move(groups));
-}
-
-std::vector<Ledger::Block> Ledger::largest_blocks(std::size_t count) const {
-  std::vector<Block> live;
-  live.reserve(blocks_.size());
-  for (const auto& [address, block] : blocks_) live.push_back(block);
-  std::vector<Block> largest(std::min(count, live.size()));
-  const auto rank = [](const Block& block) { return std::pair(-block.bytes, block.sequence); };
-  std::ranges::partial_sort_copy(live, largest, {}, rank, rank);
-  return largest;
+  return freed;
 }
 
 std::vector<Ledger::Group> Ledger::survivors() const {
-  std::map<std::pair<NameId, Role>, Amount> amounts;
-  for (const auto& [address, block] : blocks_) {
-    if (block.sequence <= sequence_ / 4 || block.sequence > sequence_ - sequence_ / 10) continue;
-    Amount& amount = amounts[{block.region, block.role}];
+  Blocks blocks = with_live({}, sequence_ - sequence_ / 10);
+  std::erase_if(blocks, [&](const Block& block) { return block.sequence <= sequence_ / 4; });
+  return groups_of(blocks);
+}
+
+std::vector<Ledger::Group> groups_of(const Ledger::Blocks& blocks) {
+  std::map<std::pair<NameId, Role>, Ledger::Amount> amounts;
+  for (const Ledger::Block& block : blocks) {
+    Ledger::Amount& amount = amounts[{block.region, block.role}];
     amount.bytes += block.bytes;
     ++amount.blocks;
   }
-  std::vector<Group> groups;
+  std::vector<Ledger::Group> groups;
   groups.reserve(amounts.size());
-  for (const auto& [key, amount] : amounts) {
-    groups.push_back({.region = key.first, .role = key.second, .amount = amount});
-  }
-  return largest_first(std::move(groups));
+  for (const auto& [key, amount] : amounts) groups.push_back({key.first, key.second, amount});
+  std::ranges::stable_sort(groups, std::greater{},
+                           [](const Ledger::Group& group) { return group.amount.bytes; });
+  return groups;
 }
 
 }  // namespace memprof

@@ -1,4 +1,4 @@
-// Turns allocation events into totals by role and module, and remembers them at the peak.
+// Turns allocation events into totals by role, and remembers the blocks of the peak.
 #pragma once
 
 #include <tsl/robin_map.h>
@@ -13,11 +13,16 @@ namespace memprof {
 /// A region's or a phase's name. 0 is none.
 using NameId = std::uint32_t;
 
+/// A chain of calls, as its source numbers them. 0 is none.
+using StackId = std::uint32_t;
+inline constexpr std::size_t most_stacks = 1 << 16;
+
 /// Where a block was allocated.
 struct Origin {
   Role role = Role::other;
   NameId region = 0;
   NameId phase = 0;
+  StackId stack = 0;
 };
 
 /// Each event takes constant time, and memory follows the number of live blocks. Not thread-safe.
@@ -40,7 +45,10 @@ class Ledger {
     std::uint64_t sequence;
     NameId region;
     Role role;
+    StackId stack : 24;
   };
+  /// In no order.
+  using Blocks = std::vector<Block>;
   using Watch = std::uint64_t;
 
   /// A block that is still live at `address` is freed first.
@@ -75,20 +83,17 @@ class Ledger {
   std::int64_t total_bytes() const { return total_bytes_; }
   std::int64_t peak_bytes() const { return peak_bytes_; }
   NameId peak_phase() const { return peak_phase_; }
-  /// Largest first.
-  std::vector<Group> groups_at_peak() const;
-  /// The `count` largest live blocks.
-  std::vector<Block> largest_blocks(std::size_t count) const;
+  Blocks live_blocks() const { return with_live({}, sequence_); }
+  Blocks blocks_at_peak() const { return with_live(freed_since_peak_, peak_sequence_); }
+  /// Of those that were freed since, only the ones with a stack.
+  Blocks blocks_at_last_allocation() const { return with_live(freed_since_allocation_, sequence_); }
+  bool has_stacks() const { return !first_sequences_.empty(); }
+  /// That of the first block which a stack allocated.
+  std::uint64_t first_sequence_of(StackId stack) const { return first_sequences_[stack]; }
   /// Live blocks from after the first quarter of all allocations and before the last tenth.
   std::vector<Group> survivors() const;
 
  private:
-  /// A new peak touches no tally. Instead, the first change after a peak saves what was there.
-  struct Tally {
-    Amount now;
-    Amount at_peak;
-    std::uint64_t saved_for_peak = 0;
-  };
   /// The table looks at a hash's low bits, and an aligned address has none.
   struct AddressHash {
     std::size_t operator()(std::uintptr_t address) const {
@@ -100,12 +105,17 @@ class Ledger {
     std::int64_t peak_bytes;
   };
 
-  Tally& tally_for_change(const Block& block);
+  Blocks with_live(Blocks freed, std::uint64_t last_sequence) const;
+  void retire(const Block& block);
   void count(const Block& block, int sign);
   void count_at_peak(const Block& block, int sign);
 
   tsl::robin_map<std::uintptr_t, Block, AddressHash> blocks_;
-  std::vector<Tally> tallies_;
+  /// Of the blocks that were live then.
+  Blocks freed_since_peak_;
+  Blocks freed_since_allocation_;
+  /// By StackId.
+  std::vector<std::uint64_t> first_sequences_;
   std::vector<OpenWatch> watches_;
   Split current_;
   Split high_water_;
@@ -119,5 +129,8 @@ class Ledger {
   std::uint64_t peak_sequence_ = 0;
   Watch last_watch_ = 0;
 };
+
+/// By region and role, largest first.
+std::vector<Ledger::Group> groups_of(const Ledger::Blocks& blocks);
 
 }  // namespace memprof

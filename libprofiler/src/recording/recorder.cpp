@@ -47,7 +47,7 @@ Ledger& Recorder::settled() {
     auto [block, origin] = *pending_;
     pending_.reset();
     if (probe_.is_workspace(block.address)) {
-      origin = {.role = Role::workspace, .phase = origin.phase};
+      origin = {.role = Role::workspace, .phase = origin.phase, .stack = origin.stack};
     }
     enter(block, origin);
     timeline_.record(ledger_, origin.phase, reserved_bytes_);
@@ -95,10 +95,12 @@ void Recorder::describe_elements(std::uintptr_t address, std::int64_t bits) {
 void Recorder::revise_past(const Ledger::Block& block, Role role, NameId region) {
   if (failure_) {
     failure_->live.retag(block, role);
-    const auto large =
-        std::ranges::find(failure_->largest, block.sequence, &Ledger::Block::sequence);
-    if (large != failure_->largest.end())
-      *large = {block.bytes, block.sequence, region != 0 ? region : block.region, role};
+    const auto held =
+        std::ranges::lower_bound(failure_->blocks, block.sequence, {}, &Ledger::Block::sequence);
+    if (held != failure_->blocks.end() && held->sequence == block.sequence) {
+      held->role = role;
+      held->region = region != 0 ? region : block.region;
+    }
   }
   if (block.role == role) return;
   timeline_.retag(block, role);
@@ -118,11 +120,12 @@ void Recorder::out_of_memory(std::int64_t request_bytes, NameId phase) {
   // A size that came from an overflow must not make the profile unreadable.
   constexpr std::int64_t largest_request = 1'000'000'000'000'000'000;
   if (request_bytes < 0 || request_bytes > largest_request) request_bytes = largest_request;
-  constexpr std::size_t tensors_listed = 10;
+
   failure_ = {.request_bytes = request_bytes,
               .phase = phase,
               .live = Instant::of(settled()),
-              .largest = ledger_.largest_blocks(tensors_listed)};
+              .blocks = ledger_.live_blocks()};
+  std::ranges::sort(failure_->blocks, {}, &Ledger::Block::sequence);
 }
 
 void Recorder::explain_out_of_memory(FreeMemory free) {
@@ -159,7 +162,8 @@ void Recorder::resume(const AllocatorState& state) {
     if (!sizes.contains(address) || sizes[address] != ledger_.find(address)->bytes) leave(address);
   }
   for (const LiveBlock& block : state.blocks) {
-    if (ledger_.find(block.address) == nullptr) enter(block, {.region = block.region});
+    if (ledger_.find(block.address) == nullptr)
+      enter(block, {.region = block.region, .stack = block.stack});
   }
   if (!state.blocks.empty()) timeline_.record(ledger_, 0, reserved_bytes_);
 }
@@ -188,7 +192,8 @@ void Recorder::end_phase(Ledger::Watch watch, std::unique_ptr<PhaseTimer> timer)
 }
 
 bool Recorder::idle() {
-  if (!timeline_.record_idle(settled())) return false;
+  step_ends_.add(settled().sequence());
+  if (!timeline_.record_idle(ledger_)) return false;
   // Now, and not at the end: a program may free what it leaked as it shuts down.
   survivors_ = ledger_.survivors();
   return has_cache_;

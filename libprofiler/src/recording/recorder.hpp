@@ -9,8 +9,10 @@
 #include <vector>
 
 #include "memprof/run.hpp"
+#include "recording/leaks.hpp"
 #include "recording/ledger.hpp"
 #include "recording/phase_book.hpp"
+#include "recording/stack_table.hpp"
 #include "recording/timeline.hpp"
 
 namespace memprof {
@@ -26,6 +28,7 @@ struct LiveBlock {
   std::uintptr_t address = 0;
   std::int64_t bytes = 0;
   NameId region = 0;
+  StackId stack = 0;
 };
 
 /// What an allocator with a cache holds when a recorder starts.
@@ -59,7 +62,8 @@ class Recorder {
     std::int64_t request_bytes = 0;
     NameId phase = 0;
     Instant live;
-    std::vector<Ledger::Block> largest;
+    /// Oldest first.
+    Ledger::Blocks blocks;
     std::optional<FreeMemory> free;
     /// Whether the allocator's limit, and not the card, bounded what was free.
     bool limited = false;
@@ -121,7 +125,7 @@ class Recorder {
     return has_cache_ ? std::optional(reserved_bytes_) : std::nullopt;
   }
 
-  friend void summarise(Recorder& recorder, const Names& names, Run& run);
+  friend HeldBlocks summarise(Recorder& recorder, const Names& names, Run& run);
 
  private:
   struct Pending {
@@ -176,6 +180,8 @@ class Recorder {
   bool keep_segments_ = false;
   std::vector<LiveBlock> segments_;
   std::vector<Ledger::Group> survivors_;
+  StepEnds step_ends_;
+
   std::optional<Failure> failure_;
   std::int64_t lost_events_ = 0;
 };

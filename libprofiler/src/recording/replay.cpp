@@ -17,10 +17,12 @@ void Replay::play(const Event& event) {
   }
   const auto role = static_cast<Role>(event.role);
   const auto name = static_cast<NameId>(event.name);
-  const LiveBlock block{.address = event.address, .bytes = event.bytes, .region = name};
+  const auto stack = static_cast<StackId>(event.stack);
+  const LiveBlock block{
+      .address = event.address, .bytes = event.bytes, .region = name, .stack = stack};
   switch (event.kind) {
     case Event::Kind::allocate:
-      return recorder_.allocate(event.address, event.bytes, {role, name, phase_});
+      return recorder_.allocate(event.address, event.bytes, {role, name, phase_, stack});
     case Event::Kind::free:
       return recorder_.free(event.address);
     case Event::Kind::reserve:

@@ -2,15 +2,18 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "profile/finalise.hpp"
 #include "profile/findings.hpp"
+#include "profile/runs.hpp"
 
 namespace memprof {
 namespace {
 
 constexpr std::size_t groups_listed = 32;
 constexpr std::size_t survivors_listed = 10;
+constexpr std::size_t tensors_listed = 10;
 
 TensorGroup named(const Ledger::Group& group, const Names& names) {
   return {.module = names(group.region),
@@ -61,7 +64,9 @@ void add_failure(const Recorder::Failure& failure, const Names& names, Run& run)
                                             .request_bytes = failure.request_bytes,
                                             .live = failure.live.split.by_category(),
                                             .live_roles = failure.live.split.named()});
-  for (const Ledger::Block& block : failure.largest) {
+  Ledger::Blocks largest = failure.blocks;
+  std::ranges::stable_sort(largest, std::greater{}, &Ledger::Block::bytes);
+  for (const Ledger::Block& block : largest | std::views::take(tensors_listed)) {
     added.largest_tensors.push_back(named({block.region, block.role, {block.bytes, 1}}, names));
   }
   fail_for_memory(run);
@@ -85,13 +90,19 @@ void add_failure(const Recorder::Failure& failure, const Names& names, Run& run)
 
 }  // namespace
 
-void summarise(Recorder& recorder, const Names& names, Run& run) {
+HeldBlocks summarise(Recorder& recorder, const Names& names, Run& run) {
   const Ledger& ledger = recorder.settled();
   Memory& memory = run.memory;
   memory.peak_bytes = ledger.peak_bytes();
   if (recorder.has_cache_) memory.peak_reserved_bytes = recorder.peak_reserved_bytes_;
   if (ledger.peak_phase() != 0) memory.peak_phase = names(ledger.peak_phase());
-  memory.groups_at_peak = named(ledger.groups_at_peak(), groups_listed, names);
+  HeldBlocks blocks{.at_peak = ledger.blocks_at_peak()};
+  memory.groups_at_peak = named(groups_of(blocks.at_peak), groups_listed, names);
+  // An engine with a pool is still starting, which is all growth.
+  if (auto found = fills_card(run) ? std::nullopt : find_leak(ledger, recorder.step_ends_)) {
+    run.leak = found->leak;
+    blocks.leaking = std::move(found->blocks);
+  }
   if (recorder.labels_ != Labels::never) {
     memory.at_peak = ledger.at_peak().by_category();
     memory.roles_at_peak = ledger.at_peak().named();
@@ -122,7 +133,10 @@ void summarise(Recorder& recorder, const Names& names, Run& run) {
   run.survivors = named(recorder.survivors_, survivors_listed, names);
   run.phases = recorder.phases_.results(ledger, names);
   add_timeline(recorder.timeline_, recorder.has_cache_, names, run);
-  if (recorder.failure_) add_failure(*recorder.failure_, names, run);
+  if (recorder.failure_) {
+    add_failure(*recorder.failure_, names, run);
+    blocks.at_failure = recorder.failure_->blocks;
+  }
 
   if (memory.weights_bytes == 0 && ledger.at_peak().by_category()[Category::weights] > 0 &&
       !run.out_of_memory) {
@@ -140,6 +154,7 @@ void summarise(Recorder& recorder, const Names& names, Run& run) {
          "{events} allocator events could not be recorded, so the split may be wrong.",
          {{"events", recorder.lost_events_}});
   }
+  return blocks;
 }
 
 }  // namespace memprof

@@ -80,7 +80,7 @@ def test_a_baseline_is_made_held_to_and_moved(job):
 
     baseline = job.checkout / "ci" / "memory.json"
     smaller = json.loads(baseline.read_text())
-    smaller["runs"][0]["memory"]["peak_reserved_bytes"] //= 2
+    smaller["runs"][0]["memory"]["peak_bytes"] //= 2
     baseline.write_text(json.dumps(smaller))
     job.git("-c user.name=test -c user.email=test@example.com commit -qam Smaller")
     assert job.gate() == 1
@@ -94,6 +94,19 @@ def test_a_baseline_is_made_held_to_and_moved(job):
     assert job.gate(update_baseline="true") == 0
     assert job.pushed().count("Update the memory baseline") == 2
     assert job.gate() == 0
+
+
+def test_small_changes_leave_the_baseline_so_that_they_add_up(job):
+    assert job.gate(update_baseline="true") == 0
+    baseline = job.checkout / "ci" / "memory.json"
+    profile = json.loads(baseline.read_text())
+    peak = profile["runs"][0]["memory"]["peak_bytes"]
+    for share, updates in (1, 1), (0.985, 1), (0.97, 2), (1.2, 3):
+        profile["runs"][0]["memory"]["peak_bytes"] = int(share * peak)
+        baseline.write_text(json.dumps(profile))
+        job.git("-c user.name=test -c user.email=test@example.com commit -qam Earlier")
+        assert job.gate(update_baseline="true") == 0
+        assert job.pushed().count("Update the memory baseline") == updates
 
 
 def test_a_program_that_fails_never_becomes_the_baseline(job):

@@ -177,3 +177,18 @@ def test_snapshots_of_top(headline, memprof):
     assert "cannot be checked" in memprof.refusal("compare before.json after.json --budget 1TiB")
     memprof.write("profile.json", headline)
     assert "not with a profile" in memprof.refusal("compare before.json profile.json")
+
+
+def test_under_a_pool_the_users_that_fit_are_gated(memprof):
+    def pool(layers, name):
+        config = {"model_type": "llama", "hidden_size": 4096, "intermediate_size": 14336}
+        config |= {"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128256}
+        config |= {"num_hidden_layers": layers, "max_position_embeddings": 8192}
+        memprof.write("config.json", config)
+        memprof("run --model config.json --gpu l40s --runtime vllm --context 8k -o", name)
+        return memprof.saved(name)["runs"][0]["memory"]["pool_users"]
+
+    before, after = pool(32, "base.json"), pool(60, "new.json")
+    report = " ".join(memprof("compare base.json new.json", status=1).stdout.split())
+    assert f"the users that fit fell from {before} to {after}" in report
+    assert "IMPROVED" in memprof("compare new.json base.json").stdout

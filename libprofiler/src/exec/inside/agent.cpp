@@ -83,8 +83,11 @@ class Agent {
   void watch() {
     starting_ = true;
     try {
+      const char* no_stacks = std::getenv(exec_no_stacks_variable);
       own_ = std::make_unique<Profiler>(
-          ProfilerOptions{.device = {c10::kCUDA, device_}, .post_mortem_path = {}});
+          ProfilerOptions{.device = {c10::kCUDA, device_},
+                          .post_mortem_path = {},
+                          .stacks = no_stacks == nullptr || *no_stacks == 0});
       current_ = own_.get();
     } catch (const std::exception& error) {
       std::ofstream(stem_ + ".note") << error.what();

@@ -7,6 +7,7 @@
 #include "profile/findings.hpp"
 #include "profile/run_fields.hpp"
 #include "profile/runs.hpp"
+#include "recording/frames.hpp"
 #include "recording/replay.hpp"
 #include "recording/summarise.hpp"
 
@@ -56,6 +57,50 @@ auto* const replays = new std::map<std::int64_t, Replay>;
 
 auto* const calls = new RecordedCalls;
 
+/// The stacks that Python has numbered, and the shapes that it has seen them make.
+class PythonStacks {
+ public:
+  void add(const Json& news) {
+    for (const Json& stack : news.at("stacks")) {
+      std::vector<Known*>& frames = stacks_.emplace_back();
+      for (const Json& frame : stack)
+        frames.push_back(&*frames_.try_emplace({frame.at(0), frame.at(1), frame.at(2)}).first);
+    }
+    for (const Json& one : news.at("shapes"))
+      shapes_[{one.at("stack"), one.at("bytes")}].push_back(one.at("shape"));
+  }
+
+  StackSource source(const Names& modules) {
+    return {
+        .frames = [this](StackId stack) { return frames_of(stack); },
+        .modules = modules,
+        .shapes = [this](StackId stack, std::int64_t bytes) { return shapes_[{stack, bytes}]; }};
+  }
+
+ private:
+  /// By file, line and function. Each is worded when it is first reported.
+  using Frames = std::map<std::tuple<std::string, std::int64_t, std::string>, std::optional<Frame>>;
+  using Known = Frames::value_type;
+
+  std::vector<Frame> frames_of(StackId stack) {
+    std::vector<Frame> frames;
+    for (Known* known : stacks_.at(stack)) {
+      const auto& [file, line, function] = known->first;
+      std::optional<Frame>& frame = known->second;
+      if (!frame) frame = python_frame({file, line, function}, project_);
+      if (frame) frames.push_back(*frame);
+    }
+    return frames;
+  }
+
+  std::filesystem::path project_ = project_folder();
+  Frames frames_;
+  std::vector<std::vector<Known*>> stacks_ = {{}};
+  std::map<std::pair<StackId, std::int64_t>, std::vector<std::string>> shapes_;
+};
+
+auto* const stacks = new PythonStacks;
+
 Replay& replay_of(std::int64_t device) {
   return replays->try_emplace(device, Labels::afterwards).first->second;
 }
@@ -91,6 +136,9 @@ void add_pool(Run& run, std::int64_t bytes) {
     if (*figure) **figure += bytes;
   }
   if (m.at_peak) (*m.at_peak)[Category::kv_cache] += bytes;
+  if (run.stacks)
+    run.stacks->at_peak.insert(run.stacks->at_peak.begin(),
+                               {.role = name_of(Role::kv_cache), .bytes = bytes, .tensors = 1});
   run.notes.emplace_back(
       "The KV cache is mapped outside PyTorch's allocator. Its final size is added to each peak.");
 }
@@ -102,9 +150,9 @@ Profile profile_of(const Json& json) {
                   .runs = {facts.run}};
   Run& run = profile.runs[0];
   measure_context(run, facts.uuid, facts.used_bytes, facts.reserved_bytes + facts.pool_bytes);
-  summarise(
-      replay_of(run.device.index.value_or(0)).recorder(),
-      [&](NameId id) { return facts.names.at(id); }, run);
+  const Names names = [&](NameId id) { return facts.names.at(id); };
+  Recorder& recorder = replay_of(run.device.index.value_or(0)).recorder();
+  run.stacks = describe_stacks(summarise(recorder, names, run), stacks->source(names));
   profile.notes = notes_on(run, facts);
   for (const Finding& finding : facts.findings) add_finding(run, finding);
 
@@ -114,6 +162,8 @@ Profile profile_of(const Json& json) {
                           "the peak is not in the part of the allocator's history that was read"));
     run.memory.peak_phase.reset();
     run.memory.groups_at_peak.clear();
+    run.stacks.reset();
+    run.leak.reset();
   }
   run.memory.peak_bytes = theirs.peak_bytes;
   run.memory.peak_reserved_bytes = theirs.peak_reserved_bytes;
@@ -162,6 +212,10 @@ MEMPROF_API const char* memprof_hook_record(int device, const Event* events, std
     Replay& replay = replay_of(device);
     for (const Event& event : std::span(events, bytes / sizeof(Event))) replay.play(event);
   });
+}
+
+MEMPROF_API const char* memprof_hook_add_stacks(const char* news) {
+  return guarded([&] { stacks->add(parse_json(news)); });
 }
 
 MEMPROF_API void memprof_hook_forget() {

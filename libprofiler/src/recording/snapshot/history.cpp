@@ -4,6 +4,9 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
+#include <regex>
+#include <tuple>
 #include <unordered_map>
 
 #include "memprof/error.hpp"
@@ -18,7 +21,8 @@ using Action = Event::Kind;
 
 constexpr std::int64_t largest_block = std::int64_t{1} << 46;
 constexpr std::int64_t largest_sum = std::int64_t{1} << 60;
-constexpr std::size_t most_lines = 65536;
+constexpr std::size_t most_frames = 256;
+constexpr std::int64_t last_line = 1 << 30;
 constexpr std::size_t most_devices = 1024;
 constexpr std::size_t longest_name = 300;
 
@@ -79,32 +83,53 @@ class HistoryReader {
     return bytes;
   }
 
-  /// The innermost Python frame outside PyTorch itself, or else the innermost Python frame.
-  NameId line_of(Value frames) {
-    if (frames.kind != Kind::list) return 0;
-    const auto [known, is_new] = line_by_stack_.try_emplace(std::int64_t{frames.number}, 0);
+  std::size_t place_of(Frame frame) {
+    const auto [known, is_new] =
+        frame_places_.try_emplace({frame.file, frame.line, frame.function}, history_.frames.size());
+    if (is_new) history_.frames.push_back(std::move(frame));
+    return known->second;
+  }
+
+  std::size_t read_frame(Value frame) {
+    if (frame.kind != Kind::dict) return place_of({});
+    const auto [known, is_new] = frame_by_value_.try_emplace(std::int64_t{frame.number}, 0);
     if (!is_new) return known->second;
-    std::string line;
-    for (const Value frame : pickle_.items(frames)) {
-      std::string_view file = pickle_.text(pickle_.get(frame, "filename"));
-      file.remove_prefix(file.size() - std::min(file.size(), longest_name));
-      if (!file.ends_with(".py") && !file.starts_with('<') &&
-          file.find("ipykernel") == std::string_view::npos)
-        continue;
-      if (file.find("/memprof_hook/") != std::string_view::npos) continue;
-      const bool inside_torch = file.find("/torch/") != std::string_view::npos ||
-                                file.find("\\torch\\") != std::string_view::npos;
-      if (line.empty() || !inside_torch) {
-        line = fmt::format("{}:{} {}", file.substr(file.find_last_of("/\\") + 1),
-                           number(frame, "line"),
-                           pickle_.text(pickle_.get(frame, "name")).substr(0, longest_name));
-      }
-      if (!inside_torch) break;
-    }
-    if (line.empty() || (history_.lines.size() >= most_lines && !line_ids_.contains(line)))
+    std::string_view file = pickle_.text(pickle_.get(frame, "filename"));
+    file.remove_prefix(file.size() - std::min(file.size(), longest_name));
+    return known->second =
+               place_of({.file = std::string(file),
+                         .line = std::clamp<std::int64_t>(number(frame, "line"), 0, last_line),
+                         .function = std::string(
+                             pickle_.text(pickle_.get(frame, "name")).substr(0, longest_name))});
+  }
+
+  /// A line of Python's traceback: `File "train.py", line 6, in step`, and then its source.
+  std::size_t read_traceback_line(Value line) {
+    static const std::regex form(R"re(File "(.*)", line (\d{1,9}), in (.*))re");
+    const std::string text(pickle_.text(line).substr(0, 2 * longest_name));
+    std::smatch parts;
+    if (!std::regex_search(text, parts, form)) return place_of({});
+    return place_of({.file = parts[1], .line = std::stol(parts[2]), .function = parts[3]});
+  }
+
+  /// A block of a backward pass has the stack of its forward operator, if anomaly mode was on.
+  StackId stack_of(Value record) {
+    const Value frames = pickle_.get(record, "frames");
+    const Value forward = pickle_.get(record, "forward_frames");
+    const Value key = forward.kind == Kind::list ? forward : frames;
+    if (key.kind != Kind::list) return 0;
+    const auto [known, is_new] = stack_by_value_.try_emplace(std::int64_t{key.number}, 0);
+    if (!is_new) return known->second;
+    std::vector<std::size_t> stack;
+    for (const Value line : pickle_.items(forward) | std::views::take(most_frames))
+      stack.push_back(read_traceback_line(line));
+    for (const Value frame :
+         pickle_.items(frames) | std::views::take(most_frames) | std::views::reverse)
+      stack.push_back(read_frame(frame));
+    if (stack.empty() || (history_.stacks.size() >= most_stacks && !stack_ids_.contains(stack)))
       return 0;
-    const auto [id, added] = line_ids_.try_emplace(line, history_.lines.size());
-    if (added) history_.lines.push_back(line);
+    const auto [id, added] = stack_ids_.try_emplace(stack, history_.stacks.size());
+    if (added) history_.stacks.push_back(std::move(stack));
     return known->second = id->second;
   }
 
@@ -126,7 +151,7 @@ class HistoryReader {
             {.kind = Action::found,
              .address = address,
              .bytes = size(block, "requested_size", size(origin, "real_size", bytes)),
-             .name = line_of(pickle_.get(origin, "frames"))});
+             .stack = stack_of(origin)});
         if (use == "active_allocated") state.allocated_bytes += bytes;
       } else if (use == "inactive") {
         free_bytes += bytes;
@@ -150,20 +175,23 @@ class HistoryReader {
     if (!failure && pickle_.get(entry, "addr").kind != Kind::integer) {
       throw InputError("it is not a sound PyTorch memory snapshot: a trace entry has no address");
     }
-    const bool placed = action == Action::allocate || action == Action::free;
+    const StackId stack =
+        action == Action::allocate || action == Action::free ? stack_of(entry) : 0;
     device(index).trace.push_back(
         {.kind = *action,
          .address = static_cast<std::uintptr_t>(number(entry, "addr")),
          .bytes = size(entry, "size"),
          .time_us = std::max<std::int64_t>(0, number(entry, "time_us")),
-         .name = placed ? line_of(pickle_.get(entry, "frames")) : 0,
+         .stack = stack,
          .device_free_bytes = failure ? size(entry, "device_free", 0) : 0});
   }
 
   Pickle pickle_;
   History history_;
-  std::unordered_map<std::int64_t, NameId> line_by_stack_;
-  std::unordered_map<std::string, NameId> line_ids_;
+  std::unordered_map<std::int64_t, std::size_t> frame_by_value_;
+  std::map<std::tuple<std::string, std::int64_t, std::string>, std::size_t> frame_places_;
+  std::unordered_map<std::int64_t, StackId> stack_by_value_;
+  std::map<std::vector<std::size_t>, StackId> stack_ids_;
   std::int64_t sum_ = 0;
 };
 

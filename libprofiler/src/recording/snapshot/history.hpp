@@ -26,8 +26,10 @@ struct DeviceHistory {
 
 struct History {
   std::map<std::int64_t, DeviceHistory> devices;
-  /// The events' names, which are source lines. The first is empty.
-  std::vector<std::string> lines = {""};
+  /// By StackId, outermost first.
+  std::vector<std::vector<std::size_t>> stacks = {{}};
+  /// With the paths that the snapshot has.
+  std::vector<Frame> frames;
 };
 
 /// Throws InputError.

@@ -2,12 +2,16 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <ranges>
 #include <unordered_set>
 
 #include "base/units.hpp"
 #include "memprof/error.hpp"
 #include "profile/finalise.hpp"
 #include "profile/findings.hpp"
+#include "profile/lines.hpp"
+#include "recording/frames.hpp"
 #include "recording/snapshot/history.hpp"
 #include "recording/summarise.hpp"
 
@@ -27,7 +31,7 @@ std::int64_t rewind(const DeviceHistory& device, Replay& replay) {
     if (event.kind != allocate && event.kind != free) continue;
     if (touched.insert(event.address).second && event.kind == free)
       replay.play(
-          {.kind = found, .address = event.address, .bytes = event.bytes, .name = event.name});
+          {.kind = found, .address = event.address, .bytes = event.bytes, .stack = event.stack});
   }
   for (const Event& block : device.live) {
     if (!touched.contains(block.address)) replay.play(block);
@@ -36,8 +40,62 @@ std::int64_t rewind(const DeviceHistory& device, Replay& replay) {
   return reserved_bytes;
 }
 
-Run run_of(const std::string& name, const DeviceHistory& device,
-           const std::vector<std::string>& lines) {
+bool is_python(const Frame& frame) {
+  return frame.file.ends_with(".py") || (frame.file.starts_with('<') && frame.line > 0) ||
+         frame.file.find("ipykernel") != std::string::npos;
+}
+
+std::vector<Frame> frames_of(const History& history, StackId stack) {
+  const std::vector<std::size_t>& places = history.stacks[stack];
+  const bool has_python =
+      std::ranges::any_of(places, [&](std::size_t at) { return is_python(history.frames[at]); });
+  std::vector<Frame> frames;
+  for (const std::size_t at : places) {
+    const Frame& raw = history.frames[at];
+    std::optional<Frame> frame = is_python(raw) ? python_frame(raw, {}) : native_frame(raw, {});
+    if (frame && has_python && !is_python(raw)) {
+      // Those with no namespace are the interpreter's.
+      if (frame->function.find("::") == std::string::npos) continue;
+      frame->own = false;
+    }
+    if (frame) frames.push_back(std::move(*frame));
+  }
+  return frames;
+}
+
+/// A snapshot has no modules, so its groups are by the line that the stacks are put down to.
+void group_by_line(Run& run) {
+  constexpr std::size_t lines_listed = 32;
+  if (!run.stacks) return;
+  run.memory.groups_at_peak.clear();
+  const std::vector<SourceLine> lines = by_line(*run.stacks, run.stacks->at_peak);
+  for (const SourceLine& line : lines | std::views::take(lines_listed)) {
+    run.memory.groups_at_peak.push_back(
+        {.module = line.frame == nullptr
+                       ? ""
+                       : fmt::format("{}:{} {}",
+                                     std::filesystem::path(line.frame->file).filename().string(),
+                                     line.frame->line, line.frame->function),
+         .bytes = line.bytes,
+         .tensors = line.tensors});
+  }
+}
+
+/// A snapshot does not mark steps, and a loop inside a model's call is one over its layers.
+void forget_leak_of_layers(Run& run) {
+  if (!run.stacks) return;
+  const auto is_call = [&](std::int64_t at) {
+    return run.stacks->frames[at].function == "_call_impl";
+  };
+  const auto is_in_layer = [&](const CallStack& stack) {
+    return std::ranges::count_if(stack.frames, is_call) > 1;
+  };
+  if (!std::ranges::all_of(run.stacks->leaking, is_in_layer)) return;
+  run.stacks->leaking.clear();
+  run.leak.reset();
+}
+
+Run run_of(const std::string& name, const DeviceHistory& device, const History& history) {
   Run run{.id = name,
           .label = name,
           .device = {.kind = DeviceKind::cuda, .name = "a GPU that the snapshot does not name"}};
@@ -55,7 +113,12 @@ Run run_of(const std::string& name, const DeviceHistory& device,
     replay.play(event);
     sound = sound && adds_up();
   }
-  summarise(recorder, [&](NameId line) { return lines[line]; }, run);
+  run.stacks = describe_stacks(
+      summarise(
+          recorder, [](NameId) { return ""; }, run),
+      {.frames = [&](StackId stack) { return frames_of(history, stack); }, .knows_roles = false});
+  group_by_line(run);
+  forget_leak_of_layers(run);
 
   run.memory.expandable_segments = device.expandable;
   if (!sound)
@@ -94,7 +157,7 @@ Profile import_snapshot(std::string_view bytes) {
   Profile profile{.producer = Producer::imported, .environment = {.memprof = MEMPROF_VERSION}};
   for (const auto& [index, device] : history.devices) {
     const std::string name = fmt::format("cuda:{}", index);
-    profile.runs.push_back(run_of(name, device, history.lines));
+    profile.runs.push_back(run_of(name, device, history));
     profile.runs.back().notes.push_back(fmt::format(
         "When the snapshot was taken, {} had {} reserved and {} allocated. Fragmentation: {} was "
         "free inside "

@@ -16,13 +16,14 @@ from .facts import Facts
 from .kernels import follow_kernels
 from .native import virtual_counters
 from .patching import after_import, around, around_compiled, before
+from .stacks import Stacks
 from .steps import watch_steps
 from .synthetic import load_zeros
 from .values import follow_values
 from .watch import Watch
 
 
-def watch_calls(watch: Watch) -> None:
+def watch_calls(watch: Watch, stacks: Stacks | None = None) -> None:
     """The outermost call of a module, or of a compiled function, which may hide any number."""
     call = torch.nn.Module.__call__
     inside = threading.local()
@@ -38,6 +39,12 @@ def watch_calls(watch: Watch) -> None:
             watch.leave_module(module, args, kwargs, outputs.pop() if outputs else None)
             del inside.call
 
+    def named_call(module: Any, args: Any, kwargs: Any) -> Any:
+        name = watch.module_names.get(id(module))
+        if name is None or stacks is None or stacks.is_compiled:
+            return call(module, *args, **kwargs)
+        return stacks.caller_named(name)(call, module, args, kwargs)
+
     @functools.wraps(call)
     def watched_call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling() or not watch.recording:
@@ -45,20 +52,24 @@ def watch_calls(watch: Watch) -> None:
         if vars(inside) or watch.in_backward:
             if watch.follows_parts:
                 watch.enter_part(module, args)
-            return call(module, *args, **kwargs)
+            if stacks is None or stacks.is_compiled:
+                return call(module, *args, **kwargs)
+            return named_call(module, args, kwargs)
         with outermost(module, args, kwargs) as outputs:
-            outputs.append(call(module, *args, **kwargs))
+            with stacks.marking_nodes() if stacks else contextlib.nullcontext():
+                outputs.append(named_call(module, args, kwargs))
             return outputs[0]
 
     torch.nn.Module.__call__ = watched_call
     compiled = torch.nn.Module()
-    around_compiled(
-        lambda: (
-            outermost(compiled, (), {})
-            if watch.recording and not vars(inside) and not watch.in_backward
-            else contextlib.nullcontext()
-        )
-    )
+
+    def compiled_call() -> Any:
+        if stacks:
+            stacks.is_compiled = True
+        is_outermost = watch.recording and not vars(inside) and not watch.in_backward
+        return outermost(compiled, (), {}) if is_outermost else contextlib.nullcontext()
+
+    around_compiled(compiled_call)
 
 
 def _watch_vllm(watch: Watch, facts: Facts) -> None:
@@ -91,13 +102,16 @@ def attach() -> None:
     facts = Facts(values)
     first = int(os.environ["MEMPROF_EXEC_DEVICE"])
     devices = range(first, first + int(os.environ["MEMPROF_EXEC_COUNT"]))
-    watch = Watch(os.environ["MEMPROF_EXEC_FOLDER"], devices, facts)
+    is_bare = os.environ.get("MEMPROF_EXEC_NO_STACKS") or os.environ.get("MEMPROF_EXEC_NO_SPLIT")
+    stacks = None if is_bare else Stacks()
+    watch = Watch(os.environ["MEMPROF_EXEC_FOLDER"], devices, facts, stacks)
     if os.environ.get("MEMPROF_EXEC_NO_SPLIT"):
         watch.give_up_split("--no-split was given")
     if values is not None:
         follow_kernels(values, facts.notes)
         carry_values(values)
-    watch_calls(watch)
+        values.operators.stacks = stacks
+    watch_calls(watch, stacks)
     watch_steps(watch, facts, values)
     _watch_vllm(watch, facts)
     if os.environ.get("MEMPROF_EXEC_SYNTHETIC"):

@@ -7,6 +7,7 @@ import torch
 
 from .events import BEGIN_PHASE, OTHER, TAG, WEIGHTS, WORKSPACE, Events, Roles, Settle
 from .facts import Facts
+from .stacks import Sightings, Stacks
 
 # In one stretch. If there are more, the peak among them has no split.
 _MOST_EVENTS = 1_000_000
@@ -20,22 +21,26 @@ class _Stretch(NamedTuple):
     # What was learnt at its end.
     tags: Roles
     settle: Settle | None
+    seen: Sightings
+    backward_from: int
 
 
 def stop_history() -> None:
     _record(None)
 
 
-def clear_history() -> None:
+def clear_history(with_stacks: bool) -> None:
+    settings = {"context": "alloc" if with_stacks else None, "max_entries": _MOST_EVENTS}
     if _CAN_CLEAR:
-        _record("all", context=None, max_entries=_MOST_EVENTS, clear_history=True)
+        _record("all", stacks="python", clear_history=True, **settings)
     else:
         _record(None)
-        _record("all", context=None, max_entries=_MOST_EVENTS)
+        _record("all", stacks="python", **settings)
 
 
 class History:
-    def __init__(self, devices: range, facts: Facts) -> None:
+    def __init__(self, devices: range, facts: Facts, stacks: Stacks | None) -> None:
+        self._stacks = stacks
         self._devices = devices
         self._facts = facts
         # Of the devices that have been used.
@@ -43,19 +48,24 @@ class History:
         self._unread: list[_Stretch] = []
         # Of the stretch that is under way.
         self.role = OTHER
+        # The stack that began the backward pass, during one.
+        self.backward_from = 0
 
     def cut(self, tags: Roles | None = None, settle: Settle | None = None) -> None:
         """Ends the stretch. `settle` is asked about each untagged block since the last `read`."""
         snapshot = torch.cuda.memory._snapshot()
-        clear_history()
+        clear_history(self._stacks is not None)
         self._facts.expandable = snapshot.get("allocator_settings", {}).get("expandable_segments")
         traces = snapshot["device_traces"]
         for device in self._devices:
             if device not in self.events and device < len(traces) and traces[device]:
-                self.events[device] = Events(device)
+                self.events[device] = Events(device, self._stacks)
         if all(len(trace) < _MOST_EVENTS for trace in traces):
             del snapshot["segments"]
-        self._unread.append(_Stretch(snapshot, self.role, tags or {}, settle))
+        seen = self._stacks.take_sightings() if self._stacks else {}
+        self._unread.append(
+            _Stretch(snapshot, self.role, tags or {}, settle, seen, self.backward_from)
+        )
 
     def read(
         self, phase: str = "", tokens: int = 0, settle: Settle | None = None
@@ -69,9 +79,10 @@ class History:
                 events.add(BEGIN_PHASE, size=tokens, name=phase)
             before = events.live()
             events.follow_blocks(any(stretch.settle for stretch in unread))
-            for snapshot, role, tags, settle_then in unread:
+            for snapshot, role, tags, settle_then, seen, backward_from in unread:
                 if len(trace := snapshot["device_traces"][device]) < _MOST_EVENTS:
-                    events.add_trace(trace, role, self._facts.allowed_bytes(device))
+                    limit = self._facts.allowed_bytes(device)
+                    events.add_trace(trace, role, limit, backward_from, seen)
                 else:
                     events.add_state([s for s in snapshot["segments"] if s["device"] == device])
                 events.add_roles(tags)

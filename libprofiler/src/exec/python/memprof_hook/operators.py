@@ -144,6 +144,8 @@ def _operator(name: str, key: Any, launches: int, has_bf16: bool) -> Operator | 
 
 class Operators:
     def __init__(self, counters: Any) -> None:
+        # Is told of each result, for its shape.
+        self.stacks: Any = None
         """`counters` begins with the virtual GPU's launches."""
         self._counters = counters
         self._calls: collections.Counter[Any] | None = None
@@ -158,6 +160,8 @@ class Operators:
 
     def note(self, func: Any, args: Any, kwargs: Any, result: Any, launches: int) -> None:
         """This runs for every launch, so it only counts."""
+        if self.stacks and type(result) is Tensor:
+            self.stacks.note_result(result)
         if self._calls is None:
             self.products_outside += _name_of(func) in _PRODUCTS
             return

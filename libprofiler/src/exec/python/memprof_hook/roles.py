@@ -78,10 +78,14 @@ class ModuleRoles:
 
     def __init__(self, root: Any) -> None:
         self.weights: Roles = {}
+        # By their ids, as "layers.*.mlp (LlamaMLP)".
+        self.names: dict[int, str] = {}
         # A cache that a module keeps is replaced as it grows, so only its place is remembered.
         self._cache_places: list[tuple[dict[str, Any], str]] = []
         for path, module in root.named_modules():
             name = re.sub(r"(?<![^.])\d+(?![^.])", "*", path)
+            kind = type(module).__name__
+            self.names[id(module)] = f"{name} ({kind})" if name.strip("*.") else kind
             own = *module.parameters(recurse=False), *module.buffers(recurse=False)
             self.weights.update(as_weights(own, name))
             for holder in (vars(module), module._buffers):

@@ -179,7 +179,7 @@ def watch_steps(watch: Watch, facts: Facts, values: Values | None) -> None:
         return contextlib.nullcontext()
 
     def train(trainer: Any, *_: Any, **__: Any) -> Any:
-        facts.training.trainers_batch = int(trainer.args.per_device_train_batch_size)
+        facts.training.note_trainer(trainer)
         return contextlib.nullcontext()
 
     after_import("transformers.trainer", lambda module: around(module.Trainer, "train", train))

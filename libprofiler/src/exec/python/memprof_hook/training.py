@@ -19,6 +19,9 @@ from .events import (
 from .roles import as_role
 from .shadows import tensors_in
 
+# Transformers' attribute, before and since 5.27.
+_CHECKPOINTING_FLAGS = ("gradient_checkpointing", "activation_checkpointing")
+
 
 class Outline:
     """The parts of one model that decide what its training can save."""
@@ -129,6 +132,7 @@ class Training:
         # The heads with their parameters, and the embeddings of tokens with 0.
         self.ends: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self.facts: dict[str, Any] = {"steps": 0, "tokens": 0, "micro_batch": 0, "layers": 0}
+        self.facts["trainer"] = "none"
         # The sizes of its forward passes, in tokens.
         self.sizes: set[int] = set()
         self._outline: Outline | None = None
@@ -147,13 +151,24 @@ class Training:
         if stepped is not None:
             steps.add(stepped)
         self.facts["steps"] = max(self.facts["steps"], steps.most())
+        self.facts["fused_optimizer"] = all(g.get("fused") for g in optimizer.param_groups)
         self.facts["optimizer"] = ", ".join(sorted(set(map(_name_of, self.optimizers))))
+
+    def note_trainer(self, trainer: Any) -> None:
+        self.trainers_batch = int(trainer.args.per_device_train_batch_size)
+        is_trl = any(kind.__module__.startswith("trl.") for kind in type(trainer).__mro__)
+        self.facts["trainer"] = "trl" if is_trl else "transformers"
+        self.facts["fused_loss"] = bool(getattr(trainer.args, "use_liger_kernel", False))
 
     def note_model(self, root: Any, inputs: Any) -> None:
         """As a forward pass begins that a backward pass may follow."""
         if root not in self._outlines:
             self._outlines[root] = Outline(root)
             self.ends.update(self._outlines[root].ends)
+            # Memory may run out before a backward pass shows it.
+            flags = (vars(m).get(name) for m in root.modules() for name in _CHECKPOINTING_FLAGS)
+            if root.training and any(flag is True for flag in flags):
+                self.facts["checkpointing"] = True
         outline = self._outlines[root]
         if outline.facts["layers"] >= self.facts["layers"] and any(outline.facts.values()):
             self._outline = outline
@@ -174,13 +189,14 @@ class Training:
             self.facts["tokens"] = max(self.sizes)
             self.facts["hidden_bytes"] = max(self.sizes) * self._outline.hidden_bytes
 
-    def kept_by(self, root: Any) -> Settle:
-        """Gives a role to what outlives a forward pass."""
+    def kept_by(self, root: Any, outputs: list[Any]) -> Settle:
+        """Gives a role to what outlives a forward pass, and is not among its results."""
+        results = {address for address, _ in as_role(outputs, ACTIVATIONS)}
         has_copies = self.facts.get("autocast") and root in self._outlines
         copies = self._outlines[root].copies.copy() if has_copies else collections.Counter()
 
-        def settle(role: int, size: int) -> int:
-            if role != ACTIVATIONS:
+        def settle(role: int, size: int, address: int) -> int:
+            if role != ACTIVATIONS or address in results:
                 return role
             copies[size] -= 1
             return WEIGHT_COPIES if copies[size] >= 0 else SAVED_ACTIVATIONS

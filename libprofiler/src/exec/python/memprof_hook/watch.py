@@ -32,6 +32,8 @@ from .facts import Facts
 from .history import History, clear_history, stop_history
 from .requests import Requests
 from .roles import ModuleRoles, all_parameters, find_cache
+from .shadows import tensors_in
+from .stacks import Stacks
 
 _SAVE_SECONDS = 0.5
 # More new memory than this between two calls, and a module may have gained tensors.
@@ -46,8 +48,13 @@ def _token_ids(args: Any, kwargs: Any) -> Any:
 
 
 class Watch:
-    def __init__(self, folder: str | None, devices: range, facts: Facts) -> None:
+    def __init__(
+        self, folder: str | None, devices: range, facts: Facts, stacks: Stacks | None = None
+    ) -> None:
         """Without a folder, it saves only when `end` is called."""
+        self._stacks = stacks
+        # Of the modules of the latest call, by their ids.
+        self.module_names: dict[int, str] = {}
         self._folder = folder or ""
         self._stem = os.path.join(self._folder, str(os.getpid()))
         self._pid = os.getpid()
@@ -68,7 +75,7 @@ class Watch:
 
     def _forget(self, facts: Facts) -> None:
         self._facts = facts
-        self._history = History(self._devices, facts)
+        self._history = History(self._devices, facts, self._stacks)
         self._modules: weakref.WeakKeyDictionary[Any, ModuleRoles] = weakref.WeakKeyDictionary()
         self._requests = Requests()
         self._sought_parameters = False
@@ -77,7 +84,7 @@ class Watch:
         """Another run, on an allocator that has been emptied."""
         forget_events()
         self._forget(facts)
-        clear_history()
+        clear_history(self._stacks is not None)
         self.recording = True
 
     def live(self, device: int) -> list[int]:
@@ -98,7 +105,7 @@ class Watch:
         self._stem = os.path.join(self._folder, str(self._pid))
         with self._guard():
             if not self._facts.no_split:
-                clear_history()
+                clear_history(self._stacks is not None)
                 torch._C._cuda_attach_out_of_memory_observer(self._find_weights)
                 self.recording = True
             if os.environ.get("MEMPROF_EXEC_MAY_END"):
@@ -198,8 +205,10 @@ class Watch:
         self.in_backward = True
         try:
             with self._between(ACTIVATIONS, "backward"):
+                self._history.backward_from = self._stacks.current() if self._stacks else 0
                 yield
         finally:
+            self._history.backward_from = 0
             self.in_backward = False
 
     def enter_part(self, module: Any, args: Any) -> None:
@@ -220,7 +229,7 @@ class Watch:
     def _leave_head(self, head_size: int) -> None:
         """The way back through the head leaves the gradients of its weights and of its input."""
 
-        def settle(role: int, size: int) -> int:
+        def settle(role: int, size: int, _: int) -> int:
             if role != LOGITS:
                 return role
             return GRADIENTS if size in (2 * head_size, 4 * head_size) else ACTIVATIONS
@@ -256,6 +265,7 @@ class Watch:
                 history.add_roles(all_parameters())
                 self._sought_parameters = True
             history.add_roles(self._roles(module, args, kwargs))
+            self.module_names = self._modules[module].names
             # A module with no weights that follows a head is its loss.
             self._past_head = self._past_head and not self._modules[module].weights
             history.role = LOGITS if self._past_head else ACTIVATIONS
@@ -282,7 +292,11 @@ class Watch:
             batch, length = (0, 0) if ids is None else ids.shape
             if self._requests.begins(module, phase, length) and self._calls_open == 0:
                 history.add(IDLE)
-            kept = training.kept_by(module) if learns else None
+            outputs = list(tensors_in(output))
+            has_graph = (learns and training.active) or any(t.grad_fn is not None for t in outputs)
+            kept = training.kept_by(module, outputs) if has_graph else None
+            if self._stacks:
+                self._stacks.note_live(outputs)
             _, lost_weights = history.read(phase, batch * length, kept)
             if lost_weights:
                 self._modules.clear()
@@ -298,6 +312,8 @@ class Watch:
         """When memory runs out: a model that is half built will not outlive the error."""
         with self._guard():
             if self.recording and self._calls_open == 0:
+                if self._stacks:
+                    self._stacks.note_all_live()
                 self._history.cut(all_parameters() | self._facts.training.roles())
 
     def note_peaks(self) -> None:
@@ -326,6 +342,8 @@ class Watch:
                 leave_note(f"the hook could not save its figures ({error!r})")
 
     def _read_the_rest(self) -> None:
+        if self._stacks:
+            self._stacks.note_all_live()
         self._history.read()
         self._history.add_roles(all_parameters() | self._facts.training.roles())
         self._history.find_workspaces()

@@ -1,4 +1,4 @@
-"""What the sandbox of `exec` adds to the processor time of large programs."""
+"""The processor time of large programs under `exec`."""
 
 import json
 import os
@@ -9,7 +9,6 @@ from pathlib import Path
 
 TESTS = Path(__file__).resolve().parents[1] / "tests"
 PROGRAMS = TESTS / "e2e" / "programs"
-UNPROTECTED = ["--allow-writes", "/", "--allow-network"]
 SMALL_LLAMA = {
     "architectures": ["LlamaForCausalLM"],
     "model_type": "llama",
@@ -39,9 +38,8 @@ def commands(torch: Path, vllm: Path) -> dict[str, str]:
     }
 
 
-def processor_seconds(memprof: Path, arguments: str, protected: bool) -> float:
+def processor_seconds(memprof: Path, arguments: str, flags: list[str]) -> float:
     """Of memprof and every process under it."""
-    flags = [] if protected else UNPROTECTED
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "config.json").write_text(json.dumps(SMALL_LLAMA))
         settings = {"TMPDIR": folder, "HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1"}

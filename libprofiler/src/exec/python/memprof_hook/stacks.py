@@ -1,0 +1,183 @@
+"""Numbers the Python stacks of the allocator's history, and learns the shapes of their tensors."""
+
+import contextlib
+import gc
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+import torch.fx.traceback
+
+# A file, a line and a function.
+Frame = tuple[str, int, str]
+# Outermost first.
+Stack = tuple[Frame, ...]
+# Shapes by address and size, and then by the file and line that made them, or None.
+Sightings = dict[tuple[int, int], dict[tuple[str, int] | None, str]]
+
+# As memprof::module_file and memprof::most_stacks.
+MODULE_FILE = "nn.Module"
+_MOST_STACKS = 1 << 16
+# Smaller tensors get no shape.
+LARGE_BYTES = 1 << 20
+_FEWEST_ELEMENTS = LARGE_BYTES // 8
+_MOST_SHAPES = 1 << 14
+_SHAPES_OF_A_SIZE = 2
+
+_OWN_FOLDER = os.path.dirname(__file__) + os.sep
+_PLUMBING = {"_call_impl", "_wrapped_call_impl", "handle_torch_function", "decorate_context"}
+_BACKWARD: Frame = ("/torch/autograd", 0, "backward pass")
+_OUR_TRACEBACK = "memprof's stack "
+_TRACEBACK_LINE = re.compile(r'\s*File "(.*)", line (\d+), in (.*)')
+_PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
+
+
+def _without_plumbing(innermost_first: Iterable[Frame]) -> Stack:
+    frames = (f for f in innermost_first if not f[0].startswith(_OWN_FOLDER))
+    return tuple(frame for frame in frames if frame[2] not in _PLUMBING)[::-1]
+
+
+def _pass_on(call: Any, module: Any, args: Any, kwargs: Any) -> Any:
+    return call(module, *args, **kwargs)
+
+
+class Stacks:
+    def __init__(self) -> None:
+        self._numbers: dict[Stack, int] = {(): 0}
+        self._all: list[Stack] = [()]
+        self._sent = 1
+        self._by_code: dict[tuple[int, ...], int] = {}
+        # So that no other code takes the id of one in those keys.
+        self._codes: set[Any] = set()
+        self._callers: dict[str, Callable[..., Any]] = {}
+        self._seen: Sightings = {}
+        self._shapes: dict[tuple[int, int], list[str]] = {}
+        self._unsent_shapes: list[dict[str, Any]] = []
+        # torch.compile would trace our frames, and has its own use for autograd's tracebacks.
+        self.is_compiled = False
+        self._marks_nodes = False
+        self._format_stack = torch.fx.traceback.format_stack
+        torch.fx.traceback.format_stack = self._traceback
+
+    def _number(self, stack: Stack) -> int:
+        if stack not in self._numbers and len(self._all) < _MOST_STACKS:
+            self._numbers[stack] = len(self._all)
+            self._all.append(stack)
+        return self._numbers.get(stack, 0)
+
+    def current(self) -> int:
+        frames = []
+        frame: Any = sys._getframe(1)
+        while frame is not None:
+            frames.append(frame)
+            frame = frame.f_back
+        key = tuple([id(f.f_code) + (f.f_lasti << 64) for f in frames])
+        if (number := self._by_code.get(key)) is None:
+            stack = ((f.f_code.co_filename, f.f_lineno or 0, f.f_code.co_name) for f in frames)
+            number = self._number(_without_plumbing(stack))
+            if len(self._by_code) < _MOST_STACKS:
+                self._by_code[key] = number
+                self._codes.update(f.f_code for f in frames)
+        return number
+
+    def reader(self, backward_from: int) -> Callable[[dict[str, Any]], int]:
+        """Numbers the entries of one snapshot. `backward_from` is what began a backward pass."""
+        known: dict[tuple[Any, ...], int] = {}
+
+        def number(entry: dict[str, Any]) -> int:
+            # A snapshot has one object for each different frame.
+            key = tuple(map(id, entry["frames"])) or tuple(entry.get("forward_frames", ()))
+            if key not in known:
+                known[key] = self._number(self._stack_of(entry, self._all[backward_from]))
+            return known[key]
+
+        return number
+
+    def _stack_of(self, entry: dict[str, Any], caller: Stack) -> Stack:
+        stack = _without_plumbing((f["filename"], f["line"], f["name"]) for f in entry["frames"])
+        if not stack and (forward := entry.get("forward_frames")):
+            return (*self._forward_stack(forward), _BACKWARD)
+        # The backward pass has a thread of its own, whose stack does not lead to the program.
+        return stack if stack[:1] == caller[:1] or not caller else (*caller, _BACKWARD, *stack)
+
+    def _forward_stack(self, lines: list[str]) -> Stack:
+        if lines[0].startswith(_OUR_TRACEBACK):
+            return self._all[int(lines[0].removeprefix(_OUR_TRACEBACK))]
+        found = filter(None, map(_TRACEBACK_LINE.match, reversed(lines)))
+        return _without_plumbing((each[1], int(each[2]), each[3]) for each in found)
+
+    def _traceback(self) -> list[str]:
+        ours = self._marks_nodes and not self.is_compiled
+        return [f"{_OUR_TRACEBACK}{self.current()}"] if ours else list(self._format_stack())
+
+    @contextlib.contextmanager
+    def marking_nodes(self) -> Iterator[None]:
+        """In anomaly mode each node of the graph keeps a traceback, and PyTorch gives that to what
+        the node allocates later. Only a forward pass is in that mode, and it checks nothing."""
+        if self.is_compiled or torch.is_anomaly_enabled() or not torch.is_grad_enabled():
+            yield
+            return
+        checked = torch.is_anomaly_check_nan_enabled()
+        torch.set_anomaly_enabled(True, False)
+        self._marks_nodes = True
+        try:
+            yield
+        finally:
+            self._marks_nodes = False
+            if not torch.is_anomaly_check_nan_enabled():
+                torch.set_anomaly_enabled(False, checked)
+
+    def caller_named(self, module: str) -> Callable[..., Any]:
+        """A function through which to call a module, so that its name is a frame of the stack."""
+        if module not in self._callers:
+            code = _pass_on.__code__.replace(co_filename=MODULE_FILE, co_name=module)
+            self._callers[module] = type(_pass_on)(code, {})
+        return self._callers[module]
+
+    def note_result(self, tensor: Any) -> None:
+        """Of the operator that the program has just called."""
+        if tensor.numel() < _FEWEST_ELEMENTS:
+            return
+        frame: Any = sys._getframe(1)
+        while frame.f_back is not None and (
+            frame.f_code.co_filename.startswith(_OWN_FOLDER) or frame.f_code.co_name in _PLUMBING
+        ):
+            frame = frame.f_back
+        self.note_live([tensor], (frame.f_code.co_filename, frame.f_lineno))
+
+    def note_live(self, tensors: Iterable[Any], line: tuple[str, int] | None = None) -> None:
+        for tensor in tensors:
+            # Sparse and wrapped tensors have no storage.
+            with contextlib.suppress(RuntimeError):
+                if type(tensor) in _PLAIN_TENSORS and (size := tensor.nbytes) >= LARGE_BYTES:
+                    shape = f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
+                    self._seen.setdefault((tensor.data_ptr(), size), {}).setdefault(line, shape)
+
+    def note_all_live(self) -> None:
+        """This looks at every object, so it is slow."""
+        self.note_live(each for each in gc.get_objects() if type(each) in _PLAIN_TENSORS)
+
+    def take_sightings(self) -> Sightings:
+        seen, self._seen = self._seen, {}
+        return seen
+
+    def learn_shape(self, stack: int, size: int, sighting: dict[Any, str], live: bool) -> None:
+        """A block's address is used again, so a sighting counts only from a line of its stack, or
+        when the block is the one that was live at the end of the stretch."""
+        lines = [None] if live else [frame[:2] for frame in reversed(self._all[stack])]
+        shape = next((sighting[line] for line in lines if line in sighting), None)
+        if shape is None or len(self._shapes) >= _MOST_SHAPES:
+            return
+        known = self._shapes.setdefault((stack, size), [])
+        if shape not in known and len(known) < _SHAPES_OF_A_SIZE and not (live and known):
+            known.append(shape)
+            self._unsent_shapes.append({"stack": stack, "bytes": size, "shape": shape})
+
+    def take_news(self) -> dict[str, Any]:
+        """The stacks and the shapes that the library has not been told of."""
+        stacks, self._sent = self._all[self._sent :], len(self._all)
+        shapes, self._unsent_shapes = self._unsent_shapes, []
+        return {"stacks": stacks, "shapes": shapes}

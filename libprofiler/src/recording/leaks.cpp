@@ -1,0 +1,129 @@
+#include "recording/leaks.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "profile/runs.hpp"
+
+namespace memprof {
+namespace {
+
+constexpr std::size_t steps_remembered = 4096;
+constexpr std::uint64_t most_temporaries = 4;
+/// A sound loop holds its last result, the one that replaces it, and perhaps one that it
+/// prefetched.
+constexpr std::int64_t fewest_leaking_steps = 4;
+
+/// The live blocks of one stack, oldest first.
+struct Site {
+  Ledger::Blocks blocks;
+  /// For each, the round of its loop: a new one starts once something since the last is freed.
+  std::vector<std::int64_t> rounds;
+  /// How many older blocks had been freed, at its newest.
+  std::uint64_t freed_before = 0;
+};
+
+/// These are made once for each parameter, thread or sequence, and may be made late.
+bool is_meant_to_stay(Role role) {
+  return role == Role::kv_cache || role == Role::workspace || role == Role::gradients ||
+         role == Role::optimizer_state || role == Role::communication;
+}
+
+/// The program's last operator still had its temporaries, on the stack of its result.
+void drop_last_temporaries(Ledger::Blocks& live, std::uint64_t last_sequence) {
+  const Ledger::Blocks all = live;
+  std::erase_if(live, [&](const Ledger::Block& block) {
+    const auto is_like = [&](const Ledger::Block& other) {
+      return other.stack == block.stack && other.bytes == block.bytes;
+    };
+    return block.sequence + most_temporaries > last_sequence &&
+           std::ranges::count_if(all, is_like) < fewest_leaking_steps;
+  });
+}
+
+std::map<StackId, Site> sites_of(const Ledger& ledger) {
+  Ledger::Blocks live = ledger.blocks_at_last_allocation();
+  drop_last_temporaries(live, ledger.sequence());
+  std::ranges::sort(live, {}, &Ledger::Block::sequence);
+  std::erase_if(live, [](const Ledger::Block& block) { return block.sequence == 0; });
+  std::map<StackId, Site> sites;
+  for (std::size_t older = 0; older < live.size(); ++older) {
+    const Ledger::Block& block = live[older];
+    if (block.stack == 0 || is_meant_to_stay(block.role)) continue;
+    Site& site = sites[block.stack];
+    const std::uint64_t freed = block.sequence - older;
+    site.rounds.push_back(
+        site.rounds.empty() ? 0 : site.rounds.back() + (freed > site.freed_before ? 1 : 0));
+    site.freed_before = freed;
+    site.blocks.push_back(block);
+  }
+  return sites;
+}
+
+/// Whether births from `first` to `last`, `count` of them, still go on at `now`.
+bool goes_on(std::int64_t first, std::int64_t last, std::int64_t count, std::int64_t now) {
+  const std::int64_t span = last - first;
+  return now - last <= std::max(2 * span / (count - 1), span / 4);
+}
+
+std::int64_t count_distinct(std::vector<std::int64_t> rising) {
+  return std::ranges::unique(rising).begin() - rising.begin();
+}
+
+/// Its `bytes` is left 0.
+std::optional<Leak> growth_of(const Site& site, const Ledger& ledger, const StepEnds& ends) {
+  const auto oldest = static_cast<std::int64_t>(site.blocks.front().sequence);
+  const auto newest = static_cast<std::int64_t>(site.blocks.back().sequence);
+  // A queue, or a list that each epoch empties, has lost most of what its stack ever made.
+  const auto first = static_cast<std::int64_t>(ledger.first_sequence_of(site.blocks[0].stack));
+  if (4 * (newest - oldest) < 3 * (newest - first)) return std::nullopt;
+
+  std::vector<std::int64_t> steps;
+  steps.reserve(site.blocks.size());
+  for (const Ledger::Block& block : site.blocks) steps.push_back(ends.step_of(block.sequence));
+  std::int64_t now = ends.step_of(ledger.sequence());
+  if (const std::int64_t count = count_distinct(steps); count >= fewest_leaking_steps) {
+    if (!goes_on(steps.front(), steps.back(), count, now)) return std::nullopt;
+  } else {
+    // Inside a phase, such a loop is one over layers.
+    steps = site.rounds;
+    now = steps.back();
+    if (site.blocks[0].role != Role::other || now + 1 < fewest_leaking_steps ||
+        !goes_on(oldest, newest, now + 1, static_cast<std::int64_t>(ledger.sequence())))
+      return std::nullopt;
+  }
+  std::int64_t added = 0;
+  for (std::size_t i = 0; i < steps.size(); ++i)
+    added += steps[i] > steps.front() ? site.blocks[i].bytes : 0;
+  return Leak{.bytes_per_step = added / (steps.back() - steps.front()), .steps = now + 1};
+}
+
+}  // namespace
+
+void StepEnds::add(std::uint64_t sequence) {
+  latest_.push_back(sequence);
+  if (latest_.size() <= steps_remembered) return;
+  latest_.pop_front();
+  ++forgotten_;
+}
+
+std::int64_t StepEnds::step_of(std::uint64_t sequence) const {
+  return forgotten_ + (std::ranges::lower_bound(latest_, sequence) - latest_.begin());
+}
+
+std::optional<LeakedBlocks> find_leak(const Ledger& ledger, const StepEnds& steps) {
+  if (!ledger.has_stacks()) return std::nullopt;
+  LeakedBlocks found;
+  for (const auto& [stack, site] : sites_of(ledger)) {
+    const std::optional<Leak> growth = growth_of(site, ledger, steps);
+    if (!growth) continue;
+    found.leak.bytes_per_step += growth->bytes_per_step;
+    found.leak.steps = std::max(found.leak.steps, growth->steps);
+    for (const Ledger::Block& block : site.blocks) found.leak.bytes += block.bytes;
+    found.blocks.insert(found.blocks.end(), site.blocks.begin(), site.blocks.end());
+  }
+  if (!growth_matters(found.leak.bytes, found.leak.bytes_per_step)) return std::nullopt;
+  return found;
+}
+
+}  // namespace memprof

@@ -49,8 +49,10 @@ std::string failure_text(const RunChange& change, const Failure& failure, Units 
                  ? "it now fails: " + change.runs.next->error.value_or("no reason given")
                  : "it is now out of memory";
     case Fault::growth:
-      return fmt::format("{} memory grew by {} ({})", figure.name,
-                         format_size(figure.growth(), units), share_change(figure));
+      return fmt::format(
+          "{} grew by {} ({})",
+          figure.name == "threads" ? "the sum of its threads' peaks" : figure.name + " memory",
+          format_size(figure.growth(), units), share_change(figure));
     case Fault::budget:
       if (figure.name.empty()) return "it has no footprint to hold against the budget";
       return fmt::format("its footprint of {} is {} over the budget",
@@ -179,6 +181,10 @@ Section detail_of(const RunChange& change, Units units) {
                                        : "-"}});
   }
   if (!table.rows.empty()) section.emplace_back(table);
+  if (std::ranges::count(change.totals, "threads", &ByteChange::name) > 0)
+    section.emplace_back(
+        remark("The gate is on threads: the sum of each thread's own peak. How far those overlap "
+               "is luck."));
   if (!change.times.empty()) {
     for (const auto& [part, basis] : change.runs.next->time_basis) {
       const auto was = change.runs.base->time_basis.find(part);

@@ -53,7 +53,10 @@ class HistoryWriter {
   }
   std::int64_t bytes_at(std::size_t i) const { return history_.points[i].bytes; }
   std::string figure_name() const {
-    return pool_bytes(*history_.points[0].run) ? "peak, less the KV pool" : "peak";
+    const Run& run = *history_.points[0].run;
+    return pool_bytes(run)                   ? "peak, less the KV pool"
+           : run.memory.thread_peaks.empty() ? "peak"
+                                             : "threads' peaks, summed";
   }
 
   Section section_of(const RunHistory::Move& move) const {

@@ -47,7 +47,7 @@ std::string draw_lines(const SourceLines& lines) {
     for (const std::string& text : row.beneath)
       beneath += "<p class=\"remark\">" + escape_html(text) + "</p>";
     html += fmt::format(
-        R"(<tr><td class="right">{}<span class="bar"><span style="width:{:.1f}%;{}"></span></span></td><td><b>{}</b> {}{}{}</td></tr>)"
+        R"(<tr><td class="right">{}<span class="bar"><span style="width:{:.1f}%;{}"></span></span></td><td><b>{}</b> ({}){}{}</td></tr>)"
         "\n",
         escape_html(row.size), 100 * std::clamp(row.bar.share, 0.0, 1.0), colour_of(row.bar.hue),
         escape_html(row.place), escape_html(row.what),

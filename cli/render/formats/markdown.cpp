@@ -61,7 +61,7 @@ std::string markdown_table(const Table& table) {
 std::string markdown_list(const SourceLines& lines) {
   std::string text;
   for (const SourceLines::Row& row : lines.rows) {
-    text += fmt::format("- {} {}\n", toned(row.size + " " + row.place, Tone::strong),
+    text += fmt::format("- {} ({})\n", toned(row.size + " " + row.place, Tone::strong),
                         escaped(row.what));
     const std::string ticks(1 + std::ranges::count(row.code, '`'), '`');
     if (!row.code.empty()) text += fmt::format("  - {0} {1} {0}\n", ticks, printable(row.code));

@@ -68,7 +68,7 @@ class Writer {
     const int room = page_width - width_of(indent);
     for (const SourceLines::Row& row : lines.rows) {
       std::string start = padded(row.size, width + gap, Align::right) + std::string(gap, ' ');
-      for (const std::string& line : wrapped({row.place + " " + row.what}, room, 0))
+      for (const std::string& line : wrapped({row.place + " (" + row.what + ")"}, room, 0))
         end_line(painted(std::exchange(start, indent) + line, Tone::strong));
       constexpr std::string_view margin = "| ";
       constexpr std::string_view cut = "...";

@@ -100,6 +100,8 @@ struct Memory {
   std::vector<HighPoint> high_points;
   /// Those that a server runs at once at this context, by its cache and its limit on sequences.
   std::optional<std::int64_t> pool_users;
+  /// Where several threads allocated: the most that each held, workspaces aside, largest first.
+  std::vector<std::int64_t> thread_peaks;
 };
 
 enum class TimeSource : std::uint8_t { measured, estimated };

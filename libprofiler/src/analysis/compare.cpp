@@ -92,9 +92,8 @@ void compare_memory(const Run& base, const Run& next, const Gate& gate, RunChang
   if (has_pool) compare_pools(base, next, gate.max_growth, change);
   // The first figure that both have is the nearest to what the code asked for.
   bool is_gated = has_pool;
-  const auto add = [&](const char* name, Bytes Memory::* field, std::optional<GrowthLimit> limit) {
-    const Bytes& before = base.memory.*field;
-    const Bytes& after = next.memory.*field;
+  const auto add = [&](const char* name, Bytes before, Bytes after,
+                       std::optional<GrowthLimit> limit) {
     if ((limit || !is_gated) && before.has_value() != after.has_value())
       notes.insert(
           fmt::format("Only one side of a pair has {} memory, so that is not gated.", name));
@@ -108,12 +107,18 @@ void compare_memory(const Run& base, const Run& next, const Gate& gate, RunChang
     if (limit && static_cast<double>(total.growth()) > limit->allowed(total.base))
       change.failures.push_back({.fault = Fault::growth, .figure = total});
   };
-  add("peak", &Memory::peak_bytes, {});
-  add("allocated", &Memory::peak_allocated_bytes, {});
+  // How far the threads' peaks overlap is luck, and their sum is not.
+  if (const auto& threads = base.memory.thread_peaks;
+      !has_pool && !threads.empty() && threads.size() == next.memory.thread_peaks.size())
+    add("threads", sum_of_threads(base), sum_of_threads(next), {});
+  add("peak", base.memory.peak_bytes, next.memory.peak_bytes, {});
+  add("allocated", base.memory.peak_allocated_bytes, next.memory.peak_allocated_bytes, {});
   // An uncapped rerun reserves freely.
   if (base.status == Status::ok && next.status == Status::ok) {
-    add("reserved", &Memory::peak_reserved_bytes, gate.max_reserved_growth);
-    if (!change.totals.empty()) add("footprint", &Memory::footprint_bytes, {});
+    add("reserved", base.memory.peak_reserved_bytes, next.memory.peak_reserved_bytes,
+        gate.max_reserved_growth);
+    if (!change.totals.empty())
+      add("footprint", base.memory.footprint_bytes, next.memory.footprint_bytes, {});
   }
   const bool grew = has_pool ? pool_bytes(next) <= pool_bytes(base)
                              : next.memory.peak_bytes >= base.memory.peak_bytes;

@@ -45,8 +45,9 @@ std::vector<RunHistory> find_history(std::span<const Profile* const> profiles, d
       const auto [place, is_new] =
           places.try_emplace(pairing_key(*profiles[i], run, true) + run.id, histories.size());
       if (is_new) histories.emplace_back();
-      histories[place->second].points.push_back(
-          {i, &run, *run.memory.peak_bytes - pool_bytes(run).value_or(0)});
+      const std::int64_t peak =
+          run.memory.thread_peaks.empty() ? *run.memory.peak_bytes : sum_of_threads(run);
+      histories[place->second].points.push_back({i, &run, peak - pool_bytes(run).value_or(0)});
     }
   }
   for (RunHistory& history : histories) find_moves(history, least_move);

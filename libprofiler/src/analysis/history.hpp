@@ -14,7 +14,8 @@ struct RunHistory {
     /// The place of its profile.
     std::size_t profile = 0;
     const Run* run = nullptr;
-    /// Tensors at the peak, less a KV pool, which would always fill the card.
+    /// Tensors at the peak, or at all of its threads' peaks; less a KV pool, which would always
+    /// fill the card.
     std::int64_t bytes = 0;
   };
   /// A step is between two neighbours. Creep is over several, none of which is a step.

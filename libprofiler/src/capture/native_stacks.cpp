@@ -42,19 +42,21 @@ std::int64_t number_of(Dwarf_Die& scope, unsigned name) {
   return static_cast<std::int64_t>(value);
 }
 
-/// The inlined calls around `address` under `scope`, outermost first.
-void find_inlined(Dwarf_Die& scope, Dwarf_Addr address, std::vector<Dwarf_Die>& calls) {
+/// Adds the inlined calls around `address` under `scope`, outermost first. False if it is not
+/// there.
+bool find_inlined(Dwarf_Die& scope, Dwarf_Addr address, std::vector<Dwarf_Die>& calls) {
   Dwarf_Die child;
   for (int end = dwarf_child(&scope, &child); end == 0; end = dwarf_siblingof(&child, &child)) {
     const bool has_it = dwarf_haspc(&child, address) == 1;
     const int tag = dwarf_tag(&child);
     if (has_it && tag == DW_TAG_inlined_subroutine) calls.push_back(child);
     // A lambda's code lies outside that of the function which declares it.
-    if (has_it || tag == DW_TAG_namespace || tag == DW_TAG_subprogram ||
-        tag == DW_TAG_structure_type || tag == DW_TAG_class_type || tag == DW_TAG_lexical_block)
-      find_inlined(child, address, calls);
-    if (has_it || !calls.empty()) return;
+    const bool may_hide_it = tag == DW_TAG_namespace || tag == DW_TAG_subprogram ||
+                             tag == DW_TAG_structure_type || tag == DW_TAG_class_type ||
+                             tag == DW_TAG_lexical_block;
+    if (((has_it || may_hide_it) && find_inlined(child, address, calls)) || has_it) return true;
   }
+  return false;
 }
 
 }  // namespace

@@ -73,9 +73,15 @@ class Attachment {
   int index_;
 };
 
+/// For the calling thread. Autograd's work for the first one, which waits, counts as that one's.
+ThreadId number_thread();
+
 /// Of what the calling thread allocates now. The slot's lock must be held.
 inline Origin origin_in(int index) {
-  Origin origin = thread_context().origin();
+  ThreadContext& context = thread_context();
+  if (context.thread == 0) [[unlikely]]
+    context.thread = number_thread();
+  Origin origin = context.origin();
   if (NativeStacks* stacks = slot(index).stacks) origin.stack = stacks->take();
   return origin;
 }

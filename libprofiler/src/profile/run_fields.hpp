@@ -95,6 +95,7 @@ void describe(auto& f, Memory& memory) {
   f.if_set("kv_pool_bytes", memory.kv_pool_bytes);
   f.if_set("kv_pool_tokens", memory.kv_pool_tokens);
   f.if_set("pool_users", memory.pool_users);
+  f.if_set("thread_peaks", memory.thread_peaks);
   f.if_set("host_buffers", memory.host_buffers);
   f.if_set("groups_at_peak", memory.groups_at_peak);
   f.if_set("high_points", memory.high_points);

@@ -139,6 +139,8 @@ std::optional<Frame> native_frame(Frame frame, const fs::path& project) {
   if (name.empty() || name == "??" || starts_with_any(name, plumbing_prefixes) ||
       name.ends_with("::redispatch"))
     return std::nullopt;
+  static const std::regex operator_call(R"(^at::_ops::(\w+)::call$)");
+  name = std::regex_replace(name, operator_call, "at::$1");
   const std::string binary = fs::path(frame.file).filename();
   const bool is_library = starts_with_any(name, library_prefixes) || binary.starts_with("libcu") ||
                           binary.starts_with("libtorch") || binary.starts_with("libmemprof");

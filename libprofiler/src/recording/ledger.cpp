@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <span>
 #include <utility>
 
 namespace memprof {
@@ -22,6 +23,7 @@ void Ledger::count_at_peak(const Block& block, int sign) {
 void Ledger::retire(const Block& block) {
   if (block.sequence <= peak_sequence_) freed_since_peak_.push_back(block);
   count(block, -1);
+  threads_[block.thread].live -= block.bytes;
 }
 
 void Ledger::allocate(std::uintptr_t address, std::int64_t bytes, const Origin& origin) {
@@ -29,10 +31,13 @@ void Ledger::allocate(std::uintptr_t address, std::int64_t bytes, const Origin& 
                     .sequence = ++sequence_,
                     .region = origin.region,
                     .role = origin.role,
+                    .thread = origin.thread,
                     .stack = origin.stack};
   auto [place, is_new] = blocks_.try_emplace(address, block);
   if (!is_new) retire(std::exchange(place.value(), block));
   count(block, 1);
+  ThreadBytes& thread = threads_[block.thread];
+  thread.peak = std::max(thread.peak, thread.live += bytes);
   freed_since_allocation_.clear();
   if (origin.stack != 0) {
     if (origin.stack >= first_sequences_.size()) first_sequences_.resize(origin.stack + 1);
@@ -75,6 +80,11 @@ bool Ledger::tag(std::uintptr_t address, Role role, NameId region) {
   count(block, -1);
   count_at_peak(block, -1);
   block.role = role;
+  // Which thread gets a new workspace, and which one that another has left, is luck.
+  if (role == Role::workspace) {
+    ThreadBytes& thread = threads_[std::exchange(block.thread, 0)];
+    thread = {.live = thread.live - block.bytes, .peak = thread.peak - block.bytes};
+  }
   if (region != 0) block.region = region;
   count(block, 1);
   count_at_peak(block, 1);
@@ -105,6 +115,15 @@ std::int64_t Ledger::watched_peak(Watch watch) const {
 
 void Ledger::end_watch(Watch watch) {
   std::erase_if(watches_, [watch](const OpenWatch& open) { return open.id == watch; });
+}
+
+std::vector<std::int64_t> Ledger::thread_peaks() const {
+  std::vector<std::int64_t> peaks;
+  for (const ThreadBytes& thread : std::span(threads_).subspan(1)) {
+    if (thread.peak > 0) peaks.push_back(thread.peak);
+  }
+  std::ranges::sort(peaks, std::greater{});
+  return peaks;
 }
 
 Ledger::Blocks Ledger::with_live(Blocks freed, std::uint64_t last_sequence) const {

@@ -3,7 +3,9 @@
 
 #include <tsl/robin_map.h>
 
+#include <array>
 #include <cstdint>
+#include <limits>
 #include <vector>
 
 #include "profile/roles.hpp"
@@ -14,8 +16,11 @@ namespace memprof {
 using NameId = std::uint32_t;
 
 /// A chain of calls, as its source numbers them. 0 is none.
-using StackId = std::uint32_t;
+using StackId = std::uint16_t;
 inline constexpr std::size_t most_stacks = 1 << 16;
+
+/// A thread, as its source numbers them. 0 is unknown.
+using ThreadId = std::uint8_t;
 
 /// Where a block was allocated.
 struct Origin {
@@ -23,6 +28,7 @@ struct Origin {
   NameId region = 0;
   NameId phase = 0;
   StackId stack = 0;
+  ThreadId thread = 0;
 };
 
 /// Each event takes constant time, and memory follows the number of live blocks. Not thread-safe.
@@ -45,7 +51,8 @@ class Ledger {
     std::uint64_t sequence;
     NameId region;
     Role role;
-    StackId stack : 24;
+    ThreadId thread;
+    StackId stack;
   };
   /// In no order.
   using Blocks = std::vector<Block>;
@@ -83,6 +90,8 @@ class Ledger {
   std::int64_t total_bytes() const { return total_bytes_; }
   std::int64_t peak_bytes() const { return peak_bytes_; }
   NameId peak_phase() const { return peak_phase_; }
+  /// The most that each thread held of what it allocated, workspaces aside. Largest first.
+  std::vector<std::int64_t> thread_peaks() const;
   Blocks live_blocks() const { return with_live({}, sequence_); }
   Blocks blocks_at_peak() const { return with_live(freed_since_peak_, peak_sequence_); }
   /// Of those that were freed since, only the ones with a stack.
@@ -99,6 +108,10 @@ class Ledger {
     std::size_t operator()(std::uintptr_t address) const {
       return address * 0x9E3779B97F4A7C15U >> 32;
     }
+  };
+  struct ThreadBytes {
+    std::int64_t live = 0;
+    std::int64_t peak = 0;
   };
   struct OpenWatch {
     Watch id;
@@ -128,6 +141,7 @@ class Ledger {
   /// The sequence number of the block that made the peak.
   std::uint64_t peak_sequence_ = 0;
   Watch last_watch_ = 0;
+  std::array<ThreadBytes, std::numeric_limits<ThreadId>::max() + 1> threads_{};
 };
 
 /// By region and role, largest first.

@@ -22,7 +22,8 @@ void Replay::play(const Event& event) {
       .address = event.address, .bytes = event.bytes, .region = name, .stack = stack};
   switch (event.kind) {
     case Event::Kind::allocate:
-      return recorder_.allocate(event.address, event.bytes, {role, name, phase_, stack});
+      return recorder_.allocate(event.address, event.bytes,
+                                {role, name, phase_, stack, static_cast<ThreadId>(event.thread)});
     case Event::Kind::free:
       return recorder_.free(event.address);
     case Event::Kind::reserve:

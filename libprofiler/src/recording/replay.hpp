@@ -35,8 +35,9 @@ struct Event {
   std::int64_t role = static_cast<std::int64_t>(Role::other);
   /// The NameId of a block's region, or of a phase.
   std::int64_t name = 0;
-  /// The StackId of a block.
+  /// A block's StackId, and its ThreadId.
   std::int64_t stack = 0;
+  std::int64_t thread = 0;
   /// For out_of_memory, as in FreeMemory. A limit of 0 is not known.
   std::int64_t device_free_bytes = 0;
   std::int64_t limit_bytes = 0;

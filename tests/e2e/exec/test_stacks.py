@@ -56,7 +56,7 @@ def test_five_steps_show_a_leak_its_line_and_when_the_card_is_full(memprof):
     assert run["leak"] == {"bytes": 5 * LOGITS, "bytes_per_step": LOGITS, "steps": 5}
     assert held(run, "leaking") == {line: 5 * LOGITS}
     assert "LEAKS, AND FITS ONLY SO FAR" in report
-    assert f"app.py:{line} activations, 5 tensors | logits = model(inputs)" in report
+    assert f"app.py:{line} (activations, 5 tensors) | logits = model(inputs)" in report
     assert "float32[512, 32000]" in report
     [advice] = profile["recommendations"]
     assert advice["action"] == f"stop keeping the tensors of app.py:{line} on the card"
@@ -67,8 +67,8 @@ def test_five_steps_show_a_leak_its_line_and_when_the_card_is_full(memprof):
     assert run["leak"]["steps"] == pytest.approx(predicted, rel=0.05)
     assert run["out_of_memory"]["cause"] == "demand"
     assert held(run, "at_failure").most_common(1)[0][0] == line
-    assert report.index("LEAK:") < report.index("Lines that held the memory when it failed")
-    assert "fragmentation" not in report
+    assert report.index("LEAK:") < report.index("Needs")
+    assert "Cause: the leak" in report
     assert "fused" not in report
 
 
@@ -208,7 +208,8 @@ def test_a_cpp_regression_and_a_cpp_leak_are_named_by_line(memprof):
     assert "leak" not in base
     leaking = serve(memprof, "1 5 leak snapshot", "leak.json")
     assert held(leaking, "leaking") == {server_line("kept"): 5 * 16 * 32000 * 2}
-    assert "Server::answer" in memprof("report snapshot.pickle --format folded").stdout
+    folded = memprof("report snapshot.pickle --format folded").stdout
+    assert f"leaky_server.cpp:{server_line('head')} main {1024 * 32000 * 2}" in folded
 
     serve(memprof, "1 5 fp32")
     report = " ".join(memprof("compare base.json profile.json", status=1).stdout.split())
@@ -222,6 +223,30 @@ def test_the_gate_is_steady_for_a_threaded_server(memprof):
         serve(memprof, "2 20", name)
     for base, new in itertools.permutations(names, 2):
         memprof("compare", base, new)
+
+
+def test_and_for_a_threaded_python_one(memprof):
+    source = program("""
+        import threading
+        together = threading.Barrier(int(open("together").read()))
+        def serve():
+            with torch.no_grad():
+                answer = model(torch.ones(4096, 2048, device="cuda"))
+                together.wait()
+        threads = [threading.Thread(target=serve) for _ in range(2)]
+        for thread in threads:
+            thread.start()
+            if together.parties == 1:
+                thread.join()
+        """)
+    for name, together in ("apart", 1), ("both", 2):
+        (memprof.folder / "together").write_text(str(together))
+        memprof.write(name, execute(memprof, source)[0])
+    peaks = [memprof.saved(name)["runs"][0]["memory"]["peak_bytes"] for name in ("apart", "both")]
+    assert peaks[1] > 1.05 * peaks[0]
+    memprof("compare apart both")
+    execute(memprof, source.replace("4096", "5000"))
+    assert "threads' peaks grew" in memprof("compare both profile.json", status=1).stdout
 
 
 def test_the_flame_graph_is_to_scale_and_zooms_with_no_script(memprof, browser):
@@ -245,7 +270,8 @@ def blocks_at_peak(snapshot):
         address = segment["address"]
         for block in segment["blocks"]:
             if block["state"] != "inactive":
-                live[address] = block["requested_size"], block.get("frames", [])
+                origin = block.get("history", [block])[0]
+                live[address] = block["requested_size"], origin.get("frames", [])
             address += block["size"]
     trace = max(snapshot["device_traces"], key=len, default=[])
     for entry in reversed(trace):

@@ -46,12 +46,23 @@ def test_order_and_absent_options_do_not_matter(gate):
     assert "PASSED: 4 of 4" in gate(shuffle)
 
 
-@pytest.mark.parametrize("field", ["peak_bytes", "peak_allocated_bytes", "peak_reserved_bytes"])
-def test_growth(field, gate):
-    assert "PASSED" in gate(grow(field, 1.019))
-    assert "grew by" in gate(grow(field, 1.021), status=1)
-    assert "PASSED" in gate(grow(field, 1.1), "--max-growth 1GiB")
-    assert "grew by" in gate(grow(field, 1.001), "--max-growth 1MiB", status=1)
+@pytest.mark.parametrize(
+    ("field", "flag"),
+    [("peak_bytes", "--max-growth"), ("peak_reserved_bytes", "--max-reserved-growth")],
+)
+def test_growth(field, flag, gate):
+    assert "PASSED" in gate(grow(field, 1.019), f"{flag} 2%")
+    assert "grew by" in gate(grow(field, 1.021), f"{flag} 2%", status=1)
+    assert "PASSED" in gate(grow(field, 1.1), f"{flag} 1GiB")
+    assert "grew by" in gate(grow(field, 1.001), f"{flag} 1MiB", status=1)
+
+
+def test_by_default_only_what_the_code_asks_for_is_gated(gate):
+    assert "grew by" in gate(grow("peak_bytes", 1.021), status=1)
+    assert "PASSED" in gate(grow("peak_allocated_bytes", 1.1))
+    assert "PASSED" in gate(grow("peak_reserved_bytes", 1.3))
+    assert "IMPROVED" not in gate(grow("peak_bytes", 0.96))
+    assert "Make the new profile the baseline" in " ".join(gate(grow("peak_bytes", 0.9)).split())
 
 
 def test_the_other_failures(gate):

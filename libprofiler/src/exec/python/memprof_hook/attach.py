@@ -16,7 +16,7 @@ from .facts import Facts
 from .kernels import follow_kernels
 from .native import virtual_counters
 from .patching import after_import, around, around_compiled, before
-from .stacks import Stacks
+from .stacks import Stacks, number_threads
 from .steps import watch_steps
 from .synthetic import load_zeros
 from .values import follow_values
@@ -104,6 +104,8 @@ def attach() -> None:
     devices = range(first, first + int(os.environ["MEMPROF_EXEC_COUNT"]))
     is_bare = os.environ.get("MEMPROF_EXEC_NO_STACKS") or os.environ.get("MEMPROF_EXEC_NO_SPLIT")
     stacks = None if is_bare else Stacks()
+    if stacks:
+        number_threads()
     watch = Watch(os.environ["MEMPROF_EXEC_FOLDER"], devices, facts, stacks)
     if os.environ.get("MEMPROF_EXEC_NO_SPLIT"):
         watch.give_up_split("--no-split was given")

@@ -67,7 +67,7 @@ class Events:
         self, kind: int, address: int = 0, size: int = 0, role: int = OTHER, name: str = ""
     ) -> None:
         number = self._names.setdefault(name, len(self._names))
-        self._unsent.extend((kind, address, size, 0, role, number, 0, 0, 0))
+        self._unsent.extend((kind, address, size, 0, role, number, 0, 0, 0, 0))
 
     def add_trace(
         self,
@@ -83,15 +83,15 @@ class Events:
         for entry in trace:
             if (kind := _KINDS.get(entry["action"])) is not None:
                 address, size = entry["addr"], entry["size"]
-                stack = number_of(entry) if number_of and kind == ALLOCATE else 0
-                extend((kind, address, size, entry["time_us"], role, 0, stack, 0, 0))
+                stack, thread = number_of(entry) if number_of and kind == ALLOCATE else (0, 0)
+                extend((kind, address, size, entry["time_us"], role, 0, stack, thread, 0, 0))
                 if stacks and size >= LARGE_BYTES and kind == ALLOCATE:
                     self._large[address] = stack, size
                     if sighting := seen.get((address, size)):
                         stacks.learn_shape(stack, size, sighting, live=False)
             elif entry["action"] == "oom":
                 size = min(entry["size"], 1 << 62)
-                extend((OUT_OF_MEMORY, 0, size, 0, role, 0, 0, entry["device_free"], limit))
+                extend((OUT_OF_MEMORY, 0, size, 0, role, 0, 0, 0, entry["device_free"], limit))
         for (address, size), sighting in seen.items():
             stack, allocated = self._large.get(address, (0, 0))
             if stacks and allocated == size:

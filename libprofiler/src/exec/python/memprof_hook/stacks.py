@@ -2,9 +2,11 @@
 
 import contextlib
 import gc
+import itertools
 import os
 import re
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -28,6 +30,9 @@ _MOST_SHAPES = 1 << 14
 _SHAPES_OF_A_SIZE = 2
 
 _OWN_FOLDER = os.path.dirname(__file__) + os.sep
+# Of the frame at the root of a thread, whose function is its memprof::ThreadId.
+_THREAD_FILE = _OWN_FOLDER + "thread"
+_MOST_THREADS = 254
 _PLUMBING = {"_call_impl", "_wrapped_call_impl", "handle_torch_function", "decorate_context"}
 _BACKWARD: Frame = ("/torch/autograd", 0, "backward pass")
 _OUR_TRACEBACK = "memprof's stack "
@@ -42,6 +47,25 @@ def _without_plumbing(innermost_first: Iterable[Frame]) -> Stack:
 
 def _pass_on(call: Any, module: Any, args: Any, kwargs: Any) -> Any:
     return call(module, *args, **kwargs)
+
+
+def _caller(file: str, name: str) -> Callable[..., Any]:
+    """A function through which to make a call, so that the stack has a frame of that name."""
+    return type(_pass_on)(_pass_on.__code__.replace(co_filename=file, co_name=name), {})
+
+
+def number_threads() -> None:
+    """The history does not say which thread allocated, so its stack must. The main one is 1."""
+    start, count = threading.Thread._bootstrap_inner, itertools.count()  # type: ignore[attr-defined]
+
+    def numbered(thread: threading.Thread) -> None:
+        _caller(_THREAD_FILE, str(2 + next(count) % _MOST_THREADS))(start, thread, (), {})
+
+    threading.Thread._bootstrap_inner = numbered  # type: ignore[attr-defined]
+
+
+def _thread_of(frames: list[dict[str, Any]]) -> int:
+    return next((int(f["name"]) for f in frames if f["filename"] == _THREAD_FILE), 1)
 
 
 class Stacks:
@@ -83,15 +107,17 @@ class Stacks:
                 self._codes.update(f.f_code for f in frames)
         return number
 
-    def reader(self, backward_from: int) -> Callable[[dict[str, Any]], int]:
-        """Numbers the entries of one snapshot. `backward_from` is what began a backward pass."""
-        known: dict[tuple[Any, ...], int] = {}
+    def reader(self, backward_from: int) -> Callable[[dict[str, Any]], tuple[int, int]]:
+        """Gives each entry of one snapshot its stack and its thread. `backward_from` is the stack
+        that began a backward pass."""
+        known: dict[tuple[Any, ...], tuple[int, int]] = {}
 
-        def number(entry: dict[str, Any]) -> int:
+        def number(entry: dict[str, Any]) -> tuple[int, int]:
             # A snapshot has one object for each different frame.
             key = tuple(map(id, entry["frames"])) or tuple(entry.get("forward_frames", ()))
             if key not in known:
-                known[key] = self._number(self._stack_of(entry, self._all[backward_from]))
+                stack = self._stack_of(entry, self._all[backward_from])
+                known[key] = self._number(stack), _thread_of(entry["frames"])
             return known[key]
 
         return number
@@ -131,10 +157,8 @@ class Stacks:
                 torch.set_anomaly_enabled(False, checked)
 
     def caller_named(self, module: str) -> Callable[..., Any]:
-        """A function through which to call a module, so that its name is a frame of the stack."""
         if module not in self._callers:
-            code = _pass_on.__code__.replace(co_filename=MODULE_FILE, co_name=module)
-            self._callers[module] = type(_pass_on)(code, {})
+            self._callers[module] = _caller(MODULE_FILE, module)
         return self._callers[module]
 
     def note_result(self, tensor: Any) -> None:

@@ -142,7 +142,7 @@ Section detail_of(const RunChange& change, Units units) {
         .tone = Tone::warning});
   }
   if (!change.lines.empty()) {
-    section.emplace_back(Paragraph{.text = "Lines that changed at the peak", .tone = Tone::strong});
+    section.emplace_back(Paragraph{.text = "Lines that changed at the peak:"});
     section.emplace_back(line_changes(change.lines, units));
   }
   if (change.leak) add_leak(change, units, section);

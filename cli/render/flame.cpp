@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "base/text.hpp"
@@ -45,17 +46,16 @@ std::string frame_name(const Frame& frame) {
                    : fmt::format("{} ({})", frame.function, location_of(&frame));
 }
 
-/// Of a library's frames in a row, the first and the last. The stack ends in its role.
+/// Of the libraries' frames, only the modules, the line that a report names, and the last. The
+/// stack ends in its role.
 std::vector<FlameNode> path_of(const Stacks& stacks, const CallStack& stack) {
-  const auto is_library = [&](std::size_t i) {
-    if (i >= stack.frames.size()) return false;
-    const Frame& frame = stacks.frames[stack.frames[i]];
-    return !frame.own && frame.file != module_file;
-  };
+  const std::array named = {holder_of(stacks, stack), library_frame_of(stacks, stack)};
   std::vector<FlameNode> path;
-  for (std::size_t i = 0; i < stack.frames.size(); ++i) {
-    if (i > 0 && is_library(i - 1) && is_library(i) && is_library(i + 1)) continue;
-    const Frame& frame = stacks.frames[stack.frames[i]];
+  for (const std::int64_t& at : stack.frames) {
+    const Frame& frame = stacks.frames[at];
+    const bool is_telling =
+        frame.own || frame.file == module_file || std::ranges::count(named, &frame) > 0;
+    if (!is_telling && &at != &stack.frames.back()) continue;
     path.push_back({.key = frame.file + '\n' + frame.function + '\n' + frame.text +
                            (frame.own ? "" : std::to_string(frame.line)),
                     .name = frame_name(frame),

@@ -213,22 +213,21 @@ std::vector<TrainingChange> changes_on_one_card(const Run& run) {
       has_transformers && version_order(run.engine->version) < version_order("5.27")
           ? "gradient_checkpointing"
           : "activation_checkpointing";
-  const auto if_transformers = [&](const std::string& setting) {
-    return has_transformers ? setting : "";
-  };
+
   const std::string lora = fmt::format(
       R"(get_peft_model(model, LoraConfig(r={}, target_modules="all-linear")))", lora_rank);
   const bool has_adapters = !TrainingStep{.facts = t}.trains_all();
   const std::int64_t half = std::max<std::int64_t>(1, t.micro_batch / 2);
-  const std::string qlora =
+  const std::string nf4 =
       R"(from_pretrained(..., quantization_config=BitsAndBytesConfig(load_in_4bit=True, )"
       R"(bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, )"
-      R"(bnb_4bit_compute_dtype="bfloat16")))" +
-      (has_adapters ? "" : ", then " + lora);
+      R"(bnb_4bit_compute_dtype="bfloat16")))";
   const std::int64_t parts = divide_up(t.micro_batch, half);
   return {
-      {"QLoRA: 4-bit frozen weights", qlora, if_transformers(qlora), quantise_base, true},
-      {fmt::format("LoRA of rank {}", lora_rank), lora, if_transformers(lora), adapt, true},
+      {"QLoRA: 4-bit frozen weights", nf4 + (has_adapters ? "" : ", then " + lora),
+       has_transformers ? nf4 + (has_adapters ? "" : ", then add adapters") : "", quantise_base,
+       true},
+      {fmt::format("LoRA of rank {}", lora_rank), lora, "", adapt, true},
       {"an 8-bit optimiser", R"(optim="adamw_8bit")", "", narrow_optimizer, true},
       {"a fused optimiser", R"(optim="adamw_torch_fused")", "Give the optimiser fused=True",
        fuse_optimizer},

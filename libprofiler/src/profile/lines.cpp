@@ -33,12 +33,13 @@ const Frame* library_frame_of(const Stacks& stacks, const CallStack& stack) {
     const Frame& frame = stacks.frames[at];
     if (&frame == holder) break;
     if (is_outside_pytorch(frame)) return &frame;
-    // The module says more than a line of PyTorch's would.
-    if (frame.file == module_file) return nullptr;
+    if (frame.file == module_file) break;
     // In C++ the operator is the outermost frame, and in Python the innermost.
     if (entry == nullptr || frame.function.find("::") != std::string::npos) entry = &frame;
   }
-  return entry;
+  // A module's name says more than a line of PyTorch's would.
+  const bool is_native = entry != nullptr && entry->function.find("::") != std::string::npos;
+  return stack.module.empty() || is_native ? entry : nullptr;
 }
 
 std::vector<SourceLine> by_line(const Stacks& stacks, std::span<const CallStack> list) {

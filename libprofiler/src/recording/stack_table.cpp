@@ -6,6 +6,8 @@
 #include <set>
 #include <tuple>
 
+#include "base/text.hpp"
+#include "profile/names.hpp"
 #include "profile/runs.hpp"
 
 namespace memprof {
@@ -85,8 +87,9 @@ class StackWriter {
     }
     if (tally.region != 0 && source_.modules) stack.module = source_.modules(tally.region);
     for (const std::int64_t bytes : tally.sizes | std::views::take(sizes_described)) {
-      if (source_.shapes)
-        std::ranges::copy(source_.shapes(tally.stack, bytes), std::back_inserter(stack.shapes));
+      const std::string shape =
+          source_.shapes ? joined(source_.shapes(tally.stack, bytes), " or ") : "";
+      if (!shape.empty()) stack.shapes.push_back(shape);
     }
     return stack;
   }

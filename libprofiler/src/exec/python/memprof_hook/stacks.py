@@ -33,6 +33,8 @@ _OWN_FOLDER = os.path.dirname(__file__) + os.sep
 # Of the frame at the root of a thread, whose function is its memprof::ThreadId.
 _THREAD_FILE = _OWN_FOLDER + "thread"
 _MOST_THREADS = 254
+# Ours, and the mode behind `with torch.device(...)`.
+_PASSED_OVER = _OWN_FOLDER, os.path.join(os.path.dirname(torch.__file__), "utils", "_device.py")
 _PLUMBING = {"_call_impl", "_wrapped_call_impl", "handle_torch_function", "decorate_context"}
 _BACKWARD: Frame = ("/torch/autograd", 0, "backward pass")
 _OUR_TRACEBACK = "memprof's stack "
@@ -41,7 +43,7 @@ _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 
 
 def _without_plumbing(innermost_first: Iterable[Frame]) -> Stack:
-    frames = (f for f in innermost_first if not f[0].startswith(_OWN_FOLDER))
+    frames = (f for f in innermost_first if not f[0].startswith(_PASSED_OVER))
     return tuple(frame for frame in frames if frame[2] not in _PLUMBING)[::-1]
 
 
@@ -167,7 +169,7 @@ class Stacks:
             return
         frame: Any = sys._getframe(1)
         while frame.f_back is not None and (
-            frame.f_code.co_filename.startswith(_OWN_FOLDER) or frame.f_code.co_name in _PLUMBING
+            frame.f_code.co_filename.startswith(_PASSED_OVER) or frame.f_code.co_name in _PLUMBING
         ):
             frame = frame.f_back
         self.note_live([tensor], (frame.f_code.co_filename, frame.f_lineno))

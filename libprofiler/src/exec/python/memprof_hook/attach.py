@@ -39,12 +39,6 @@ def watch_calls(watch: Watch, stacks: Stacks | None = None) -> None:
             watch.leave_module(module, args, kwargs, outputs.pop() if outputs else None)
             del inside.call
 
-    def named_call(module: Any, args: Any, kwargs: Any) -> Any:
-        name = watch.module_names.get(id(module))
-        if name is None or stacks is None or stacks.is_compiled:
-            return call(module, *args, **kwargs)
-        return stacks.caller_named(name)(call, module, args, kwargs)
-
     @functools.wraps(call)
     def watched_call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling() or not watch.recording:
@@ -52,12 +46,15 @@ def watch_calls(watch: Watch, stacks: Stacks | None = None) -> None:
         if vars(inside) or watch.in_backward:
             if watch.follows_parts:
                 watch.enter_part(module, args)
-            if stacks is None or stacks.is_compiled:
-                return call(module, *args, **kwargs)
-            return named_call(module, args, kwargs)
+            if stacks and not stacks.is_compiled and (name := watch.module_names.get(id(module))):
+                return stacks.call_module(name, call, module, args, kwargs)
+            return call(module, *args, **kwargs)
         with outermost(module, args, kwargs) as outputs:
-            with stacks.marking_nodes() if stacks else contextlib.nullcontext():
-                outputs.append(named_call(module, args, kwargs))
+            if stacks and not stacks.is_compiled and (name := watch.module_names.get(id(module))):
+                with stacks.marking_nodes():
+                    outputs.append(stacks.call_module(name, call, module, args, kwargs))
+            else:
+                outputs.append(call(module, *args, **kwargs))
             return outputs[0]
 
     torch.nn.Module.__call__ = watched_call

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import itertools
+import operator
 import os
 import re
 import sys
@@ -39,6 +40,7 @@ _PLUMBING = {"_call_impl", "_wrapped_call_impl", "handle_torch_function", "decor
 _BACKWARD: Frame = ("/torch/autograd", 0, "backward pass")
 _OUR_TRACEBACK = "memprof's stack "
 _TRACEBACK_LINE = re.compile(r'\s*File "(.*)", line (\d+), in (.*)')
+_frame_of = operator.itemgetter("filename", "line", "name")
 _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 
 
@@ -66,8 +68,8 @@ def number_threads() -> None:
     threading.Thread._bootstrap_inner = numbered  # type: ignore[attr-defined]
 
 
-def _thread_of(frames: list[dict[str, Any]]) -> int:
-    return next((int(f["name"]) for f in frames if f["filename"] == _THREAD_FILE), 1)
+def _thread_of(frames: Iterable[Frame]) -> int:
+    return next((int(name) for file, _, name in frames if file == _THREAD_FILE), 1)
 
 
 class Stacks:
@@ -78,6 +80,9 @@ class Stacks:
         self._by_code: dict[tuple[int, ...], int] = {}
         # So that no other code takes the id of one in those keys.
         self._codes: set[Any] = set()
+        # The stacks of the open calls of modules, by their frames' ids, so that a walk ends there.
+        self._open: dict[int, int] = {}
+        self._by_entry: dict[tuple[Any, ...], tuple[int, int]] = {}
         self._callers: dict[str, Callable[..., Any]] = {}
         self._seen: Sightings = {}
         self._shapes: dict[tuple[int, int], list[str]] = {}
@@ -97,13 +102,14 @@ class Stacks:
     def current(self) -> int:
         frames = []
         frame: Any = sys._getframe(1)
-        while frame is not None:
+        while frame is not None and id(frame) not in self._open:
             frames.append(frame)
             frame = frame.f_back
-        key = tuple([id(f.f_code) + (f.f_lasti << 64) for f in frames])
+        outer = self._open.get(id(frame), 0)
+        key = outer, *[id(f.f_code) for f in frames], *[f.f_lasti for f in frames]
         if (number := self._by_code.get(key)) is None:
             stack = ((f.f_code.co_filename, f.f_lineno or 0, f.f_code.co_name) for f in frames)
-            number = self._number(_without_plumbing(stack))
+            number = self._number(self._all[outer] + _without_plumbing(stack))
             if len(self._by_code) < _MOST_STACKS:
                 self._by_code[key] = number
                 self._codes.update(f.f_code for f in frames)
@@ -118,20 +124,27 @@ class Stacks:
             # A snapshot has one object for each different frame.
             key = tuple(map(id, entry["frames"])) or tuple(entry.get("forward_frames", ()))
             if key not in known:
-                stack = self._stack_of(entry, self._all[backward_from])
-                known[key] = self._number(stack), _thread_of(entry["frames"])
+                frames = tuple(map(_frame_of, entry["frames"]))
+                known[key] = self._read(frames, () if frames else key, backward_from)
             return known[key]
 
         return number
 
-    def _stack_of(self, entry: dict[str, Any], caller: Stack) -> Stack:
-        stack = _without_plumbing((f["filename"], f["line"], f["name"]) for f in entry["frames"])
-        if not stack and (forward := entry.get("forward_frames")):
-            return (*self._forward_stack(forward), _BACKWARD)
-        # The backward pass has a thread of its own, whose stack does not lead to the program.
-        return stack if stack[:1] == caller[:1] or not caller else (*caller, _BACKWARD, *stack)
+    def _read(self, frames: Stack, forward: tuple[str, ...], backward_from: int) -> tuple[int, int]:
+        key = frames, forward, backward_from
+        if (found := self._by_entry.get(key)) is None:
+            stack, caller = _without_plumbing(frames), self._all[backward_from]
+            if forward:
+                stack = *self._forward_stack(forward), _BACKWARD
+            elif caller and stack[:1] != caller[:1]:
+                # The backward pass has a thread of its own, which does not lead to the program.
+                stack = *caller, _BACKWARD, *stack
+            found = self._number(stack), _thread_of(frames)
+            if len(self._by_entry) < _MOST_STACKS:
+                self._by_entry[key] = found
+        return found
 
-    def _forward_stack(self, lines: list[str]) -> Stack:
+    def _forward_stack(self, lines: tuple[str, ...]) -> Stack:
         if lines[0].startswith(_OUR_TRACEBACK):
             return self._all[int(lines[0].removeprefix(_OUR_TRACEBACK))]
         found = filter(None, map(_TRACEBACK_LINE.match, reversed(lines)))
@@ -145,7 +158,7 @@ class Stacks:
     def marking_nodes(self) -> Iterator[None]:
         """In anomaly mode each node of the graph keeps a traceback, and PyTorch gives that to what
         the node allocates later. Only a forward pass is in that mode, and it checks nothing."""
-        if self.is_compiled or torch.is_anomaly_enabled() or not torch.is_grad_enabled():
+        if torch.is_anomaly_enabled() or not torch.is_grad_enabled():
             yield
             return
         checked = torch.is_anomaly_check_nan_enabled()
@@ -158,10 +171,18 @@ class Stacks:
             if not torch.is_anomaly_check_nan_enabled():
                 torch.set_anomaly_enabled(False, checked)
 
-    def caller_named(self, module: str) -> Callable[..., Any]:
-        if module not in self._callers:
-            self._callers[module] = _caller(MODULE_FILE, module)
-        return self._callers[module]
+    def call_module(self, name: str, call: Any, module: Any, args: Any, kwargs: Any) -> Any:
+        """With its name as a frame of the stack."""
+        if name not in self._callers:
+            self._callers[name] = _caller(MODULE_FILE, name)
+        if not self._marks_nodes:
+            return self._callers[name](call, module, args, kwargs)
+        here = id(sys._getframe())
+        self._open[here] = self.current()
+        try:
+            return self._callers[name](call, module, args, kwargs)
+        finally:
+            del self._open[here]
 
     def note_result(self, tensor: Any) -> None:
         """Of the operator that the program has just called."""

@@ -48,11 +48,17 @@ install(DIRECTORY "${PROJECT_SOURCE_DIR}/libprofiler/src/exec/python/" "${PROJEC
 
 # A wheel carries the libraries that a machine may lack, with their licences.
 if(SKBUILD)
-  if(MEMPROF_ENGINE)
-    file(REAL_PATH "${Highway_LINK_LIBRARIES}" highway)
-    string(REGEX MATCH "libhwy\\.so\\.[0-9]+" highway_name "${highway}")
-    install(FILES "${highway}" DESTINATION lib/memprof/bundled RENAME "${highway_name}")
-  endif()
+  # Those of the targets that link LibTorch, whose own libraries must stay out.
+  set(beside_libtorch ${Highway_LINK_LIBRARIES} ${Libdw_LINK_LIBRARIES} ${Libunwind_LINK_LIBRARIES})
+  foreach(library IN LISTS beside_libtorch)
+    cmake_path(GET library STEM name)
+    file(REAL_PATH "${library}" real)
+    execute_process(COMMAND "${CMAKE_OBJDUMP}" -p "${real}" OUTPUT_VARIABLE header COMMAND_ERROR_IS_FATAL ANY)
+    string(REGEX MATCH "SONAME +([^\n]+)" _ "${header}")
+    add_library(bundled_${name} SHARED IMPORTED)
+    set_target_properties(bundled_${name} PROPERTIES IMPORTED_LOCATION "${real}" IMPORTED_SONAME "${CMAKE_MATCH_1}")
+    install(IMPORTED_RUNTIME_ARTIFACTS bundled_${name} RUNTIME_DEPENDENCY_SET bundled LIBRARY DESTINATION lib/memprof/bundled)
+  endforeach()
   install(RUNTIME_DEPENDENCY_SET bundled DESTINATION lib/memprof/bundled
     PRE_EXCLUDE_REGEXES "^(ld-linux.*|lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\\+\\+|c10))\\.so")
   install(CODE "set(libraries_prefix \"${Utf8proc_PREFIX}\")")

@@ -10,7 +10,6 @@ memprof_folder(src/sandbox USES base LEVEL -O1)
 memprof_folder(src/exec USES analysis sandbox)
 
 if(LibTorch_FOUND)
-  pkg_check_modules(Libdw REQUIRED IMPORTED_TARGET GLOBAL libdw)
   add_subdirectory(src/capture)
 endif()
 add_subdirectory(src/exec/inside)

@@ -2,6 +2,7 @@
 #include "cli/render/history.hpp"
 
 #include <algorithm>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "cli/commands/commands.hpp"
@@ -9,6 +10,31 @@
 #include "memprof/error.hpp"
 
 namespace memprof::cli {
+
+namespace {
+
+/// By date, and after a rebase, which gives many commits one date, by descent.
+void put_in_order(std::vector<render::NamedProfile>& named) {
+  std::map<std::string, std::string> parents;
+  for (const render::NamedProfile& one : named) {
+    const auto& source = one.profile.source;
+    if (!source) return;
+    if (source->commit && source->parent) parents[*source->commit] = *source->parent;
+  }
+  std::map<std::string, std::size_t> depths;
+  for (const auto& [commit, parent] : parents) {
+    std::size_t& depth = depths[commit];
+    for (auto at = parents.find(commit); at != parents.end() && depth < parents.size();
+         at = parents.find(at->second))
+      ++depth;
+  }
+  std::ranges::stable_sort(named, {}, [&](const render::NamedProfile& one) {
+    const Source source = one.profile.source.value_or(Source{});
+    return std::tuple(source.date, depths[source.commit.value_or("")], source.modified);
+  });
+}
+
+}  // namespace
 
 int history_command(const HistoryFlags& flags) {
   const Format format =
@@ -19,8 +45,7 @@ int history_command(const HistoryFlags& flags) {
   named.reserve(flags.files.size());
   for (const std::string& file : flags.files)
     named.push_back({.name = file, .profile = std::get<Profile>(load_input(file))});
-  if (std::ranges::all_of(named, [](const auto& one) { return one.profile.source.has_value(); }))
-    std::ranges::stable_sort(named, {}, [](const auto& one) { return one.profile.source->date; });
+  put_in_order(named);
 
   std::vector<const Profile*> profiles;
   profiles.reserve(named.size());

@@ -51,7 +51,7 @@ std::string failure_text(const RunChange& change, const Failure& failure, Units 
     case Fault::growth:
       return fmt::format(
           "{} grew by {} ({})",
-          figure.name == "threads" ? "the sum of its threads' peaks" : figure.name + " memory",
+          figure.name == "in_turns" ? "its peak with threads in turns" : figure.name + " memory",
           format_size(figure.growth(), units), share_change(figure));
     case Fault::budget:
       if (figure.name.empty()) return "it has no footprint to hold against the budget";
@@ -181,10 +181,10 @@ Section detail_of(const RunChange& change, Units units) {
                                        : "-"}});
   }
   if (!table.rows.empty()) section.emplace_back(table);
-  if (std::ranges::count(change.totals, "threads", &ByteChange::name) > 0)
+  if (std::ranges::count(change.totals, "in_turns", &ByteChange::name) > 0)
     section.emplace_back(
-        remark("The gate is on threads: the sum of each thread's own peak. How far those overlap "
-               "is luck."));
+        remark("How far threads overlap is luck, so the gate is on in_turns: the peak if they took "
+               "turns."));
   if (!change.times.empty()) {
     for (const auto& [part, basis] : change.runs.next->time_basis) {
       const auto was = change.runs.base->time_basis.find(part);

@@ -24,9 +24,9 @@ constexpr std::size_t points_shown = 20;
 /// Its commit, or else its file.
 std::string name_in_history(const NamedProfile& one) {
   const auto& source = one.profile.source;
-  return source && source->commit
-             ? std::string(first_characters(*source->commit, commit_characters))
-             : one.name;
+  if (!source || !source->commit) return one.name;
+  return std::string(first_characters(*source->commit, commit_characters)) +
+         (source->modified ? "+edits" : "");
 }
 
 class HistoryWriter {
@@ -54,9 +54,9 @@ class HistoryWriter {
   std::int64_t bytes_at(std::size_t i) const { return history_.points[i].bytes; }
   std::string figure_name() const {
     const Run& run = *history_.points[0].run;
-    return pool_bytes(run)                   ? "peak, less the KV pool"
-           : run.memory.thread_peaks.empty() ? "peak"
-                                             : "threads' peaks, summed";
+    return pool_bytes(run)      ? "peak, less the KV pool"
+           : run.memory.threads ? "peak, in turns"
+                                : "peak";
   }
 
   Section section_of(const RunHistory::Move& move) const {

@@ -22,18 +22,19 @@ Trend trend_of(Floor floor_at) {
 
 TEST(Trend, FindsALeakThatBeginsLateAndItsRate) {
   const Growth leak =
-      trend_of([](int second) { return 1000 * std::max(0, second - 90); }).leak.value();
-  EXPECT_DOUBLE_EQ(static_cast<double>(leak.to_bytes - leak.from_bytes) / leak.seconds, 1000);
+      trend_of([](int second) { return 2 * mib * std::max(0, second - 90); }).leak.value();
+  EXPECT_DOUBLE_EQ(static_cast<double>(leak.to_bytes - leak.from_bytes) / leak.seconds, 2 * mib);
 }
 
 TEST(Trend, FindsALeakInRareSteps) {
-  EXPECT_TRUE(trend_of([](int second) { return second / 15; }).leak);
+  EXPECT_TRUE(trend_of([](int second) { return 8 * mib * (second / 15); }).leak);
+  EXPECT_FALSE(trend_of([](int second) { return 8 * kib * (second / 15); }).leak);
 }
 
 TEST(Trend, TellsOneStepFromALeak) {
-  const Trend trend = trend_of([](int second) { return second < 70 ? 10 : 500; });
+  const Trend trend = trend_of([](int second) { return second < 70 ? 10 * mib : 500 * mib; });
   EXPECT_FALSE(trend.leak);
-  EXPECT_EQ(trend.step.value().to_bytes, 500);
+  EXPECT_EQ(trend.step.value().to_bytes, 500 * mib);
 }
 
 TEST(Trend, ANoisyFloorIsNoLeak) {

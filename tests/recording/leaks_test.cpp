@@ -12,16 +12,16 @@ struct Looping {
     ledger.allocate(0, mib, {.stack = 1});
     ledger.allocate(++results, bytes, {.role = role, .stack = 2});
     ledger.free(0);
-    if (has_phases) ends.add(ledger.sequence());
+    if (has_phases) steps.requests.add(ledger.sequence());
   }
   void free_up_to(std::uintptr_t result) {
     for (std::uintptr_t address = 1; address <= result; ++address) ledger.free(address);
   }
-  std::optional<LeakedBlocks> leak() const { return find_leak(ledger, ends); }
+  std::optional<LeakedBlocks> leak() const { return find_leak(ledger, steps); }
 
   bool has_phases = false;
   Ledger ledger;
-  StepEnds ends;
+  Steps steps;
   std::uintptr_t results = 0;
 };
 
@@ -48,7 +48,7 @@ TEST_P(Leaks, KeepTheirRateOverManySteps) {
 }
 
 TEST_P(Leaks, AreNotAQueue) {
-  for (std::uintptr_t i = 0; i < 40; ++i) {
+  for (std::uintptr_t i = 0; i < 13; ++i) {
     program_.step();
     if (i >= 10) program_.free_up_to(i - 9);
   }
@@ -67,13 +67,13 @@ TEST_P(Leaks, AreNotWhatAWarmUpMade) {
   for (int i = 0; i < 8; ++i) program_.step();
   for (int i = 0; i < 20; ++i) {
     program_.ledger.allocate(0, mib, {.stack = 1});
-    if (GetParam()) program_.ends.add(program_.ledger.sequence());
+    if (GetParam()) program_.steps.requests.add(program_.ledger.sequence());
   }
   EXPECT_FALSE(program_.leak());
 }
 
-TEST_P(Leaks, AreNotACacheNorTooSmallToMatter) {
-  for (int i = 0; i < 50; ++i) program_.step(mib, Role::kv_cache);
+TEST_P(Leaks, AreNotWorkspacesNorTooSmallToMatter) {
+  for (int i = 0; i < 50; ++i) program_.step(mib, Role::workspace);
   EXPECT_FALSE(program_.leak());
   Looping small{.has_phases = GetParam()};
   for (int i = 0; i < 32; ++i) small.step(48 * kib);

@@ -123,9 +123,13 @@ TEST(Summarise, FragmentationIsWhenAllThatIsFreeWouldHaveBeenEnough) {
   const auto cause = [](const Event& failure) {
     return summary_of({reserved(900), born(1, 600), failure}).out_of_memory.value().cause;
   };
-  EXPECT_EQ(cause(failed(400, 100)), Shortage::fragmentation);
-  EXPECT_EQ(cause(failed(401, 100)), Shortage::demand);
-  EXPECT_EQ(cause(failed(400, 100, 950)), Shortage::demand);
+  EXPECT_EQ(cause(failed(309, 100)), Shortage::fragmentation);
+  EXPECT_EQ(cause(failed(309, 100, 950)), Shortage::demand);
+  // This request would just fit, but the run is still growing.
+  EXPECT_EQ(cause(failed(400, 100)), Shortage::demand);
+  const auto after_a_higher_peak =
+      summary_of({reserved(1000), born(2, 1000), freed(2), born(1, 600), failed(400, 0)});
+  EXPECT_EQ(after_a_higher_peak.out_of_memory.value().cause, Shortage::fragmentation);
 }
 
 TEST(Summarise, AFailureHasTheLabelsThatCameAfterIt) {

@@ -23,7 +23,8 @@ std::string try_expandable(const View& view) {
 
 std::string shortage_text(const View& view, const OutOfMemory& failure) {
   const bool fragmented = failure.cause == Shortage::fragmentation;
-  if (view.first.leak) return "Cause: the leak.";
+  if (const auto& leak = view.first.leak)
+    return leak->has_phases ? "Cause: the leak." : "Cause: what that loop keeps.";
   std::string text = fragmented ? "Cause: fragmentation." : "Cause: demand.";
   const bool limited = find_finding(view.first, "memory_fraction") != nullptr;
   if (limited) text.insert(text.size() - 1, ", under the program's memory fraction");
@@ -49,6 +50,7 @@ std::string rate_text(const View& view, const Growth& growth) {
 }
 
 std::string suspect_text(const View& view, const Run& run) {
+  if (run.stacks) return " It should be among the lines that hold the peak.";
   const auto suspect = std::ranges::find_if(run.survivors, [](const TensorGroup& group) {
     return group.category != Category::kv_cache && group.category != Category::workspace;
   });
@@ -86,7 +88,11 @@ std::string leak_text(const Run& run, Units units) {
   std::string text = fmt::format("LEAK: each step keeps {} more, {} after {}.",
                                  format_size(leak.bytes_per_step, units),
                                  format_size(leak.bytes, units), counted(leak.steps, "step"));
-  if (is_cut_short(run)) return text + " That filled the card.";
+  if (!leak.has_phases)
+    text +=
+        " No phase marks a step, so that is each round of this loop; if it only loads or runs a "
+        "model's layers, it is no leak.";
+  if (is_cut_short(run)) return text + " It filled the card.";
   const auto& headroom = run.memory.headroom_bytes;
   if (!headroom || leak.bytes_per_step <= 0) return text;
   return text +
@@ -131,7 +137,7 @@ Section trend_section(const View& view) {
   const std::optional<Trend> trend = find_trend(view.first.timeline);
   if (!trend) {
     const auto repeats = [](const PhaseResult& phase) { return phase.repetitions >= 50; };
-    if (view.profile.producer != Producer::library || view.first.stacks ||
+    if (view.profile.producer != Producer::library ||
         std::ranges::none_of(view.first.phases, repeats))
       return {};
     return {Paragraph{.text = "Leaks were not looked for: too few outermost phases have ended. "

@@ -113,6 +113,10 @@ struct Source {
   std::optional<std::string> commit;
   /// The commit's, or else that of the profile, in UTC, as "2026-03-01T12:00:00Z".
   std::string date;
+  /// The commit before it, which orders those of one second.
+  std::optional<std::string> parent;
+  /// Whether tracked files differed from the commit.
+  bool modified = false;
 };
 
 struct MEMPROF_API Profile {

@@ -50,6 +50,14 @@ struct HighPoint {
   RoleBytes roles;
 };
 
+/// Of the tensors, workspaces aside. The real peak lies between them, wherever luck puts it.
+struct ThreadPeaks {
+  /// With the weights, the first thread's tensors, and those of one other thread at a time.
+  std::int64_t in_turns_bytes = 0;
+  /// If every thread reached its own peak at once.
+  std::int64_t at_once_bytes = 0;
+};
+
 struct Memory {
   /// Held when the run ends.
   std::optional<std::int64_t> weights_bytes;
@@ -100,8 +108,8 @@ struct Memory {
   std::vector<HighPoint> high_points;
   /// Those that a server runs at once at this context, by its cache and its limit on sequences.
   std::optional<std::int64_t> pool_users;
-  /// Where several threads allocated: the most that each held, workspaces aside, largest first.
-  std::vector<std::int64_t> thread_peaks;
+  /// Where several threads allocated.
+  std::optional<ThreadPeaks> threads;
 };
 
 enum class TimeSource : std::uint8_t { measured, estimated };

@@ -46,6 +46,8 @@ struct Stacks {
   std::vector<CallStack> at_failure;
   /// Sums to Leak::bytes.
   std::vector<CallStack> leaking;
+  /// Whether any stack of a Python program, listed or not, was of a backward pass.
+  bool has_backward = false;
 };
 
 /// Tensors that each step of a program adds, and none frees.
@@ -55,6 +57,8 @@ struct Leak {
   std::int64_t bytes_per_step = 0;
   /// That the program took: its outermost phases, or else the rounds of the loop that leaks.
   std::int64_t steps = 0;
+  /// Without them, a loop over a model's layers cannot be told from one over steps.
+  bool has_phases = true;
 };
 
 }  // namespace memprof

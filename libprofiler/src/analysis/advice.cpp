@@ -164,7 +164,8 @@ void add_advice_without_reruns(Profile& profile) {
       std::vector<Recommendation> advice;
       if (const auto first = advise_holder(run)) advice.push_back(*first);
       // Any other saving would only put off the day on which a leak fills the card.
-      if (!run.leak) std::ranges::copy(estimate_from_split(run), std::back_inserter(advice));
+      if (!run.leak || !run.leak->has_phases)
+        std::ranges::copy(estimate_from_split(run), std::back_inserter(advice));
       profile.recommendations.insert(profile.recommendations.end(), advice.begin(), advice.end());
     }
     if (std::ranges::none_of(run.phases, [](const PhaseResult& p) { return p.bound.has_value(); }))

@@ -107,11 +107,19 @@ void compare_memory(const Run& base, const Run& next, const Gate& gate, RunChang
     if (limit && static_cast<double>(total.growth()) > limit->allowed(total.base))
       change.failures.push_back({.fault = Fault::growth, .figure = total});
   };
-  // How far the threads' peaks overlap is luck, and their sum is not.
-  if (const auto& threads = base.memory.thread_peaks;
-      !has_pool && !threads.empty() && threads.size() == next.memory.thread_peaks.size())
-    add("threads", sum_of_threads(base), sum_of_threads(next), {});
-  add("peak", base.memory.peak_bytes, next.memory.peak_bytes, {});
+  // How far the work of threads overlaps is luck. A peak beyond the worst of luck is not.
+  std::optional<GrowthLimit> peak_limit;
+  if (const auto &before = base.memory.threads, &after = next.memory.threads;
+      before && after && !has_pool) {
+    add("in_turns", before->in_turns_bytes, after->in_turns_bytes, {});
+    const std::int64_t workspaces = next.memory.at_peak.value_or(Split{})[Category::workspace];
+    const std::int64_t beyond =
+        next.memory.peak_bytes.value_or(0) - workspaces - before->at_once_bytes;
+    if (change.failures.empty() && beyond > 0 &&
+        static_cast<double>(beyond) > gate.max_growth.allowed(before->at_once_bytes))
+      peak_limit = gate.max_growth;
+  }
+  add("peak", base.memory.peak_bytes, next.memory.peak_bytes, peak_limit);
   add("allocated", base.memory.peak_allocated_bytes, next.memory.peak_allocated_bytes, {});
   // An uncapped rerun reserves freely.
   if (base.status == Status::ok && next.status == Status::ok) {

@@ -31,7 +31,7 @@ struct Gate {
 };
 
 struct ByteChange {
-  /// A category, a module, or peak, allocated, reserved, footprint, pool or threads.
+  /// A category, a module, or peak, allocated, reserved, footprint, pool or in_turns.
   std::string name;
   std::int64_t base = 0;
   std::int64_t next = 0;

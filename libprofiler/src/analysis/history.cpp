@@ -46,7 +46,7 @@ std::vector<RunHistory> find_history(std::span<const Profile* const> profiles, d
           places.try_emplace(pairing_key(*profiles[i], run, true) + run.id, histories.size());
       if (is_new) histories.emplace_back();
       const std::int64_t peak =
-          run.memory.thread_peaks.empty() ? *run.memory.peak_bytes : sum_of_threads(run);
+          run.memory.threads ? run.memory.threads->in_turns_bytes : *run.memory.peak_bytes;
       histories[place->second].points.push_back({i, &run, peak - pool_bytes(run).value_or(0)});
     }
   }

@@ -14,7 +14,7 @@ struct RunHistory {
     /// The place of its profile.
     std::size_t profile = 0;
     const Run* run = nullptr;
-    /// Tensors at the peak, or at all of its threads' peaks; less a KV pool, which would always
+    /// Tensors at the peak, with any threads in turns, and less a KV pool, which would always
     /// fill the card.
     std::int64_t bytes = 0;
   };

@@ -1,5 +1,7 @@
 #include "analysis/holder_advice.hpp"
 
+#include <algorithm>
+
 #include "profile/lines.hpp"
 #include "profile/names.hpp"
 
@@ -8,10 +10,23 @@ namespace {
 
 /// Of the peak.
 constexpr std::int64_t parts_worth_saving = 100;
+constexpr std::int64_t parts_worth_moving = 5;
 
 std::vector<CallStack> saved_for_backward(std::vector<CallStack> list) {
   std::erase_if(list,
                 [](const CallStack& one) { return one.role != name_of(Role::saved_activations); });
+  return list;
+}
+
+/// For compute_metrics, Trainer joins every batch's logits on the card.
+std::vector<CallStack> predictions_of_trainer(const Stacks& stacks) {
+  std::vector<CallStack> list = stacks.at_peak;
+  std::erase_if(list, [&](const CallStack& stack) {
+    return std::ranges::none_of(stack.frames, [&](std::int64_t at) {
+      return stacks.frames[at].function == "nested_concat" &&
+             stacks.frames[at].file.starts_with("transformers/");
+    });
+  });
   return list;
 }
 
@@ -27,7 +42,7 @@ std::optional<Recommendation> advise_holder(const Run& run) {
   if (!run.stacks) return std::nullopt;
   const Stacks& stacks = *run.stacks;
   const auto advice = [&](const std::string& action, const std::string& how, std::int64_t bytes) {
-    const bool is_cure = run.leak && run.status == Status::out_of_memory;
+    const bool is_cure = run.leak && run.leak->has_phases && run.status == Status::out_of_memory;
     return Recommendation{.action = action,
                           .baseline_run = run.id,
                           .saves = {.allocated_bytes = bytes},
@@ -42,14 +57,29 @@ std::optional<Recommendation> advise_holder(const Run& run) {
   const std::int64_t held = run.leak ? run.leak->bytes - run.leak->bytes_per_step : bytes_of(graph);
   const bool has_graph =
       !graph.empty() && held > run.memory.peak_bytes.value_or(0) / parts_worth_saving;
-  if (has_graph && !run.training && !run.memory.gradients_bytes) {
+  if (has_graph && !run.training && !stacks.has_backward && !run.memory.gradients_bytes) {
     return advice("run " + first_place(graph) + " under torch.no_grad()",
                   "No backward pass ever runs, yet each result keeps its graph, with the "
                   "activations that it saved.",
                   held);
   }
+  if (const std::int64_t bytes = bytes_of(predictions_of_trainer(stacks));
+      bytes > run.memory.peak_bytes.value_or(0) / parts_worth_moving) {
+    Recommendation moved = advice("move the evaluation's predictions off the card", "", bytes);
+    moved.settings = {
+        {"trainer",
+         "eval_accumulation_steps=1; or preprocess_logits_for_metrics, to keep less of them"}};
+    return moved;
+  }
   if (!run.leak || stacks.leaking.empty()) return std::nullopt;
-  if (!graph.empty()) {
+  if (stacks.leaking[0].role == name_of(Role::kv_cache)) {
+    return advice(
+        "free the KV caches of " + first_place(stacks.leaking) + " as their sequences end",
+        "Drop each cache, and any output that holds one. If those sequences are still open, limit "
+        "their number.",
+        held);
+  }
+  if (bytes_of(graph) > run.leak->bytes / parts_worth_moving) {
     return advice(
         "keep the results of " + first_place(graph) + " without their graph",
         "Keep result.detach() or loss.item(), or run an evaluation under torch.no_grad().", held);

@@ -30,8 +30,8 @@ ThreadId number_thread() {
   static constinit std::atomic<unsigned> count = 0;
   std::array<char, 16> name{};
   pthread_getname_np(pthread_self(), name.data(), name.size());
-  if (std::string_view(name.data()).starts_with("pt_autograd")) return 1;
-  return 1 + count++ % std::numeric_limits<ThreadId>::max();
+  if (std::string_view(name.data()).starts_with("pt_autograd")) return first_thread;
+  return first_thread + count++ % std::numeric_limits<ThreadId>::max();
 }
 
 Attachment::Attachment(int index, Recorder& recorder, NativeStacks* stacks) : index_(index) {

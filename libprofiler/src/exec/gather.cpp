@@ -127,7 +127,7 @@ void settle_status(Run& run, bool went_on, const Subject& subject) {
          {{"request_bytes", run.out_of_memory->request_bytes}});
   } else if (run.out_of_memory) {
     fail_for_memory(run);
-    if (!run.leak) warn_of_cut(run, subject);
+    if (!run.leak || !run.leak->has_phases) warn_of_cut(run, subject);
   }
   if (run.status == Status::ok && !ending.succeeded()) {
     run.status = Status::failed;

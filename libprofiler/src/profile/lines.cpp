@@ -10,8 +10,9 @@ namespace memprof {
 namespace {
 
 bool is_outside_pytorch(const Frame& frame) {
-  return frame.line > 0 && !frame.file.starts_with("torch/") && frame.file != module_file &&
-         frame.function.find("::") == std::string::npos;
+  // A file with no folder is of Python itself, or generated.
+  return frame.line > 0 && frame.file.find('/') != std::string::npos &&
+         !frame.file.starts_with("torch/") && frame.function.find("::") == std::string::npos;
 }
 
 }  // namespace

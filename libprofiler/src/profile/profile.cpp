@@ -70,6 +70,8 @@ void describe(auto& f, SearchResult& search) {
 void describe(auto& f, Source& source) {
   f.always("commit", source.commit);
   f.required("date", source.date);
+  f.if_set("parent", source.parent);
+  f.always("modified", source.modified);
 }
 
 void describe(auto& f, Profile& profile) {

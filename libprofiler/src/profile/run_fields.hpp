@@ -70,6 +70,11 @@ void describe(auto& f, HighPoint& point) {
   f.required("roles", point.roles);
 }
 
+void describe(auto& f, ThreadPeaks& peaks) {
+  f.required("in_turns_bytes", peaks.in_turns_bytes);
+  f.required("at_once_bytes", peaks.at_once_bytes);
+}
+
 void describe(auto& f, Memory& memory) {
   f.always("weights_bytes", memory.weights_bytes);
   f.always("kv_cache_bytes", memory.kv_cache_bytes);
@@ -95,7 +100,7 @@ void describe(auto& f, Memory& memory) {
   f.if_set("kv_pool_bytes", memory.kv_pool_bytes);
   f.if_set("kv_pool_tokens", memory.kv_pool_tokens);
   f.if_set("pool_users", memory.pool_users);
-  f.if_set("thread_peaks", memory.thread_peaks);
+  f.if_set("threads", memory.threads);
   f.if_set("host_buffers", memory.host_buffers);
   f.if_set("groups_at_peak", memory.groups_at_peak);
   f.if_set("high_points", memory.high_points);
@@ -281,6 +286,7 @@ void describe(auto& f, CallStack& stack) {
 
 template <class Fields>
 void describe(Fields& f, Stacks& stacks) {
+  f.always("has_backward", stacks.has_backward);
   f.required("frames", stacks.frames);
   f.always("at_peak", stacks.at_peak);
   f.if_set("at_failure", stacks.at_failure);
@@ -292,6 +298,7 @@ void describe(auto& f, Leak& leak) {
   f.required("bytes", leak.bytes);
   f.required("bytes_per_step", leak.bytes_per_step);
   f.required("steps", leak.steps);
+  f.always("has_phases", leak.has_phases);
 }
 
 template <class Fields>

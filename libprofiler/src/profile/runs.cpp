@@ -1,9 +1,8 @@
 #include "profile/runs.hpp"
 
 #include <algorithm>
-#include <cmath>
+
 #include <limits>
-#include <numeric>
 
 #include "base/units.hpp"
 #include "memprof/error.hpp"
@@ -26,12 +25,6 @@ void set_runtime_key(RunnerOptions& options, std::string_view key) {
   options.runtime =
       static_cast<Runtime>(std::ranges::find(runtime_keys, key) - runtime_keys.begin());
   options.other_runtime = options.runtime == Runtime::other ? key : "";
-}
-
-std::int64_t sum_of_threads(const Run& run) {
-  constexpr double most_bytes = 1e18;
-  const std::vector<std::int64_t>& peaks = run.memory.thread_peaks;
-  return std::llround(std::min(most_bytes, std::accumulate(peaks.begin(), peaks.end(), 0.0)));
 }
 
 bool growth_matters(std::int64_t bytes, std::int64_t bytes_per_step) {

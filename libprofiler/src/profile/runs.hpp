@@ -52,9 +52,6 @@ inline bool is_whole(const Run& run) {
   return run.status == Status::ok || (run.out_of_memory && run.out_of_memory->rerun_uncapped);
 }
 
-/// What a run's threads would hold if their peaks all came at once.
-std::int64_t sum_of_threads(const Run& run);
-
 /// Of an engine that gives its KV cache whatever is left of the card.
 inline std::optional<std::int64_t> pool_bytes(const Run& run) {
   return run.memory.kv_pool_bytes || !fills_card(run) ? run.memory.kv_pool_bytes

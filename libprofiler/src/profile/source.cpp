@@ -14,6 +14,16 @@ namespace {
 
 std::string in_utc(std::time_t time) { return fmt::format("{:%FT%TZ}", fmt::gmtime(time)); }
 
+/// Empty where there is no Git, or no repository.
+std::string first_line_of(const std::vector<std::string>& command) {
+  constexpr std::chrono::seconds patience(5);
+  try {
+    return Process(command).read_line(patience).value_or("");
+  } catch (const RunError&) {
+    return "";
+  }
+}
+
 }  // namespace
 
 Source source_from_variables() {
@@ -26,15 +36,15 @@ Source source_from_variables() {
 }
 
 Source source_from_git() {
-  constexpr std::chrono::seconds patience(5);
-  try {
-    Process git({"git", "log", "-1", "--no-show-signature", "--format=%H %ct"});
-    const std::vector<std::string> words = split_at(git.read_line(patience).value_or(""), ' ');
-    if (words.size() != 2) return source_from_variables();
-    return {.commit = words[0], .date = in_utc(std::strtoll(words[1].c_str(), nullptr, 10))};
-  } catch (const RunError&) {
-    return source_from_variables();
-  }
+  const std::vector<std::string> words = split_at(
+      first_line_of({"git", "log", "-1", "--no-show-signature", "--format=%ct %H %P"}), ' ');
+  if (words.size() < 2) return source_from_variables();
+  return {.commit = words[1],
+          .date = in_utc(std::strtoll(words[0].c_str(), nullptr, 10)),
+          .parent = words.size() > 2 && !words[2].empty() ? std::optional(words[2]) : std::nullopt,
+          .modified = !first_line_of({"git", "--no-optional-locks", "status", "--porcelain",
+                                      "--untracked-files=no"})
+                           .empty()};
 }
 
 }  // namespace memprof

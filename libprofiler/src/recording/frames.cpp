@@ -16,8 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int longest_source_text = 160;
-/// Of a line that is searched for secrets. It is longer, so that none is cut in two and missed.
-constexpr std::size_t longest_searched = 2000;
+
 constexpr std::int64_t largest_source_bytes = 16 * mib;
 
 /// What follows one of these in a path is a library's file, even inside the project.
@@ -26,6 +25,8 @@ constexpr std::array installed_folders = {"-packages/",   "/include/c++/", "/lib
 /// And these, outside it.
 constexpr std::array system_folders = {"/torch/",   "/pytorch/", "/include/", "/usr/lib",
                                        "/lib/x86_", "/lib64/",   "/bin/",     "/sysdeps/"};
+/// What Python calls code that was typed, and is in no file.
+constexpr std::array typed_sources = {"<string>", "<stdin>", "<ipython-input", "<python-input"};
 constexpr std::array library_prefixes = {"at::", "c10::", "torch::", "std::", "__", "c10d::"};
 /// The dispatcher, the allocator, ourselves, and what starts a thread.
 constexpr std::array plumbing_prefixes = {"c10::",
@@ -51,14 +52,37 @@ bool starts_with_any(const std::string& name, const auto& prefixes) {
   return std::ranges::any_of(prefixes, [&](const char* start) { return name.starts_with(start); });
 }
 
-/// A profile is committed and shared, and a line may hold a key.
-std::string without_secrets(std::string_view line) {
-  static const std::regex named(
-      R"(((token|key|secret|passw(or)?d|auth\w*)["']?\s*[=:]\s*[a-z]?["'])[^"']+)",
-      std::regex::icase);
-  static const std::regex bare(R"(\b(hf_|sk-|gh[ops]_|AKIA)[\w-]{12,}|://[^\s"']*[@?][^\s"']*)");
-  const std::string text(line.substr(0, longest_searched));
-  return std::regex_replace(std::regex_replace(text, named, "$1***"), bare, "***");
+/// The length of the string literal that `text` starts with, or all of it if that is not closed.
+std::size_t literal_length(std::string_view text) {
+  const std::string triple(3, text[0]);
+  const std::string_view quote = text.substr(0, text.starts_with(triple) ? triple.size() : 1);
+  for (std::size_t at = quote.size(); at < text.size(); at += text[at] == '\\' ? 2 : 1) {
+    if (text.substr(at).starts_with(quote)) return at + quote.size();
+  }
+  return text.size();
+}
+
+/// A profile is committed and shared, and any string or comment may hold a key or a private path.
+/// Only the names of devices, and subscripts, are kept.
+std::string without_strings(std::string_view line, std::string_view comment_start) {
+  static const std::regex device(R"(["'](cuda(:\d+)?|cpu|meta|auto|pt)?["'])");
+  static const std::regex subscript(R"(\[["'][a-z_]+["']\])");
+  constexpr std::size_t longest_kept = 24;
+  std::string text;
+  while (!line.empty() && !line.starts_with(comment_start) && !line.starts_with("/*")) {
+    // C++ groups digits with an apostrophe.
+    const bool is_literal =
+        line[0] == '"' || (line[0] == '\'' && (text.empty() || std::isdigit(text.back()) == 0));
+    const std::string piece(line.substr(0, is_literal ? literal_length(line) : 1));
+    line.remove_prefix(piece.size());
+    const bool is_subscript = text.size() > 1 && std::isalnum(text[text.size() - 2]) != 0 &&
+                              !line.empty() && piece.size() < longest_kept && is_literal &&
+                              std::regex_match(text.back() + piece + line[0], subscript);
+    const bool is_kept = !is_literal || is_subscript ||
+                         (piece.size() < longest_kept && std::regex_match(piece, device));
+    text += is_kept ? piece : "\"...\"";
+  }
+  return std::string(trimmed(text));
 }
 
 std::string source_line(const fs::path& file, std::int64_t line) {
@@ -66,7 +90,8 @@ std::string source_line(const fs::path& file, std::int64_t line) {
   try {
     const std::vector<std::string> lines = split_at(read_text(file, largest_source_bytes), '\n');
     if (line > std::ssize(lines)) return "";
-    std::string text = without_secrets(trimmed(lines[line - 1]));
+    std::string text = without_strings(
+        lines[line - 1], file.extension() == ".py" || !file.has_extension() ? "#" : "//");
     std::ranges::replace(text, '\t', ' ');
     return std::string(first_characters(printable(text), longest_source_text));
   } catch (const InputError&) {
@@ -91,7 +116,8 @@ Frame placed(Frame frame, const fs::path& project, bool may_be_own) {
   const auto is_in_path = [&](const char* folder) {
     return path.find(folder) != std::string::npos;
   };
-  frame.own = may_be_own && !path.starts_with("<frozen") &&
+  const bool is_generated = path.starts_with('<') && !starts_with_any(path, typed_sources);
+  frame.own = may_be_own && !is_generated &&
               (is_inside || std::ranges::none_of(system_folders, is_in_path));
   frame.file = is_inside ? relative.string() : whole.filename().string();
   if (const std::size_t at = path.rfind("/torch/"); !frame.own && at != std::string::npos)

@@ -23,10 +23,10 @@ struct Site {
   std::uint64_t freed_before = 0;
 };
 
-/// These are made once for each parameter, thread or sequence, and may be made late.
+/// These are made once for each parameter or thread, and may be made late.
 bool is_meant_to_stay(Role role) {
-  return role == Role::kv_cache || role == Role::workspace || role == Role::gradients ||
-         role == Role::optimizer_state || role == Role::communication;
+  return role == Role::workspace || role == Role::gradients || role == Role::optimizer_state ||
+         role == Role::communication;
 }
 
 /// The program's last operator still had its temporaries, on the stack of its result.
@@ -41,9 +41,8 @@ void drop_last_temporaries(Ledger::Blocks& live, std::uint64_t last_sequence) {
   });
 }
 
-std::map<StackId, Site> sites_of(const Ledger& ledger) {
-  Ledger::Blocks live = ledger.blocks_at_last_allocation();
-  drop_last_temporaries(live, ledger.sequence());
+std::map<StackId, Site> sites_of(Ledger::Blocks live, std::uint64_t last_sequence) {
+  drop_last_temporaries(live, last_sequence);
   std::ranges::sort(live, {}, &Ledger::Block::sequence);
   std::erase_if(live, [](const Ledger::Block& block) { return block.sequence == 0; });
   std::map<StackId, Site> sites;
@@ -70,32 +69,73 @@ std::int64_t count_distinct(std::vector<std::int64_t> rising) {
   return std::ranges::unique(rising).begin() - rising.begin();
 }
 
-/// Its `bytes` is left 0.
-std::optional<Leak> growth_of(const Site& site, const Ledger& ledger, const StepEnds& ends) {
-  const auto oldest = static_cast<std::int64_t>(site.blocks.front().sequence);
-  const auto newest = static_cast<std::int64_t>(site.blocks.back().sequence);
-  // A queue, or a list that each epoch empties, has lost most of what its stack ever made.
-  const auto first = static_cast<std::int64_t>(ledger.first_sequence_of(site.blocks[0].stack));
-  if (4 * (newest - oldest) < 3 * (newest - first)) return std::nullopt;
-
-  std::vector<std::int64_t> steps;
-  steps.reserve(site.blocks.size());
-  for (const Ledger::Block& block : site.blocks) steps.push_back(ends.step_of(block.sequence));
-  std::int64_t now = ends.step_of(ledger.sequence());
-  if (const std::int64_t count = count_distinct(steps); count >= fewest_leaking_steps) {
-    if (!goes_on(steps.front(), steps.back(), count, now)) return std::nullopt;
-  } else {
-    // Inside a phase, such a loop is one over layers.
-    steps = site.rounds;
-    now = steps.back();
-    if (site.blocks[0].role != Role::other || now + 1 < fewest_leaking_steps ||
-        !goes_on(oldest, newest, now + 1, static_cast<std::int64_t>(ledger.sequence())))
-      return std::nullopt;
-  }
+/// `steps` has that of each block. The result's `bytes` is left 0.
+Leak rate_of(const Site& site, const std::vector<std::int64_t>& steps, std::int64_t last_step) {
   std::int64_t added = 0;
   for (std::size_t i = 0; i < steps.size(); ++i)
     added += steps[i] > steps.front() ? site.blocks[i].bytes : 0;
-  return Leak{.bytes_per_step = added / (steps.back() - steps.front()), .steps = now + 1};
+  return {.bytes_per_step = added / (steps.back() - steps.front()), .steps = last_step + 1};
+}
+
+std::optional<Leak> growth_by_steps(const Site& site, const Ledger& ledger, const StepEnds& ends) {
+  std::vector<std::int64_t> steps;
+  steps.reserve(site.blocks.size());
+  for (const Ledger::Block& block : site.blocks) steps.push_back(ends.step_of(block.sequence));
+  const std::int64_t count = count_distinct(steps);
+  const std::int64_t now = ends.step_of(ledger.sequence());
+  if (count < fewest_leaking_steps || !goes_on(steps.front(), steps.back(), count, now))
+    return std::nullopt;
+  // A full queue, or a list that each epoch empties, never has more blocks than it once had.
+  const Ledger::StackCount& made = ledger.count_of(site.blocks[0].stack);
+  const std::int64_t gap = (steps.back() - steps.front()) / (count - 1);
+  if (made.first != site.blocks[0].sequence &&
+      steps.back() - ends.step_of(made.last_high) > 2 * (gap - 1))
+    return std::nullopt;
+  return rate_of(site, steps, now);
+}
+
+std::optional<Leak> growth_by_rounds(const Site& site, const Ledger& ledger, const Steps& steps) {
+  const std::uint64_t oldest = site.blocks.front().sequence;
+  const std::uint64_t newest = site.blocks.back().sequence;
+  const std::int64_t count = site.rounds.back() + 1;
+  // A loop in a phase is one over layers, and one around or before phases loads or generates.
+  if (count < fewest_leaking_steps || site.blocks[0].role != Role::other ||
+      oldest <= steps.last_phase)
+    return std::nullopt;
+  const Ledger::StackCount& made = ledger.count_of(site.blocks[0].stack);
+  if ((made.first != oldest && made.last_high < newest) ||
+      !goes_on(0, static_cast<std::int64_t>(newest - oldest), count,
+               static_cast<std::int64_t>(ledger.sequence() - oldest)))
+    return std::nullopt;
+  Leak leak = rate_of(site, site.rounds, site.rounds.back());
+  leak.has_phases = false;
+  return leak;
+}
+
+std::optional<LeakedBlocks> leak_among(const std::map<StackId, Site>& sites,
+                                       const auto& growth_of) {
+  LeakedBlocks found;
+  for (const auto& [stack, site] : sites) {
+    const std::optional<Leak> growth = growth_of(site);
+    if (!growth) continue;
+    found.leak.bytes_per_step += growth->bytes_per_step;
+    found.leak.steps = std::max(found.leak.steps, growth->steps);
+    found.leak.has_phases = growth->has_phases;
+    for (const Ledger::Block& block : site.blocks) found.leak.bytes += block.bytes;
+    found.blocks.insert(found.blocks.end(), site.blocks.begin(), site.blocks.end());
+  }
+  if (!growth_matters(found.leak.bytes, found.leak.bytes_per_step)) return std::nullopt;
+  return found;
+}
+
+std::optional<LeakedBlocks> leak_in(const std::map<StackId, Site>& sites, const Ledger& ledger,
+                                    const Steps& steps) {
+  for (const StepEnds* ends : {&steps.updates, &steps.requests}) {
+    if (auto found = leak_among(
+            sites, [&](const Site& site) { return growth_by_steps(site, ledger, *ends); }))
+      return found;
+  }
+  return leak_among(sites, [&](const Site& site) { return growth_by_rounds(site, ledger, steps); });
 }
 
 }  // namespace
@@ -111,19 +151,12 @@ std::int64_t StepEnds::step_of(std::uint64_t sequence) const {
   return forgotten_ + (std::ranges::lower_bound(latest_, sequence) - latest_.begin());
 }
 
-std::optional<LeakedBlocks> find_leak(const Ledger& ledger, const StepEnds& steps) {
+std::optional<LeakedBlocks> find_leak(const Ledger& ledger, const Steps& steps) {
   if (!ledger.has_stacks()) return std::nullopt;
-  LeakedBlocks found;
-  for (const auto& [stack, site] : sites_of(ledger)) {
-    const std::optional<Leak> growth = growth_of(site, ledger, steps);
-    if (!growth) continue;
-    found.leak.bytes_per_step += growth->bytes_per_step;
-    found.leak.steps = std::max(found.leak.steps, growth->steps);
-    for (const Ledger::Block& block : site.blocks) found.leak.bytes += block.bytes;
-    found.blocks.insert(found.blocks.end(), site.blocks.begin(), site.blocks.end());
-  }
-  if (!growth_matters(found.leak.bytes, found.leak.bytes_per_step)) return std::nullopt;
-  return found;
+  auto found =
+      leak_in(sites_of(ledger.blocks_at_last_allocation(), ledger.sequence()), ledger, steps);
+  return found ? found
+               : leak_in(sites_of(ledger.blocks_at_peak(), ledger.peak_sequence()), ledger, steps);
 }
 
 }  // namespace memprof

@@ -4,6 +4,7 @@
 #include <deque>
 #include <optional>
 
+#include "memprof/stacks.hpp"
 #include "recording/ledger.hpp"
 
 namespace memprof {
@@ -20,13 +21,22 @@ class StepEnds {
   std::int64_t forgotten_ = 0;
 };
 
+/// What a source knows of a program's rhythm.
+struct Steps {
+  StepEnds requests;
+  /// Of an optimiser. By these, an evaluation after a training loop takes no time.
+  StepEnds updates;
+  /// The ledger's sequence number when a phase last began or ended.
+  std::uint64_t last_phase = 0;
+};
+
 struct LeakedBlocks {
   Leak leak;
   Ledger::Blocks blocks;
 };
 
-/// As of the ledger's last allocation, since a program may free what it leaked as it shuts down.
-/// Unset where nothing grows, or too little to matter.
-std::optional<LeakedBlocks> find_leak(const Ledger& ledger, const StepEnds& steps);
+/// As of the ledger's last allocation, or else of its peak, since a program may free what it leaked
+/// as it ends. Unset where nothing grows, or too little to matter.
+std::optional<LeakedBlocks> find_leak(const Ledger& ledger, const Steps& steps);
 
 }  // namespace memprof

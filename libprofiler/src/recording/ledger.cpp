@@ -3,10 +3,18 @@
 #include <algorithm>
 #include <functional>
 #include <map>
-#include <span>
+
 #include <utility>
 
 namespace memprof {
+namespace {
+
+ThreadId thread_for(Role role, ThreadId allocator) {
+  if (allocator == no_thread || role == Role::workspace) return no_thread;
+  return category_of(role) == Category::weights ? first_thread : allocator;
+}
+
+}  // namespace
 
 void Ledger::count(const Block& block, int sign) {
   total_bytes_ += sign * block.bytes;
@@ -23,7 +31,8 @@ void Ledger::count_at_peak(const Block& block, int sign) {
 void Ledger::retire(const Block& block) {
   if (block.sequence <= peak_sequence_) freed_since_peak_.push_back(block);
   count(block, -1);
-  threads_[block.thread].live -= block.bytes;
+  threads_.remove(block.thread, block.bytes);
+  if (block.stack != 0) --stacks_[block.stack].live;
 }
 
 void Ledger::allocate(std::uintptr_t address, std::int64_t bytes, const Origin& origin) {
@@ -31,17 +40,18 @@ void Ledger::allocate(std::uintptr_t address, std::int64_t bytes, const Origin& 
                     .sequence = ++sequence_,
                     .region = origin.region,
                     .role = origin.role,
-                    .thread = origin.thread,
+                    .thread = thread_for(origin.role, origin.thread),
                     .stack = origin.stack};
   auto [place, is_new] = blocks_.try_emplace(address, block);
   if (!is_new) retire(std::exchange(place.value(), block));
   count(block, 1);
-  ThreadBytes& thread = threads_[block.thread];
-  thread.peak = std::max(thread.peak, thread.live += bytes);
+  threads_.add(block.thread, bytes);
   freed_since_allocation_.clear();
   if (origin.stack != 0) {
-    if (origin.stack >= first_sequences_.size()) first_sequences_.resize(origin.stack + 1);
-    if (first_sequences_[origin.stack] == 0) first_sequences_[origin.stack] = sequence_;
+    if (origin.stack >= stacks_.size()) stacks_.resize(origin.stack + 1);
+    StackCount& made = stacks_[origin.stack];
+    if (made.first == 0) made.first = sequence_;
+    if (++made.live > made.most) made = {made.first, sequence_, made.live, made.live};
   }
 
   for (OpenWatch& watch : watches_) watch.peak_bytes = std::max(watch.peak_bytes, total_bytes_);
@@ -80,10 +90,9 @@ bool Ledger::tag(std::uintptr_t address, Role role, NameId region) {
   count(block, -1);
   count_at_peak(block, -1);
   block.role = role;
-  // Which thread gets a new workspace, and which one that another has left, is luck.
-  if (role == Role::workspace) {
-    ThreadBytes& thread = threads_[std::exchange(block.thread, 0)];
-    thread = {.live = thread.live - block.bytes, .peak = thread.peak - block.bytes};
+  if (const ThreadId thread = thread_for(role, block.thread); thread != block.thread) {
+    threads_.remove(std::exchange(block.thread, thread), block.bytes);
+    threads_.add(thread, block.bytes);
   }
   if (region != 0) block.region = region;
   count(block, 1);
@@ -115,15 +124,6 @@ std::int64_t Ledger::watched_peak(Watch watch) const {
 
 void Ledger::end_watch(Watch watch) {
   std::erase_if(watches_, [watch](const OpenWatch& open) { return open.id == watch; });
-}
-
-std::vector<std::int64_t> Ledger::thread_peaks() const {
-  std::vector<std::int64_t> peaks;
-  for (const ThreadBytes& thread : std::span(threads_).subspan(1)) {
-    if (thread.peak > 0) peaks.push_back(thread.peak);
-  }
-  std::ranges::sort(peaks, std::greater{});
-  return peaks;
 }
 
 Ledger::Blocks Ledger::with_live(Blocks freed, std::uint64_t last_sequence) const {

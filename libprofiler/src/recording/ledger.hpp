@@ -3,12 +3,12 @@
 
 #include <tsl/robin_map.h>
 
-#include <array>
 #include <cstdint>
-#include <limits>
+
 #include <vector>
 
 #include "profile/roles.hpp"
+#include "recording/thread_book.hpp"
 
 namespace memprof {
 
@@ -18,9 +18,6 @@ using NameId = std::uint32_t;
 /// A chain of calls, as its source numbers them. 0 is none.
 using StackId = std::uint16_t;
 inline constexpr std::size_t most_stacks = 1 << 16;
-
-/// A thread, as its source numbers them. 0 is unknown.
-using ThreadId = std::uint8_t;
 
 /// Where a block was allocated.
 struct Origin {
@@ -56,6 +53,13 @@ class Ledger {
   };
   /// In no order.
   using Blocks = std::vector<Block>;
+  struct StackCount {
+    /// The sequence numbers of a stack's first block, and of the last that made it more than ever.
+    std::uint64_t first = 0;
+    std::uint64_t last_high = 0;
+    std::int64_t live = 0;
+    std::int64_t most = 0;
+  };
   using Watch = std::uint64_t;
 
   /// A block that is still live at `address` is freed first.
@@ -89,16 +93,15 @@ class Ledger {
   const RoleSplit& at_peak() const { return at_peak_; }
   std::int64_t total_bytes() const { return total_bytes_; }
   std::int64_t peak_bytes() const { return peak_bytes_; }
+  std::uint64_t peak_sequence() const { return peak_sequence_; }
   NameId peak_phase() const { return peak_phase_; }
-  /// The most that each thread held of what it allocated, workspaces aside. Largest first.
-  std::vector<std::int64_t> thread_peaks() const;
+  const ThreadBook& threads() const { return threads_; }
   Blocks live_blocks() const { return with_live({}, sequence_); }
   Blocks blocks_at_peak() const { return with_live(freed_since_peak_, peak_sequence_); }
   /// Of those that were freed since, only the ones with a stack.
   Blocks blocks_at_last_allocation() const { return with_live(freed_since_allocation_, sequence_); }
-  bool has_stacks() const { return !first_sequences_.empty(); }
-  /// That of the first block which a stack allocated.
-  std::uint64_t first_sequence_of(StackId stack) const { return first_sequences_[stack]; }
+  bool has_stacks() const { return !stacks_.empty(); }
+  const StackCount& count_of(StackId stack) const { return stacks_[stack]; }
   /// Live blocks from after the first quarter of all allocations and before the last tenth.
   std::vector<Group> survivors() const;
 
@@ -109,10 +112,7 @@ class Ledger {
       return address * 0x9E3779B97F4A7C15U >> 32;
     }
   };
-  struct ThreadBytes {
-    std::int64_t live = 0;
-    std::int64_t peak = 0;
-  };
+
   struct OpenWatch {
     Watch id;
     std::int64_t peak_bytes;
@@ -128,7 +128,7 @@ class Ledger {
   Blocks freed_since_peak_;
   Blocks freed_since_allocation_;
   /// By StackId.
-  std::vector<std::uint64_t> first_sequences_;
+  std::vector<StackCount> stacks_;
   std::vector<OpenWatch> watches_;
   Split current_;
   Split high_water_;
@@ -141,7 +141,7 @@ class Ledger {
   /// The sequence number of the block that made the peak.
   std::uint64_t peak_sequence_ = 0;
   Watch last_watch_ = 0;
-  std::array<ThreadBytes, std::numeric_limits<ThreadId>::max() + 1> threads_{};
+  ThreadBook threads_;
 };
 
 /// By region and role, largest first.

@@ -181,18 +181,20 @@ void Recorder::add_segment(const LiveBlock& segment) {
 }
 
 Ledger::Watch Recorder::begin_phase(NameId phase, std::int64_t tokens) {
-  return phases_.begin(phase, tokens, settled());
+  steps_.last_phase = settled().sequence();
+  return phases_.begin(phase, tokens, ledger_);
 }
 
 void Recorder::end_phase(Ledger::Watch watch, std::unique_ptr<PhaseTimer> timer) {
   phases_.end(watch, std::move(timer), settled());
+  steps_.last_phase = ledger_.sequence();
   for (const Category c : all_categories) held_[c] = std::max(held_[c], ledger_.current()[c]);
   std::ranges::transform(held_roles_.bytes, ledger_.roles().bytes, held_roles_.bytes.begin(),
                          std::ranges::max);
 }
 
 bool Recorder::idle() {
-  step_ends_.add(settled().sequence());
+  steps_.requests.add(settled().sequence());
   if (!timeline_.record_idle(ledger_)) return false;
   // Now, and not at the end: a program may free what it leaked as it shuts down.
   survivors_ = ledger_.survivors();

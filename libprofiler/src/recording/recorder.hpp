@@ -116,6 +116,8 @@ class Recorder {
   void end_phase(Ledger::Watch watch, std::unique_ptr<PhaseTimer> timer);
   /// Between two requests, where a leak shows. True when record_largest_free_block is due.
   bool idle();
+  /// After an optimiser's step.
+  void end_update() { steps_.updates.add(settled().sequence()); }
   void set_time(double ms) { timeline_.set_time(ms); }
   void record_largest_free_block(std::int64_t bytes) { timeline_.record_largest_free_block(bytes); }
   void collect_times() { phases_.collect_times(); }
@@ -180,7 +182,7 @@ class Recorder {
   bool keep_segments_ = false;
   std::vector<LiveBlock> segments_;
   std::vector<Ledger::Group> survivors_;
-  StepEnds step_ends_;
+  Steps steps_;
 
   std::optional<Failure> failure_;
   std::int64_t lost_events_ = 0;

@@ -48,6 +48,8 @@ void Replay::play(const Event& event) {
     case Event::Kind::idle:
       recorder_.idle();
       return;
+    case Event::Kind::update:
+      return recorder_.end_update();
     case Event::Kind::found:
       return found_.blocks.push_back(block);
     case Event::Kind::resume:

@@ -25,6 +25,8 @@ struct Event {
     found,
     /// The blocks just found are all that are live, and `bytes` is reserved.
     resume,
+    /// An optimiser has taken a step.
+    update,
   };
   Kind kind = Kind::allocate;
   std::uintptr_t address = 0;

@@ -98,9 +98,9 @@ HeldBlocks summarise(Recorder& recorder, const Names& names, Run& run) {
   if (ledger.peak_phase() != 0) memory.peak_phase = names(ledger.peak_phase());
   HeldBlocks blocks{.at_peak = ledger.blocks_at_peak()};
   memory.groups_at_peak = named(groups_of(blocks.at_peak), groups_listed, names);
-  if (auto peaks = ledger.thread_peaks(); peaks.size() > 1) memory.thread_peaks = std::move(peaks);
+  memory.threads = ledger.threads().peaks();
   // An engine with a pool is still starting, which is all growth.
-  if (auto found = fills_card(run) ? std::nullopt : find_leak(ledger, recorder.step_ends_)) {
+  if (auto found = fills_card(run) ? std::nullopt : find_leak(ledger, recorder.steps_)) {
     run.leak = found->leak;
     blocks.leaking = std::move(found->blocks);
   }

@@ -53,7 +53,12 @@ def test_five_steps_show_a_leak_its_line_and_when_the_card_is_full(memprof):
     line = line_with("logits = model(inputs)", source)
     profile, report = execute(memprof, source, "--steps 5")
     [run] = profile["runs"]
-    assert run["leak"] == {"bytes": 5 * LOGITS, "bytes_per_step": LOGITS, "steps": 5}
+    assert run["leak"] == {
+        "bytes": 5 * LOGITS,
+        "bytes_per_step": LOGITS,
+        "steps": 5,
+        "has_phases": True,
+    }
     assert held(run, "leaking") == {line: 5 * LOGITS}
     assert "LEAKS, AND FITS ONLY SO FAR" in report
     assert f"app.py:{line} (activations, 5 tensors) | logits = model(inputs)" in report
@@ -119,6 +124,70 @@ def test_a_leak_with_no_module_and_no_phase(memprof):
     assert held(run, "leaking") == {6: 20 * MIB}
 
 
+TRAINING = """
+    optimizer = torch.optim.SGD(model.parameters())
+    x = torch.randn(1024, 2048, device="cuda")
+"""
+LEAKING = {
+    "an evaluation follows": TRAINING
+    + """
+    for _ in range(6):
+        y = model(x)
+        y.sum().backward()
+        optimizer.step()
+        kept.append(y.detach())
+    with torch.no_grad():
+        for _ in range(8):
+            model(x)
+    """,
+    "it is freed before the end": """
+    torch.set_grad_enabled(False)
+    for _ in range(8):
+        kept.append(model(torch.randn(1024, 2048, device="cuda")))
+    kept.clear()
+    torch.zeros(1, device="cuda")
+    """,
+    "it starts late": """
+    torch.set_grad_enabled(False)
+    for step in range(20):
+        y = model(torch.randn(1024, 2048, device="cuda"))
+        if step > 12:
+            kept.append(y)
+    """,
+}
+SOUND = {
+    "a queue": """
+    torch.set_grad_enabled(False)
+    for _ in range(10):
+        kept = [*kept[-6:], model(torch.randn(1024, 2048, device="cuda"))]
+    """,
+    "data that is loaded first": """
+    torch.set_grad_enabled(False)
+    kept = [torch.ones(1024, 2048).cuda() / 255 for _ in range(40)]
+    model(kept[0])
+    """,
+    "an unrolled cell that runs out of memory": TRAINING
+    + """
+    for _ in range(1000):
+        x = model(x)
+    """,
+    "gradients of the input": """
+    x = torch.randn(1024, 2048, device="cuda", requires_grad=True)
+    for _ in range(6):
+        torch.autograd.grad(model(x).sum(), x)
+    """,
+}
+
+
+@pytest.mark.parametrize("case", [*LEAKING, *SOUND])
+def test_leaks_are_told_from_sound_programs(case, memprof):
+    profile, report = execute(memprof, program((LEAKING | SOUND)[case]), status=None)
+    leak = profile["runs"][0].get("leak", {})
+    assert leak.get("bytes_per_step") == (8 * MIB if case in LEAKING else None)
+    assert ("LEAK" in report) == (case in LEAKING)
+    assert "no_grad" not in json.dumps(profile["recommendations"])
+
+
 def test_gradients_have_their_forward_line_and_a_plain_loop_gets_pytorchs_settings(memprof):
     source = textwrap.dedent("""\
         import torch
@@ -158,15 +227,17 @@ def test_small_results_are_no_alarm_and_a_profile_has_no_key_and_no_path(memprof
         with torch.no_grad():
             for _ in range(32):
                 kept.append(model(torch.ones(6, 2048, device="cuda")))
-        big, token = torch.ones(1 << 26, device="cuda"), dict(api_key="swordfish") # <b>;
+        big, token = torch.ones(1 << 26, device="cuda"), dict(pwd=\'''swordfish\''') # sesame
         """)
     _, report = execute(memprof, source, name="jobs/app.py")
     assert "jobs/app.py:9" in report
     assert "PASSED" in memprof("compare profile.json profile.json --no-leaks").stdout
     text = (tmp_path / "profile.json").read_text()
     assert "swordfish" not in text
+    assert "sesame" not in text
+    assert 'torch.ones(1 << 26, device="cuda"), dict(pwd="...")' in report
     assert str(tmp_path) not in text
-    assert "# <b>" not in memprof("report profile.json --format html").stdout
+    assert "1 << 26" not in memprof("report profile.json --format html").stdout
 
     assert "stacks" not in execute(memprof, source, "--no-stacks")[0]["runs"][0]
     assert "no stacks" in memprof.refusal("report profile.json --format folded")
@@ -246,7 +317,26 @@ def test_and_for_a_threaded_python_one(memprof):
     assert peaks[1] > 1.05 * peaks[0]
     memprof("compare apart both")
     execute(memprof, source.replace("4096", "5000"))
-    assert "threads' peaks grew" in memprof("compare both profile.json", status=1).stdout
+    assert "threads in turns grew" in memprof("compare both profile.json", status=1).stdout
+
+
+def test_a_worker_thread_hides_no_regression_and_a_pool_is_steady(memprof):
+    source = program("""
+        from concurrent.futures import ThreadPoolExecutor
+        first = torch.ones(1 << 28, device="cuda")
+        del first
+        def serve(rows):
+            with torch.no_grad():
+                model(torch.ones(rows, 2048, device="cuda"))
+        with ThreadPoolExecutor(WORKERS) as pool:
+            list(pool.map(serve, [64, 4096, 64, 64, 64, 4096, 64]))
+        """)
+    memprof.write("two", execute(memprof, source.replace("WORKERS", "2"))[0])
+    execute(memprof, source.replace("WORKERS", "4"))
+    assert "IMPROVED" not in memprof("compare profile.json two").stdout
+    memprof("compare two profile.json")
+    execute(memprof, source.replace("WORKERS", "2").replace("del first", ""))
+    memprof("compare two profile.json", status=1)
 
 
 def test_the_flame_graph_is_to_scale_and_zooms_with_no_script(memprof, browser):

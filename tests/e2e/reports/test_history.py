@@ -22,7 +22,11 @@ def test_a_profile_records_its_commit_and_that_commits_date(memprof, tmp_path):
     assert memprof.profile(SMALL)["source"] == {
         "commit": git("rev-parse HEAD").strip(),
         "date": "2026-03-01T12:00:00Z",
+        "modified": False,
     }
+    (tmp_path / "edit").touch()
+    git("add edit")
+    assert memprof.profile(SMALL)["source"]["modified"]
 
 
 @pytest.fixture
@@ -52,6 +56,15 @@ def test_steps_and_creep_are_named_in_the_order_of_dates(memprof, history):
     assert "CREEP over 30 profiles, from c04c04c0 to c33c33c3" in report
     assert "(+56.3%)" in report
     assert "<svg" in memprof("history --format html", files).stdout
+
+
+def test_commits_of_one_second_follow_their_parents(memprof, history, tmp_path):
+    files = history([1e9, 2e9, 3e9])
+    for day in range(3):
+        profile = json.loads((tmp_path / f"{day}.json").read_text())
+        profile["source"] = {"commit": f"c{day}", "parent": f"c{day - 1}", "date": "2026"}
+        memprof.write(f"{day}.json", profile)
+    assert "SHRANK" not in memprof("history", files).stdout
 
 
 def test_noise_is_steady(memprof, history):

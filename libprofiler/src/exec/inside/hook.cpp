@@ -60,7 +60,10 @@ auto* const calls = new RecordedCalls;
 /// The stacks that Python has numbered, and the shapes that it has seen them make.
 class PythonStacks {
  public:
+  bool has_backward() const { return has_backward_; }
+
   void add(const Json& news) {
+    has_backward_ = news.at("has_backward");
     for (const Json& stack : news.at("stacks")) {
       std::vector<Known*>& frames = stacks_.emplace_back();
       for (const Json& frame : stack)
@@ -94,6 +97,7 @@ class PythonStacks {
   }
 
   std::filesystem::path project_ = project_folder();
+  bool has_backward_ = false;
   Frames frames_;
   std::vector<std::vector<Known*>> stacks_ = {{}};
   std::map<std::pair<StackId, std::int64_t>, std::vector<std::string>> shapes_;
@@ -153,6 +157,7 @@ Profile profile_of(const Json& json) {
   const Names names = [&](NameId id) { return facts.names.at(id); };
   Recorder& recorder = replay_of(run.device.index.value_or(0)).recorder();
   run.stacks = describe_stacks(summarise(recorder, names, run), stacks->source(names));
+  if (run.stacks) run.stacks->has_backward = stacks->has_backward();
   profile.notes = notes_on(run, facts);
   for (const Finding& finding : facts.findings) add_finding(run, finding);
 

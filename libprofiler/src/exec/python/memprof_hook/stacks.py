@@ -89,6 +89,7 @@ class Stacks:
         self._unsent_shapes: list[dict[str, Any]] = []
         # torch.compile would trace our frames, and has its own use for autograd's tracebacks.
         self.is_compiled = False
+        self._has_backward = False
         self._marks_nodes = False
         self._format_stack = torch.fx.traceback.format_stack
         torch.fx.traceback.format_stack = self._traceback
@@ -134,6 +135,8 @@ class Stacks:
         key = frames, forward, backward_from
         if (found := self._by_entry.get(key)) is None:
             stack, caller = _without_plumbing(frames), self._all[backward_from]
+            # Only autograd's thread has no frames at all.
+            self._has_backward |= not frames
             if forward:
                 stack = *self._forward_stack(forward), _BACKWARD
             elif caller and stack[:1] != caller[:1]:
@@ -146,19 +149,25 @@ class Stacks:
 
     def _forward_stack(self, lines: tuple[str, ...]) -> Stack:
         if lines[0].startswith(_OUR_TRACEBACK):
-            return self._all[int(lines[0].removeprefix(_OUR_TRACEBACK))]
+            return self._all[int(lines[0].removeprefix(_OUR_TRACEBACK).partition(",")[0])]
         found = filter(None, map(_TRACEBACK_LINE.match, reversed(lines)))
         return _without_plumbing((each[1], int(each[2]), each[3]) for each in found)
 
     def _traceback(self) -> list[str]:
-        ours = self._marks_nodes and not self.is_compiled
-        return [f"{_OUR_TRACEBACK}{self.current()}"] if ours else list(self._format_stack())
+        """PyTorch prints it too, if a backward pass fails during a forward one."""
+        if not self._marks_nodes or self.is_compiled:
+            return list(self._format_stack())
+        number = self.current()
+        file, line, _ = (self._all[number] or (_BACKWARD,))[-1]
+        return [f"{_OUR_TRACEBACK}{number}, which ends at {file}:{line}\n"]
 
     @contextlib.contextmanager
     def marking_nodes(self) -> Iterator[None]:
         """In anomaly mode each node of the graph keeps a traceback, and PyTorch gives that to what
         the node allocates later. Only a forward pass is in that mode, and it checks nothing."""
-        if torch.is_anomaly_enabled() or not torch.is_grad_enabled():
+        # The mode is the whole process's, so two threads must not take turns at it.
+        is_main = threading.current_thread() is threading.main_thread()
+        if not is_main or torch.is_anomaly_enabled() or not torch.is_grad_enabled():
             yield
             return
         checked = torch.is_anomaly_check_nan_enabled()
@@ -186,7 +195,7 @@ class Stacks:
 
     def note_result(self, tensor: Any) -> None:
         """Of the operator that the program has just called."""
-        if tensor.numel() < _FEWEST_ELEMENTS:
+        if torch._C._is_tracing() or tensor.numel() < _FEWEST_ELEMENTS:
             return
         frame: Any = sys._getframe(1)
         while frame.f_back is not None and (
@@ -196,7 +205,7 @@ class Stacks:
         self.note_live([tensor], (frame.f_code.co_filename, frame.f_lineno))
 
     def note_live(self, tensors: Iterable[Any], line: tuple[str, int] | None = None) -> None:
-        for tensor in tensors:
+        for tensor in () if torch._C._is_tracing() else tensors:
             # Sparse and wrapped tensors have no storage.
             with contextlib.suppress(RuntimeError):
                 if type(tensor) in _PLAIN_TENSORS and (size := tensor.nbytes) >= LARGE_BYTES:
@@ -227,4 +236,4 @@ class Stacks:
         """The stacks and the shapes that the library has not been told of."""
         stacks, self._sent = self._all[self._sent :], len(self._all)
         shapes, self._unsent_shapes = self._unsent_shapes, []
-        return {"stacks": stacks, "shapes": shapes}
+        return {"stacks": stacks, "shapes": shapes, "has_backward": self._has_backward}

@@ -23,6 +23,7 @@ from .events import (
     LOGITS,
     OPTIMIZER_TEMPORARIES,
     OTHER,
+    UPDATE,
     WEIGHTS,
     Events,
     Roles,
@@ -179,6 +180,9 @@ class Watch:
                 if self.recording and phase:
                     self._history.add_roles(self._facts.training.roles())
                     self._history.add(END_PHASE)
+                    self._requests.end_pass()
+                    if role == OPTIMIZER_TEMPORARIES:
+                        self._history.add(UPDATE)
                 self._between_calls = before
                 self._past_head = False
                 self._resume()
@@ -290,7 +294,9 @@ class Watch:
                 phase = "decode" if ids.shape[1] == 1 else "prefill"
             self._facts.end_phase(phase)
             batch, length = (0, 0) if ids is None else ids.shape
-            if self._requests.begins(module, phase, length) and self._calls_open == 0:
+            awaits_backward = learns and training.active and module.training
+            begins = self._requests.begins(module, phase, length, awaits_backward)
+            if begins and self._calls_open == 0:
                 history.add(IDLE)
             outputs = list(tensors_in(output))
             has_graph = (learns and training.active) or any(t.grad_fn is not None for t in outputs)

@@ -51,6 +51,7 @@ std::string frame_name(const Frame& frame) {
 std::vector<FlameNode> path_of(const Stacks& stacks, const CallStack& stack) {
   const std::array named = {holder_of(stacks, stack), library_frame_of(stacks, stack)};
   std::vector<FlameNode> path;
+  std::string outer_module;
   for (const std::int64_t& at : stack.frames) {
     const Frame& frame = stacks.frames[at];
     const bool is_telling =
@@ -61,6 +62,10 @@ std::vector<FlameNode> path_of(const Stacks& stacks, const CallStack& stack) {
                     .name = frame_name(frame),
                     .about = frame.text,
                     .own = frame.own});
+    if (frame.file != module_file) continue;
+    // The box above has the start of its name.
+    if (frame.function.starts_with(outer_module)) path.back().name.erase(0, outer_module.size());
+    outer_module = frame.function.substr(0, frame.function.find(' ')) + '.';
   }
   if (path.size() > most_rows) path.erase(path.begin(), path.end() - most_rows);
   if (path.empty()) path.push_back({.name = location_of(nullptr)});

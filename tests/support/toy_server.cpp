@@ -1,4 +1,4 @@
-// A server with one chosen fault, for tests/e2e/test_library.py. It saves to server.json.
+// A server with one chosen fault, for tests/e2e/exec/test_library.py. It saves to server.json.
 //
 //   toy_server SCENARIO cpu|cuda
 #include <ATen/core/Tensor.h>
@@ -27,11 +27,11 @@ class Server {
     const at::Tensor scratch = take(scratch_bytes);
     if (scenario == "leak") {
       const Region region("logging");
-      kept_.push_back(take(4096));
+      kept_.push_back(take(mib / 4));
     }
     if (scenario == "cache") {
       const Scope scope(Category::kv_cache);
-      kept_.push_back(take(4096));
+      kept_.push_back(take(mib / 4));
     }
   }
 
@@ -71,6 +71,8 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): dying o
   if (argc != 3) return 2;
   const std::string scenario = argv[1];
   ProfilerOptions options{.device = c10::Device(argv[2]), .label = "toy"};
+  // These are for the trend, which is all that there is without stacks.
+  options.stacks = scenario != "leak" && scenario != "cache";
   if (!scenario.starts_with("oom")) options.save_path = "server.json";
   if (scenario == "forever") options.save_interval = std::chrono::milliseconds(20);
   if (scenario == "snapshot") options.torch_snapshot_path = "snapshot.pickle";

@@ -329,6 +329,8 @@ struct Training {
   std::int64_t head_parameters = 0;
   /// The library whose Trainer runs it: "transformers", "trl", or "none" for a loop of its own.
   std::string trainer;
+  /// Its version, if the program has imported it.
+  std::string transformers;
   bool fused_optimizer = false;
   /// Whether Liger's kernels are on.
   bool fused_loss = false;

@@ -208,9 +208,9 @@ struct TrainingChange {
 /// In the order in which they combine: a later one builds on what an earlier one has left.
 std::vector<TrainingChange> changes_on_one_card(const Run& run) {
   const Training t = run.training.value_or(Training{});
-  const bool has_transformers = run.engine && run.engine->name == "transformers";
+  const bool has_transformers = !t.transformers.empty();
   const std::string checkpointing =
-      has_transformers && version_order(run.engine->version) < version_order("5.27")
+      has_transformers && version_order(t.transformers) < version_order("5.27")
           ? "gradient_checkpointing"
           : "activation_checkpointing";
 

@@ -123,7 +123,8 @@ std::optional<Trend> find_trend(std::span<const TimelinePoint> timeline) {
   const auto& [early, middle, late] = thirds;
   if (const auto found = find_rise(rest); found && matters(found->growth))
     (found->continues ? trend.leak : trend.step) = found->growth;
-  if (const auto found = find_rise(cache)) trend.cache = found->growth;
+  if (const auto found = find_rise(cache); found && matters(found->growth))
+    trend.cache = found->growth;
   const double least_bytes = noticeable_share * static_cast<double>(late.peak_bytes);
   const auto rise = [&](std::int64_t from, std::int64_t to) -> std::optional<Growth> {
     if (static_cast<double>(to - from) <= least_bytes) return std::nullopt;

@@ -255,6 +255,7 @@ void describe(auto& f, Training& training) {
   f.always("linear_features", training.linear_features);
   f.always("head_parameters", training.head_parameters);
   f.if_set("trainer", training.trainer);
+  f.if_set("transformers", training.transformers);
   f.always("fused_optimizer", training.fused_optimizer);
   f.always("fused_loss", training.fused_loss);
 }

@@ -69,12 +69,18 @@ std::int64_t count_distinct(std::vector<std::int64_t> rising) {
   return std::ranges::unique(rising).begin() - rising.begin();
 }
 
-/// `steps` has that of each block. The result's `bytes` is left 0.
-Leak rate_of(const Site& site, const std::vector<std::int64_t>& steps, std::int64_t last_step) {
+/// `steps` has that of each block. The first and the last step are not whole, and are left out of
+/// the rate. The result's `bytes` is left 0.
+Leak rate_of(const Site& site, const std::vector<std::int64_t>& steps) {
+  const std::int64_t last_whole = *std::prev(std::ranges::lower_bound(steps, steps.back()));
   std::int64_t added = 0;
   for (std::size_t i = 0; i < steps.size(); ++i)
-    added += steps[i] > steps.front() ? site.blocks[i].bytes : 0;
-  return {.bytes_per_step = added / (steps.back() - steps.front()), .steps = last_step + 1};
+    added += steps[i] > steps.front() && steps[i] <= last_whole ? site.blocks[i].bytes : 0;
+  return {.bytes_per_step = added / (last_whole - steps.front()), .steps = steps.back() + 1};
+}
+
+bool keeps_everything(const Site& site, const Ledger::StackCount& made) {
+  return made.first == site.blocks.front().sequence && made.last == site.blocks.back().sequence;
 }
 
 std::optional<Leak> growth_by_steps(const Site& site, const Ledger& ledger, const StepEnds& ends) {
@@ -85,13 +91,13 @@ std::optional<Leak> growth_by_steps(const Site& site, const Ledger& ledger, cons
   const std::int64_t now = ends.step_of(ledger.sequence());
   if (count < fewest_leaking_steps || !goes_on(steps.front(), steps.back(), count, now))
     return std::nullopt;
-  // A full queue, or a list that each epoch empties, never has more blocks than it once had.
   const Ledger::StackCount& made = ledger.count_of(site.blocks[0].stack);
   const std::int64_t gap = (steps.back() - steps.front()) / (count - 1);
-  if (made.first != site.blocks[0].sequence &&
-      steps.back() - ends.step_of(made.last_high) > 2 * (gap - 1))
+  // A full queue, or a list that each epoch empties, never has more blocks than it once had.
+  if (!keeps_everything(site, made) &&
+      ends.step_of(made.last) - ends.step_of(made.last_high) > 2 * (gap - 1))
     return std::nullopt;
-  return rate_of(site, steps, now);
+  return rate_of(site, steps);
 }
 
 std::optional<Leak> growth_by_rounds(const Site& site, const Ledger& ledger, const Steps& steps) {
@@ -103,11 +109,11 @@ std::optional<Leak> growth_by_rounds(const Site& site, const Ledger& ledger, con
       oldest <= steps.last_phase)
     return std::nullopt;
   const Ledger::StackCount& made = ledger.count_of(site.blocks[0].stack);
-  if ((made.first != oldest && made.last_high < newest) ||
+  if ((!keeps_everything(site, made) && made.last_high < newest) ||
       !goes_on(0, static_cast<std::int64_t>(newest - oldest), count,
                static_cast<std::int64_t>(ledger.sequence() - oldest)))
     return std::nullopt;
-  Leak leak = rate_of(site, site.rounds, site.rounds.back());
+  Leak leak = rate_of(site, site.rounds);
   leak.has_phases = false;
   return leak;
 }

@@ -51,7 +51,9 @@ void Ledger::allocate(std::uintptr_t address, std::int64_t bytes, const Origin& 
     if (origin.stack >= stacks_.size()) stacks_.resize(origin.stack + 1);
     StackCount& made = stacks_[origin.stack];
     if (made.first == 0) made.first = sequence_;
-    if (++made.live > made.most) made = {made.first, sequence_, made.live, made.live};
+    made.last = sequence_;
+    if (++made.live > made.most) made.last_high = sequence_;
+    made.most = std::max(made.most, made.live);
   }
 
   for (OpenWatch& watch : watches_) watch.peak_bytes = std::max(watch.peak_bytes, total_bytes_);

@@ -54,8 +54,10 @@ class Ledger {
   /// In no order.
   using Blocks = std::vector<Block>;
   struct StackCount {
-    /// The sequence numbers of a stack's first block, and of the last that made it more than ever.
+    /// The sequence numbers of a stack's first block and its last, and of the last with which it
+    /// had more live than ever.
     std::uint64_t first = 0;
+    std::uint64_t last = 0;
     std::uint64_t last_high = 0;
     std::int64_t live = 0;
     std::int64_t most = 0;

@@ -173,7 +173,7 @@ def test_leaks_are_looked_for_between_calls(body, finding, memprof):
     result, _ = execute(memprof, *code(program))
     found = [word for word in ("LEAK", "STEADY") if word in result.stderr]
     assert found == ([finding] if finding else [])
-    assert ("inside the model's calls" in memprof.report()) == (finding == "LEAK")
+    assert ("each step keeps 1.00 MiB more" in memprof.report()) == (finding == "LEAK")
 
 
 def test_a_forked_child_is_a_run_of_its_own(memprof):

@@ -134,7 +134,7 @@ def test_the_report_tells_why_memory_grows(scenario, finding, memprof, tmp_path)
     )
     memprof.saved("server.json")
     text = report(memprof, "server.json")
-    assert re.findall("STEADY|LEAK|LOAD|CACHE GROWTH|FRAGMENTATION", text) == [finding]
+    assert re.findall("(STEADY|LEAK|LOAD|CACHE GROWTH|FRAGMENTATION):", text) == [finding]
     if scenario == "leak":
         assert re.search(r"at [0-9.]+ \w+ a step. The likely source is in logging", text)
     same = "compare server.json server.json"

@@ -159,7 +159,7 @@ SOUND = {
     "a queue": """
     torch.set_grad_enabled(False)
     for _ in range(10):
-        kept = [*kept[-6:], model(torch.randn(1024, 2048, device="cuda"))]
+        kept = [*kept[-7:], model(torch.randn(1024, 2048, device="cuda"))]
     """,
     "data that is loaded first": """
     torch.set_grad_enabled(False)

@@ -91,6 +91,7 @@ class Facts:
         }
         if version := getattr(sys.modules.get("transformers"), "__version__", None):
             run["engine"] = {"name": "transformers", "version": str(version)}
+            self.training.facts["transformers"] = str(version)
         if self.runs_vllm:
             version = str(sys.modules["vllm"].__version__)
             run["engine"] = {"name": "vllm", "version": version, "fills_card": True}

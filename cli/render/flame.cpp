@@ -151,12 +151,12 @@ Section differential_flame_graph(const Run& base, const Run& next, Units units) 
 std::string to_folded(const Profile& profile) {
   std::string text;
   for (const Run& run : profile.runs) {
-    if (!run.stacks) continue;
-    for (const CallStack& stack : run.stacks->at_peak) {
+    const Stacks stacks = run.stacks.value_or(Stacks{});
+    for (const CallStack& stack : stacks.at_peak) {
       std::vector<std::string> names;
       if (profile.runs.size() > 1) names.push_back(folded_name(run.id));
       for (const std::int64_t at : stack.frames)
-        names.push_back(folded_name(frame_name(run.stacks->frames[at])));
+        names.push_back(folded_name(frame_name(stacks.frames[at])));
       if (stack.frames.empty()) names.push_back(location_of(nullptr));
       if (!stack.role.empty()) names.push_back("[" + folded_name(stack.role) + "]");
       text += fmt::format("{} {}\n", joined(names, ";"), stack.bytes);

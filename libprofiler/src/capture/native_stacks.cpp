@@ -5,9 +5,11 @@
 #include <dwarf.h>
 #include <elfutils/libdwfl.h>
 #include <execinfo.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <ranges>
 #include <string_view>
 
@@ -24,6 +26,15 @@ auto find_unwinder() {
   void* library = dlopen("libunwind.so.8", RTLD_NOW | RTLD_LOCAL);
   void* function = library != nullptr ? dlsym(library, "unw_backtrace") : nullptr;
   return function != nullptr ? reinterpret_cast<int (*)(void**, int)>(function) : &backtrace;
+}
+
+/// Autograd's threads work for the first one, which waits, so they count as that one.
+ThreadId number_thread() {
+  static constinit std::atomic<unsigned> count = 0;
+  std::array<char, 16> name{};
+  pthread_getname_np(pthread_self(), name.data(), name.size());
+  if (std::string_view(name.data()).starts_with("pt_autograd")) return first_thread;
+  return first_thread + count++ % std::numeric_limits<ThreadId>::max();
 }
 
 std::string text_or_empty(const char* text) { return text != nullptr ? text : ""; }
@@ -62,6 +73,12 @@ bool find_inlined(Dwarf_Die& scope, Dwarf_Addr address, std::vector<Dwarf_Die>& 
 }  // namespace
 
 NativeStacks::NativeStacks() : unwind_(find_unwinder()) {}
+
+void NativeStacks::add_caller(Origin& origin) {
+  thread_local const ThreadId thread = number_thread();
+  origin.thread = thread;
+  origin.stack = take();
+}
 
 StackId NativeStacks::take() {
   std::array<void*, deepest_stack> addresses;

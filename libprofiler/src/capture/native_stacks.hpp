@@ -20,11 +20,13 @@ class NativeStacks {
  public:
   NativeStacks();
 
-  /// The calling thread's stack. 0 once there are too many different ones.
-  StackId take();
+  /// Sets the calling thread, and its stack, which is 0 once there are too many different ones.
+  [[gnu::noinline]] void add_caller(Origin& origin);
   const Addresses& addresses(StackId stack) const { return stacks_[stack]; }
 
  private:
+  StackId take();
+
   int (*unwind_)(void** addresses, int room);
   tsl::robin_map<std::size_t, StackId> by_hash_;
   std::vector<Addresses> stacks_ = {{}};

@@ -26,14 +26,6 @@ void prepare_for_forks() {
 
 }  // namespace
 
-ThreadId number_thread() {
-  static constinit std::atomic<unsigned> count = 0;
-  std::array<char, 16> name{};
-  pthread_getname_np(pthread_self(), name.data(), name.size());
-  if (std::string_view(name.data()).starts_with("pt_autograd")) return first_thread;
-  return first_thread + count++ % std::numeric_limits<ThreadId>::max();
-}
-
 Attachment::Attachment(int index, Recorder& recorder, NativeStacks* stacks) : index_(index) {
   Slot& place = slot(index);
   prepare_for_forks();

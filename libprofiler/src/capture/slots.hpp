@@ -73,16 +73,10 @@ class Attachment {
   int index_;
 };
 
-/// For the calling thread. Autograd's work for the first one, which waits, counts as that one's.
-ThreadId number_thread();
-
 /// Of what the calling thread allocates now. The slot's lock must be held.
 inline Origin origin_in(int index) {
-  ThreadContext& context = thread_context();
-  if (context.thread == 0) [[unlikely]]
-    context.thread = number_thread();
-  Origin origin = context.origin();
-  if (NativeStacks* stacks = slot(index).stacks) origin.stack = stacks->take();
+  Origin origin = thread_context().origin();
+  if (NativeStacks* stacks = slot(index).stacks) stacks->add_caller(origin);
   return origin;
 }
 

@@ -15,14 +15,11 @@ struct ThreadContext {
   NameId phase = 0;
   /// Tells one Phase object from the next of the same name.
   std::uint32_t phase_serial = 0;
-  /// 0 until it first allocates.
-  ThreadId thread = 0;
 
   Origin origin() const {
     return {.role = role.value_or(phase != 0 ? Role::activations : Role::other),
             .region = region,
-            .phase = phase,
-            .thread = thread};
+            .phase = phase};
   }
 };
 

@@ -40,8 +40,8 @@ void check_frames(const Stacks& stacks) {
   for (const auto* list : {&stacks.at_peak, &stacks.at_failure, &stacks.leaking}) {
     std::int64_t room = std::numeric_limits<std::int64_t>::max() / 4;
     for (const CallStack& stack : *list) {
-      if (stack.bytes < 0 || stack.tensors < 0 ||
-          (room -= std::max(stack.bytes, stack.tensors)) < 0)
+      room -= std::max<std::int64_t>({0, stack.bytes, stack.tensors});
+      if (stack.bytes < 0 || stack.tensors < 0 || room < 0)
         throw InputError("the sizes of its stacks are impossible");
       if (!std::ranges::all_of(stack.frames, is_known))
         throw InputError("a stack names a frame that stacks.frames does not have");

@@ -28,33 +28,41 @@ void Ledger::count_at_peak(const Block& block, int sign) {
   if (block.sequence <= peak_sequence_) at_peak_[block.role] += sign * block.bytes;
 }
 
+void Ledger::add_caller(const Block& block) {
+  threads_.add(block.thread, block.bytes);
+  freed_since_allocation_.clear();
+  if (block.stack >= stacks_.size()) stacks_.resize(block.stack + 1);
+  StackCount& made = stacks_[block.stack];
+  if (made.first == 0) made.first = sequence_;
+  made.last = sequence_;
+  if (++made.live > made.most) made.last_high = sequence_;
+  made.most = std::max(made.most, made.live);
+}
+
+void Ledger::remove_caller(const Block& block) {
+  threads_.remove(block.thread, block.bytes);
+  freed_since_allocation_.push_back(block);
+  --stacks_[block.stack].live;
+}
+
 void Ledger::retire(const Block& block) {
   if (block.sequence <= peak_sequence_) freed_since_peak_.push_back(block);
   count(block, -1);
-  threads_.remove(block.thread, block.bytes);
-  if (block.stack != 0) --stacks_[block.stack].live;
+  if (block.stack != 0) remove_caller(block);
 }
 
 void Ledger::allocate(std::uintptr_t address, std::int64_t bytes, const Origin& origin) {
-  const Block block{.bytes = bytes,
-                    .sequence = ++sequence_,
-                    .region = origin.region,
-                    .role = origin.role,
-                    .thread = thread_for(origin.role, origin.thread),
-                    .stack = origin.stack};
+  const Block block{
+      .bytes = bytes,
+      .sequence = ++sequence_,
+      .region = origin.region,
+      .role = origin.role,
+      .thread = origin.stack != 0 ? thread_for(origin.role, origin.thread) : no_thread,
+      .stack = origin.stack};
   auto [place, is_new] = blocks_.try_emplace(address, block);
   if (!is_new) retire(std::exchange(place.value(), block));
   count(block, 1);
-  threads_.add(block.thread, bytes);
-  freed_since_allocation_.clear();
-  if (origin.stack != 0) {
-    if (origin.stack >= stacks_.size()) stacks_.resize(origin.stack + 1);
-    StackCount& made = stacks_[origin.stack];
-    if (made.first == 0) made.first = sequence_;
-    made.last = sequence_;
-    if (++made.live > made.most) made.last_high = sequence_;
-    made.most = std::max(made.most, made.live);
-  }
+  if (block.stack != 0) add_caller(block);
 
   for (OpenWatch& watch : watches_) watch.peak_bytes = std::max(watch.peak_bytes, total_bytes_);
   if (total_bytes_ > peak_bytes_) {
@@ -79,7 +87,7 @@ void Ledger::adopt(std::uintptr_t address, std::int64_t bytes, Role role) {
 bool Ledger::free(std::uintptr_t address) {
   const auto found = blocks_.find(address);
   if (found == blocks_.end()) return false;
-  if (found->second.stack != 0) freed_since_allocation_.push_back(found->second);
+
   retire(found->second);
   blocks_.erase(found);
   return true;

@@ -122,6 +122,9 @@ class Ledger {
 
   Blocks with_live(Blocks freed, std::uint64_t last_sequence) const;
   void retire(const Block& block);
+  /// For a block with a stack.
+  [[gnu::noinline]] void add_caller(const Block& block);
+  [[gnu::noinline]] void remove_caller(const Block& block);
   void count(const Block& block, int sign);
   void count_at_peak(const Block& block, int sign);
 

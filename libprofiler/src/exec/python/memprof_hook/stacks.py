@@ -8,6 +8,7 @@ import os
 import re
 import sys
 import threading
+import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -55,7 +56,7 @@ def _pass_on(call: Any, module: Any, args: Any, kwargs: Any) -> Any:
 
 def _caller(file: str, name: str) -> Callable[..., Any]:
     """A function through which to make a call, so that the stack has a frame of that name."""
-    return type(_pass_on)(_pass_on.__code__.replace(co_filename=file, co_name=name), {})
+    return types.FunctionType(_pass_on.__code__.replace(co_filename=file, co_name=name), {})
 
 
 def number_threads() -> None:
@@ -123,7 +124,8 @@ class Stacks:
 
         def number(entry: dict[str, Any]) -> tuple[int, int]:
             # A snapshot has one object for each different frame.
-            key = tuple(map(id, entry["frames"])) or tuple(entry.get("forward_frames", ()))
+            key: tuple[Any, ...] = tuple(map(id, entry["frames"]))
+            key = key or tuple(entry.get("forward_frames", ()))
             if key not in known:
                 frames = tuple(map(_frame_of, entry["frames"]))
                 known[key] = self._read(frames, () if frames else key, backward_from)

@@ -109,7 +109,7 @@ std::optional<Leak> growth_by_rounds(const Site& site, const Ledger& ledger, con
       oldest <= steps.last_phase)
     return std::nullopt;
   const Ledger::StackCount& made = ledger.count_of(site.blocks[0].stack);
-  if ((!keeps_everything(site, made) && made.last_high < newest) ||
+  if ((!keeps_everything(site, made) && made.last_high < made.last) ||
       !goes_on(0, static_cast<std::int64_t>(newest - oldest), count,
                static_cast<std::int64_t>(ledger.sequence() - oldest)))
     return std::nullopt;

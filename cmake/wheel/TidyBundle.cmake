@@ -27,7 +27,7 @@ file(GLOB names RELATIVE "${folder}" "${folder}/*.so*")
 file(MAKE_DIRECTORY "${folder}/licences")
 if(EXISTS "${libraries_prefix}/conda-meta")
   # The packages that own a bundled file, or the headers that were compiled in.
-  list(APPEND names CLI/CLI.hpp httplib.h nlohmann/json.hpp tsl/robin_map.h)
+  list(APPEND names CLI/CLI.hpp httplib.h nlohmann/json.hpp tsl/robin_map.h yaml-cpp/yaml.h)
   list(JOIN names "|" pattern)
   file(GLOB records "${libraries_prefix}/conda-meta/*.json")
   foreach(record IN LISTS records)

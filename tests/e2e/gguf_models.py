@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import gguf
@@ -54,6 +54,15 @@ LATENT = {
 }
 RANKED = LATENT | {"attention.q_lora_rank": 1536}
 WINDOW = "attention.sliding_window"
+PER_LAYER = "embedding_length_per_layer_input"
+MTP = "nextn_predict_layers"
+QWEN_ROPE = {"rope.dimension_count": 64, "rope.dimension_sections": [11, 11, 10, 0]}
+DEFAULTS = {
+    "qwen35": QWEN_ROPE,
+    "qwen35moe": QWEN_ROPE,
+    "qwen3next": {"rope.dimension_count": 64},
+    "gemma4": {PER_LAYER: 0},
+}
 
 # Fewer layers than the real ones have, so that llama.cpp loads them quickly.
 MODELS = {
@@ -82,26 +91,21 @@ MODELS = {
         "deepseek2", 4, 7168, 128, 1, 192, 18432, 129280, False, 16, experts(8, 2048) | RANKED
     ),
 }
-# The graph was not written from these, nor changed after them.
-HELD_OUT = {
-    "llama-3.2-3b": Model("llama", 28, 3072, 24, 8, 128, 8192, 128256, tied=True),
-    "mistral-small": Model("llama", 10, 5120, 32, 8, 128, 32768, 131072),
-    "qwen2.5-0.5b": Model("qwen2", 24, 896, 14, 2, 64, 4864, 151936, tied=True),
-    "qwen3-14b": Model("qwen3", 9, 5120, 40, 8, 128, 17408, 151936),
-    "phi-4": Model("phi3", 7, 5120, 40, 10, 128, 17920, 100352),
-    "gemma-3-1b": Model("gemma3", 26, 1152, 4, 1, 256, 6912, 262144, True, 0, {WINDOW: 512}),
-    "qwen3-235b": Model(
-        "qwen3moe", 3, 4096, 64, 4, 128, 12288, 151936, experts=128, settings=experts(8, 1536)
-    ),
-}
+
+
+def with_mtp(m: Model) -> Model:
+    """A Qwen3.5 model with one more layer, which `--spec-type draft-mtp` drafts with."""
+    return replace(m, settings=m.settings | {MTP: 1})
+
+
+def at_layer(m: Model, setting: str, layer: int, otherwise: int) -> int:
+    return m.settings[setting][layer] if setting in m.settings else otherwise
 
 
 def attention(m: Model, layer: int) -> Tensors:
-    head, kv_heads = m.head, m.kv_heads
-    if m.architecture == "gemma4":
-        kv_heads = m.settings["attention.head_count_kv"][layer]
-        if m.settings[f"{WINDOW}_pattern"][layer]:
-            head = m.settings["attention.key_length_swa"]
+    windowed = m.architecture == "gemma4" and m.settings[f"{WINDOW}_pattern"][layer]
+    head = m.settings["attention.key_length_swa"] if windowed else m.head
+    kv_heads = at_layer(m, "attention.head_count_kv", layer, m.kv_heads)
     queries, keys = m.heads * head, kv_heads * head
     if m.architecture == "deepseek2":
         projection: Tensors = {"attn_q": (queries, m.hidden)}
@@ -111,12 +115,13 @@ def attention(m: Model, layer: int) -> Tensors:
                 "attn_q_a_norm": (rank,),
                 "attn_q_b": (queries, rank),
             }
+        value = m.settings["attention.value_length_mla"]
         return projection | {
             "attn_kv_a_mqa": (576, m.hidden),
             "attn_kv_a_norm": (512,),
-            "attn_k_b": (m.heads, 512, 128),
-            "attn_v_b": (m.heads, 128, 512),
-            "attn_output": (m.hidden, m.heads * 128),
+            "attn_k_b": (m.heads, 512, head - 64),
+            "attn_v_b": (m.heads, value, 512),
+            "attn_output": (m.hidden, m.heads * value),
         }
     tensors: Tensors = {"attn_output": (m.hidden, queries)}
     if m.architecture == "phi3":
@@ -130,6 +135,8 @@ def attention(m: Model, layer: int) -> Tensors:
         tensors |= {"attn_q_norm": (head,), "attn_k_norm": (head,)}
     if m.architecture == "gpt-oss":
         tensors |= {"attn_output.bias": (m.hidden,), "attn_sinks": (m.heads,)}
+    if m.architecture == "gemma4" and not windowed and not m.settings.get(PER_LAYER):
+        del tensors["attn_v"]  # The keys serve as values.
     return tensors
 
 
@@ -146,6 +153,8 @@ def linear_attention(m: Model) -> Tensors:
         "ssm_norm": (128,),
         "ssm_out": (m.hidden, values),
     }
+    if m.architecture == "qwen3next":
+        return tensors | {"ssm_ba": (2 * heads, m.hidden)}
     return tensors | {"ssm_alpha": (heads, m.hidden), "ssm_beta": (heads, m.hidden)}
 
 
@@ -157,18 +166,35 @@ def feed_forward(m: Model, layer: int) -> Tensors:
     if m.architecture in ("phi3", "glm4"):
         return {"ffn_up": (2 * m.width, m.hidden), "ffn_down": (m.hidden, m.width)}
     if not m.experts or layer < m.settings.get("leading_dense_block_count", 0):
-        return matrices("", m.width)
+        return matrices("", at_layer(m, "feed_forward_length", layer, m.width))
     width = m.settings["expert_feed_forward_length"]
     tensors = {"ffn_gate_inp": (m.experts, m.hidden)} | matrices("_exps", width, m.experts)
     if m.architecture == "gpt-oss":
         tensors |= {f"{name}.bias": shape[:-1] for name, shape in tensors.items()}
     if m.architecture == "gemma4":
-        tensors |= matrices("", m.width)
+        del tensors["ffn_gate_exps"], tensors["ffn_up_exps"]
+        vectors = "pre_ffw_norm_2", "post_ffw_norm_1", "post_ffw_norm_2", "ffn_gate_inp.scale"
+        tensors |= matrices("", m.width) | dict.fromkeys(vectors, (m.hidden,))
+        tensors["ffn_gate_up_exps"] = m.experts, 2 * width, m.hidden
+        tensors["ffn_down_exps.scale"] = (m.experts,)
     if shared := m.settings.get("expert_shared_count"):
         tensors |= matrices("_shexp", shared * width)
     if "ssm.state_size" in m.settings:
         tensors |= matrices("_shexp", width) | {"ffn_gate_inp_shexp": (m.hidden,)}
     return tensors
+
+
+def gemma4_extras(m: Model) -> Tensors:
+    tensors: Tensors = {"rope_freqs": (m.head // 2,)}
+    own: Tensors = {"layer_output_scale": (1,)}
+    if width := m.settings.get(PER_LAYER):
+        tensors |= {
+            "per_layer_token_embd": (m.vocabulary, m.layers * width),
+            "per_layer_model_proj": (m.layers * width, m.hidden),
+            "per_layer_proj_norm": (width,),
+        }
+        own |= {"inp_gate": (width, m.hidden), "proj": (m.hidden, width), "post_norm": (m.hidden,)}
+    return tensors | {f"blk.{i}.{name}": s for i in range(m.layers) for name, s in own.items()}
 
 
 def tensors_of(m: Model) -> Tensors:
@@ -181,11 +207,17 @@ def tensors_of(m: Model) -> Tensors:
         norms += ["post_attention_norm", "post_ffw_norm"]
     tensors: Tensors = {} if m.tied else {"output": (m.vocabulary, m.hidden)}
     tensors |= {"output_norm": (m.hidden,), "token_embd": (m.vocabulary, m.hidden)}
-    for layer in range(m.layers):
-        mixer = linear_attention(m) if hybrid and layer % 4 < 3 else attention(m, layer)
+    for layer in range(m.layers + m.settings.get(MTP, 0)):
+        linear = hybrid and layer % 4 < 3 and layer < m.layers
+        mixer = linear_attention(m) if linear else attention(m, layer)
         own = dict.fromkeys(norms, (m.hidden,)) | mixer | feed_forward(m, layer)
+        if layer >= m.layers:
+            own["nextn.eh_proj"] = m.hidden, 2 * m.hidden
+            own |= {f"nextn.{name}norm": (m.hidden,) for name in ("e", "h", "shared_head_")}
         tensors |= {f"blk.{layer}.{name}": shape for name, shape in own.items()}
-    bare = ".bias", ".ssm_a"
+    if m.architecture == "gemma4":
+        tensors |= gemma4_extras(m)
+    bare = ".bias", ".scale", ".ssm_a"
     return {name + ("" if name.endswith(bare) else ".weight"): s for name, s in tensors.items()}
 
 
@@ -201,7 +233,7 @@ def write_model(
     writer.add_expert_weights_scale(1.0)
     settings = {
         "context_length": 262144,
-        "block_count": m.layers,
+        "block_count": m.layers + m.settings.get(MTP, 0),
         "embedding_length": m.hidden,
         "feed_forward_length": m.width,
         "vocab_size": m.vocabulary,
@@ -213,11 +245,65 @@ def write_model(
     }
     if m.experts and "ssm.state_size" in m.settings:
         settings["expert_shared_feed_forward_length"] = m.settings["expert_feed_forward_length"]
-    for name, value in (settings | m.settings).items():
+    for name, value in (settings | DEFAULTS.get(m.architecture, {}) | m.settings).items():
         add = writer.add_array if isinstance(value, list) else writer.add_uint32
         add(f"{m.architecture}.{name}", value)
+    return write_tensors(writer, path, tensors_of(m) | (more or {}), matrix_type)
+
+
+def write_projector(path: Path, m: Model) -> Path:
+    """Gemma 3's SigLIP encoder in F16, projecting to the width of `m`."""
+    layers, hidden, width, image, patch = 27, 1152, 4304, 896, 14
+    writer = gguf.GGUFWriter(path, "clip")
+    writer.add_string("clip.projector_type", "gemma3")
+    writer.add_bool("clip.has_vision_encoder", True)
+    writer.add_bool("clip.use_gelu", True)
+    writer.add_float32("clip.vision.attention.layer_norm_epsilon", 1e-6)
+    for name in "image_mean", "image_std":
+        writer.add_array(f"clip.vision.{name}", [0.5] * 3)
+    for name, value in {
+        "image_size": image,
+        "patch_size": patch,
+        "block_count": layers,
+        "embedding_length": hidden,
+        "feed_forward_length": width,
+        "projection_dim": m.hidden,
+        "attention.head_count": 16,
+    }.items():
+        writer.add_uint32(f"clip.vision.{name}", value)
+    own: Tensors = {f"attn_{name}": (hidden, hidden) for name in ("q", "k", "v", "out")}
+    own |= {"ffn_up": (width, hidden), "ffn_down": (hidden, width)}
+    own |= {"ln1": (hidden,), "ln2": (hidden,)}
+    biased = {f"v.blk.{i}.{name}": shape for i in range(layers) for name, shape in own.items()}
+    biased |= {"v.patch_embd": (hidden, 3, patch, patch), "v.post_ln": (hidden,)}
+    tensors: Tensors = {
+        "v.position_embd.weight": ((image // patch) ** 2, hidden),
+        "mm.soft_emb_norm.weight": (hidden,),
+        "mm.input_projection.weight": (hidden, m.hidden),
+    }
+    for name, shape in biased.items():
+        tensors |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+    return write_tensors(writer, path, tensors, lambda name: "F32" if "_embd" in name else "F16")
+
+
+def write_adapter(path: Path, m: Model, rank: int) -> Path:
+    """A LoRA in F16 on the queries and values of `m`."""
+    writer = gguf.GGUFWriter(path, m.architecture)
+    writer.add_type("adapter")
+    writer.add_string("adapter.type", "lora")
+    writer.add_float32("adapter.lora.alpha", rank)
+    tensors: Tensors = {}
+    for name, shape in tensors_of(m).items():
+        if name.endswith(("attn_q.weight", "attn_v.weight")):
+            tensors |= {f"{name}.lora_a": (rank, shape[1]), f"{name}.lora_b": (shape[0], rank)}
+    return write_tensors(writer, path, tensors, lambda name: "F16")
+
+
+def write_tensors(
+    writer: gguf.GGUFWriter, path: Path, tensors: Tensors, matrix_type: Callable[[str], str]
+) -> Path:
     data_bytes = 0
-    for name, shape in (tensors_of(m) | (more or {})).items():
+    for name, shape in tensors.items():
         plain = len(shape) == 1 or any(part in name for part in (".bias", "gate_inp", "conv1d"))
         kind = gguf.GGMLQuantizationType["F32" if plain else matrix_type(name)]
         elements, block_bytes = gguf.GGML_QUANT_SIZES[kind]

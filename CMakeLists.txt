@@ -19,6 +19,7 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 
+include(LlamaCpp)
 include(ChooseParts)
 find_package(Threads REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)

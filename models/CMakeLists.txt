@@ -21,6 +21,14 @@ target_compile_features(memprof_core PUBLIC cxx_std_20)
 
 add_subdirectory(engine/installed)
 
+add_executable(memprof-llama runtimes/llama_cpp/worker/llama_main.cpp)
+memprof_sources(memprof-llama runtimes/llama_cpp/worker)
+memprof_headers(memprof-llama runtimes/llama_cpp/worker)
+target_link_libraries(memprof-llama PRIVATE memprof.base llama_cpp)
+memprof_optimise(memprof-llama)
+set_target_properties(memprof-llama PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${MEMPROF_PRIVATE_DIR}"
+  EXCLUDE_FROM_ALL ${MEMPROF_LLAMA_CPP_ON_DEMAND})
+
 add_executable(memprof-worker engine/worker_main.cpp)
 target_link_libraries(memprof-worker PRIVATE memprof.workers memprof.exec)
 memprof_optimise(memprof-worker)

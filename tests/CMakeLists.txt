@@ -36,6 +36,7 @@ endif()
 
 add_test(NAME released_api COMMAND released_api)
 add_dependencies(released_api memprof-worker memprof-engine)
+add_dependencies(tests memprof-llama)
 
 add_library(nvml_fleet SHARED doubles/nvml_fleet.cpp)
 target_link_libraries(nvml_fleet PRIVATE memprof_options CudaParts::headers)

@@ -56,14 +56,20 @@ void add_model_flags(CLI::App& app, RequestFlags& f) {
       "A preset, config.json, folder or ORG/REPO; a GGUF file, ORG/REPO:QUANT or Ollama's name");
   add_flag(app, "--revision", f, "REF", "A hub model's branch, tag or commit [main]");
   add_flag(app, "--dtype", f, "LIST", "auto, fp32, fp16, bf16, fp8, int8, int4 [auto]");
-  add_flag(app, "--gpu", f, "LIST", "Virtual GPUs (memprof list gpus)");
+  add_flag(app, "--gpu", f, "LIST", "Virtual GPUs (memprof list gpus); for GGUF, A+B is one machine");
+}
+
+void add_host_flags(CLI::App& app, RequestFlags& f) {
+  add_flag(app, "--ram", f, "SIZE", "For GGUF: the machine's RAM [no limit; with no --gpu, this one's]");
+  add_flag(app, "--ram-bandwidth", f, "GB/S", "For GGUF: that RAM's peak rate [80]");
 }
 
 void add_engine_flags(CLI::App& app, RequestFlags& f) {
+  add_host_flags(app, f);
   add_flag(app, "--gpu-memory", f, "SIZE", "A virtual GPU's capacity, as 12GiB");
   add_flag(app, "--new-tokens", f, "N", "Decode steps [32]");
   add_flag(app, "--engine", f, "auto|builtin|installed",
-           "Installed is your own Transformers or vLLM [auto]");
+           "Installed is your own Transformers, vLLM or llama-server [auto]");
   add_flag(app, "--python", f, "PATH", "The installed engine's Python [the environment's]");
 }
 
@@ -117,7 +123,7 @@ void bind_fit(CLI::App& app, QuestionFlags& flags) {
   add_model_flags(app, f);
   add_engine_flags(app, f);
   add_flag(app, "--batch", f, "LIST", "Find the longest context for this batch [1]");
-  add_flag(app, context_names, f, "LIST", "Find the largest batch, or a GGUF model's layers");
+  add_flag(app, context_names, f, "LIST", "Find the largest batch, or a GGUF model's placement");
   add_runner_flags(app, f);
   add_flag(app, tp_names, f, "LIST", "Numbers of GPUs that share the model [1]");
   add_flag(app, "--margin", f, "PERCENT",
@@ -149,7 +155,8 @@ void bind_check(CLI::App& app, CheckFlags& flags) {
   RequestFlags& f = flags.request;
   add_flag(app, "file", flags.file, "FILE",
            "An engine's YAML, a Kubernetes manifest or a Compose file");
-  add_flag(app, "--gpu", f, "LIST", "The card that it will run on (memprof list gpus)")->required();
+  add_flag(app, "--gpu", f, "LIST", "The card that it will run on; A+B for llama-server on both");
+  add_host_flags(app, f);
   add_flag(app, "--gpu-memory", f, "SIZE", "That card's capacity, as 12GiB");
   add_flag(app, "--users", f, "N", "Who must be served at once [1]");
   add_flag(app, "--context", f, "N", "The tokens that each of them holds [the server's longest]");
@@ -158,7 +165,7 @@ void bind_check(CLI::App& app, CheckFlags& flags) {
   add_flag(app, "--runtime", f, "NAME@VERSION",
            "The engine's version [its image's, or the newest that is known]");
   add_flag(app, "--engine", f, "auto|builtin|installed",
-           "Installed starts your own vLLM above a virtual card [auto]");
+           "Installed starts your own engine above a virtual card [auto]");
   add_flag(app, "--python", f, "PATH", "The installed engine's Python [the environment's]");
   add_flag(app, "-o,--output", flags.profile_path, "FILE", "Where to save the profile [nowhere]");
   add_report_flags(app, flags.output);

@@ -5,8 +5,8 @@
 #include "cli/commands/profile_file.hpp"
 #include "cli/console/interrupt.hpp"
 #include "cli/request/manifest.hpp"
+#include "models/questions/largest.hpp"
 #include "profile/findings.hpp"
-
 #include "profile/source.hpp"
 
 namespace memprof::cli {
@@ -30,6 +30,8 @@ int check_command(const CheckFlags& flags) {
     }
   }
   Request request = make_request(asked);
+  if (!has_machine(request))
+    throw InputError("--gpu is required: the card that it will run on (memprof list gpus)");
   if (const Flag users = asked["--users"]) request.batches = {parse_count(*users, "--users")};
   catch_interrupts();
   render::NamedProfile named{.name = flags.profile_path.value_or(""),

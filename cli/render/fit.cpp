@@ -27,6 +27,7 @@ std::string cards_of(const FitResult& result) {
 }
 
 std::string setup_of(const Fit& fit, const FitResult& result) {
+  if (!result.file.empty()) return printable(result.file);
   return cards_of(result) + " in " + dtype_words(result.workload.dtype, fit.stored_as);
 }
 
@@ -221,12 +222,12 @@ std::string search_method(const Fit& fit) {
 Document fit_report(const Fit& fit, Units units) {
   if (fit.results.empty()) return {notes_section(fit.notes)};
   const Workload& given = fit.results[0].workload;
-  const char* question = fit.axis == Axis::layers       ? "The most layers on the card"
+  const char* question = fit.seeks_placement ? "The fastest placement"
                          : fit.axis == Axis::context    ? "The longest context"
                          : serves_users(fit.results[0]) ? "The most concurrent users"
                                                         : "The largest batch";
   Document document =
-      fit.all_layers ? layers_report(fit, warnings_of(fit), units) : fit_answer(fit, units);
+      fit.all_layers ? placement_report(fit, warnings_of(fit), units) : fit_answer(fit, units);
   document.insert(document.begin(),
                   {Paragraph{.text = fmt::format("{} for {} in {}, on VIRTUAL GPUs", question,
                                                  fit.model, runtime_name(given.options)),

@@ -9,7 +9,7 @@ namespace memprof::render {
 
 Document fit_report(const Fit& fit, Units units);
 /// Its middle, where layers may stay on the host.
-Document layers_report(const Fit& fit, const Section& warnings, Units units);
+Document placement_report(const Fit& fit, const Section& warnings, Units units);
 
 std::int64_t cache_tokens(const Run& run);
 

@@ -4,6 +4,7 @@
 #include "base/json.hpp"
 #include "cli/render/fit.hpp"
 #include "cli/render/formats/markup.hpp"
+#include "cli/render/sections/sections.hpp"
 #include "profile/names.hpp"
 #include "profile/runs.hpp"
 
@@ -33,9 +34,10 @@ OrderedJson fit_entry(const Fit& fit, const FitResult& result) {
                        {"runtime_version", value(result.workload.options.runtime_version)},
                        {"kv_pool_bytes", value(run.memory.kv_pool_bytes)},
                        {"refusal", value(result.refusal)}};
-  entry["gpu_layers"] = value(answer ? answer->options.gpu_layers : std::nullopt);
+  const Placement placement = run.placement.value_or(Placement{});
+  entry["gpu_layers"] = value(placement.gpu_layers);
   const bool gguf = answer && fit.all_layers;
-  entry["searched"] = result.counts_layers      ? "gpu_layers"
+  entry["searched"] = result.is_placed      ? "gpu_layers"
                       : fit.axis == Axis::batch ? "batch"
                                                 : "context";
   entry["all_layers"] = value(fit.all_layers);
@@ -46,7 +48,13 @@ OrderedJson fit_entry(const Fit& fit, const FitResult& result) {
       gguf && started ? OrderedJson(joined(flags().write_flags({.options = started->options}), " "))
                       : OrderedJson();
   entry["command"] = started ? OrderedJson(result.command) : OrderedJson();
-  if (!answer && fit.axis != Axis::layers)
+  entry["file"] = result.file.empty() ? OrderedJson() : OrderedJson(result.file);
+  entry["file_bytes"] = result.file.empty() ? OrderedJson() : OrderedJson(result.file_bytes);
+  entry["longest_context"] = value(result.longest_context);
+  entry["host_expert_bytes"] = value(placement.host_expert_bytes);
+  for (const auto& [key, phase] : {std::pair("prompt_tokens_per_s", early_prefill_phase), {"new_tokens_per_s", early_decode_phase}})
+    entry[key] = tokens_per_s(run, phase) > 0 ? OrderedJson(tokens_per_s(run, phase)) : OrderedJson();
+  if (!answer && !fit.seeks_placement)
     entry[fit.axis == Axis::batch ? "batch" : "context"] = nullptr;
   return entry;
 }

@@ -43,7 +43,7 @@ std::optional<EngineCommand> engine_at(std::span<const std::string> words,
     const auto arguments =
         runtime.flags != nullptr ? runtime.flags().arguments_in(words) : std::nullopt;
     if (arguments)
-      return EngineCommand{&runtime, {.arguments = *arguments, .variables = variables}};
+      return EngineCommand{.runtime = &runtime, .invocation = {.arguments = *arguments, .variables = variables}, .program = words[0]};
   }
   return std::nullopt;
 }
@@ -193,14 +193,15 @@ void apply_command(const EngineCommand& command, bool has_runtime, Request& requ
   if (!reading.problems.empty()) throw InputError(joined(reading.problems, "; and "));
   const Deployment& deployment = reading.deployment;
   if (deployment.model.empty()) throw InputError("the command names no model");
-  if (const std::int64_t needed = deployment.options.tp;
-      command.cards &&
-      (*command.cards < needed || (*command.cards > 1 && !is_taken({"--tp"}, runtime.takes)))) {
-    throw InputError(*command.cards < needed
-                         ? fmt::format("the command needs {} GPUs, and is given {}; memprof does "
-                                       "not model a server on several machines",
-                                       needed, *command.cards)
-                         : unmodelled(fmt::format("{} on {} GPUs", runtime.name, *command.cards)));
+  const std::int64_t needed = deployment.options.tp;
+  if (command.cards && *command.cards < needed) {
+    throw InputError(fmt::format("the command needs {} GPUs, and is given {}; memprof does not model a server on several machines", needed, *command.cards));
+  }
+  // A server with no --tp spreads over all the cards that it sees.
+  for (const std::string& machine : request.gpus) {
+    const std::vector<std::string> cards = split_at(machine, '+');
+    if (!command.cards || is_taken({"--tp"}, runtime.takes) || *command.cards == std::ssize(cards)) continue;
+    throw InputError(fmt::format("the server is given {}, and --gpu names {}; name the ones that it gets, as A+B", counted(*command.cards, "GPU"), cards.size()));
   }
   if (command.has_slice && !request.gpu_memory_bytes)
     throw InputError(
@@ -210,6 +211,7 @@ void apply_command(const EngineCommand& command, bool has_runtime, Request& requ
            joined(reading.unknown_variables));
   request.model = deployment.model + (deployment.file ? ":" + *deployment.file : "");
   request.revision = deployment.revision;
+  request.program = command.program;
   request.arguments = reading.arguments;
   options = deployment.options;
 }

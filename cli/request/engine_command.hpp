@@ -18,6 +18,8 @@ struct EngineCommand {
   bool has_slice = false;
   /// The texts of files that come with it, by their names without a folder.
   Variables files;
+  /// As it was typed.
+  std::string program;
 };
 
 /// What a container runs. With no entry point, that is its image's.

@@ -9,6 +9,7 @@ namespace memprof::cli {
 void choose_runtime_for_model(Request& request, const RequestFlags& flags);
 
 /// Fetches what the request needs of a model on the hub. Throws InputError or RunError.
-void find_model(Request& request, const RequestFlags& flags);
+/// `files` is as make_request has it.
+void find_model(Request& request, const RequestFlags& flags, std::vector<std::vector<RemoteGguf>>* files);
 
 }  // namespace memprof::cli

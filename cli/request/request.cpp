@@ -15,6 +15,8 @@
 namespace memprof::cli {
 namespace {
 
+constexpr std::size_t longest_figure = 100;
+
 /// A list that reads as one number too, as 8,192, is refused; but not powers of two, as 128,256.
 std::vector<std::int64_t> read_counts(const std::string& list, const char* flag) {
   static const std::regex thousands(R"( *\d{1,3},\d{3} *)");
@@ -62,6 +64,13 @@ EngineChoice read_engine(const std::string& text) {
   return static_cast<EngineChoice>(found - names.begin());
 }
 
+double read_gb_per_s(const std::string& text) {
+  static const std::regex form(R"((\d+(?:\.\d*)?) *(?:GB/s)?)", std::regex::icase);
+  const std::string given(trimmed(text).substr(0, longest_figure));
+  if (std::smatch parts; std::regex_match(given, parts, form)) return std::stod(parts[1]);
+  throw InputError("--ram-bandwidth " + in_quotes(text) + " is not a rate in GB/s, such as 89.6");
+}
+
 Request read_flags(const RequestFlags& f) {
   Request request{.device = f["--device"].value_or(""),
                   .input_shapes = f.input_shapes,
@@ -69,6 +78,11 @@ Request read_flags(const RequestFlags& f) {
   if (const Flag runtime = f["--runtime"]) choose_runtime(request.options, *runtime);
   if (const Flag size = f["--gpu-memory"])
     request.gpu_memory_bytes = parse_size(*size, "--gpu-memory");
+  // RAM is sold in GB that are GiB.
+  if (const Flag size = f["--ram"])
+    request.ram_bytes = parse_size(std::regex_replace(size->substr(0, longest_figure), std::regex("([GT])B", std::regex::icase), "$1"), "--ram");
+  if (const Flag rate = f["--ram-bandwidth"]) request.ram_gb_per_s = read_gb_per_s(*rate);
+  if (const Flag list = f["--gpu"]) request.gpus = split_at(*list, ',');
   if (f.command) apply_command(*f.command, f["--runtime"].has_value(), request);
   request.model = f["--model"].value_or(request.model);
   if (f["--revision"] || f["--model"]) request.revision = f["--revision"];
@@ -89,7 +103,6 @@ Request read_flags(const RequestFlags& f) {
   if (const Flag list = f["--batch"]) request.batches = read_counts(*list, "--batch");
   if (const Flag count = f["--new-tokens"])
     request.new_tokens = parse_count(*count, "--new-tokens");
-  if (const Flag list = f["--gpu"]) request.gpus = split_at(*list, ',');
 
   if (const Flag name = f["--weights"]) request.weights = parse_name<Weights>(*name, "--weights");
   if (const Flag count = f["--repeats"]) request.repeats = parse_count(*count, "--repeats");
@@ -98,7 +111,9 @@ Request read_flags(const RequestFlags& f) {
   if (const Flag path = f["--calibrate"])
     request.calibration = std::get<Profile>(load_input(*path));
   // Never a card's file.
-  for (const std::string& gpu : f.opens_paths ? Words() : request.gpus) find_gpu(gpu);
+  for (const std::string& machine : f.opens_paths ? Words() : request.gpus) {
+    for (const std::string& card : split_at(machine, '+')) find_gpu(card);
+  }
   return request;
 }
 
@@ -120,14 +135,14 @@ std::vector<std::int64_t> take_degrees(RequestFlags& flags) {
 
 }  // namespace
 
-Request make_request(const RequestFlags& flags) {
+Request make_request(const RequestFlags& flags, std::vector<std::vector<RemoteGguf>>* files) {
   Request request = read_flags(flags);
   const auto dtypes = read_dtypes(flags["--dtype"].value_or("auto"));
   for (const auto& dtype : dtypes) {
     if (dtype) request.dtypes.push_back(*dtype);
   }
   check_request(request);
-  find_model(request, flags);
+  find_model(request, flags, has_machine(request) ? files : nullptr);
   if (!request.dtypes.empty() && request.dtypes.size() < dtypes.size() &&
       runtime_of(request.options).format == ModelFormat::checkpoint) {
     const Dtype own = own_dtype(load_model_source(request.model, request.weights).spec);
@@ -142,7 +157,7 @@ FitRequest make_fit_request(RequestFlags flags) {
   FitRequest fit;
   if (const Flag margin = flags["--margin"]) fit.margin = parse_percent(*margin, "--margin");
   fit.degrees = take_degrees(flags);
-  fit.request = make_request(flags);
+  fit.request = make_request(flags, &fit.files);
   return fit;
 }
 

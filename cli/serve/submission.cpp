@@ -25,6 +25,7 @@ std::vector<Field> fields_of(Question question) {
     if (applies) fields.insert(fields.end(), more);
   };
   add(question != Question::plan, {{"gpu_memory_bytes", "--gpu-memory", "B"},
+                                   {"ram_bytes", "--ram", "B"},
                                    {"contexts", "--context"},
                                    {"batches", "--batch"}});
   add(question == Question::run,

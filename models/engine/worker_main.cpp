@@ -75,14 +75,15 @@ void check_address_space() {
   throw RunError(fmt::format("cannot run {}: {}", in_quotes(engine), std::strerror(errno)));
 }
 
-/// `words` are a card's key, its bytes, how many there are, a folder for its answer and its
-/// profile, and the program's command.
+/// `words` are a card's key, its bytes, how many there are, a folder for its answer, log and
+/// profile, and the program's command. A server is ended once that folder has a file "healthy".
 void profile_program(const std::vector<std::string>& words) {
   const std::filesystem::path folder = words.at(3);
   const exec::Program program{.command = {words.begin() + 4, words.end()},
                               .devices = choose_devices({words[0]}, std::stoll(words[1]), ""),
                               .gpu_count = std::stoi(words[2]),
-                              .policy = {.open_paths = {folder / "answer.json"}}};
+                              .is_healthy = is_file(folder / "server.log") ? [&] { return is_file(folder / "healthy"); } : std::function<bool()>(),
+                              .policy = {.open_paths = {folder / "answer.json", folder / "server.log"}}};
   exec::profile_program(program).profile.save(folder / "profile.json");
 }
 

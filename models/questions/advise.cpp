@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "models/footprint/shard.hpp"
 #include "models/questions/largest.hpp"
+#include "models/questions/placement.hpp"
 #include "models/runtimes/options.hpp"
 #include "models/workers/spare_cores.hpp"
 #include "profile/findings.hpp"
@@ -88,7 +89,7 @@ class Advisor {
 
     std::vector<Recommendation> leading;
     const auto lead_with = [&](const std::optional<Change>& change) {
-      if (!change) return;
+      if (!change || change->flags.empty()) return;
       std::erase_if(advice,
                     [&](const Recommendation& other) { return other.flags == change->flags; });
       const auto sets_the_same = [&](const Recommendation& other) {
@@ -103,9 +104,7 @@ class Advisor {
     if (baseline_.device.kind != DeviceKind::cpu && !(model_.installed && changes_.empty())) {
       lead_with(largest(Axis::batch, workload_.batch - 1));
       lead_with(largest(Axis::context, (workload_.context - 1) / context_step * context_step));
-      if (model_.all_layers)
-        lead_with(
-            largest(Axis::layers, workload_.options.gpu_layers.value_or(*model_.all_layers) - 1));
+      if (model_.may_place) lead_with(fastest_placement(sizer_, workload_, search_trial()));
     }
     advice.insert(advice.begin(), leading.begin(), leading.end());
     return advice;
@@ -264,21 +263,23 @@ class Advisor {
     return std::nullopt;
   }
 
-  std::optional<Change> largest(Axis axis, std::int64_t limit) {
-    if (limit <= (axis == Axis::context ? workload_.new_tokens : 0)) return std::nullopt;
+  Trial search_trial() const {
     Trial trial{.purpose = Purpose::search, .on_step = on_step_};
     if (by_rule_)
       trial.capacity_bytes =
           std::llround((1 - usual_margin(sizer_.runtime())) * real(sizer_.gpu()->capacity_bytes));
-    Search search = sizer_.search(axis, workload_, limit, trial);
+    return trial;
+  }
+
+  std::optional<Change> largest(Axis axis, std::int64_t limit) {
+    if (limit <= (axis == Axis::context ? workload_.new_tokens : 0)) return std::nullopt;
+    Search search = sizer_.search(axis, workload_, limit, search_trial());
     search.is_strict = by_rule_;
     const Found found = find_largest(search);
     if (!found.run || !found.run->workload) return std::nullopt;
     if (!by_rule_) known_.push_back({*found.run});
     const Workload& answer = *found.run->workload;
-    return model_.resized(axis, axis == Axis::batch     ? answer.batch
-                                : axis == Axis::context ? answer.context
-                                                        : answer.options.gpu_layers.value_or(0));
+    return model_.resized(axis, axis == Axis::batch ? answer.batch : answer.context);
   }
 
   Sizer& sizer_;

@@ -4,6 +4,7 @@
 
 #include <atomic>
 
+#include "models/questions/placement.hpp"
 #include "models/runtimes/options.hpp"
 #include "models/workers/spare_cores.hpp"
 
@@ -11,26 +12,23 @@ namespace memprof {
 namespace {
 
 constexpr double largest_margin = 0.5;
-/// Where a whole model does not fit at this context, Ollama's default, its layers are counted.
+/// Where a whole model does not fit at this context, llama.cpp's least, it is placed.
 constexpr std::int64_t short_context = 4096;
 
 /// Whether a command fixes the longest context, and leaves a search something else to find.
 bool fixes_context(const LoadedModel& model) {
   const RunnerOptions& given = model.request.options;
   const auto flags = runtime_of(given).flags;
-  return flags != nullptr && counted_setting(given, flags().length_setting) &&
-         (!model.all_layers || model.self_fit);
+  return flags != nullptr && counted_setting(given, flags().length_setting) > 0 &&
+         (!model.all_layers || model.may_place);
 }
 
 /// With a workload for each degree, dtype and batch, and for each context that is given.
 std::unique_ptr<LoadedModel> load_for_search(const FitRequest& fit) {
   Request request = fit.request;
-  if (request.gpus.empty() && !request.gpu_memory_bytes) {
-    for (const Gpu& gpu : gpu_catalogue()) request.gpus.push_back(gpu.key);
-  }
+  if (!has_machine(request)) request.gpus = usual_gpu_keys();
   // The usual sweep of contexts would count against the limit on runs.
-  const std::vector<DeviceChoice> cards =
-      choose_devices(request.gpus, request.gpu_memory_bytes, request.device);
+  const std::vector<DeviceChoice> cards = named_devices(request);
   if (!request.gpus.empty()) request.gpus.resize(1);
   std::unique_ptr<LoadedModel> model;
   std::vector<Workload> workloads;
@@ -44,7 +42,7 @@ std::unique_ptr<LoadedModel> load_for_search(const FitRequest& fit) {
     });
   }
   model->workloads = workloads;
-  model->use(cards);
+  if (!cards.empty()) model->use(cards);
   return model;
 }
 
@@ -53,7 +51,7 @@ std::unique_ptr<LoadedModel> load_for_search(const FitRequest& fit) {
 void confirm(Sizer& sizer, FitResult& result, Axis axis, Trial trial) {
   Found& found = result.found;
   Workload workload = answer_of(result).value_or(result.workload);
-  if (!found.run && axis == Axis::context && !result.counts_layers)
+  if (!found.run && axis == Axis::context && !result.is_placed)
     set_axis(workload, axis, found.too_large.value_or(0));
   trial.purpose = Purpose::answer;
   Outcome outcome = sizer.size(workload, trial);
@@ -63,7 +61,7 @@ void confirm(Sizer& sizer, FitResult& result, Axis axis, Trial trial) {
     result.refusal =
         (axis == Axis::context ? fmt::format("at context {}, ", workload.context) : "") +
         run.error.value_or("");
-    if (!result.counts_layers) found.too_large = axis == Axis::batch ? 1 : workload.context;
+    if (!result.is_placed) found.too_large = axis == Axis::batch ? 1 : workload.context;
     return found.run.reset();
   }
   // One start gives a server's users.
@@ -81,19 +79,37 @@ void confirm(Sizer& sizer, FitResult& result, Axis axis, Trial trial) {
     result.command = command_for(sizer.model().request, *started);
 }
 
-FitResult answer(Sizer& sizer, Workload start, Axis axis, const Trial& trial) {
+/// The longest context with the layers where they are; and the fastest placement there, or else at
+/// the workload's context if that is given or is longer.
+FitResult place(Sizer& sizer, Workload& workload, bool has_context, const Trial& trial) {
+  const LoadedModel& model = sizer.model();
+  Workload whole = workload;
+  if (!whole.options.gpu_layers) whole.options.gpu_layers = model.all_layers;
+  FitResult result{.found = find_largest(sizer.search(Axis::context, whole, model.info.max_context.value_or(0), trial))};
+  if (const auto longest = answer_of(result)) result.longest_context = longest->context;
+  result.is_placed = has_context || (model.may_place && result.longest_context < workload.context);
+  if (!result.is_placed && !result.longest_context) return result;
+  if (result.is_placed) result.found = {.confirmed = true, .runs = result.found.runs};
+  if (!has_context) set_axis(workload, Axis::context, result.is_placed ? workload.context : *result.longest_context);
+  const std::optional<Change> fastest = fastest_placement(sizer, workload, trial);
+  // Where none fits, the most frugal one says why.
+  const auto others = fastest ? std::vector<Change>() : model.placements(sizer.size(whole, trial).run, 0);
+  result.found.run = Run{.workload = fastest ? changed(workload, *fastest) : others.empty() ? workload : changed(workload, others.back())};
+  return result;
+}
+
+FitResult answer(Sizer& sizer, Workload start, const Fit& fit, const Trial& trial) {
+  const Axis axis = fit.axis;
   const LoadedModel& model = sizer.model();
   const std::int64_t limit = model.info.max_context.value_or(0);
   FitResult result{.found = {.confirmed = true, .runs = 1}};
-  if (axis == Axis::context)
+  if (axis == Axis::context && !fit.seeks_placement)
     start.context = model.all_layers ? std::min(short_context, limit) : limit;
   try {
-    if (axis != Axis::batch) {
-      const bool may_offload =
-          model.all_layers && (axis == Axis::layers || !start.options.gpu_layers);
-      result = longest_or_most_layers(sizer, start,
-                                      axis == Axis::context ? std::optional(limit) : std::nullopt,
-                                      may_offload, trial);
+    if (model.all_layers) {
+      result = place(sizer, start, fit.seeks_placement, trial);
+    } else if (axis == Axis::context) {
+      result.found = find_largest(sizer.search(axis, start, limit, trial));
     } else if (!sizer.runtime().has_pool) {
       result.found = find_largest(sizer.search(axis, start, most_batch, trial));
     }
@@ -112,6 +128,36 @@ FitResult answer(Sizer& sizer, Workload start, Axis axis, const Trial& trial) {
   return result;
 }
 
+/// Largest first. A file that cannot be sized is a result with an error.
+Fit rank_files(const FitRequest& asked, const JobCallbacks& callbacks) {
+  Fit all{.model = asked.request.model_name};
+  for (std::int64_t done = 0; const std::vector<RemoteGguf>& files : asked.files) {
+    if (callbacks.on_progress) callbacks.on_progress({done++, std::ssize(asked.files), files[0].name});
+    FitRequest one{asked.request, asked.degrees, asked.margin};
+    one.request.model = files[0].name;
+    one.request.model_name += ":" + files[0].name;
+    one.request.remote_files = files;
+    std::vector<FitResult> results;
+    try {
+      const Fit fit = find_fit(one, {.should_stop = callbacks.should_stop});
+      results = fit.results;
+      all = {all.model, fit.axis, fit.seeks_placement, fit.margin, fit.notes, all.results, fit.installed, fit.all_layers, fit.stored_as};
+    } catch (const InputError& error) {
+      if (&files == &asked.files.back() && !all.all_layers) throw;
+      results = {{.workload = {.options = asked.request.options}, .error = error.what()}};
+    }
+    for (FitResult& result : results) {
+      result.file = std::filesystem::path(files[0].name).stem();
+      for (const RemoteGguf& file : files) result.file_bytes += file.role.empty() ? file.bytes : 0;
+      all.results.push_back(result);
+    }
+    if (callbacks.should_stop && callbacks.should_stop()) break;
+  }
+  std::erase_if(all.notes, [&](const std::string& note) { return note.find(".gguf") != note.npos; });
+  std::ranges::stable_sort(all.results, std::greater(), &FitResult::file_bytes);
+  return all;
+}
+
 }  // namespace
 
 double usual_margin(const RuntimeModule& runtime) {
@@ -119,31 +165,21 @@ double usual_margin(const RuntimeModule& runtime) {
   return runtime.has_pool ? 0 : share;
 }
 
-FitResult longest_or_most_layers(Sizer& sizer, Workload workload, std::optional<std::int64_t> limit,
-                                 bool may_offload, const Trial& trial) {
-  const auto all_layers = sizer.model().all_layers;
-  FitResult result;
-  if (!workload.options.gpu_layers) workload.options.gpu_layers = all_layers;
-  if (limit) result.found = find_largest(sizer.search(Axis::context, workload, *limit, trial));
-  result.counts_layers =
-      may_offload &&
-      (!result.found.run || result.found.too_large.value_or(INT64_MAX) <= workload.context);
-  if (!result.counts_layers) return result;
-  if (limit) set_axis(workload, Axis::context, workload.context);
-  result.found = find_largest(sizer.search(Axis::layers, workload, all_layers.value_or(0), trial));
-  return result;
+bool has_machine(const Request& request) {
+  return !request.gpus.empty() || request.gpu_memory_bytes ||
+         (runtime_of(request.options).format == ModelFormat::gguf && !own_machine().empty());
 }
 
 Fit find_fit(const FitRequest& asked, const JobCallbacks& callbacks) {
+  if (!asked.files.empty()) return rank_files(asked, callbacks);
   const Request& request = asked.request;
   const double margin = asked.margin.value_or(usual_margin(runtime_of(request.options)));
   if (margin < 0 || margin > largest_margin) throw InputError("--margin must be from 0% to 50%");
   const std::unique_ptr<LoadedModel> model = load_for_search(asked);
   const bool has_context = !request.contexts.empty() || fixes_context(*model);
   Fit fit{.model = model->info.name,
-          .axis = !has_context        ? Axis::context
-                  : model->all_layers ? Axis::layers
-                                      : Axis::batch,
+          .axis = has_context && !model->all_layers ? Axis::batch : Axis::context,
+          .seeks_placement = has_context && model->all_layers,
           .margin = margin,
           .notes = model->notes,
           .installed = model->installed,
@@ -153,9 +189,9 @@ Fit find_fit(const FitRequest& asked, const JobCallbacks& callbacks) {
     throw InputError(
         "give --batch to find the context, or --context to find the batch; `memprof run` tries "
         "both");
-  if (fit.axis == Axis::layers && request.options.gpu_layers)
+  if (fit.seeks_placement && request.options.gpu_layers)
     throw InputError(
-        "give --gpu-layers to find the context, or --context to find the layers; `memprof run` "
+        "give --gpu-layers to find the context, or --context to find the placement; `memprof run` "
         "tries both");
   if (const auto note = derived_context_note(model->devices); note) fit.notes.push_back(*note);
   for (const Gpu& gpu : model->predictor.cards) {
@@ -175,8 +211,8 @@ Fit find_fit(const FitRequest& asked, const JobCallbacks& callbacks) {
                                fmt::format("{}, {}", gpu.key, name_of(start.dtype)), step});
     };
     const auto margin_bytes = static_cast<std::int64_t>(margin * real(gpu.capacity_bytes));
-    results[i] = answer(sizer, start, fit.axis,
-                        {Purpose::search, gpu.capacity_bytes - margin_bytes, report});
+    results[i] = answer(sizer, start, fit,
+                        {Purpose::search, gpu.capacity_bytes - margin_bytes, report, /*chooses_settings=*/true});
     ++finished;
   };
   try {

@@ -13,6 +13,8 @@ struct FitRequest {
   std::vector<std::int64_t> degrees;
   /// The share of each card that is kept free. Unset means usual_margin.
   std::optional<double> margin;
+  /// A repository's GGUF models, to be ranked in place of the request's own.
+  std::vector<std::vector<RemoteGguf>> files;
 };
 
 struct FitResult {
@@ -26,8 +28,13 @@ struct FitResult {
   std::optional<std::string> error;
   /// Why nothing fits, where the runtime says.
   std::optional<std::string> refusal;
-  /// Whether it was the layers on the card that were searched for.
-  bool counts_layers = false;
+  /// Whether it was the placement that was searched for, at a fixed context.
+  bool is_placed = false;
+  /// Where layers may stay on the host: the longest context at which none needs to.
+  std::optional<std::int64_t> longest_context;
+  /// Where files are ranked.
+  std::string file;
+  std::int64_t file_bytes = 0;
   /// False where the runtime has no 8-bit KV cache for this model on this card.
   bool takes_narrow_cache = true;
   /// How to start the engine at the answer, if it has a command line.
@@ -38,6 +45,8 @@ struct FitResult {
 struct Fit {
   std::string model;
   Axis axis = Axis::context;
+  /// Whether the context is given, and the placement is searched for.
+  bool seeks_placement = false;
   double margin = 0;
   std::vector<std::string> notes;
   std::vector<FitResult> results;
@@ -55,10 +64,8 @@ inline std::optional<Workload> answer_of(const FitResult& result) {
 /// None for a runtime that keeps a margin of its own.
 double usual_margin(const RuntimeModule& runtime);
 
-/// The longest context up to `limit`; or, if `may_offload` and that falls short of the workload's,
-/// the most layers at the workload's. With no `limit`, the context stays.
-FitResult longest_or_most_layers(Sizer& sizer, Workload workload, std::optional<std::int64_t> limit,
-                                 bool may_offload, const Trial& trial);
+/// Whether it names cards, or stands for those of this machine.
+bool has_machine(const Request& request);
 
 /// With spare cores, any thread may call should_stop. Once stopped, it returns the answers that it
 /// has. Throws InputError or RunError.

@@ -5,7 +5,7 @@
 
 namespace memprof {
 
-/// Sizes `workload` as the engine would shrink it, if the model has a SelfFit. Throws as
+/// Sizes `workload` as the engine would shrink it, if its command asks for that. Throws as
 /// Sizer::size does.
 Outcome size_as_started(Sizer& sizer, const Workload& workload, const Trial& trial);
 

@@ -64,13 +64,12 @@ Search Sizer::search(Axis axis, const Workload& workload, std::int64_t limit, co
       .axis = axis,
       .workload = workload,
       .limit = limit,
-      .least = axis == Axis::layers ? 0 : 1,
       .margin_bytes = whole - trial.capacity_bytes.value_or(whole),
       .by_rule = runtime().follows_rules,
       .run = [this, trial](const Workload& tried) {
         if (!runtime().follows_rules)
           trial.on_step(fmt::format("batch {}, context {}", tried.batch, tried.context));
-        return size(tried, {.purpose = trial.purpose, .capacity_bytes = trial.capacity_bytes}).run;
+        return size(tried, {.purpose = trial.purpose, .capacity_bytes = trial.capacity_bytes, .chooses_settings = trial.chooses_settings}).run;
       }};
 }
 

@@ -7,7 +7,6 @@ namespace memprof {
 
 void set_axis(Workload& workload, Axis axis, std::int64_t value) {
   if (axis == Axis::batch) workload.batch = value;
-  if (axis == Axis::layers) workload.options.gpu_layers = value;
   if (axis == Axis::gpus) workload.options.tp = value;
   if (axis != Axis::context) return;
   workload.context = value;

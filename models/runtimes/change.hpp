@@ -9,7 +9,7 @@
 namespace memprof {
 
 /// What a search varies.
-enum class Axis : std::uint8_t { batch, context, layers, gpus };
+enum class Axis : std::uint8_t { batch, context, gpus };
 
 /// An engine whose command fixed its longest context then takes this one.
 void set_axis(Workload& workload, Axis axis, std::int64_t value);

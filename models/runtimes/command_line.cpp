@@ -80,7 +80,7 @@ std::string whole_number(const std::string& text, bool takes_suffix) {
 std::string our_value(const FlagRow& row, const std::string& flag, const std::string& typed) {
   const std::string text(trimmed(typed));
   if (const auto word = row.words.find(text); word != row.words.end()) return word->second;
-  if (row.values == Values::none || row.type == "text") return typed;
+  if (row.values == Values::none || row.type == "text" || row.type == "list") return typed;
   if (row.type.empty()) throw InputError(unmodelled(flag + " " + in_quotes(text)));
   char* end = nullptr;
   const double share = std::strtod(text.c_str(), &end);
@@ -107,7 +107,8 @@ void store(const FlagRow& row, const std::string& value, Reading& reading) {
   } else if (value.empty()) {
     deployment.options.settings.erase(row.key);
   } else {
-    deployment.options.settings[row.key] = value;
+    std::string& setting = deployment.options.settings[row.key];
+    setting = row.type == "list" && !setting.empty() ? setting + ',' + value : value;
   }
 }
 
@@ -228,6 +229,12 @@ bool FlagTable::sets(const Words& arguments, const std::string& key) const {
   return std::ranges::any_of(split(arguments, problems), [&](const Given& given) {
     return given.row != nullptr && given.row->into == key;
   });
+}
+
+std::size_t FlagTable::position(const Words& arguments, const std::string& key) const {
+  Words problems;
+  const std::vector<Given> all = split(arguments, problems);
+  return std::ranges::find_if(all, [&](const Given& given) { return given.row != nullptr && given.row->key == key; }) - all.begin();
 }
 
 bool FlagTable::has_setting(const std::string& key) const {
@@ -362,7 +369,7 @@ Reading FlagTable::read(const Invocation& invocation, const RunnerOptions& optio
       options.runtime_version.value_or(std::string(runtime_of(options).versions[0].name)));
   for (std::size_t i = 0; i < all.size(); ++i) {
     const auto& [row, words, value] = all[i];
-    if (row == nullptr || (row->effect == Effect::modelled && last[row] != &all[i])) continue;
+    if (row == nullptr || (row->effect == Effect::modelled && row->type != "list" && last[row] != &all[i])) continue;
     const std::string flag = printable(words[0]);
     try {
       if (version < row->since || version > row->until)

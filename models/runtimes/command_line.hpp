@@ -17,7 +17,8 @@
 //
 // A modelled flag goes `into` "model", "file", "revision", "config" or one of the options' keys,
 // and else into the settings under its first long name. Its value is one of `words`, which maps the
-// engine's to ours, or is of its `type`: "count", "tokens", "share" or "text". "" leaves it unset.
+// engine's to ours, or is of its `type`: "count", "tokens", "share", "text", or "list", whose uses
+// add up with commas between. "" leaves it unset.
 #pragma once
 
 #include <map>
@@ -77,6 +78,8 @@ class FlagTable {
   bool has_flag(const std::string& name) const;
   /// Whether `arguments` have a flag for the option that has `key`.
   bool sets(const Words& arguments, const std::string& key) const;
+  /// Of the first flag for that setting, or else past the last.
+  std::size_t position(const Words& arguments, const std::string& key) const;
   bool has_setting(const std::string& key) const;
 
   /// `options` has the runtime and its version, if one is known. It reads on past a problem.

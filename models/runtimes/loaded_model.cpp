@@ -17,6 +17,7 @@ namespace memprof {
 namespace {
 
 constexpr std::int64_t most_repeats = 10000;
+constexpr double most_ram_gb_per_s = 10000;
 constexpr std::int64_t longest_usual_context = 32 * kib;
 constexpr std::size_t usual_context_count = 6;
 
@@ -35,14 +36,23 @@ void refuse_what_is_not_taken(const Request& request) {
 
 }  // namespace
 
+std::vector<DeviceChoice> named_devices(const Request& request) {
+  const bool is_gguf = runtime_of(request.options).format == ModelFormat::gguf;
+  return choose_devices(request.gpus, request.gpu_memory_bytes, request.device,
+                        is_gguf ? CardRange::any_machine : CardRange::virtual_gpu);
+}
+
 void check_request(const Request& request) {
   if (request.model.empty()) throw InputError("--model is empty (memprof list models)");
-  choose_devices(request.gpus, request.gpu_memory_bytes, request.device);
+  named_devices(request);
   refuse_what_is_not_taken(request);
   if (request.calibration && (request.gpus.empty() || !request.input_shapes.empty()))
     throw InputError("--calibrate is for a language model's predicted times, so it needs --gpu");
   if (request.engine == EngineChoice::builtin) settled(request.options);
   check_range("--new-tokens", request.new_tokens, 1, largest_context);
+  if (request.ram_bytes) check_range("--ram, in GiB,", *request.ram_bytes / gib, 1, mib);
+  if (const auto rate = request.ram_gb_per_s; rate && !(*rate >= 1 && *rate <= most_ram_gb_per_s))
+    throw InputError(fmt::format("--ram-bandwidth must be from 1 to {} GB/s", most_ram_gb_per_s));
   check_range("--repeats", request.repeats, 0, most_repeats);
   if (request.batches.empty()) throw InputError("--batch is empty");
   for (const std::int64_t batch : request.batches) check_range("--batch", batch, 1, most_batch);
@@ -63,7 +73,13 @@ std::unique_ptr<LoadedModel> load_model(const Request& request) {
 }
 
 LoadedModel::LoadedModel(Request asked) : request(std::move(asked)) {
-  use(choose_devices(request.gpus, request.gpu_memory_bytes, request.device));
+  use(named_devices(request));
+  if (devices.empty() && runtime_of(request.options).format == ModelFormat::gguf) {
+    if (const std::string machine = own_machine(); (is_own_machine = !machine.empty())) {
+      use(choose_devices({machine}, std::nullopt, "", CardRange::any_machine));
+      notes.push_back(fmt::format("No --gpu was named, so this is for this machine ({}), with nothing else running.", machine));
+    }
+  }
   if (devices.empty() && runtime_of(request.options).follows_rules) {
     use({fallback_gpu()});
     notes.emplace_back("No --gpu was named, so this is a virtual T4.");
@@ -108,8 +124,8 @@ void LoadedModel::add_workloads(Workload workload,
 Change LoadedModel::resized(Axis axis, std::int64_t value) const {
   constexpr std::array actions = {
       "batch {}, with nothing else changed", "context {}, with nothing else changed",
-      "{} layers on the GPU, and the rest, more slowly, on the CPU", "{} of these GPUs"};
-  constexpr std::array flags = {"--batch", "--context", "--gpu-layers", "--tp"};
+      "{} of these GPUs"};
+  constexpr std::array flags = {"--batch", "--context", "--tp"};
   const auto row = static_cast<std::size_t>(axis);
   return {.action = fmt::format(fmt::runtime(actions.at(row)), value),
           .flags = {flags.at(row), std::to_string(value)},

@@ -137,6 +137,8 @@ std::optional<GivenFlag> first_not_taken(const Request& request, std::string_vie
   add(request.calibration.has_value(), "--calibrate");
   add(request.engine == EngineChoice::installed, "--engine", "installed");
   add(!request.python.empty(), "--python");
+  add(request.ram_bytes.has_value(), "--ram");
+  add(request.ram_gb_per_s.has_value(), "--ram-bandwidth");
   add(!request.launcher.empty(), "--launcher");
   const auto found =
       std::ranges::find_if_not(given, [&](const GivenFlag& one) { return is_taken(one, takes); });

@@ -33,6 +33,13 @@ struct Trial {
   /// The virtual card shrinks to this. The Run's capacity and headroom stay those of the card.
   std::optional<std::int64_t> capacity_bytes;
   Worker::StepCallback on_step = [](const std::string&) {};
+  /// Whether the answer is a command of memprof's making, which may set what was left open.
+  bool chooses_settings = false;
+
+  /// The share of `gpu` that stays free.
+  double margin_of(const Gpu& gpu) const {
+    return 1 - static_cast<double>(capacity_bytes.value_or(gpu.capacity_bytes)) / static_cast<double>(gpu.capacity_bytes);
+  }
 };
 
 /// A server that gives a paged pool the memory which its start leaves.
@@ -70,15 +77,6 @@ struct Target {
   std::optional<Ready> worker;
 };
 
-/// How an engine shrinks what its command leaves open, until it fits.
-struct SelfFit {
-  std::int64_t margin_bytes = 0;
-  /// Set if it may shorten the context, down to this.
-  std::optional<std::int64_t> least_context;
-  /// Whether it may then leave layers on the host.
-  bool offloads = false;
-};
-
 /// A request's model as its runtime has read it, with the workloads that are asked of it.
 class LoadedModel {
  public:
@@ -89,6 +87,8 @@ class LoadedModel {
   virtual Target start(const DeviceChoice& device, const JobCallbacks& callbacks) const = 0;
   /// Those worth trying on `baseline`, least harmful first.
   virtual std::vector<Change> changes(const Run& baseline) const = 0;
+  /// Other ways to spread the workload of `whole`, which has every layer on a card.
+  virtual std::vector<Change> placements(const Run& /*whole*/, double /*margin*/) const { return {}; }
   /// The change that sets one axis to `value`.
   virtual Change resized(Axis axis, std::int64_t value) const;
   /// Adds what the runtime knows of a change's cost beyond its rerun.
@@ -114,7 +114,12 @@ class LoadedModel {
   Predictor predictor;
   /// Set if layers may stay on the host: the gpu_layers that leaves none there.
   std::optional<std::int64_t> all_layers;
-  std::optional<SelfFit> self_fit;
+  /// Whether the request leaves their placement open.
+  bool may_place = false;
+  /// Set if the command has the engine shorten its context until it fits, down to this.
+  std::optional<std::int64_t> least_self_fitted_context;
+  /// Whether `devices` is the machine that memprof runs on.
+  bool is_own_machine = false;
 
  protected:
   /// Adds `workload` at each of the request's batches and contexts, or else at `usual_contexts`.
@@ -143,9 +148,11 @@ struct RuntimeModule {
   /// Ends such a refusal.
   const char* limits = "";
   ModelFormat format = ModelFormat::checkpoint;
+  /// Whether a name in Ollama's store implies it.
+  bool owns_ollama_store = false;
   /// What its batch counts.
   const char* batch_noun = "sequence";
-  /// It sizes a workload at once, with no worker, and on virtual cards alone.
+  /// It sizes a workload at once, with no LibTorch, and for the catalogue's cards alone.
   bool follows_rules = false;
   /// Its outcomes have a Pool. It keeps a margin of its own, and can be rented.
   bool has_pool = false;
@@ -180,6 +187,8 @@ inline const ExecutionStyle& style_of(const RunnerOptions& options) {
 /// The attention that runs, which is not always the one that was asked for.
 Attention attention_used(const ModelSpec& model, const RunnerOptions& options);
 
+/// Those that the request names, of the ones that its runtime can use. Throws InputError.
+std::vector<DeviceChoice> named_devices(const Request& request);
 /// Checks what does not depend on the model. Throws InputError.
 void check_request(const Request& request);
 /// Checks the request first. Throws InputError.

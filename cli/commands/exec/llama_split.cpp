@@ -24,7 +24,10 @@ void split_by_llama_log(Profile& profile, const std::string& log) {
     }
     // The log rounds each size. A larger excess means that it tells of another process.
     const std::int64_t rest = m.peak_bytes.value_or(0) - split.total();
-    if (split[Category::weights] < mib || rest < -mib) continue;
+    if (split[Category::weights] < mib || rest < -mib) {
+      if (!log.empty()) run.notes.emplace_back("There is no split, since llama.cpp logged no sizes for this card; they need -lv 4.");
+      continue;
+    }
     split[rest < 0 ? Category::weights : Category::other] += rest;
     m.at_peak = split;
     m.roles_at_peak = roles_within(split, {});
@@ -32,7 +35,7 @@ void split_by_llama_log(Profile& profile, const std::string& log) {
     m.kv_cache_bytes = split[Category::kv_cache];
     m.activations_bytes = split[Category::activations];
     run.notes.emplace_back(
-        "The split is from llama.cpp's own log (LLAMA_LOG_FILE), with its compute buffer as "
+        "The split is from llama.cpp's own log, with its compute buffer as "
         "activations.");
     finalise(run);
   }

@@ -12,6 +12,7 @@
 #include "cli/console/output.hpp"
 #include "cli/net/hub/repository.hpp"
 #include "models/formats/gguf/gguf.hpp"
+#include "models/runtimes/options.hpp"
 
 namespace memprof::hub {
 namespace {
@@ -20,6 +21,7 @@ namespace {
 constexpr std::int64_t first_range_bytes = 256 * kib;
 constexpr std::int64_t range_growth = 4;
 constexpr std::int64_t most_header_bytes = 256 * mib;
+constexpr std::int64_t most_models = 100;
 constexpr std::size_t longest_file_name = 1000;
 
 std::string own_name(const std::string& path) {
@@ -58,16 +60,47 @@ bool has_quant(const std::string& path, const std::string& quant) {
   return false;
 }
 
+/// The first part of each.
+std::vector<std::string> models_among(const std::map<std::string, std::int64_t>& files) {
+  std::vector<std::string> models;
+  for (const auto& [path, bytes] : files) {
+    if (is_main_model(path) && (models.empty() || without_part(models.back()) != without_part(path)))
+      models.push_back(path);
+  }
+  return models;
+}
+
+/// As llama.cpp's find_best_sibling: of those with `mark`, the first whose bits are nearest to the
+/// model's. Empty if there is none.
+std::string sibling_of(const std::map<std::string, std::int64_t>& files, const std::string& model, const std::string& mark) {
+  const auto bits_of = [](const std::string& path) {
+    static const std::regex tag(R"([-.][a-z_]*(\d{1,2})\w*\.gguf$)");
+    const std::string name = own_name(without_part(path));
+    std::smatch found;
+    return std::regex_search(name, found, tag) ? std::stoi(found[1]) : 0;
+  };
+  const auto distance = [&](const std::string& path) { return std::abs(bits_of(path) - bits_of(model)); };
+  std::string best;
+  for (const auto& [path, bytes] : files) {
+    if (path.find(mark) != std::string::npos && (best.empty() || distance(path) < distance(best))) best = path;
+  }
+  return best;
+}
+
+/// The draft that goes with the model, of a kind in `types`, as llama-server's --spec-type has them.
+std::string draft_for(const std::map<std::string, std::int64_t>& files, const std::string& model, const std::string& types) {
+  for (const std::string kind : {"mtp", "dspark", "dflash", "eagle3"}) {
+    const std::string draft = sibling_of(files, model, kind + '-');
+    if (!draft.empty() && types.find(kind) != std::string::npos) return draft;
+  }
+  return "";
+}
+
 /// The first part of the one model that `quant` names.
 std::string choose_model(const std::map<std::string, std::int64_t>& files, const std::string& id,
                          const std::string& quant) {
   if (files.contains(quant)) return quant;
-  std::vector<std::string> models;
-  for (const auto& [path, bytes] : files) {
-    if (is_main_model(path) &&
-        (models.empty() || without_part(models.back()) != without_part(path)))
-      models.push_back(path);
-  }
+  const std::vector<std::string> models = models_among(files);
   if (models.empty()) throw InputError(fmt::format("{} holds no GGUF model", id));
   if (quant.empty() && models.size() == 1) return models[0];
   const auto models_in = [&](const std::string& tag) {
@@ -86,10 +119,12 @@ std::string choose_model(const std::map<std::string, std::int64_t>& files, const
 }
 
 /// Whether more bytes would tell the reader nothing more. It may yet find the header damaged.
-bool holds_header(const RemoteGguf& file) {
+/// Keeps the bytes of its tokenizer, if it has one.
+bool holds_header(const RemoteGguf& file, std::string& vocabulary) {
   std::istringstream stream(file.header);
   try {
-    read_gguf(stream, file.bytes);
+    const auto [from, to] = read_gguf(stream, file.bytes).vocabulary_span;
+    if (to > from) vocabulary = file.header.substr(from, to - from);
     return true;
   } catch (const InputError&) {
     return !stream.eof() || std::ssize(file.header) >= std::min(file.bytes, most_header_bytes);
@@ -172,22 +207,55 @@ std::string Repository::read_range(const std::string& name, std::int64_t from,
   return bytes;
 }
 
-GgufModel Repository::read_gguf_headers(const std::string& quant) {
-  const Sizes files = list_gguf_files();
-  GgufModel model{.name = choose_model(files, id_, quant)};
-  std::optional<RemoteGguf> projector;
+void Repository::add_headers(const Sizes& files, const std::string& first, const char* role, std::vector<RemoteGguf>& read) {
   for (const auto& [name, bytes] : files) {
-    RemoteGguf file{.name = name, .bytes = bytes};
-    if (without_part(name) != without_part(model.name)) {
-      if (is_projector(name) && (!projector || bytes < projector->bytes)) projector = file;
-      continue;
-    }
-    for (std::int64_t end = first_range_bytes; !holds_header(file); end *= range_growth)
-      file.header += read_range(name, std::ssize(file.header), std::min(end, bytes));
-    model.remote_files.push_back(std::move(file));
+    if (without_part(name) != without_part(first)) continue;
+    RemoteGguf& file = read.emplace_back(RemoteGguf{.name = name, .bytes = bytes, .role = role});
+    std::string& header = file.header = read_range(name, 0, std::min(first_range_bytes, bytes));
+    // A tokenizer that starts as the last one did, with the same count, is not fetched again.
+    const std::size_t at = header.find(vocabulary_.substr(0, kib));
+    const bool is_shared = !vocabulary_.empty() && at != std::string::npos && vocabulary_.starts_with(std::string_view(header).substr(at));
+    if (is_shared) header.replace(at, std::string::npos, vocabulary_);
+    const std::int64_t known = is_shared ? std::ssize(header) : 0;
+    for (std::int64_t more = first_range_bytes * (is_shared ? 1 : range_growth); !holds_header(file, vocabulary_); more *= range_growth)
+      header += read_range(name, std::ssize(header), std::min(known + more, bytes));
   }
-  if (projector) model.remote_files.push_back(*projector);
-  return model;
+}
+
+std::vector<RemoteGguf> Repository::read_gguf_headers(const Sizes& files, const std::string& model, const RunnerOptions& options) {
+  std::vector<RemoteGguf> read;
+  add_headers(files, model, "", read);
+  if (setting_of(options, "mmproj-auto") != "false") add_headers(files, sibling_of(files, model, "mmproj"), "projector", read);
+  const std::string types = setting_of(options, "spec-type");
+  const std::string other = setting_of(options, "spec-draft-hf");
+  if (other.empty()) {
+    add_headers(files, draft_for(files, model, types), "draft", read);
+    return read;
+  }
+  const std::optional<GgufAddress> address = read_gguf_address(other);
+  if (!address) throw InputError("the draft " + in_quotes(other) + " is not ORG/REPO:QUANT");
+  Repository drafts(address->repository.id, address->repository.revision, asker_);
+  const Sizes theirs = drafts.list_gguf_files();
+  const std::string draft = draft_for(theirs, "-" + address->quant + ".gguf", types.empty() ? "mtp dspark dflash eagle3" : types);
+  drafts.add_headers(theirs, draft.empty() ? choose_model(theirs, drafts.id_, address->quant) : draft, "draft", read);
+  return read;
+}
+
+std::vector<std::vector<RemoteGguf>> Repository::every_gguf() {
+  const Sizes files = environment_.offline ? Sizes() : list_gguf_files();
+  const std::vector<std::string> models = models_among(files);
+  check_range("the number of models in " + id_, std::ssize(models), 0, most_models);
+  std::vector<std::vector<RemoteGguf>> all;
+  for (const std::string& model : models.size() > 1 ? models : std::vector<std::string>())
+    all.push_back(read_gguf_headers(files, model, {}));
+  return all;
+}
+
+void Repository::name_gguf(const std::string& quant, Request& request) {
+  GgufModel model = find_gguf(quant, request.options);
+  request.model_name = quant.empty() ? id_ : id_ + ':' + quant;
+  request.model = std::move(model.name);
+  request.remote_files = std::move(model.remote_files);
 }
 
 std::optional<GgufModel> Repository::cached_gguf(const std::string& quant) const {
@@ -208,9 +276,13 @@ std::optional<GgufModel> Repository::cached_gguf(const std::string& quant) const
   }
 }
 
-GgufModel Repository::find_gguf(const std::string& quant) {
+GgufModel Repository::find_gguf(const std::string& quant, const RunnerOptions& options) {
   try {
-    if (!environment_.offline) return read_gguf_headers(quant);
+    if (!environment_.offline) {
+      const Sizes files = list_gguf_files();
+      const std::string model = choose_model(files, id_, quant);
+      return {model, read_gguf_headers(files, model, options)};
+    }
   } catch (const HubUnavailable& error) {
     const std::optional<GgufModel> cached = cached_gguf(quant);
     if (!cached) throw;

@@ -58,19 +58,16 @@ class Repository {
   void fetch_weights();
   /// Reads the headers of one GGUF model, and stores nothing. When the hub does not answer, a whole
   /// file in the cache serves, with a notice.
-  GgufModel find_gguf(const std::string& quant);
+  GgufModel find_gguf(const std::string& quant, const RunnerOptions& options);
+  /// The same for each of its models. Empty if it has just one, or in offline mode.
+  std::vector<std::vector<RemoteGguf>> every_gguf();
 
   /// Each makes what it finds the request's model.
   void name_config(Request& request) {
     request.model_name = id_;
     request.model = fetch_config();
   }
-  void name_gguf(const std::string& quant, Request& request) {
-    GgufModel model = find_gguf(quant);
-    request.model_name = quant.empty() ? id_ : id_ + ':' + quant;
-    request.model = std::move(model.name);
-    request.remote_files = std::move(model.remote_files);
-  }
+  void name_gguf(const std::string& quant, Request& request);
 
  private:
   struct RemoteFile {
@@ -94,7 +91,10 @@ class Repository {
   Sizes list_gguf_files();
   /// Up to the byte before `to`.
   std::string read_range(const std::string& name, std::int64_t from, std::int64_t to) const;
-  GgufModel read_gguf_headers(const std::string& quant);
+  /// Adds each part of the file that starts with `first`.
+  void add_headers(const Sizes& files, const std::string& first, const char* role, std::vector<RemoteGguf>& read);
+  /// With the companions that llama-server's -hf would fetch for these options.
+  std::vector<RemoteGguf> read_gguf_headers(const Sizes& files, const std::string& model, const RunnerOptions& options);
   std::optional<GgufModel> cached_gguf(const std::string& quant) const;
 
   std::string id_;
@@ -105,6 +105,8 @@ class Repository {
   net::Http http_;
   /// Empty until it is known.
   std::string commit_;
+  /// The bytes of a tokenizer that has been read, which its other files may share.
+  std::string vocabulary_;
 };
 
 }  // namespace memprof::hub

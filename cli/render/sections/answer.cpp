@@ -132,6 +132,12 @@ std::optional<Figure> largest_figure(const View& view) {
   return std::nullopt;
 }
 
+std::optional<Figure> ram_figure(const View& view) {
+  const std::vector<const Series*> shown = view.focused();
+  if (shown.empty() || !shown[0]->focus->placement) return std::nullopt;
+  return host_figure(*shown[0]->focus, view.units);
+}
+
 }  // namespace
 
 Cell verdict_words(const Run& run) {
@@ -140,6 +146,8 @@ Cell verdict_words(const Run& run) {
     return {.text = "TOO CLOSE TO CALL", .tone = Tone::warning};
   if (run.status == Status::ok && leak_of(run))
     return {.text = "LEAKS, AND FITS ONLY SO FAR", .tone = Tone::bad};
+  if (run.status == Status::ok && run.placement && uses_host(*run.placement))
+    return {.text = "FITS WITH THE CPU'S HELP", .tone = Tone::warning};
   if (run.status == Status::ok) return {.text = "FITS", .tone = Tone::good};
   return {.text = "DOES NOT FIT", .tone = Tone::bad};
 }
@@ -161,6 +169,7 @@ Section verdict_section(const View& view) {
       std::string text = verdict.text + ": " + where;
       if (const auto& headroom = run.memory.headroom_bytes; headroom && run.device.capacity_bytes) {
         text += fmt::format(", with {} spare ({})", view.size(*headroom),
+                            run.placement && run.placement->cards.size() > 1 ? "on the fullest card" :
                             percent(share_of(*headroom, *run.device.capacity_bytes)));
       }
       section.emplace_back(
@@ -191,7 +200,7 @@ Section verdict_section(const View& view) {
 
 Section figures_section(const View& view) {
   Figures figures;
-  for (const auto figure_of : {need_figure, largest_figure, speed_figure, advice_figure}) {
+  for (const auto figure_of : {need_figure, largest_figure, ram_figure, speed_figure, advice_figure}) {
     if (const auto figure = figure_of(view)) figures.push_back(*figure);
   }
   return figures.empty() ? Section{} : Section{figures};

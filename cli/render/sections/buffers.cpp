@@ -1,43 +1,93 @@
-// llama.cpp's buffers, under the names that its log gives them.
+// A run of llama.cpp: its buffers on each card and on the host, and its rates.
+#include <fmt/format.h>
+
 #include "cli/render/parts.hpp"
 #include "cli/render/sections/sections.hpp"
 #include "profile/runs.hpp"
 
 namespace memprof::render {
+namespace {
+
+constexpr auto buffer_titles = std::to_array<std::pair<const char*, const char*>>({
+    {"model", "model"}, {"adapters", "adapters"}, {"projector", "projector, with its compute"},
+    {"draft", "draft, with its buffers"}, {"kv_cache", "KV cache"}, {"recurrent_state", "recurrent state"},
+    {"compute", "compute"}, {"output", "output"}, {"scratch", "kernels' scratch"}, {"context", "CUDA context"},
+    {"checkpoints", "checkpoints, when full"}, {"prompt_cache", "prompt cache, when full"},
+});
+
+std::int64_t buffer_bytes(const std::map<std::string, std::int64_t>& buffers, const char* name) {
+  return buffers.contains(name) ? buffers.at(name) : 0;
+}
+
+}  // namespace
 
 Section buffers_section(const View& view) {
   const std::vector<const Series*> shown = view.focused();
   if (shown.empty()) return {};
-  const Memory& m = shown[0]->focus->memory;
-  if (!m.at_peak) return {};
-  const Split& split = *m.at_peak;
-  const std::int64_t state = m.recurrent_state_bytes.value_or(0);
-  const std::int64_t host_total = sum_of(m.host_buffers);
-  const std::int64_t gpu_total = needed_bytes(m).value_or(0);
-  const Scale scale(std::max(gpu_total, host_total), view.units);
+  const Run& run = *shown[0]->focus;
+  const std::vector<CardBuffers> cards = run.placement.value_or(Placement{}).cards;
+  const Scale scale(needed_bytes(run.memory).value_or(0), view.units);
+  Table table{.columns = {{.title = "Buffers, " + scale.unit, .align = Align::left}}};
+  for (std::size_t i = 0; i < cards.size(); ++i) table.columns.push_back({.title = fmt::format("CUDA{}", i)});
+  table.columns.push_back({.title = "host"});
+  const auto add = [&](const std::string& title, const auto& bytes_in) {
+    std::vector<Cell> row = {{.text = "  " + title}};
+    for (std::size_t i = 0; i <= cards.size(); ++i) {
+      const std::int64_t bytes = bytes_in(i < cards.size() ? cards[i].buffers : run.memory.host_buffers);
+      row.push_back({.text = bytes > 0 ? scale(bytes) : "-"});
+    }
+    if (std::ranges::count(row, "-", &Cell::text) <= std::ssize(cards)) table.rows.push_back(row);
+  };
+  for (const auto& title : buffer_titles)
+    add(title.second, [&](const auto& buffers) { return buffer_bytes(buffers, title.first); });
+  add("= needed", sum_of);
+  auto& limits = table.rows.emplace_back(std::vector<Cell>{{.text = "  of"}});
+  for (const CardBuffers& card : cards) limits.push_back({.text = scale(card.capacity_bytes)});
+  limits.push_back({.text = run.device.ram_bytes ? scale(*run.device.ram_bytes) : "-"});
+  return {table};
+}
 
-  Table table{.columns = {{.title = "Buffers by rule, " + scale.unit, .align = Align::left},
-                          {.title = "host"},
-                          {.title = "GPU"}}};
-  const auto cell = [&](std::int64_t bytes) {
-    return Cell{.text = bytes > 0 ? scale(bytes) : "-"};
-  };
-  const auto add = [&](const std::string& name, std::int64_t gpu, const char* host_key, Hue hue) {
-    const auto found = m.host_buffers.find(host_key);
-    const std::int64_t host = found != m.host_buffers.end() ? found->second : 0;
-    if (gpu == 0 && host == 0) return;
-    table.rows.push_back({{.text = "  " + name}, cell(host), cell(gpu)});
-    table.rows.back().back().bar = {.share = share_of(gpu, gpu_total), .hue = hue};
-  };
-  add("model", split[Category::weights], "model", Hue::weights);
-  add("KV cache", split[Category::kv_cache] - state, "kv_cache", Hue::kv_cache);
-  add("recurrent state", state, "recurrent_state", Hue::kv_cache);
-  add("compute", split[Category::activations], "compute", Hue::activations);
-  add("output", 0, "output", Hue::activations);
-  add("a layer's cache in F16", split[Category::workspace], "", Hue::workspace);
-  add("CUDA context (listed)", m.outside_allocator_bytes.value_or(0), "", Hue::overhead);
-  table.rows.push_back({{.text = "  = needed at the least"}, cell(host_total), cell(gpu_total)});
-  return {table, remark("Kernels take scratch memory besides, so leave the card some room.")};
+std::string host_share(const Run& run, Units units) {
+  const Placement placement = run.placement.value_or(Placement{});
+  std::vector<std::string> parts;
+  if (const std::int64_t all = placement.layers.value_or(0); placement.gpu_layers.value_or(all) < all)
+    parts.push_back(fmt::format("{} of {} layers", all - placement.gpu_layers.value_or(0), all));
+  if (const std::int64_t bytes = placement.host_expert_bytes.value_or(0); bytes > 0)
+    parts.push_back(format_size(bytes, units) + " of experts");
+  return joined(parts, "; ");
+}
+
+Figure host_figure(const Run& run, Units units) {
+  const auto& buffers = run.memory.host_buffers;
+  const std::string share = host_share(run, units);
+  const std::int64_t caches = buffer_bytes(buffers, "prompt_cache") + buffer_bytes(buffers, "checkpoints");
+  return {"On the host", format_size(sum_of(buffers), units) + " of RAM",
+          fmt::format("{}{}{}", share.empty() ? "" : ", with " + share,
+                      caches > 0 ? fmt::format("; {} of it fills only as prompts are cached", format_size(caches, units)) : "",
+                      run.device.ram_bytes || share.empty() ? "" : ". --ram checks that against your machine")};
+}
+
+double tokens_per_s(const Run& run, const char* phase_name) {
+  const PhaseResult* phase = find_phase(run, phase_name);
+  const double ms = phase != nullptr ? phase->time.value_or(Timing{}).median_ms : 0;
+  return ms > 0 ? 1e3 * real(phase->tokens) / ms : 0;
+}
+
+std::string rate_text(const Run& run, const char* phase_name) {
+  const double rate = tokens_per_s(run, phase_name);
+  return rate > 0 ? format_figure(rate) : "-";
+}
+
+std::optional<Figure> rates_figure(const Run& run) {
+  const PhaseResult* early = find_phase(run, early_decode_phase);
+  if (early == nullptr) return std::nullopt;
+  std::map<std::string, std::string> basis = run.time_basis;
+  return Figure{"Speed", rate_text(run, early_decode_phase) + " tokens a second",
+                fmt::format("{}, and {} at context {}; prompts at {} to {} (estimated{})",
+                            early->tokens > 1 ? fmt::format(" over {} slots", early->tokens) : "",
+                            rate_text(run, decode_phase), format_count(run.workload.value_or(Workload{}).context),
+                            rate_text(run, prefill_phase), rate_text(run, early_prefill_phase),
+                            uses_host(run.placement.value_or(Placement{})) ? " for " + basis["host"] + "; --ram-bandwidth takes yours" : "")};
 }
 
 }  // namespace memprof::render

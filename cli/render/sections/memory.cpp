@@ -108,7 +108,7 @@ std::string kv_remark(const View& view, const Series& series) {
   // A pool's size does not follow the context.
   if (view.first.workload && runtime_of(view.first.workload->options).has_pool) return "";
   // llama.cpp pads its cache, and may keep some of it on the host, so this would not be its rate.
-  if (!view.first.memory.host_buffers.empty()) return "";
+  if (view.first.placement) return "";
   std::vector<const Run*> runs;
   for (const Run* run : series.runs) {
     if (run->workload.value_or(Workload{}).batch ==
@@ -189,7 +189,7 @@ Table sweep_table(const View& view, const SweepRows& rows, const Scale& scale) {
 }  // namespace
 
 Section split_section(const View& view) {
-  if (!view.first.memory.host_buffers.empty()) return buffers_section(view);
+  if (view.first.placement) return buffers_section(view);
   std::vector<const Series*> shown = view.focused();
   std::erase_if(shown, [](const Series* series) { return !series->focus->memory.at_peak; });
   if (shown.empty()) return {};

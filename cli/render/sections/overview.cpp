@@ -38,6 +38,10 @@ std::string method_of(const View& view) {
   if (is_virtual && view.profile.producer == Producer::exec && !view.profile.environment.libtorch)
     text = "Bytes: what the program asked of a virtual card.";
   if (is_by_rule(view.first)) text = "Bytes: by rule, with nothing run.";
+  if (view.first.engine && view.first.engine->name == library_engine)
+    text = "Bytes: llama.cpp's own, with nothing run; scratch by rule.";
+  if (view.first.placement && has_installed_engine(view.first))
+    text = "Bytes: what your llama-server asked of a virtual card.";
   if (estimated) text += " Times: estimated.";
   if (measured) text += is_virtual ? " Times: of the host alone." : " Times: measured.";
   return text;

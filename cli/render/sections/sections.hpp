@@ -30,8 +30,15 @@ Section split_section(const View& view);
 Section sweep_section(const View& view);
 
 // buffers.cpp
-/// The split of a run that has host buffers.
+/// The split of a run that has a placement.
 Section buffers_section(const View& view);
+/// What the CPU runs, as "3 of 33 layers". Empty if nothing.
+std::string host_share(const Run& run, Units units);
+Figure host_figure(const Run& run, Units units);
+/// 0, or "-", where it is unknown.
+double tokens_per_s(const Run& run, const char* phase_name);
+std::string rate_text(const Run& run, const char* phase_name);
+std::optional<Figure> rates_figure(const Run& run);
 
 // diagnosis.cpp
 /// For a run whose stacks show one.

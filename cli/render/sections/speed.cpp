@@ -215,6 +215,7 @@ std::optional<Figure> speed_figure(const View& view) {
   const Timed timed = choose_timed(view);
   if (timed.runs.empty()) return std::nullopt;
   const Run& leading = *timed.runs[0].second;
+  if (leading.placement) return rates_figure(leading);
   Figure figure{.label = "Speed"};
   const auto add = [&](const std::string& value, const char* unit, const std::string& rest) {
     if (figure.value.empty()) {
@@ -254,6 +255,7 @@ std::optional<Figure> speed_figure(const View& view) {
 }
 
 Section speed_section(const View& view) {
+  if (view.first.placement) return {};
   const Timed timed = choose_timed(view);
   if (timed.runs.empty()) {
     if (view.first.status != Status::ok || view.first.phases.empty()) return {};

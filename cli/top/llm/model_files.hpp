@@ -1,6 +1,8 @@
 // Estimates from the model files that a process names. Each file is read once.
 #pragma once
 
+#include <variant>
+
 #include "cli/top/llm/server_api.hpp"
 #include "cli/top/llm/subject.hpp"
 #include "models/architecture/model_spec.hpp"
@@ -15,8 +17,13 @@ class GgufEstimator {
                 Inspection& llm);
 
  private:
+  void add_cache(const Words& arguments, Inspection& llm);
+
   std::string path_;
   std::optional<Gguf> gguf_;
+  /// llama.cpp's answer for these arguments: a figure, or why there is none.
+  Words arguments_;
+  std::variant<std::string, Figure> cache_;
   std::string problem_;
 };
 

@@ -28,6 +28,8 @@ struct Device {
   std::optional<std::int64_t> multiprocessors;
   /// Which card it is, where the program had several.
   std::optional<std::int64_t> index;
+  /// The machine's RAM, where it is a limit.
+  std::optional<std::int64_t> ram_bytes;
 };
 
 /// The tensors of one category that one module allocated.
@@ -95,8 +97,7 @@ struct Memory {
   /// Where a runtime sizes a pool. Its tokens are the context, times the users that it holds.
   std::optional<std::int64_t> kv_pool_bytes;
   std::optional<std::int64_t> kv_pool_tokens;
-  /// What llama.cpp keeps in the host's memory: "model", "kv_cache", "recurrent_state", "compute"
-  /// and "output". No other figure includes these.
+  /// What llama.cpp keeps in the host's memory, by name. The figures above leave it out.
   std::map<std::string, std::int64_t> host_buffers;
   /// Sums to peak_bytes, where there is a split.
   RoleBytes roles_at_peak;
@@ -110,6 +111,27 @@ struct Memory {
   std::optional<std::int64_t> pool_users;
   /// Where several threads allocated.
   std::optional<ThreadPeaks> threads;
+  /// The sum of host_buffers.
+  std::optional<std::int64_t> host_peak_bytes;
+};
+
+struct CardBuffers {
+  /// The catalogue's key.
+  std::string gpu;
+  std::int64_t capacity_bytes = 0;
+  /// All that is on it, by name.
+  std::map<std::string, std::int64_t> buffers;
+};
+
+/// How llama.cpp spreads a model over a machine. The run's figures are sums over the cards, but its
+/// headroom is that of the fullest.
+struct Placement {
+  /// Each block and the output count as a layer. Of all of them, those on a card.
+  std::optional<std::int64_t> layers;
+  std::optional<std::int64_t> gpu_layers;
+  /// The part of the host's model buffer that is routed experts.
+  std::optional<std::int64_t> host_expert_bytes;
+  std::vector<CardBuffers> cards;
 };
 
 enum class TimeSource : std::uint8_t { measured, estimated };
@@ -385,6 +407,7 @@ struct Run {
   std::optional<Stacks> stacks;
   /// As the stacks show it.
   std::optional<Leak> leak;
+  std::optional<Placement> placement;
 };
 
 }  // namespace memprof

@@ -64,7 +64,7 @@ struct RunnerOptions {
         {{KvCache::dynamic, std::nullopt, "5.27"},
          {KvCache::preallocated, 2048, nullptr},
          {KvCache::preallocated, std::nullopt, "0.35"},
-         {KvCache::preallocated, 512, "b7880"},
+         {KvCache::preallocated, 512, nullptr},
          {KvCache::preallocated, std::nullopt, nullptr}}};
     const Defaults& usual = by_runtime.at(static_cast<std::size_t>(runtime));
     RunnerOptions result = *this;

@@ -114,7 +114,7 @@ std::optional<std::string> smallest_gpu(Bytes allocated, std::int64_t least_capa
     // It ran there, which is better than any estimate.
     if (&gpu == own && run.device.capacity_bytes <= gpu.capacity_bytes) return gpu.key;
     const auto needed = static_cast<double>(*allocated + gpu.outside_allocator_bytes);
-    if (gpu.compute_capability >= least_capability &&
+    if (gpu.is_usual && gpu.compute_capability >= least_capability &&
         needed <= (1 - card_margin) * static_cast<double>(gpu.capacity_bytes)) {
       return gpu.key;
     }

@@ -129,7 +129,12 @@ Outcome profile_program(const Program& program) {
   const KeptEnvironment users_environment;
   prepare_environment(program, device, folder.path());
   const fs::path llama_log = folder.path() / "llama.log";
-  if (gpu != nullptr) setenv("LLAMA_LOG_FILE", llama_log.c_str(), 0);
+  // llama.cpp 1.0 renamed these variables. Its sizes are logged from verbosity 4 on.
+  for (const std::string prefix : {"LLAMA_", "LLAMA_ARG_"}) {
+    if (gpu == nullptr) break;
+    setenv((prefix + "LOG_FILE").c_str(), llama_log.c_str(), 0);
+    setenv((prefix + "LOG_VERBOSITY").c_str(), "4", 0);
+  }
 
   std::optional<Protection> protection;
   if (needs_protection(program, gpu != nullptr)) protection.emplace(program, folder.path());

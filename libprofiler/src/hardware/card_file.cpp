@@ -21,7 +21,7 @@ Gpu card_from(const Json& json) {
     throw InputError(fmt::format("{} is {}, and must be from {} to {}", key, value, least, most));
   };
   // 8.6 or 86
-  const double capability = figure("compute_capability", 7.5, 129);
+  const double capability = figure("compute_capability", 6, 129);
   Gpu gpu{
       .compute_capability = std::llround(capability < 13 ? 10 * capability : capability),
       .multiprocessors = std::llround(figure("multiprocessors", 1, 1000)),
@@ -29,7 +29,7 @@ Gpu card_from(const Json& json) {
       .bandwidth_gb_per_s = figure("bandwidth_gb_per_s", 20, 100000),
       .fp16_tflops = figure("fp16_tflops", 1, 100000),
       .fp32_tflops = figure("fp32_tflops", 0.5, 10000)};
-  check_range("compute_capability", gpu.compute_capability, 75, 129);
+  check_range("compute_capability", gpu.compute_capability, 60, 129);
   read.required("name", gpu.name);
   if (gpu.name.empty() || gpu.name.size() > 100 || gpu.name != printable(gpu.name) ||
       gpu.name.find(';') != std::string::npos)

@@ -19,6 +19,9 @@ void describe(auto& f, Gpu& gpu) {
   f.required("fp16_tflops", gpu.fp16_tflops);
   f.required("fp32_tflops", gpu.fp32_tflops);
   f.required("sources", gpu.sources);
+  f.if_set("aliases", gpu.aliases);
+  f.always("usual", gpu.is_usual);
+  f.always("shares_host_memory", gpu.shares_host_memory);
 }
 
 const std::vector<Gpu>& gpu_catalogue() {
@@ -36,37 +39,63 @@ const std::vector<Gpu>& gpu_catalogue() {
   return *catalogue;
 }
 
+std::vector<std::string> usual_gpu_keys() {
+  std::vector<std::string> keys;
+  for (const Gpu& gpu : gpu_catalogue()) {
+    if (gpu.is_usual) keys.push_back(gpu.key);
+  }
+  return keys;
+}
+
 namespace {
 
 /// What tells one card from another, however its name is typed: "RTX 4090" is "4090".
 std::string essence(std::string_view name) {
-  static const std::regex rest("nvidia|geforce|tesla|rtx|sxm[45]?|hbm3e?|[^a-z0-9]");
+  static const std::regex rest("nvidia|geforce|tesla|rtx|sxm[45]?|hbm3e?|gddr[5-7]x?|[^a-z0-9]");
   constexpr std::size_t longest = 100;
   return std::regex_replace(lower_case(name.substr(0, longest)), rest, "");
+}
+
+/// Each card by its essences. Of two that share one, the key wins, and then the usual card.
+std::map<std::string, const Gpu*> index_of_names() {
+  // A card gives CUDA a little less than the size that it is sold with.
+  constexpr std::array sold_gb = {6, 8, 10, 11, 12, 16, 20, 24, 32, 40, 48, 80, 94, 96, 128, 141, 192};
+  std::map<std::string, const Gpu*> index;
+  for (const Gpu& gpu : gpu_catalogue()) index[essence(gpu.key)] = &gpu;
+  for (const bool usual : {true, false}) {
+    for (const Gpu& gpu : gpu_catalogue()) {
+      if (gpu.is_usual != usual) continue;
+      const auto* sold = std::ranges::upper_bound(sold_gb, gpu.capacity_bytes / gib);
+      std::vector<std::string> names = gpu.aliases;
+      names.insert(names.end(), {gpu.key, gpu.name});
+      for (const std::string& name : names) {
+        const std::string bare = essence(name);
+        index.emplace(bare, &gpu);
+        if (sold != sold_gb.end()) index.emplace(fmt::format("{}{}gb", bare, *sold), &gpu);
+      }
+    }
+  }
+  return index;
 }
 
 }  // namespace
 
 const Gpu* look_up_gpu(std::string_view name) {
-  const std::string wanted = essence(name);
-  for (const Gpu& gpu : gpu_catalogue()) {
-    const std::string sized = fmt::format("{}{}gb", essence(gpu.key), gpu.capacity_bytes / gib + 1);
-    if (essence(gpu.key) == wanted || essence(gpu.name) == wanted || sized == wanted) return &gpu;
+  static const auto* const index = new auto(index_of_names());
+  // Shops also write 12G.
+  for (const char* ending : {"", "b"}) {
+    if (const auto found = index->find(essence(name) + ending); found != index->end())
+      return found->second;
   }
   return nullptr;
 }
 
 const Gpu& find_gpu(std::string_view name) {
   if (const Gpu* gpu = look_up_gpu(name)) return *gpu;
-  const auto refuse_if = [&](const char* pattern, const char* reason) {
-    if (std::regex_search(essence(name), std::regex(pattern)))
-      throw InputError(fmt::format("the GPU {} is not supported: {}", in_quotes(name), reason));
-  };
-  refuse_if(
-      "^(g?v100|p100|p40?$|k80|m[46]0|gtx(9|10)|titan[vx])",
-      "CUDA 13, which memprof runs on, dropped every card before the T4 (compute capability 7.5)");
-  refuse_if("^(amd|radeon|instinct|mi[0-9]|rx[0-9]|intel|arc|gaudi|apple|tpu|ascend)",
-            "the virtual GPU stands in for CUDA, and so for NVIDIA's cards alone");
+  if (std::regex_search(essence(name), std::regex("^(amd|radeon|instinct|mi[0-9]|rx[0-9]|intel|arc|gaudi|apple|tpu|ascend)"))) {
+    throw InputError(fmt::format(
+        "the GPU {} is not supported: the virtual GPU stands in for CUDA, and so for NVIDIA's cards alone", in_quotes(name)));
+  }
   std::vector<std::string> keys;
   for (const Gpu& gpu : gpu_catalogue()) keys.push_back(gpu.key);
   throw InputError(unknown_name("GPU", name, keys) +

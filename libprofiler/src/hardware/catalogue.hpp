@@ -27,14 +27,29 @@ struct Gpu {
   double fp32_tflops = 0;
   /// Field name to source. A figure that nobody measured has a source that starts with "derived".
   std::map<std::string, std::string> sources;
+  /// Other names that nvidia-smi or shops give it.
+  std::vector<std::string> aliases;
+  /// Whether it is among those that are tried when no card is named.
+  bool is_usual = false;
+  bool shares_host_memory = false;
+  /// Set where it stands for a machine with several. Its capacity is then their sum.
+  std::vector<Gpu> cards;
 
   bool context_is_derived() const {
     return sources.at("outside_allocator_bytes").starts_with("derived");
   }
 };
 
+/// CUDA 13, which the virtual GPU presents, starts with the T4's compute capability.
+inline constexpr std::int64_t least_virtual_capability = 75;
+
 /// Smallest first.
 const std::vector<Gpu>& gpu_catalogue();
+std::vector<std::string> usual_gpu_keys();
+
+inline std::vector<Gpu> cards_in(const Gpu& machine) {
+  return machine.cards.empty() ? std::vector{machine} : machine.cards;
+}
 
 /// By its key or its name, as people type them. Null when there is none.
 const Gpu* look_up_gpu(std::string_view name);

@@ -1,10 +1,12 @@
 #include "profile/finalise.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/units.hpp"
 #include "profile/roles.hpp"
 #include "profile/run_fields.hpp"
+#include "profile/runs.hpp"
 
 namespace memprof {
 namespace {
@@ -78,6 +80,9 @@ void finalise(Run& run) {
     m.headroom_bytes = *run.device.capacity_bytes - m.outside_allocator_bytes.value_or(0) -
                        m.other_processes_bytes.value_or(0) - *m.peak_allocated_bytes;
   }
+  if (!m.host_buffers.empty()) m.host_peak_bytes = sum_of(m.host_buffers);
+  if (run.placement && !run.placement->cards.empty())
+    m.headroom_bytes = std::ranges::min(run.placement->cards | std::views::transform(spare_bytes));
   if (run.out_of_memory) run.out_of_memory->cause = cause_of(*run.out_of_memory, run);
   for (const auto& [figure, known] : known_figures(run)) {
     if (known) run.unavailable.erase(figure);

@@ -15,8 +15,6 @@ struct FindingKind {
 };
 
 inline constexpr auto finding_kinds = std::to_array<FindingKind>({
-    {"architecture_not_compared", "Run your llama-server under memprof exec."},
-    {"companion_files", "Leave room for the projector or adapter, or do not load it."},
     {"context_unconfirmed", "Profile on a card that no other process uses."},
     {"cuda_failed", "Fix the program's CUDA error, and profile it again."},
     {"cut_short", "Add --rerun, or choose a larger card, to see the whole need."},
@@ -29,7 +27,6 @@ inline constexpr auto finding_kinds = std::to_array<FindingKind>({
 
     {"inconsistent_trace", "Record the snapshot again, from the program's start."},
     {"later_pass_failed", "Leave the card more room, or lower --repeats."},
-    {"layers_on_host", "Shorten the context, or choose a smaller file, to keep all on the card."},
     {"linear_attention_kernels", "Run your own kernels under memprof exec."},
     {"lost_events", "Give the program more host memory, and profile it again."},
     {"lost_trace_records", "Profile fewer steps."},
@@ -39,23 +36,19 @@ inline constexpr auto finding_kinds = std::to_array<FindingKind>({
     {"model_freed", "Take the profile while the model is alive."},
     {"much_slack", "Try expandable segments."},
     {"needs_checkpoint", "Name a checkpoint that is stored in that format."},
-    {"needs_flash_attention_on", "Start llama-server with -fa on."},
-    {"no_cuda_kernel", "Choose a file in another quantisation."},
     {"no_cudnn", "Leave room for cuDNN's workspace, or run on a real card."},
-    {"no_flash_attention", "Try a newer llama.cpp under memprof exec."},
+    {"no_flash_attention", "Lower --ubatch or the context, or choose another cache type."},
     {"no_trace", "Call torch.cuda.memory._record_memory_history() before the snapshot."},
     {"noisy_timing", "Stop other work on the machine, or raise --repeats."},
     {"not_synthetic", "Give the program its real checkpoint."},
     {"nothing_allocated", "Check that the program runs, and that its PyTorch has CUDA."},
-    {"ollama_engine", "Compare with memprof top once Ollama has loaded the model."},
     {"one_gpu_of_several", "Nothing: read each figure as that of one GPU."},
     {"one_step", "Run two steps or more."},
+    {"other_build", "Add --engine installed, to ask your own llama-server."},
     {"outside_allocator", "Nothing: it is counted, but has no split."},
     {"peaks_differ", "Do not reset PyTorch's peak statistics while it is profiled."},
-    {"per_layer_embeddings", "Leave the card more room."},
     {"products_outside", "Put those matrix products in a module's forward."},
     {"recovered", "Check that the program did all of its work after the error."},
-    {"recurrent_layers_on_host", "Leave the card more room."},
     {"reserved_near_capacity", "Run it again with a slightly smaller --gpu-memory."},
     {"search_stopped", "Run the program at that value, and fix what fails."},
     {"sequence_limit", "Raise the engine's limit on sequences."},
@@ -80,7 +73,6 @@ inline constexpr auto finding_kinds = std::to_array<FindingKind>({
     {"unseen_failure", "Check that the program did all of its work after the error."},
     {"virtual_timing", "Time it on a real card."},
     {"vision_pass", "Leave room for an image, or serve text alone."},
-    {"window_unknown", "Nothing: the real cache is no larger."},
 });
 
 /// A code that the table has. Any other does not compile.

@@ -45,7 +45,29 @@ void label_floors(Json& run) {
       "Its times are a BEST CASE, with no cost for launching kernels. A real card is slower."};
 }
 
+/// llama.cpp had one card, whose buffers were the run's split.
+void give_card_buffers(Json& run) {
+  const Json memory = member(run, "memory");
+  if (member(memory, "host_buffers").empty() || run.contains("placement")) return;
+  const auto bytes = [](const Json& object, const char* key) {
+    return member(object, key).is_number_integer() ? object[key].get<std::int64_t>() : 0;
+  };
+  const Json& split = member(memory, "at_peak");
+  const std::int64_t state = bytes(memory, "recurrent_state_bytes");
+  run["placement"]["cards"][0] = {
+      {"gpu", member(member(run, "device"), "gpu")},
+      {"capacity_bytes", bytes(member(run, "device"), "capacity_bytes")},
+      {"buffers",
+       {{"model", bytes(split, "weights")},
+        {"kv_cache", std::max<std::int64_t>(bytes(split, "kv_cache"), 0) - std::max<std::int64_t>(state, 0)},
+        {"recurrent_state", state},
+        {"compute", bytes(split, "activations")},
+        {"scratch", bytes(split, "workspace")},
+        {"context", bytes(memory, "outside_allocator_bytes")}}}};
+}
+
 void migrate_run(Json& run) {
+  give_card_buffers(run);
   give_warnings_codes(run);
   label_floors(run);
   if (member(member(run, "engine"), "name") == "vllm") run["engine"]["fills_card"] = true;

@@ -55,6 +55,7 @@ void describe(auto& f, Device& device) {
   f.if_set("compute_capability", device.compute_capability);
   f.if_set("multiprocessors", device.multiprocessors);
   f.if_set("index", device.index);
+  f.if_set("ram_bytes", device.ram_bytes);
 }
 
 void describe(auto& f, TensorGroup& group) {
@@ -102,8 +103,22 @@ void describe(auto& f, Memory& memory) {
   f.if_set("pool_users", memory.pool_users);
   f.if_set("threads", memory.threads);
   f.if_set("host_buffers", memory.host_buffers);
+  f.if_set("host_peak_bytes", memory.host_peak_bytes);
   f.if_set("groups_at_peak", memory.groups_at_peak);
   f.if_set("high_points", memory.high_points);
+}
+
+void describe(auto& f, CardBuffers& card) {
+  f.required("gpu", card.gpu);
+  f.required("capacity_bytes", card.capacity_bytes);
+  f.required("buffers", card.buffers);
+}
+
+void describe(auto& f, Placement& placement) {
+  f.if_set("layers", placement.layers);
+  f.if_set("gpu_layers", placement.gpu_layers);
+  f.if_set("host_expert_bytes", placement.host_expert_bytes);
+  f.required("cards", placement.cards);
 }
 
 void describe(auto& f, Timing& time) {
@@ -327,6 +342,7 @@ void describe(Fields& f, Run& run) {
   if constexpr (!Fields::reading) f.always("warnings", warning_texts(run));
   f.if_set("findings", run.findings);
   f.always("unavailable", run.unavailable);
+  f.if_set("placement", run.placement);
   f.if_set("leak", run.leak);
   f.if_set("stacks", run.stacks);
   f.if_set("survivors", run.survivors);

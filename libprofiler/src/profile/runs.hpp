@@ -11,6 +11,9 @@ namespace memprof {
 
 inline constexpr const char* prefill_phase = "prefill";
 inline constexpr const char* decode_phase = "decode";
+/// The same at the start of an empty context, for llama.cpp.
+inline constexpr const char* early_prefill_phase = "early_prefill";
+inline constexpr const char* early_decode_phase = "early_decode";
 /// The module whose cache is recurrent state.
 inline constexpr const char* recurrent_module = "layers.*.linear_attention";
 
@@ -32,6 +35,13 @@ const PhaseResult* find_phase(const Run& run, std::string_view name);
 PhaseResult* find_phase(Run& run, std::string_view name);
 
 std::int64_t sum_of(const std::map<std::string, std::int64_t>& parts);
+inline std::int64_t spare_bytes(const CardBuffers& card) {
+  return card.capacity_bytes - sum_of(card.buffers);
+}
+/// Whether layers or experts run on the CPU.
+inline bool uses_host(const Placement& placement) {
+  return placement.gpu_layers < placement.layers || placement.host_expert_bytes > 0;
+}
 double median(std::vector<double> samples);
 
 /// As --runtime and a profile spell it.
@@ -41,9 +51,11 @@ void set_runtime_key(RunnerOptions& options, std::string_view key);
 /// The names of memprof's own engines. Any other is the user's installed one.
 inline constexpr const char* builtin_engine = "builtin";
 inline constexpr const char* rules_engine = "rules";
+inline constexpr const char* library_engine = "libllama";
 inline bool is_by_rule(const Run& run) { return run.engine && run.engine->name == rules_engine; }
 inline bool has_installed_engine(const Run& run) {
-  return run.engine && run.engine->name != builtin_engine && !is_by_rule(run);
+  return run.engine && run.engine->name != builtin_engine && run.engine->name != library_engine &&
+         !is_by_rule(run);
 }
 inline bool fills_card(const Run& run) { return run.engine && run.engine->fills_card == true; }
 

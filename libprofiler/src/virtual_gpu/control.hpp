@@ -29,7 +29,7 @@ inline constexpr int unsupported_status = 125;
 /// Whether cards of this kind are joined by NVLink: the data centre's are, on their SXM boards.
 constexpr bool has_nvlink(std::int64_t compute_capability, std::string_view name) {
   return (compute_capability == 80 || (compute_capability >= 90 && compute_capability < 120)) &&
-         name.find("PCIe") == std::string_view::npos && name.find("NVL") == std::string_view::npos;
+         name.find("PCI") == std::string_view::npos && name.find("NVL") == std::string_view::npos;
 }
 
 struct Control {

@@ -8,6 +8,7 @@
 #include <fstream>
 #include <regex>
 
+#include "base/units.hpp"
 #include "memprof/error.hpp"
 
 namespace memprof {
@@ -15,24 +16,24 @@ namespace {
 
 struct TensorType {
   std::uint32_t id;
-  std::string_view name;
   std::int64_t block_elements;
   std::int64_t block_bytes;
 };
 
+/// By the numbers of ggml_type.
 constexpr auto tensor_types = std::to_array<TensorType>({
-    {0, "f32", 1, 4},         {1, "f16", 1, 2},         {2, "q4_0", 32, 18},
-    {3, "q4_1", 32, 20},      {6, "q5_0", 32, 22},      {7, "q5_1", 32, 24},
-    {8, "q8_0", 32, 34},      {10, "q2_k", 256, 84},    {11, "q3_k", 256, 110},
-    {12, "q4_k", 256, 144},   {13, "q5_k", 256, 176},   {14, "q6_k", 256, 210},
-    {15, "q8_k", 256, 292},   {16, "iq2_xxs", 256, 66}, {17, "iq2_xs", 256, 74},
-    {18, "iq3_xxs", 256, 98}, {19, "iq1_s", 256, 50},   {20, "iq4_nl", 32, 18},
-    {21, "iq3_s", 256, 110},  {22, "iq2_s", 256, 82},   {23, "iq4_xs", 256, 136},
-    {24, "i8", 1, 1},         {25, "i16", 1, 2},        {26, "i32", 1, 4},
-    {27, "i64", 1, 8},        {28, "f64", 1, 8},        {29, "iq1_m", 256, 56},
-    {30, "bf16", 1, 2},       {34, "tq1_0", 256, 54},   {35, "tq2_0", 256, 66},
-    {39, "mxfp4", 32, 17},    {40, "nvfp4", 64, 36},    {41, "q1_0", 128, 18},
-    {42, "q2_0", 64, 18},     {43, "f8_e4m3", 1, 1},
+    {0, 1, 4},         {1, 1, 2},         {2, 32, 18},
+    {3, 32, 20},      {6, 32, 22},      {7, 32, 24},
+    {8, 32, 34},      {10, 256, 84},    {11, 256, 110},
+    {12, 256, 144},   {13, 256, 176},   {14, 256, 210},
+    {15, 256, 292},   {16, 256, 66}, {17, 256, 74},
+    {18, 256, 98}, {19, 256, 50},   {20, 32, 18},
+    {21, 256, 110},  {22, 256, 82},   {23, 256, 136},
+    {24, 1, 1},         {25, 1, 2},        {26, 1, 4},
+    {27, 1, 8},        {28, 1, 8},        {29, 256, 56},
+    {30, 1, 2},       {34, 256, 54},   {35, 256, 66},
+    {39, 32, 17},    {40, 64, 36},    {41, 128, 18},
+    {42, 64, 18},     {43, 1, 1},
 });
 
 // The types of metadata values, by number. Strings and arrays have no fixed size.
@@ -43,8 +44,11 @@ constexpr bool is_float(std::uint64_t type) { return type == 6 || type == 12; }
 constexpr bool is_signed(std::uint64_t type) { return type == 11 || (type < 6 && type % 2 == 1); }
 
 constexpr std::int64_t longest_kept = 4096;
-constexpr std::int64_t largest_header = std::int64_t{1} << 30;
-constexpr std::int64_t most_entries = 1 << 20;
+constexpr std::int64_t largest_header = 256 << 20;
+/// Of all but the tokenizer. The largest models have under 1 MiB, and under 10,000 tensors.
+constexpr std::size_t most_kept_bytes = 16 << 20;
+constexpr std::int64_t most_entries = 1 << 16;
+constexpr std::int64_t usual_alignment = 32;
 constexpr std::int64_t largest_setting = 1 << 28;
 constexpr std::int64_t largest_number = std::int64_t{1} << 48;
 
@@ -56,8 +60,7 @@ class Reader {
 
   std::uint64_t integer(std::int64_t bytes) {
     std::uint64_t value = 0;
-    advance(bytes);
-    if (!file_.read(reinterpret_cast<char*>(&value), bytes)) cut();
+    read(reinterpret_cast<char*>(&value), bytes);
     return value;
   }
 
@@ -74,44 +77,58 @@ class Reader {
       skip(length);
       return {};
     }
-    advance(length);
     std::string text(length, '\0');
-    if (!file_.read(text.data(), length)) cut();
+    read(text.data(), length);
     return text;
   }
 
   void skip(std::int64_t bytes) {
-    advance(bytes);
-    if (bytes > 0 && file_.ignore(bytes).gcount() != bytes) cut();
+    std::array<char, longest_kept> piece;
+    for (; bytes > 0; bytes -= longest_kept) read(piece.data(), std::min(bytes, longest_kept));
   }
+
+  /// What was read since the last call, unless `is_keeping` was cleared.
+  std::string take() {
+    is_keeping = true;
+    return std::exchange(kept_, {});
+  }
+  bool is_keeping = true;
 
  private:
   [[noreturn]] static void cut() { throw InputError("its header is cut short"); }
-  void advance(std::int64_t bytes) {
+  void read(char* into, std::int64_t bytes) {
     position_ += bytes;
-    if (position_ > std::min(size_, largest_header)) cut();
+    kept_bytes_ += is_keeping ? bytes : 0;
+    if (position_ > largest_header || kept_bytes_ > most_kept_bytes)
+      throw InputError("its header is far larger than any model's, so it is damaged");
+    if (position_ > size_ || !file_.read(into, bytes)) cut();
+    if (is_keeping) kept_.append(into, bytes);
   }
 
   std::istream& file_;
   std::int64_t size_;
   std::int64_t position_ = 0;
+  std::string kept_;
+  std::size_t kept_bytes_ = 0;
 };
 
-void read_metadata(Reader& in, Gguf& gguf) {
-  const std::string key = in.string();
+/// Returns the length of a list, or else 0.
+std::int64_t read_value(Reader& in, const std::string& key, Gguf& gguf) {
   std::uint64_t type = in.integer(4);
+  const bool is_list = type == array_type;
   if (type == string_type) {
     gguf.strings[key] = in.string();
-    return;
+    return 0;
   }
   std::int64_t count = 1;
-  if (type == array_type) {
+  if (is_list) {
     type = in.integer(4);
     count = in.count(largest_header);
   }
   if (type >= value_bytes.size() || type == array_type) {
     throw InputError("its header has a value of unknown type " + std::to_string(type));
   }
+  const std::int64_t length = is_list ? count : 0;
   const std::int64_t bytes = value_bytes[type];
   if (type == string_type) {
     while (count-- > 0) in.skip(in.count(largest_header));
@@ -126,9 +143,33 @@ void read_metadata(Reader& in, Gguf& gguf) {
       usable = usable && !negative && value <= largest_number;
       values.push_back(static_cast<std::int64_t>(value));
     }
-    if (usable) gguf.integers[key] = std::move(values);
+    if (usable && in.is_keeping) gguf.integers[key] = std::move(values);
   }
+  return length;
 }
+
+void read_metadata(Reader& in, Gguf& gguf) {
+  const std::int64_t start = in.position();
+  const std::string key = in.string();
+  // BERT's count of token types gives a tensor its shape.
+  const bool is_kept = !key.starts_with("tokenizer.") || key.ends_with("type_count");
+  in.is_keeping = is_kept;
+  const std::int64_t length = read_value(in, key, gguf);
+  const std::string entry = in.take();
+  if (is_kept) gguf.entries[key] = entry;
+  auto& [from, to] = gguf.vocabulary_span;
+  if (key == "tokenizer.ggml.tokens") {
+    gguf.tokens = length;
+    from = to = start;
+  }
+  if (!is_kept && length > 0 && start == to) to = in.position();
+}
+
+std::string little_endian(std::uint64_t value, std::size_t bytes = 8) {
+  return {reinterpret_cast<const char*>(&value), bytes};
+}
+
+std::string gguf_string(const std::string& text) { return little_endian(text.size()) + text; }
 
 struct Entry {
   std::string name;
@@ -144,15 +185,14 @@ Entry read_entry(Reader& in) {
   for (std::uint64_t i = 0; i < dimensions; ++i) {
     const std::int64_t size = in.count(largest_number / std::max<std::int64_t>(tensor.elements, 1));
     tensor.elements *= size;
-    if (i == 0) tensor.columns = size;
     if (i == 1) tensor.rows = size;
   }
   const auto* type = std::ranges::find(tensor_types, in.integer(4), &TensorType::id);
+  tensor.entry = in.take();
   entry.offset = in.count(largest_number);
-  if (type != tensor_types.end()) {
-    tensor.type = type->name;
+  in.take();
+  if (type != tensor_types.end())
     tensor.bytes = tensor.elements / type->block_elements * type->block_bytes;
-  }
   return entry;
 }
 
@@ -167,14 +207,15 @@ Gguf read_gguf(std::istream& file, std::int64_t file_bytes) {
                      ", and memprof reads little-endian versions 2 and 3");
   }
   Gguf gguf{.tensor_count = in.count(most_entries)};
-  for (std::int64_t left = in.count(most_entries); left > 0; --left) read_metadata(in, gguf);
+  std::int64_t left = in.count(most_entries);
+  for (in.take(); left > 0; --left) read_metadata(in, gguf);
 
   std::vector<Entry> tensors;
   while (std::ssize(tensors) < gguf.tensor_count) tensors.push_back(read_entry(in));
   std::ranges::sort(tensors, {}, &Entry::offset);
   const auto given = gguf.integers.find("general.alignment");
   const std::int64_t alignment =
-      given == gguf.integers.end() ? 32 : std::max<std::int64_t>(given->second[0], 1);
+      given == gguf.integers.end() ? usual_alignment : std::max<std::int64_t>(given->second[0], 1);
   const std::int64_t data_bytes =
       file_bytes - (in.position() + alignment - 1) / alignment * alignment;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
@@ -184,7 +225,8 @@ Gguf read_gguf(std::istream& file, std::int64_t file_bytes) {
     if (room < 0 || tensor.bytes > room) {
       throw InputError("its tensors do not fit in it: it is cut short or damaged");
     }
-    if (tensor.type.empty()) tensor.bytes = room;
+    // Its type is newer than memprof, or a fork's.
+    if (tensor.bytes == 0) tensor.bytes = room;
     gguf.tensor_bytes += tensor.bytes;
     gguf.tensors[tensors[i].name] = tensor;
   }
@@ -226,6 +268,8 @@ Gguf read_gguf_parts(const std::string& name, const std::function<Gguf(const std
     gguf.tensor_count += part.tensor_count;
     gguf.tensor_bytes += part.tensor_bytes;
     gguf.tensors.merge(part.tensors);
+    if (gguf.tensor_count > most_entries || gguf.tensor_bytes > largest_number)
+      throw InputError("its parts hold more than any model does, so they are damaged");
   }
   return gguf;
 }
@@ -244,15 +288,28 @@ std::optional<std::int64_t> Gguf::setting(const std::string& name, std::int64_t 
   return values[index];
 }
 
-const GgufTensor* Gguf::weight(const std::string& name, std::optional<std::int64_t> layer) const {
-  const auto found = tensors.find((layer ? fmt::format("blk.{}.", *layer) : "") + name + ".weight");
-  return found == tensors.end() ? nullptr : &found->second;
-}
+std::pair<std::string, std::int64_t> outline_of(const Gguf& gguf) {
+  constexpr std::uint64_t uint32_type = 4;
+  std::map<std::string, std::string> entries = gguf.entries;
+  std::erase_if(entries, [](const auto& entry) {
+    return entry.first.starts_with("split.") || entry.first == "general.alignment";
+  });
+  const auto set = [&](const std::string& key, std::uint64_t type, const std::string& value) {
+    entries[key] = gguf_string(key) + little_endian(type, 4) + value;
+  };
+  const auto embeddings = gguf.tensors.find("token_embd.weight");
+  const std::int64_t tokens = embeddings != gguf.tensors.end() ? embeddings->second.rows : gguf.tokens;
+  set("tokenizer.ggml.model", string_type, gguf_string("none"));
+  if (tokens > 0) set(gguf.architecture() + ".vocab_size", uint32_type, little_endian(tokens, 4));
 
-std::optional<double> bytes_per_element(std::string_view type) {
-  const auto* found = std::ranges::find(tensor_types, type, &TensorType::name);
-  if (found == tensor_types.end()) return {};
-  return static_cast<double>(found->block_bytes) / static_cast<double>(found->block_elements);
+  std::string header = "GGUF" + little_endian(3, 4) + little_endian(gguf.tensors.size()) + little_endian(entries.size());
+  for (const auto& [key, entry] : entries) header += entry;
+  std::int64_t offset = 0;
+  for (const auto& [name, tensor] : gguf.tensors) {
+    header += tensor.entry + little_endian(offset);
+    offset += round_up(tensor.bytes, usual_alignment);
+  }
+  return {header, round_up(std::ssize(header), usual_alignment) + offset};
 }
 
 }  // namespace memprof

@@ -13,13 +13,11 @@
 namespace memprof {
 
 struct GgufTensor {
-  /// As llama.cpp's flags spell it. Empty for a type that is newer than memprof.
-  std::string_view type;
-  /// Of one matrix, where it holds one for each expert or head.
   std::int64_t rows = 1;
-  std::int64_t columns = 1;
   std::int64_t elements = 1;
   std::int64_t bytes = 0;
+  /// Its bytes in the header, up to its offset.
+  std::string entry;
 };
 
 struct Gguf {
@@ -28,6 +26,11 @@ struct Gguf {
   /// Whole numbers and booleans that are not negative; a scalar is a list of one. Long lists, such
   /// as the vocabulary's, are left out.
   std::map<std::string, std::vector<std::int64_t>> integers;
+  /// Each entry's bytes in the header, but for the tokenizer's.
+  std::map<std::string, std::string> entries;
+  std::int64_t tokens = 0;
+  /// Where the tokenizer's first run of lists starts and ends in the file.
+  std::pair<std::int64_t, std::int64_t> vocabulary_span;
   std::int64_t tensor_count = 0;
   std::int64_t tensor_bytes = 0;
   std::map<std::string, GgufTensor> tensors;
@@ -37,8 +40,6 @@ struct Gguf {
   /// One of the architecture's own settings, as "block_count" for "llama.block_count". A file has
   /// one value for all layers, or one for each. Unset when it is absent, or too large to be true.
   std::optional<std::int64_t> setting(const std::string& name, std::int64_t layer = 0) const;
-  /// By its name without ".weight", and its block if it is in one. Null when there is none.
-  const GgufTensor* weight(const std::string& name, std::optional<std::int64_t> layer = {}) const;
 };
 
 /// Reads no tensor data. Throws InputError.
@@ -52,7 +53,8 @@ Gguf read_gguf_file(const std::string& path);
 Gguf read_gguf_parts(const std::string& name,
                      const std::function<Gguf(const std::string&)>& read = read_gguf_file);
 
-/// For a type as llama.cpp's flags spell it, such as q8_0.
-std::optional<double> bytes_per_element(std::string_view type);
+/// The start of a file that llama.cpp takes for the same model, and loads in a tenth of the time:
+/// it is in one part, and its tokenizer is only a size. Returns that file's length too.
+std::pair<std::string, std::int64_t> outline_of(const Gguf& gguf);
 
 }  // namespace memprof

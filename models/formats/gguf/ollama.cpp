@@ -62,12 +62,16 @@ OllamaModel read_manifest(const std::filesystem::path& store, const std::filesys
     const std::string type = layer.at("mediaType");
     if (!type.starts_with(kind)) continue;
     const std::string role = type.substr(kind.size());
-    if (role == "projector" || role == "adapter")
-      model.companion_bytes += std::clamp<std::int64_t>(layer.at("size"), 0, kib * gib);
-    if (role != "model") continue;
     std::string digest = layer.at("digest");
     std::ranges::replace(digest, ':', '-');
-    model.gguf = store / "blobs" / std::filesystem::path(digest).filename();
+    const auto blob = store / "blobs" / std::filesystem::path(digest).filename();
+    if (role == "model") model.gguf = blob;
+    if (role == "projector" || role == "adapter" || role == "draft") model.companions.emplace(role, blob);
+    if (role != "params") continue;
+    const Json parameters = parse_json(read_text(blob, mib));
+    for (const auto& [name, value] : parameters.items()) {
+      if (value.is_number_integer()) model.parameters[name] = value;
+    }
   }
   if (model.gguf.empty()) throw InputError("it lists no GGUF file, as for a model in the cloud");
   return model;

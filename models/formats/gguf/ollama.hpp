@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -10,8 +11,10 @@ namespace memprof {
 
 struct OllamaModel {
   std::filesystem::path gguf;
-  /// Of the projectors and adapters that Ollama loads with it.
-  std::int64_t companion_bytes = 0;
+  /// The files that Ollama loads with it, by their role: "projector", "adapter" or "draft".
+  std::multimap<std::string, std::string> companions;
+  /// Its Modelfile's whole numbers, such as num_ctx.
+  std::map<std::string, std::int64_t> parameters;
 };
 
 /// By a name as `ollama list` prints it, where the tag may be left out. Unset when no store has it.

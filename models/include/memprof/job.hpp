@@ -23,8 +23,10 @@ enum class EngineChoice : std::uint8_t {
 struct RemoteGguf {
   std::string name;
   std::int64_t bytes = 0;
-  /// Its first bytes, to the end of its header or beyond. Empty for a projector.
+  /// Its first bytes, to the end of its header or beyond.
   std::string header;
+  /// Empty for a part of the model; or else "projector" or "draft".
+  std::string role;
 };
 
 struct Request {
@@ -76,6 +78,11 @@ struct Request {
   std::optional<std::string> revision;
   /// The engine's own arguments, where they made this request. Advice gives them back corrected.
   std::vector<std::string> arguments;
+  /// The engine's program in that command. Empty means the one on the PATH.
+  std::string program;
+  /// For llama.cpp: the machine's RAM, and its peak rate. Unset means no limit, and a usual rate.
+  std::optional<std::int64_t> ram_bytes;
+  std::optional<double> ram_gb_per_s;
 };
 
 struct Progress {

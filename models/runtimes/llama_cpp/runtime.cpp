@@ -1,23 +1,50 @@
-// The runtime `llama.cpp`: the buffers that llama-server makes for a GGUF model, by rule.
-#include <fmt/format.h>
-
+// The runtimes `llama.cpp` and `ollama`, which llama.cpp's own library sizes.
+#include "base/os/host.hpp"
+#include "built_with.hpp"
 #include "models/formats/config.hpp"
-#include "models/runtimes/llama_cpp/buffers.hpp"
-#include "models/runtimes/llama_cpp/source.hpp"
-#include "models/runtimes/options.hpp"
+#include "models/runtimes/llama_cpp/model.hpp"
+#include "models/runtimes/llama_cpp/speed.hpp"
 #include "profile/finalise.hpp"
+#include "profile/findings.hpp"
+#include "profile/runs.hpp"
 
 namespace memprof::llama_cpp {
 namespace {
 
+constexpr const char* ollama_key = "ollama";
 /// LLAMA_MAX_SEQ.
 constexpr std::int64_t most_sequences = 256;
 constexpr std::int64_t largest_ubatch = 65536;
-constexpr std::int64_t small_ubatch = 256;
-/// common_params' defaults: -b, to which the ubatch is cut, --fit-target and --fit-ctx.
-constexpr std::int64_t usual_logical_batch = 2048;
-constexpr std::int64_t usual_fit_margin_mib = 1024;
-constexpr std::int64_t usual_least_context = 4096;
+/// llama.cpp rounds each cache up to a multiple of this many cells.
+constexpr std::int64_t cell_step = 256;
+/// It keeps about 50 bytes on the host for each cell, even to size a cache.
+constexpr std::int64_t most_cells = 1 << 24;
+
+/// Moves a command's settings into the options that stand for them.
+RunnerOptions with_settings_as_options(RunnerOptions options) {
+  auto& settings = options.settings;
+  if (setting_of(options, "flash-attn") == "off") {
+    options.attention = Attention::eager;
+    settings.erase("flash-attn");
+  }
+  if (!options.gpu_layers) options.gpu_layers = counted_setting(options, "gpu-layers");
+  if (options.gpu_layers || setting_of(options, "gpu-layers") == "all") settings.erase("gpu-layers");
+  const std::string type = setting_of(options, "cache-type-k");
+  const bool is_option = type == setting_of(options, "cache-type-v") && (type == "f16" || type == "q8_0" || type == "q4_0");
+  if (is_option && type != "f16" && options.kv_dtype == KvDtype::model) set_option(options, "kv_dtype", type);
+  if (is_option || options.kv_dtype != KvDtype::model)
+    std::erase_if(settings, [](const auto& setting) { return setting.first.starts_with("cache-type-"); });
+  options.runtime_version.reset();
+  return settled(options);
+}
+
+/// Those that the server holds at once at this context.
+std::int64_t users_of(const Start& start, std::int64_t context) {
+  if (start.slot_context < context) return 0;
+  return start.is_unified ? std::min(start.context / context, start.slots) : start.slots;
+}
+
+}  // namespace
 
 const FlagTable& flag_table() {
   static const FlagTable table(
@@ -26,188 +53,168 @@ const FlagTable& flag_table() {
   return table;
 }
 
-/// Moves a command's settings into the options that stand for them.
-RunnerOptions with_settings_as_options(RunnerOptions options) {
-  const auto take = [&](const char* key, const char* usual) {
-    const auto found = options.settings.extract(key);
-    return found ? found.mapped() : usual;
-  };
-  if (take("flash-attn", "") == "off") options.attention = Attention::eager;
-  if (!options.gpu_layers) options.gpu_layers = counted_setting(options, "gpu-layers");
-  take("gpu-layers", "");
-  const std::string type = take("cache-type-k", "f16");
-  if (take("cache-type-v", "f16") != type || (type != "f16" && type != "q8_0" && type != "q4_0"))
-    throw InputError(unmodelled("any -ctk and -ctv but both f16, both q8_0 or both q4_0"));
-  if (type != "f16" && options.kv_dtype == KvDtype::model) set_option(options, "kv_dtype", type);
-  return settled(options);
+Model::Model(const Request& asked) : LoadedModel(asked), ram_bytes(asked.ram_bytes) {
+  Workload workload{.dtype = Dtype::stored, .options = with_settings_as_options(request.options)};
+  RunnerOptions& options = workload.options;
+  for (const std::int64_t batch : request.batches) check_range("--batch", batch, 1, most_sequences);
+  check_range("--parallel", counted_setting(options, "parallel").value_or(1), 1, most_sequences);
+  check_range("--ubatch", options.prefill_chunk.value_or(1), 1, largest_ubatch);
+  check_range("--gpu-layers", options.gpu_layers.value_or(0), 0, largest_context);
+  try {
+    source = load_gguf_source(request);
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("cannot size {} for llama.cpp: {}", in_quotes(request.model), error.what()));
+  }
+  info = source.info;
+  installed = request.engine == EngineChoice::installed;
+  all_layers = source.gguf.setting("block_count").value_or(0) + 1;
+  if (options.gpu_layers >= all_layers) options.gpu_layers.reset();
+  if (!request.remote_files.empty()) notes.push_back(fmt::format("From the header of {}.", request.model));
+  if (is_own_machine && !ram_bytes) ram_bytes = total_host_bytes();
+
+  constexpr std::array placing_settings = {"device", "tensor-split", "override-tensor", "cpu-moe", "n-cpu-moe", "n-cpu-ffn", "split-mode"};
+  may_place = !options.gpu_layers && std::ranges::none_of(placing_settings, [&](const char* key) { return options.settings.contains(key); });
+
+  const std::int64_t limit = info.max_context.value_or(0);
+  if (is_ollama() && request.contexts.empty()) options.settings["ctx-size"] = "auto";
+  has_open_context = request.contexts.empty() && options.settings.contains("ctx-size");
+  // A command's own -c is a context for each of its slots, unless they share one cache.
+  const std::int64_t given = counted_setting(options, "ctx-size").value_or(0);
+  const bool is_shared = setting_of(options, "kv-unified") == "true";
+  const std::int64_t streams = is_shared ? 1 : counted_setting(options, "parallel").value_or(1);
+  add_workloads(workload, !has_open_context ? default_contexts(limit, cell_step / 2)
+                          : std::vector{given > 0 ? std::clamp<std::int64_t>(given / streams, 1, limit) : limit});
+  has_open_context &= given == 0;
 }
 
-std::string ollama_remark(const Workload& workload, const CacheSettings& cache) {
-  return fmt::format(
-      "For Ollama, set OLLAMA_NUM_PARALLEL={} OLLAMA_FLASH_ATTENTION={:d}{}, and the parameters "
-      "num_ctx {}, num_gpu {}{}.",
-      cache.slots, cache.flash_attention,
-      cache.key_type != "f16" ? " OLLAMA_KV_CACHE_TYPE=" + cache.key_type : "", workload.context,
-      workload.options.gpu_layers.value_or(0),
-      cache.micro_batch != usual_ubatch ? fmt::format(", num_batch {}", cache.micro_batch) : "");
-}
+bool Model::is_ollama() const { return runtime_key(request.options) == ollama_key; }
 
-class Model : public LoadedModel {
- public:
-  explicit Model(const Request& asked) : LoadedModel(asked) {
-    Workload workload{.dtype = Dtype::stored,
-                      .context = cell_step,
-                      .options = with_settings_as_options(request.options)};
-    RunnerOptions& options = workload.options;
-    for (const std::int64_t batch : request.batches)
-      check_range("--batch", batch, 1, most_sequences);
-    const CacheSettings cache = cache_settings(workload);
-    check_range("--parallel", cache.slots, 1, most_sequences);
-    check_range("--ubatch", cache.micro_batch, 1, largest_ubatch);
-    check_range("--gpu-layers", options.gpu_layers.value_or(0), 0, largest_context);
+Target Model::start(const DeviceChoice& device, const JobCallbacks& callbacks) const {
+  const Gpu& machine = std::get<Gpu>(device);
+  return {.size = [this, machine, library = std::make_shared<Library>(machine, callbacks.should_stop),
+                   should_stop = callbacks.should_stop](const Workload& workload, const Trial& trial) {
     try {
-      source_ = load_gguf_source(request);
-      checked_settings(source_.gguf, workload);
+      return size(*library, machine, workload, trial, should_stop);
     } catch (const InputError& error) {
-      throw InputError(
-          fmt::format("cannot size {} for llama.cpp: {}", in_quotes(request.model), error.what()));
+      throw InputError(fmt::format("llama.cpp cannot start {}: {}", in_quotes(info.name), error.what()));
     }
-    info = source_.info;
-    all_layers = all_gpu_layers(source_.gguf);
-    if (source_.path.empty()) notes.push_back(fmt::format("From the header of {}.", request.model));
-    if (options.gpu_layers >= all_layers) options.gpu_layers.reset();
+  }};
+}
 
-    const std::int64_t limit = info.max_context.value_or(0);
-    if (!options.settings.contains("ctx-size")) {
-      note_usual_slots(options);
-      add_workloads(workload, default_contexts(limit, cell_step / 2));
-      return;
-    }
-    const auto given = counted_setting(options, "ctx-size");
-    choose_self_fit(given.has_value());
-    options.settings["ctx-size"] = std::to_string(given.value_or(limit));
-    add_workloads(workload,
-                  {std::clamp<std::int64_t>(
-                      given.value_or(limit) / (cache.unified ? 1 : cache.slots), 1, limit)});
-  }
+RunnerOptions Model::server_options(const Workload& workload, const Gpu& machine) const {
+  RunnerOptions options = workload.options;
+  auto& settings = options.settings;
+  settings.insert(source.named.options.settings.begin(), source.named.options.settings.end());
+  if (is_ollama()) add_ollama_settings(*this, workload, machine, options);
+  if (workload.batch > 1) settings.emplace("parallel", std::to_string(workload.batch));
+  const std::int64_t slots = counted_setting(options, "parallel").value_or(workload.batch);
+  const bool is_shared = setting_of(options, "kv-unified") == "true";
+  settings.emplace("ctx-size", std::to_string(round_up(workload.context, cell_step) * (is_shared ? workload.batch : slots)));
+  if (options.gpu_layers || !settings.contains("gpu-layers"))
+    settings["gpu-layers"] = std::to_string(options.gpu_layers.value_or(all_layers.value_or(0)));
+  if (options.attention != Attention::fused) settings["flash-attn"] = "off";
+  if (options.kv_dtype != KvDtype::model) settings["cache-type-k"] = settings["cache-type-v"] = name_of(options.kv_dtype);
+  if (options.prefill_chunk > usual_logical_batch && request.arguments.empty())
+    settings.emplace("batch-size", std::to_string(options.prefill_chunk.value_or(0)));
+  return options;
+}
 
-  Target start(const DeviceChoice& device, const JobCallbacks&) const override {
-    return {.size = std::bind_front(&Model::size, this, std::get<Gpu>(device))};
-  }
+Start Model::ask(Library& library, const RunnerOptions& server, std::int64_t users) const {
+  RunnerOptions options = server;
+  auto& settings = options.settings;
+  for (const auto& [setting, value] : source.outlined) settings[setting] = value;
+  // With these two fixed it could change nothing, and takes time to find that out.
+  if (counted_setting(options, "gpu-layers") && counted_setting(options, "ctx-size")) settings["fit"] = "off";
+  Words arguments = flag_table().write_flags({.options = options});
+  // Of two overrides that match a tensor, the first that was typed wins.
+  const auto typed = [&](const char* key) { return flag_table().position(request.arguments, key); };
+  if (const auto first = std::ranges::find(arguments, "-ot"); first != arguments.end() && typed("override-tensor") > std::min(typed("cpu-moe"), typed("n-cpu-moe")))
+    std::rotate(first, first + 2, arguments.end());
+  arguments.insert(arguments.end(), {"-m", settings["model"]});
+  return library.start({arguments, users});
+}
 
-  std::vector<Change> changes(const Run& baseline) const override {
-    const Workload workload = baseline.workload.value_or(Workload{});
-    const RunnerOptions& options = workload.options;
-    std::vector<Change> changes;
-    if (baseline.memory.pool_users.value_or(workload.batch) < workload.batch) {
-      changes.push_back({.action = "a slot of this context for each user",
-                         .flags = {"--batch", std::to_string(workload.batch)},
-                         .apply = [](Workload& w) {
-                           w.options.settings["parallel"] = std::to_string(w.batch);
-                           w.options.settings.erase("ctx-size");
-                         }});
-    }
-    const Change trimmed = trimmed_length(workload.context);
-    if (cache_settings(changed(workload, trimmed)).context_tokens <
-        cache_settings(workload).context_tokens)
-      changes.push_back(trimmed);
-    if (options.attention != Attention::fused)
-      changes.push_back(option_change("flash attention", "attention", "fused"));
-    if (options.prefill_chunk > small_ubatch) {
-      changes.push_back(
-          option_change(fmt::format("a ubatch of {}, which slows prompts", small_ubatch),
-                        "prefill_chunk", std::to_string(small_ubatch)));
-    }
-    if (options.kv_dtype == KvDtype::model)
-      changes.push_back(option_change("a Q8_0 KV cache", "kv_dtype", "q8_0", Harm::cache_8bit));
-    return changes;
-  }
-
- private:
-  void note_usual_slots(const RunnerOptions& options) {
-    const std::int64_t extra = usual_slots_extra_bytes(source_.gguf, options);
-    if (extra <= 0 || std::ranges::count(request.batches, 1) == 0) return;
-    notes.push_back(fmt::format(
-        "Batch 1 is llama-server -np 1. Without -np it makes {} slots, and needs up to {} more.",
-        usual_slots, format_size(extra)));
-  }
-
-  /// As llama_params_fit, which changes only what the command leaves open.
-  void choose_self_fit(bool has_context) {
-    const RunnerOptions& options = request.options;
-    const bool offloads = setting_of(options, "gpu-layers") == "auto" && !options.gpu_layers;
-    if (setting_of(options, "fit") == "off" || (has_context && !offloads)) return;
-    self_fit = {
-        .margin_bytes = counted_setting(options, "fit-target").value_or(usual_fit_margin_mib) * mib,
-        .offloads = offloads};
-    if (!has_context)
-      self_fit->least_context = counted_setting(options, "fit-ctx").value_or(usual_least_context);
-  }
-
-  Outcome size(const Gpu& gpu, const Workload& workload, const Trial& trial) const {
-    Outcome outcome{.run = run_by_rule(gpu, workload)};
-    Run& run = outcome.run;
-    run.label = fmt::format("batch {}, context {}", workload.batch, workload.context);
-    const CacheSettings cache = checked_settings(source_.gguf, workload);
-    add_buffers(run, source_.gguf, workload);
-    for (const Finding& finding : source_.findings) add_finding(run, finding);
-    run.memory.outside_allocator_bytes = gpu.outside_allocator_bytes;
-    explain(run, {"time", "bound"}, "memprof has no curves for llama.cpp's kernels");
-
-    if (trial.purpose == Purpose::answer) run.notes.push_back(ollama_remark(workload, cache));
-    outcome.deployment = deployment_of(workload, cache);
-    if (!workload.options.settings.contains("parallel")) return outcome;
-    const std::int64_t contexts = cache.context_tokens / workload.context;
-    outcome.users = cache.unified || contexts >= cache.slots ? std::min(contexts, cache.slots) : 0;
-    if (workload.batch > outcome.users) {
-      run.status = Status::out_of_memory;
-      run.error =
-          fmt::format("Its -c and -np hold {} at this context", counted(*outcome.users, "user"));
-    }
+Outcome Model::size(Library& library, const Gpu& machine, const Workload& workload, const Trial& trial,
+                    const std::function<bool()>& should_stop) const {
+  Outcome outcome{.run = run_by_rule(machine, workload), .deployment = source.named};
+  Run& run = outcome.run;
+  RunnerOptions& options = outcome.deployment->options = server_options(workload, machine);
+  if (counted_setting(options, "ctx-size") > most_cells) {
+    if (trial.purpose != Purpose::search) throw InputError(fmt::format("memprof sizes up to {} tokens over all the slots", most_cells));
+    run.status = Status::out_of_memory;
     return outcome;
   }
+  const bool is_own = installed && (trial.purpose == Purpose::sweep || trial.purpose == Purpose::answer);
+  std::string version = is_own ? any_version : MEMPROF_LLAMA_CPP_VERSION;
+  Start start = is_own ? start_installed(*this, *outcome.deployment, machine, version, should_stop) : ask(library, options, workload.batch);
+  run.engine = {.name = is_own ? "llama-server" : library_engine, .version = version};
 
-  Deployment deployment_of(const Workload& workload, const CacheSettings& cache) const {
-    Deployment deployment{.model = source_.path, .options = workload.options};
-    if (source_.path.empty()) {
-      const std::vector<std::string> parts = split_at(info.name, ':');
-      const bool names_file = parts.back().ends_with(".gguf");
-      deployment.model = names_file ? parts[0] : info.name;
-      deployment.model_setting = "hf-repo";
-      if (names_file) deployment.file = parts.back();
-    }
-    auto& settings = deployment.options.settings;
-    settings["ctx-size"] = std::to_string(cache.context_tokens);
-    settings.emplace("parallel", std::to_string(cache.slots));
-    settings["gpu-layers"] =
-        std::to_string(workload.options.gpu_layers.value_or(all_layers.value_or(0)));
-    settings["flash-attn"] = cache.flash_attention ? "on" : "off";
-    settings["cache-type-k"] = settings["cache-type-v"] = cache.key_type;
-    if (cache.micro_batch > usual_logical_batch)
-      settings.emplace("batch-size", std::to_string(cache.micro_batch));
-    return deployment;
+  Workload started = workload;
+  if (is_own) started.options.runtime_version = version;
+  if (has_open_context && workload.options.settings.contains("ctx-size") && start.slot_context > 0)
+    started.context = std::min(workload.context, start.slot_context);
+  run.workload = started;
+  run.label = fmt::format("batch {}, context {}", started.batch, started.context);
+  const double margin = trial.margin_of(machine);
+  const Run unjudged = run;
+  judge_start(run, start, *this, machine, margin);
+  // Where memprof chooses the placement, the prompt cache gets only the RAM that is left.
+  if (const auto left = ram_left(run); left < 0 && trial.chooses_settings && !is_ollama() && !options.settings.contains("cache-ram")) {
+    std::int64_t& cache = start.places.back().buffers["prompt_cache"];
+    cache = std::max<std::int64_t>(0, cache + left.value_or(0)) / mib * mib;
+    options.settings["cache-ram"] = std::to_string(cache / mib);
+    judge_start(run = unjudged, start, *this, machine, margin);
+  }
+  explain(run, {"time", "bound"}, is_own ? "memprof does not see your server's graph" : "nothing was run");
+  if (!is_own && run.status == Status::ok) {
+    const bool is_shared = machine.shares_host_memory && !request.ram_gb_per_s;
+    add_speeds(run, start, cards_in(machine), is_shared ? machine.bandwidth_gb_per_s : request.ram_gb_per_s.value_or(usual_ram_gb_per_s));
   }
 
-  GgufSource source_;
-};
+  if (!start.error && (!request.arguments.empty() || is_ollama())) outcome.users = users_of(start, started.context);
+  if (outcome.users && workload.batch > outcome.users) {
+    run.status = Status::out_of_memory;
+    run.error = fmt::format("Its context and slots hold {} at this context", counted(*outcome.users, "user"));
+    drop_findings(run, "too_close");
+  }
+  if (!start.has_flash_attention && workload.options.attention == Attention::fused && run.memory.kv_cache_bytes > run.memory.recurrent_state_bytes.value_or(0)) {
+    warn(run, "no_flash_attention", "llama.cpp has no flash attention for these heads and this cache, so the compute buffer holds the attention's scores.");
+  }
+  if (const auto& build = request.options.runtime_version; build && !installed && !version.starts_with(*build)) {
+    warn(run, "other_build", fmt::format("These are the buffers of llama.cpp {}, and not of {}. Builds before the summer of 2026 take several hundred MiB more.", version, printable(*build)));
+  }
+  if (is_ollama()) outcome.deployment.reset();
+  if (trial.purpose == Purpose::answer && request.arguments.empty()) run.notes.push_back(ollama_remark(started, start, all_layers.value_or(0)));
+  return outcome;
+}
+
+namespace {
+
+RuntimeModule module_of(std::vector<std::string> keys, const char* name, const char* description) {
+  return {.keys = std::move(keys),
+          .name = name,
+          .description = description,
+          .takes = "--dtype=stored --kv-cache=static --kv-dtype=q8_0 --kv-dtype=q4_0 --attention=fused "
+                   "--attention=eager --prefill-chunk --ubatch --gpu-layers --ram --ram-bandwidth",
+          .limits = ". The file fixes the weights' types, and --gpu names the cards, as A+B for several",
+          .format = ModelFormat::gguf,
+          .batch_noun = "slot",
+          .follows_rules = true,
+          .load = [](const Request& request) -> std::unique_ptr<LoadedModel> { return std::make_unique<Model>(request); }};
+}
+
+bool add_both() {
+  RuntimeModule server = module_of({"llama.cpp", "llama-cpp", "llama_cpp", "llamacpp"}, "llama.cpp", "llama-server on CUDA");
+  server.versions = {{MEMPROF_LLAMA_CPP_VERSION}};
+  server.takes += " --engine=installed";
+  server.flags = flag_table;
+  RuntimeModule ollama = module_of({ollama_key}, "Ollama", "llama-server on CUDA, as Ollama starts it");
+  ollama.owns_ollama_store = true;
+  return add_runtime(server) && add_runtime(ollama);
+}
 
 }  // namespace
 
-extern "C" const bool memprof_runtime_llama_cpp = add_runtime(
-    {.keys = {"llama.cpp", "llama-cpp", "llama_cpp", "llamacpp", "ollama"},
-     .name = "llama.cpp",
-     .description = "llama-server on CUDA",
-     .versions = {{"b7880"}},
-     .takes = "--dtype=stored --kv-cache=static --kv-dtype=q8_0 --kv-dtype=q4_0 --attention=fused "
-              "--attention=eager --prefill-chunk --ubatch --gpu-layers",
-     .limits =
-         ". The file fixes the weights' types, and the rules are for one card that --gpu names",
-     .format = ModelFormat::gguf,
-     .batch_noun = "slot",
-     .follows_rules = true,
-     .flags = flag_table,
-     .load = [](const Request& request) -> std::unique_ptr<LoadedModel> {
-       return std::make_unique<Model>(request);
-     }});
+extern "C" const bool memprof_runtime_llama_cpp = add_both();
 
 }  // namespace memprof::llama_cpp

@@ -1,85 +1,88 @@
 #include "models/runtimes/llama_cpp/source.hpp"
 
-#include <fmt/format.h>
-
-#include <algorithm>
 #include <sstream>
 
 #include "models/formats/gguf/ollama.hpp"
-#include "models/runtimes/llama_cpp/buffers.hpp"
 #include "models/runtimes/options.hpp"
-#include "models/runtimes/runtime.hpp"
-#include "profile/findings.hpp"
 
 namespace memprof::llama_cpp {
 namespace {
 
-/// Ollama hands these to llama.cpp. For most others it has an engine of its own.
-bool ollama_uses_llama_cpp(const std::string& architecture) {
-  return architecture == "llama" || architecture == "qwen2" || architecture == "phi3";
-}
+/// llama-server's setting for each role of a file that comes with the model.
+const std::map<std::string, std::string> setting_for_role = {
+    {"projector", "mmproj"}, {"draft", "spec-draft-model"}, {"adapter", "lora"}};
 
-void warn_of_companions(Run& run, std::int64_t bytes, const char* loader) {
-  if (bytes == 0) return;
-  warn(run, "companion_files",
-       fmt::format("The figures leave out a projector or adapter of {{bytes}}, and its compute "
-                   "buffer. {}.",
-                   loader),
-       {{"bytes", bytes}});
-}
-
-Gguf read_remote(const Request& request, Run& run) {
-  for (const RemoteGguf& file : request.remote_files) {
-    if (file.header.empty() && file.name != request.model &&
-        setting_of(request.options, "mmproj-auto") != "false")
-      warn_of_companions(run, file.bytes, "llama-server -hf loads it unless given --no-mmproj");
-  }
-  return read_gguf_parts(request.model, [&](const std::string& name) {
-    const auto file = std::ranges::find(request.remote_files, name, &RemoteGguf::name);
-    if (file == request.remote_files.end()) throw InputError("it is missing");
-    std::istringstream header(file->header);
-    return read_gguf(header, file->bytes);
+Gguf read_remote(const Request& request, const std::string& first, const std::string& role) {
+  return read_gguf_parts(first, [&](const std::string& name) {
+    for (const RemoteGguf& file : request.remote_files) {
+      if (file.name != name || file.role != role) continue;
+      std::istringstream header(file.header);
+      return read_gguf(header, file.bytes);
+    }
+    throw InputError("it is missing");
   });
 }
 
-/// A name in Ollama's store becomes its file's.
-Gguf read_local(std::string& model, Run& run) {
-  if (std::error_code error; std::filesystem::exists(model, error) || model.ends_with(".gguf")) {
-    if (std::filesystem::is_directory(model, error))
-      throw InputError("it is a folder; give --model one GGUF file");
-    return read_gguf_parts(model);
+void append(std::string& list, const std::string& item) { list += (list.empty() ? "" : ",") + item; }
+
+void add_file(GgufSource& source, const std::string& setting, const Gguf& gguf, const std::string& ending = "") {
+  if (setting == "mmproj") source.projector_bytes = gguf.tensor_bytes;
+  append(source.outlined[setting], source.files.emplace_back(gguf).path() + ending);
+}
+
+/// Those that `settings` name by their paths. An adapter's may end in :SCALE.
+void add_local_companions(GgufSource& source, const RunnerOptions& settings) {
+  for (const std::string setting : {"mmproj", "spec-draft-model", "lora", "lora-scaled"}) {
+    const std::string value = setting_of(settings, setting);
+    if (value.empty()) continue;
+    for (const std::string& item : setting.starts_with("lora") ? split_at(value, ',') : Words{value}) {
+      const std::string path = item.substr(0, setting == "lora-scaled" ? item.rfind(':') : item.npos);
+      try {
+        add_file(source, setting, read_gguf_parts(path), item.substr(path.size()));
+      } catch (const InputError& error) {
+        throw InputError(fmt::format("--{} {}: {}", setting, in_quotes(path), error.what()));
+      }
+    }
   }
-  const std::optional<OllamaModel> pulled = find_ollama_model(model);
-  if (!pulled) {
-    throw InputError(fmt::format(
-        "it is not a GGUF file, ORG/REPO:QUANT, or a model that Ollama has pulled to {}",
-        ollama_stores_text()));
+}
+
+void find_remote(const Request& request, GgufSource& source) {
+  source.gguf = read_remote(request, request.model, "");
+  const std::vector<std::string> parts = split_at(request.model_name, ':');
+  const bool names_file = parts.back().ends_with(".gguf");
+  source.named = {.model = names_file ? parts[0] : request.model_name, .model_setting = "hf-repo"};
+  if (names_file) source.named.file = parts.back();
+}
+
+void find_local(const Request& request, GgufSource& source) {
+  std::string& path = source.named.model = request.model;
+  std::error_code error;
+  if (std::filesystem::is_directory(path, error))
+    throw InputError("it is a folder; give --model one GGUF file");
+  if (!std::filesystem::exists(path, error) && !path.ends_with(".gguf")) {
+    const std::optional<OllamaModel> pulled = find_ollama_model(path);
+    if (!pulled) {
+      throw InputError("it is not a GGUF file, ORG/REPO:QUANT, or a model that Ollama has pulled to " + ollama_stores_text());
+    }
+    path = pulled->gguf;
+    source.parameters = pulled->parameters;
+    for (const auto& [role, file] : pulled->companions)
+      append(source.named.options.settings[setting_for_role.at(role)], file);
   }
-  model = pulled->gguf;
-  Gguf gguf = read_gguf_parts(model);
-  warn_of_companions(run, pulled->companion_bytes, "Ollama loads it with the model");
-  if (!ollama_uses_llama_cpp(gguf.architecture())) {
-    warn(run, "ollama_engine",
-         "These are llama.cpp's buffers. Ollama may run this architecture in an engine of its own, "
-         "whose KV and compute buffers differ.");
-  }
-  return gguf;
+  source.gguf = read_gguf_parts(path);
 }
 
 ModelInfo describe_gguf(const Gguf& gguf, const std::string& name) {
-  if (gguf.tensors.empty()) throw InputError("it holds no tensors");
-  if (gguf.architecture() == "clip" || gguf.weight("token_embd") == nullptr)
+  if (gguf.tensor_count == 0) throw InputError("it holds no tensors");
+  if (!gguf.tensors.contains("token_embd.weight"))
     throw InputError("it is not a language model, but perhaps its projector or an adapter");
   ModelInfo info{.name = name,
                  .architecture = gguf.architecture(),
                  .max_context = gguf.setting("context_length"),
                  .stored_as = "GGUF"};
   if (info.max_context < 2) throw InputError("the header does not give the model's context");
-  for (const auto& [key, tensor] : gguf.tensors) {
-    info.parameters = plausible_bytes(static_cast<double>(info.parameters + tensor.elements));
-  }
-  if (const std::int64_t window = llama_cache(gguf, {.context_tokens = cell_step}).window)
-    info.sliding_window = window;
+  for (const auto& [key, tensor] : gguf.tensors) info.parameters += std::min(tensor.elements, 8 * tensor.bytes);
+  if (const auto window = gguf.setting("attention.sliding_window"); window > 0) info.sliding_window = window;
   info.digest = digest_of(std::to_string(gguf.tensor_bytes));
   return info;
 }
@@ -87,18 +90,25 @@ ModelInfo describe_gguf(const Gguf& gguf, const std::string& name) {
 }  // namespace
 
 GgufSource load_gguf_source(const Request& request) {
-  const bool remote = !request.remote_files.empty();
+  GgufSource source;
+  request.remote_files.empty() ? find_local(request, source) : find_remote(request, source);
   const std::string own_name = request.model.ends_with(".gguf")
                                    ? std::filesystem::path(request.model).filename().string()
                                    : request.model;
-  GgufSource source;
-  Run warned;
-  source.path = remote ? "" : request.model;
-  source.gguf = remote ? read_remote(request, warned) : read_local(source.path, warned);
-  source.info =
-      describe_gguf(source.gguf, request.model_name.empty() ? own_name : request.model_name);
-  source.findings = warned.findings;
-
+  source.info = describe_gguf(source.gguf, request.model_name.empty() ? own_name : request.model_name);
+  std::erase_if(source.gguf.tensors, [&](const auto& tensor) {
+    const std::string start = tensor.first.substr(0, tensor.first.find('.'));
+    const bool is_tower = start == "v" || start == "a" || start == "mm";
+    if (is_tower) source.projector_bytes = source.tower_bytes += tensor.second.bytes;
+    return is_tower;
+  });
+  add_file(source, "model", source.gguf);
+  add_local_companions(source, request.options);
+  add_local_companions(source, source.named.options);
+  for (const RemoteGguf& file : request.remote_files) {
+    if (!file.role.empty() && !source.outlined.contains(setting_for_role.at(file.role)))
+      add_file(source, setting_for_role.at(file.role), read_remote(request, file.name, file.role));
+  }
   return source;
 }
 

@@ -73,7 +73,7 @@ Model::Model(const Request& asked)
     throw InputError(fmt::format("--context is past the command's --max-model-len of {}", length));
   // As its _auto_fit_max_model_len.
   if (setting_of(options, "max-model-len") == "auto")
-    self_fit = {.least_context = 2 * request.new_tokens};
+    least_self_fitted_context = 2 * request.new_tokens;
 
   std::vector<std::string> others;
   for (const Dtype dtype : dtypes(own)) {

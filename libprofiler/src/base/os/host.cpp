@@ -75,6 +75,8 @@ std::optional<std::int64_t> available_host_bytes(const fs::path& root) {
   return available;
 }
 
+std::optional<std::int64_t> total_host_bytes() { return number_after("/proc/meminfo", "MemTotal"); }
+
 std::optional<std::int64_t> process_status_bytes(const std::string& key) {
   return number_after("/proc/self/status", key);
 }

@@ -18,6 +18,7 @@ from typing import Any
 import accuracy
 import exec_cost
 import fit_curves
+import gguf_speed
 import latency
 import llama_cpp_peer
 import top as top_monitor
@@ -342,6 +343,10 @@ def main(names: list[str]) -> int:
         return accuracy.main(BUILD, CACHE, names[1:])
     if names[:1] == ["training"]:
         return training.main(BUILD, CACHE, names[1:])
+    if names[:1] == ["gguf-speed"]:
+        rows = accuracy.DATA / "deployments" / "llama_cpp_speed.csv"
+        table = next((Path(name) for name in names[1:] if name != "--fit"), rows)
+        return gguf_speed.main(BUILD / "bin" / "memprof", table, "--fit" in names)
     if names[:1] in (["latency"], ["curves"]):
         if not (accuracy.DATA / "latency").is_dir():
             print(f"{accuracy.DATA} has no folder latency; set MEMPROF_TEST_DATA", file=sys.stderr)
@@ -350,7 +355,7 @@ def main(names: list[str]) -> int:
     if unknown := set(names) - set(BENCHMARKS):
         print(
             f"unknown benchmark {min(unknown)}; choose from {', '.join(BENCHMARKS)}, "
-            "accuracy, training, latency, curves",
+            "accuracy, training, latency, curves, gguf-speed",
             file=sys.stderr,
         )
         return 2

@@ -56,11 +56,13 @@ void add_model_flags(CLI::App& app, RequestFlags& f) {
       "A preset, config.json, folder or ORG/REPO; a GGUF file, ORG/REPO:QUANT or Ollama's name");
   add_flag(app, "--revision", f, "REF", "A hub model's branch, tag or commit [main]");
   add_flag(app, "--dtype", f, "LIST", "auto, fp32, fp16, bf16, fp8, int8, int4 [auto]");
-  add_flag(app, "--gpu", f, "LIST", "Virtual GPUs (memprof list gpus); for GGUF, A+B is one machine");
+  add_flag(app, "--gpu", f, "LIST",
+           "Virtual GPUs (memprof list gpus); for GGUF, A+B is one machine");
 }
 
 void add_host_flags(CLI::App& app, RequestFlags& f) {
-  add_flag(app, "--ram", f, "SIZE", "For GGUF: the machine's RAM [no limit; with no --gpu, this one's]");
+  add_flag(app, "--ram", f, "SIZE",
+           "For GGUF: the machine's RAM [no limit; with no --gpu, this one's]");
   add_flag(app, "--ram-bandwidth", f, "GB/S", "For GGUF: that RAM's peak rate [80]");
 }
 

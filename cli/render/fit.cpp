@@ -222,7 +222,7 @@ std::string search_method(const Fit& fit) {
 Document fit_report(const Fit& fit, Units units) {
   if (fit.results.empty()) return {notes_section(fit.notes)};
   const Workload& given = fit.results[0].workload;
-  const char* question = fit.seeks_placement ? "The fastest placement"
+  const char* question = fit.seeks_placement            ? "The fastest placement"
                          : fit.axis == Axis::context    ? "The longest context"
                          : serves_users(fit.results[0]) ? "The most concurrent users"
                                                         : "The largest batch";
@@ -233,7 +233,10 @@ Document fit_report(const Fit& fit, Units units) {
                                                  fit.model, runtime_name(given.options)),
                              .tone = Tone::strong}});
   std::vector<std::string> assumed = assumptions_of(given.options);
-  if (!fit.all_layers) {
+  if (fit.all_layers) {
+    // Each command has its own settings.
+    assumed.resize(1);
+  } else {
     const Table table = fit_table(fit, units);
     document.insert(document.end(), {warnings_of(fit), fit_stacks(fit, units),
                                      runtime_of(given.options).has_pool

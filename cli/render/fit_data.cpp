@@ -37,7 +37,7 @@ OrderedJson fit_entry(const Fit& fit, const FitResult& result) {
   const Placement placement = run.placement.value_or(Placement{});
   entry["gpu_layers"] = value(placement.gpu_layers);
   const bool gguf = answer && fit.all_layers;
-  entry["searched"] = result.is_placed      ? "gpu_layers"
+  entry["searched"] = result.is_placed          ? "gpu_layers"
                       : fit.axis == Axis::batch ? "batch"
                                                 : "context";
   entry["all_layers"] = value(fit.all_layers);
@@ -52,8 +52,10 @@ OrderedJson fit_entry(const Fit& fit, const FitResult& result) {
   entry["file_bytes"] = result.file.empty() ? OrderedJson() : OrderedJson(result.file_bytes);
   entry["longest_context"] = value(result.longest_context);
   entry["host_expert_bytes"] = value(placement.host_expert_bytes);
-  for (const auto& [key, phase] : {std::pair("prompt_tokens_per_s", early_prefill_phase), {"new_tokens_per_s", early_decode_phase}})
-    entry[key] = tokens_per_s(run, phase) > 0 ? OrderedJson(tokens_per_s(run, phase)) : OrderedJson();
+  for (const auto& [key, phase] : {std::pair("prompt_tokens_per_s", early_prefill_phase),
+                                   {"new_tokens_per_s", early_decode_phase}})
+    entry[key] =
+        tokens_per_s(run, phase) > 0 ? OrderedJson(tokens_per_s(run, phase)) : OrderedJson();
   if (!answer && !fit.seeks_placement)
     entry[fit.axis == Axis::batch ? "batch" : "context"] = nullptr;
   return entry;

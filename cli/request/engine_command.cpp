@@ -43,7 +43,9 @@ std::optional<EngineCommand> engine_at(std::span<const std::string> words,
     const auto arguments =
         runtime.flags != nullptr ? runtime.flags().arguments_in(words) : std::nullopt;
     if (arguments)
-      return EngineCommand{.runtime = &runtime, .invocation = {.arguments = *arguments, .variables = variables}, .program = words[0]};
+      return EngineCommand{.runtime = &runtime,
+                           .invocation = {.arguments = *arguments, .variables = variables},
+                           .program = words[0]};
   }
   return std::nullopt;
 }
@@ -195,13 +197,19 @@ void apply_command(const EngineCommand& command, bool has_runtime, Request& requ
   if (deployment.model.empty()) throw InputError("the command names no model");
   const std::int64_t needed = deployment.options.tp;
   if (command.cards && *command.cards < needed) {
-    throw InputError(fmt::format("the command needs {} GPUs, and is given {}; memprof does not model a server on several machines", needed, *command.cards));
+    throw InputError(
+        fmt::format("the command needs {} GPUs, and is given {}; memprof does not model a server "
+                    "on several machines",
+                    needed, *command.cards));
   }
   // A server with no --tp spreads over all the cards that it sees.
   for (const std::string& machine : request.gpus) {
     const std::vector<std::string> cards = split_at(machine, '+');
-    if (!command.cards || is_taken({"--tp"}, runtime.takes) || *command.cards == std::ssize(cards)) continue;
-    throw InputError(fmt::format("the server is given {}, and --gpu names {}; name the ones that it gets, as A+B", counted(*command.cards, "GPU"), cards.size()));
+    if (!command.cards || is_taken({"--tp"}, runtime.takes) || *command.cards == std::ssize(cards))
+      continue;
+    throw InputError(fmt::format(
+        "the server is given {}, and --gpu names {}; name the ones that it gets, as A+B",
+        counted(*command.cards, "GPU"), cards.size()));
   }
   if (command.has_slice && !request.gpu_memory_bytes)
     throw InputError(

@@ -24,7 +24,8 @@ bool names_gguf(const std::string& model) {
   if (std::error_code error; std::filesystem::exists(model, error))
     return is_gguf_file(model) || (is_file(model) && lower_case(model).ends_with(".gguf"));
   if (lower_case(model).ends_with(".gguf")) return true;
-  if (const auto address = hub::read_gguf_address(model)) return !address->quant.empty() || lower_case(address->repository.id).ends_with("-gguf");
+  if (const auto address = hub::read_gguf_address(model))
+    return !address->quant.empty() || lower_case(address->repository.id).ends_with("-gguf");
   if (find_preset(model) != nullptr) return false;
   const bool tagged = model.find(':') != std::string::npos && model.find('/') == std::string::npos;
   return tagged || find_ollama_model(model).has_value();
@@ -49,7 +50,8 @@ void choose_runtime_for_model(Request& request, const RequestFlags& flags) {
   if (runtime_of(request.options).format == ModelFormat::gguf || !may_look ||
       !names_gguf(request.model))
     return;
-  const bool is_pulled = flags.opens_paths && !is_file(request.model) && find_ollama_model(request.model);
+  const bool is_pulled =
+      flags.opens_paths && !is_file(request.model) && find_ollama_model(request.model);
   const RuntimeModule& reader = *std::ranges::find_if(runtimes(), [&](const RuntimeModule& one) {
     return one.format == ModelFormat::gguf && one.owns_ollama_store == is_pulled;
   });
@@ -61,7 +63,8 @@ void choose_runtime_for_model(Request& request, const RequestFlags& flags) {
   set_runtime_key(request.options, reader.keys[0]);
 }
 
-void find_model(Request& request, const RequestFlags& flags, std::vector<std::vector<RemoteGguf>>* files) {
+void find_model(Request& request, const RequestFlags& flags,
+                std::vector<std::vector<RemoteGguf>>* files) {
   const bool is_gguf = runtime_of(request.options).format == ModelFormat::gguf;
   if (flags.own_file) request.model_name = std::exchange(request.model, *flags.own_file);
   const auto address = hub::read_gguf_address(request.model);
@@ -94,7 +97,8 @@ void find_model(Request& request, const RequestFlags& flags, std::vector<std::ve
   const auto& [id, revision] = address->repository;
   hub::Repository repository(id, request.revision.value_or(revision), flags.asker);
   if (!is_gguf) return fetch_checkpoint(repository, request);
-  if (files != nullptr && address->quant.empty() && !flags.command) *files = repository.every_gguf();
+  if (files != nullptr && address->quant.empty() && !flags.command)
+    *files = repository.every_gguf();
   if (files == nullptr || files->empty()) return repository.name_gguf(address->quant, request);
   request.model_name = id;
 }

@@ -10,6 +10,7 @@ void choose_runtime_for_model(Request& request, const RequestFlags& flags);
 
 /// Fetches what the request needs of a model on the hub. Throws InputError or RunError.
 /// `files` is as make_request has it.
-void find_model(Request& request, const RequestFlags& flags, std::vector<std::vector<RemoteGguf>>* files);
+void find_model(Request& request, const RequestFlags& flags,
+                std::vector<std::vector<RemoteGguf>>* files);
 
 }  // namespace memprof::cli

@@ -80,7 +80,10 @@ Request read_flags(const RequestFlags& f) {
     request.gpu_memory_bytes = parse_size(*size, "--gpu-memory");
   // RAM is sold in GB that are GiB.
   if (const Flag size = f["--ram"])
-    request.ram_bytes = parse_size(std::regex_replace(size->substr(0, longest_figure), std::regex("([GT])B", std::regex::icase), "$1"), "--ram");
+    request.ram_bytes =
+        parse_size(std::regex_replace(size->substr(0, longest_figure),
+                                      std::regex("([GT])B", std::regex::icase), "$1"),
+                   "--ram");
   if (const Flag rate = f["--ram-bandwidth"]) request.ram_gb_per_s = read_gb_per_s(*rate);
   if (const Flag list = f["--gpu"]) request.gpus = split_at(*list, ',');
   if (f.command) apply_command(*f.command, f["--runtime"].has_value(), request);

@@ -30,7 +30,8 @@ struct RequestFlags {
 /// Each fetches a hub model; its weights only once the rest has proved sound. They throw
 /// InputError, or RunError where the hub is at fault.
 /// If `files` is given, a repository that names no quantisation fills it with all of its models.
-Request make_request(const RequestFlags& flags, std::vector<std::vector<RemoteGguf>>* files = nullptr);
+Request make_request(const RequestFlags& flags,
+                     std::vector<std::vector<RemoteGguf>>* files = nullptr);
 FitRequest make_fit_request(RequestFlags flags);
 /// `price_list` is the text of --prices.
 RentalRequest make_rental_request(RequestFlags flags, const Flag& price_list);

@@ -18,5 +18,5 @@ add_compile_options(-O0 -w -ffunction-sections -fdata-sections)
 add_subdirectory("${SOURCE}" llama.cpp)
 
 target_compile_options(ggml-base PRIVATE -O1)
-# It compiles each override's regular expression again for each tensor.
-set_source_files_properties("${SOURCE}/src/llama-model-loader.cpp" TARGET_DIRECTORY llama PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties("${SOURCE}/src/llama-model-loader.cpp" TARGET_DIRECTORY llama
+  PROPERTIES COMPILE_OPTIONS "-O2;-include;${PROJECT_SOURCE_DIR}/remembered_regex.hpp")

@@ -79,11 +79,13 @@ void check_address_space() {
 /// profile, and the program's command. A server is ended once that folder has a file "healthy".
 void profile_program(const std::vector<std::string>& words) {
   const std::filesystem::path folder = words.at(3);
-  const exec::Program program{.command = {words.begin() + 4, words.end()},
-                              .devices = choose_devices({words[0]}, std::stoll(words[1]), ""),
-                              .gpu_count = std::stoi(words[2]),
-                              .is_healthy = is_file(folder / "server.log") ? [&] { return is_file(folder / "healthy"); } : std::function<bool()>(),
-                              .policy = {.open_paths = {folder / "answer.json", folder / "server.log"}}};
+  const exec::Program program{
+      .command = {words.begin() + 4, words.end()},
+      .devices = choose_devices({words[0]}, std::stoll(words[1]), ""),
+      .gpu_count = std::stoi(words[2]),
+      .is_healthy = is_file(folder / "server.log") ? [&] { return is_file(folder / "healthy"); }
+                                                   : std::function<bool()>(),
+      .policy = {.open_paths = {folder / "answer.json", folder / "server.log"}}};
   exec::profile_program(program).profile.save(folder / "profile.json");
 }
 

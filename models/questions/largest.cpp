@@ -85,16 +85,22 @@ FitResult place(Sizer& sizer, Workload& workload, bool has_context, const Trial&
   const LoadedModel& model = sizer.model();
   Workload whole = workload;
   if (!whole.options.gpu_layers) whole.options.gpu_layers = model.all_layers;
-  FitResult result{.found = find_largest(sizer.search(Axis::context, whole, model.info.max_context.value_or(0), trial))};
+  FitResult result{.found = find_largest(sizer.search(Axis::context, whole,
+                                                      model.info.max_context.value_or(0), trial))};
   if (const auto longest = answer_of(result)) result.longest_context = longest->context;
   result.is_placed = has_context || (model.may_place && result.longest_context < workload.context);
   if (!result.is_placed && !result.longest_context) return result;
   if (result.is_placed) result.found = {.confirmed = true, .runs = result.found.runs};
-  if (!has_context) set_axis(workload, Axis::context, result.is_placed ? workload.context : *result.longest_context);
+  if (!has_context)
+    set_axis(workload, Axis::context,
+             result.is_placed ? workload.context : *result.longest_context);
   const std::optional<Change> fastest = fastest_placement(sizer, workload, trial);
   // Where none fits, the most frugal one says why.
-  const auto others = fastest ? std::vector<Change>() : model.placements(sizer.size(whole, trial).run, 0);
-  result.found.run = Run{.workload = fastest ? changed(workload, *fastest) : others.empty() ? workload : changed(workload, others.back())};
+  const auto others =
+      fastest ? std::vector<Change>() : model.placements(sizer.size(whole, trial).run, 0);
+  result.found.run = Run{.workload = fastest          ? changed(workload, *fastest)
+                                     : others.empty() ? workload
+                                                      : changed(workload, others.back())};
   return result;
 }
 
@@ -132,7 +138,8 @@ FitResult answer(Sizer& sizer, Workload start, const Fit& fit, const Trial& tria
 Fit rank_files(const FitRequest& asked, const JobCallbacks& callbacks) {
   Fit all{.model = asked.request.model_name};
   for (std::int64_t done = 0; const std::vector<RemoteGguf>& files : asked.files) {
-    if (callbacks.on_progress) callbacks.on_progress({done++, std::ssize(asked.files), files[0].name});
+    if (callbacks.on_progress)
+      callbacks.on_progress({done++, std::ssize(asked.files), files[0].name});
     FitRequest one{asked.request, asked.degrees, asked.margin};
     one.request.model = files[0].name;
     one.request.model_name += ":" + files[0].name;
@@ -141,7 +148,8 @@ Fit rank_files(const FitRequest& asked, const JobCallbacks& callbacks) {
     try {
       const Fit fit = find_fit(one, {.should_stop = callbacks.should_stop});
       results = fit.results;
-      all = {all.model, fit.axis, fit.seeks_placement, fit.margin, fit.notes, all.results, fit.installed, fit.all_layers, fit.stored_as};
+      all = {all.model,   fit.axis,      fit.seeks_placement, fit.margin,   fit.notes,
+             all.results, fit.installed, fit.all_layers,      fit.stored_as};
     } catch (const InputError& error) {
       if (&files == &asked.files.back() && !all.all_layers) throw;
       results = {{.workload = {.options = asked.request.options}, .error = error.what()}};
@@ -153,7 +161,8 @@ Fit rank_files(const FitRequest& asked, const JobCallbacks& callbacks) {
     }
     if (callbacks.should_stop && callbacks.should_stop()) break;
   }
-  std::erase_if(all.notes, [&](const std::string& note) { return note.find(".gguf") != note.npos; });
+  std::erase_if(all.notes,
+                [&](const std::string& note) { return note.find(".gguf") != note.npos; });
   std::ranges::stable_sort(all.results, std::greater(), &FitResult::file_bytes);
   return all;
 }
@@ -211,8 +220,9 @@ Fit find_fit(const FitRequest& asked, const JobCallbacks& callbacks) {
                                fmt::format("{}, {}", gpu.key, name_of(start.dtype)), step});
     };
     const auto margin_bytes = static_cast<std::int64_t>(margin * real(gpu.capacity_bytes));
-    results[i] = answer(sizer, start, fit,
-                        {Purpose::search, gpu.capacity_bytes - margin_bytes, report, /*chooses_settings=*/true});
+    results[i] = answer(
+        sizer, start, fit,
+        {Purpose::search, gpu.capacity_bytes - margin_bytes, report, /*chooses_settings=*/true});
     ++finished;
   };
   try {

@@ -9,7 +9,8 @@ namespace {
 double turn_ms(const Run& run) {
   double ms = 0;
   for (const PhaseResult& phase : run.phases) {
-    const std::int64_t tokens = phase.name.ends_with(decode_phase) ? turn_new_tokens : turn_prompt_tokens;
+    const std::int64_t tokens =
+        phase.name.ends_with(decode_phase) ? turn_new_tokens : turn_prompt_tokens;
     ms += phase.time.value_or(Timing{}).median_ms / real(phase.tokens) * real(tokens);
   }
   return ms;
@@ -17,7 +18,8 @@ double turn_ms(const Run& run) {
 
 }  // namespace
 
-std::optional<Change> fastest_placement(Sizer& sizer, const Workload& workload, const Trial& trial) {
+std::optional<Change> fastest_placement(Sizer& sizer, const Workload& workload,
+                                        const Trial& trial) {
   const LoadedModel& model = sizer.model();
   const Change all_layers{.action = "every layer on a card", .apply = [&model](Workload& w) {
                             if (!w.options.gpu_layers) w.options.gpu_layers = model.all_layers;

@@ -60,17 +60,19 @@ Outcome Sizer::size(const Workload& workload, const Trial& trial) {
 
 Search Sizer::search(Axis axis, const Workload& workload, std::int64_t limit, const Trial& trial) {
   const std::int64_t whole = gpu() != nullptr ? gpu()->capacity_bytes : 0;
-  return {
-      .axis = axis,
-      .workload = workload,
-      .limit = limit,
-      .margin_bytes = whole - trial.capacity_bytes.value_or(whole),
-      .by_rule = runtime().follows_rules,
-      .run = [this, trial](const Workload& tried) {
-        if (!runtime().follows_rules)
-          trial.on_step(fmt::format("batch {}, context {}", tried.batch, tried.context));
-        return size(tried, {.purpose = trial.purpose, .capacity_bytes = trial.capacity_bytes, .chooses_settings = trial.chooses_settings}).run;
-      }};
+  return {.axis = axis,
+          .workload = workload,
+          .limit = limit,
+          .margin_bytes = whole - trial.capacity_bytes.value_or(whole),
+          .by_rule = runtime().follows_rules,
+          .run = [this, trial](const Workload& tried) {
+            if (!runtime().follows_rules)
+              trial.on_step(fmt::format("batch {}, context {}", tried.batch, tried.context));
+            return size(tried, {.purpose = trial.purpose,
+                                .capacity_bytes = trial.capacity_bytes,
+                                .chooses_settings = trial.chooses_settings})
+                .run;
+          }};
 }
 
 }  // namespace memprof

@@ -234,7 +234,10 @@ bool FlagTable::sets(const Words& arguments, const std::string& key) const {
 std::size_t FlagTable::position(const Words& arguments, const std::string& key) const {
   Words problems;
   const std::vector<Given> all = split(arguments, problems);
-  return std::ranges::find_if(all, [&](const Given& given) { return given.row != nullptr && given.row->key == key; }) - all.begin();
+  return std::ranges::find_if(
+             all,
+             [&](const Given& given) { return given.row != nullptr && given.row->key == key; }) -
+         all.begin();
 }
 
 bool FlagTable::has_setting(const std::string& key) const {
@@ -369,7 +372,9 @@ Reading FlagTable::read(const Invocation& invocation, const RunnerOptions& optio
       options.runtime_version.value_or(std::string(runtime_of(options).versions[0].name)));
   for (std::size_t i = 0; i < all.size(); ++i) {
     const auto& [row, words, value] = all[i];
-    if (row == nullptr || (row->effect == Effect::modelled && row->type != "list" && last[row] != &all[i])) continue;
+    if (row == nullptr ||
+        (row->effect == Effect::modelled && row->type != "list" && last[row] != &all[i]))
+      continue;
     const std::string flag = printable(words[0]);
     try {
       if (version < row->since || version > row->until)

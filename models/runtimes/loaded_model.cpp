@@ -77,7 +77,9 @@ LoadedModel::LoadedModel(Request asked) : request(std::move(asked)) {
   if (devices.empty() && runtime_of(request.options).format == ModelFormat::gguf) {
     if (const std::string machine = own_machine(); (is_own_machine = !machine.empty())) {
       use(choose_devices({machine}, std::nullopt, "", CardRange::any_machine));
-      notes.push_back(fmt::format("No --gpu was named, so this is for this machine ({}), with nothing else running.", machine));
+      notes.push_back(fmt::format(
+          "No --gpu was named, so this is for this machine ({}), with nothing else running.",
+          machine));
     }
   }
   if (devices.empty() && runtime_of(request.options).follows_rules) {
@@ -122,9 +124,8 @@ void LoadedModel::add_workloads(Workload workload,
 }
 
 Change LoadedModel::resized(Axis axis, std::int64_t value) const {
-  constexpr std::array actions = {
-      "batch {}, with nothing else changed", "context {}, with nothing else changed",
-      "{} of these GPUs"};
+  constexpr std::array actions = {"batch {}, with nothing else changed",
+                                  "context {}, with nothing else changed", "{} of these GPUs"};
   constexpr std::array flags = {"--batch", "--context", "--tp"};
   const auto row = static_cast<std::size_t>(axis);
   return {.action = fmt::format(fmt::runtime(actions.at(row)), value),

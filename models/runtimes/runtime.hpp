@@ -38,7 +38,8 @@ struct Trial {
 
   /// The share of `gpu` that stays free.
   double margin_of(const Gpu& gpu) const {
-    return 1 - static_cast<double>(capacity_bytes.value_or(gpu.capacity_bytes)) / static_cast<double>(gpu.capacity_bytes);
+    return 1 - static_cast<double>(capacity_bytes.value_or(gpu.capacity_bytes)) /
+                   static_cast<double>(gpu.capacity_bytes);
   }
 };
 
@@ -88,7 +89,9 @@ class LoadedModel {
   /// Those worth trying on `baseline`, least harmful first.
   virtual std::vector<Change> changes(const Run& baseline) const = 0;
   /// Other ways to spread the workload of `whole`, which has every layer on a card.
-  virtual std::vector<Change> placements(const Run& /*whole*/, double /*margin*/) const { return {}; }
+  virtual std::vector<Change> placements(const Run& /*whole*/, double /*margin*/) const {
+    return {};
+  }
   /// The change that sets one axis to `value`.
   virtual Change resized(Axis axis, std::int64_t value) const;
   /// Adds what the runtime knows of a change's cost beyond its rerun.

@@ -1,10 +1,9 @@
-// Any bytes give an InputError, or tensors that fit the file and a cache with a size or a reason.
+// Any bytes give an InputError, or tensors that fit the file and an outline that reads as the same.
 #include <cstdlib>
 #include <sstream>
 
 #include "memprof/error.hpp"
-#include "models/runtimes/llama_cpp/buffers.hpp"
-#include "models/runtimes/llama_cpp/cache.hpp"
+#include "models/formats/gguf/gguf.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   using namespace memprof;
@@ -13,13 +12,9 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   try {
     const Gguf gguf = read_gguf(file, file_bytes);
     if (gguf.tensor_bytes < 0 || gguf.tensor_bytes > file_bytes) std::abort();
-    const llama_cpp::CacheSettings cache{
-        .context_tokens = 8192, .slots = 4, .unified = size % 2 == 0};
-    if (llama_cpp::llama_cache(gguf, cache).bytes <= 0) std::abort();
-    Run run;
-    const RunnerOptions options{.runtime = Runtime::llama_cpp, .gpu_layers = file_bytes % 8};
-    llama_cpp::add_buffers(run, gguf, {.context = 4096, .options = options.resolved()});
-    if (run.memory.peak_bytes < 0) std::abort();
+    const auto [header, length] = outline_of(gguf);
+    std::istringstream outline(header);
+    if (read_gguf(outline, length).tensors.size() != gguf.tensors.size()) std::abort();
   } catch (const memprof::InputError&) {
     return 0;
   }

@@ -49,7 +49,12 @@ inline Deployment random_deployment(const std::string& runtime, std::mt19937& ra
   for (const char* key : {"kv-unified", "mmproj-auto"}) setting(key, one_of({"true", "false"}));
   for (const char* key : {"cache-type-k", "cache-type-v"}) setting(key, one_of({"q8_0", "q4_0"}));
   setting("gpu-layers", one_of({"all", "0", number(99)}));
-  setting("swa-full", "true");
+  for (const char* key : {"swa-full", "cpu-moe"}) setting(key, "true");
+  for (const char* key : {"n-cpu-moe", "cache-ram", "spec-draft-n-max"}) setting(key, number(99));
+  for (const char* key : {"mmproj", "spec-draft-model", "lora"})
+    setting(key, one_of({"a.gguf", "my b.gguf"}));
+  setting("override-tensor", R"(blk\.([0-9]|1[0-3])\.ffn_.*=CPU,exps=CUDA1)");
+  setting("tensor-split", "11,12.5");
   return deployment;
 }
 

@@ -5,14 +5,13 @@
 #include "cli/top/formats/load_log.hpp"
 #include "cli/top/formats/log_reader.hpp"
 #include "cli/top/formats/scan.hpp"
-#include "models/runtimes/llama_cpp/cache.hpp"
+#include "models/formats/gguf/gguf.hpp"
 #include "tests/support/helpers.hpp"
 
 namespace memprof::top {
 namespace {
 
 using enum Metric;
-using llama_cpp::llama_cache;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
@@ -308,40 +307,6 @@ TEST(LoadLog, OllamasLastLoadCountsAndItsForecastGivesWayToLlamaCpps) {
                          "msg=\"starting runner\" cmd=\"ollama runner --model b --port 1\"\n" +
                          sizes("CPU")),
               ElementsAre("weights host 1536"));
-}
-
-/// As the header of Gemma 4 E4B is printed in the public llama-server log.
-Gguf gemma4() {
-  Gguf gguf{.strings = {{"general.architecture", "gemma4"}}};
-  for (const auto& [key, value] : {std::pair("block_count", 42),
-                                   {"attention.head_count", 8},
-                                   {"attention.head_count_kv", 2},
-                                   {"attention.key_length", 512},
-                                   {"attention.value_length", 512},
-                                   {"attention.key_length_swa", 256},
-                                   {"attention.value_length_swa", 256},
-                                   {"attention.sliding_window", 512},
-                                   {"attention.shared_kv_layers", 18}}) {
-    gguf.integers[std::string("gemma4.") + key] = {value};
-  }
-  for (int layer = 0; layer < 42; ++layer) {
-    gguf.integers["gemma4.attention.sliding_window_pattern"].push_back(layer % 6 < 5 ? 1 : 0);
-  }
-  return gguf;
-}
-
-TEST(Estimate, MatchesThePublicLogOfTwoCachesWithSharedLayers) {
-  const auto cache = llama_cache(gemma4(), {.context_tokens = 65536});
-  EXPECT_EQ(cache.bytes, (1024 + 40) * mib);
-  EXPECT_FALSE(cache.is_upper_bound);
-}
-
-TEST(Estimate, SaysWhenItIsABoundOrImpossible) {
-  Gguf gguf = gemma4();
-  gguf.integers.erase("gemma4.attention.sliding_window_pattern");
-  EXPECT_TRUE(llama_cache(gguf, {.context_tokens = 4096}).is_upper_bound);
-  gguf.integers["gemma4.ssm.state_size"] = {128};
-  EXPECT_INPUT_ERROR(llama_cache(gguf, {.context_tokens = 4096}), "recurrent");
 }
 
 TEST(Gguf, RefusesWhatIsNotAWholeHeader) {

@@ -25,7 +25,9 @@ void split_by_llama_log(Profile& profile, const std::string& log) {
     // The log rounds each size. A larger excess means that it tells of another process.
     const std::int64_t rest = m.peak_bytes.value_or(0) - split.total();
     if (split[Category::weights] < mib || rest < -mib) {
-      if (!log.empty()) run.notes.emplace_back("There is no split, since llama.cpp logged no sizes for this card; they need -lv 4.");
+      if (!log.empty())
+        run.notes.emplace_back(
+            "There is no split, since llama.cpp logged no sizes for this card; they need -lv 4.");
       continue;
     }
     split[rest < 0 ? Category::weights : Category::other] += rest;

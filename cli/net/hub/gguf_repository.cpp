@@ -64,7 +64,8 @@ bool has_quant(const std::string& path, const std::string& quant) {
 std::vector<std::string> models_among(const std::map<std::string, std::int64_t>& files) {
   std::vector<std::string> models;
   for (const auto& [path, bytes] : files) {
-    if (is_main_model(path) && (models.empty() || without_part(models.back()) != without_part(path)))
+    if (is_main_model(path) &&
+        (models.empty() || without_part(models.back()) != without_part(path)))
       models.push_back(path);
   }
   return models;
@@ -72,23 +73,29 @@ std::vector<std::string> models_among(const std::map<std::string, std::int64_t>&
 
 /// As llama.cpp's find_best_sibling: of those with `mark`, the first whose bits are nearest to the
 /// model's. Empty if there is none.
-std::string sibling_of(const std::map<std::string, std::int64_t>& files, const std::string& model, const std::string& mark) {
+std::string sibling_of(const std::map<std::string, std::int64_t>& files, const std::string& model,
+                       const std::string& mark) {
   const auto bits_of = [](const std::string& path) {
     static const std::regex tag(R"([-.][a-z_]*(\d{1,2})\w*\.gguf$)");
     const std::string name = own_name(without_part(path));
     std::smatch found;
     return std::regex_search(name, found, tag) ? std::stoi(found[1]) : 0;
   };
-  const auto distance = [&](const std::string& path) { return std::abs(bits_of(path) - bits_of(model)); };
+  const auto distance = [&](const std::string& path) {
+    return std::abs(bits_of(path) - bits_of(model));
+  };
   std::string best;
   for (const auto& [path, bytes] : files) {
-    if (path.find(mark) != std::string::npos && (best.empty() || distance(path) < distance(best))) best = path;
+    if (path.find(mark) != std::string::npos && (best.empty() || distance(path) < distance(best)))
+      best = path;
   }
   return best;
 }
 
-/// The draft that goes with the model, of a kind in `types`, as llama-server's --spec-type has them.
-std::string draft_for(const std::map<std::string, std::int64_t>& files, const std::string& model, const std::string& types) {
+/// The draft that goes with the model, of a kind in `types`, as llama-server's --spec-type has
+/// them.
+std::string draft_for(const std::map<std::string, std::int64_t>& files, const std::string& model,
+                      const std::string& types) {
   for (const std::string kind : {"mtp", "dspark", "dflash", "eagle3"}) {
     const std::string draft = sibling_of(files, model, kind + '-');
     if (!draft.empty() && types.find(kind) != std::string::npos) return draft;
@@ -207,25 +214,30 @@ std::string Repository::read_range(const std::string& name, std::int64_t from,
   return bytes;
 }
 
-void Repository::add_headers(const Sizes& files, const std::string& first, const char* role, std::vector<RemoteGguf>& read) {
+void Repository::add_headers(const Sizes& files, const std::string& first, const char* role,
+                             std::vector<RemoteGguf>& read) {
   for (const auto& [name, bytes] : files) {
     if (without_part(name) != without_part(first)) continue;
     RemoteGguf& file = read.emplace_back(RemoteGguf{.name = name, .bytes = bytes, .role = role});
     std::string& header = file.header = read_range(name, 0, std::min(first_range_bytes, bytes));
     // A tokenizer that starts as the last one did, with the same count, is not fetched again.
     const std::size_t at = header.find(vocabulary_.substr(0, kib));
-    const bool is_shared = !vocabulary_.empty() && at != std::string::npos && vocabulary_.starts_with(std::string_view(header).substr(at));
+    const bool is_shared = !vocabulary_.empty() && at != std::string::npos &&
+                           vocabulary_.starts_with(std::string_view(header).substr(at));
     if (is_shared) header.replace(at, std::string::npos, vocabulary_);
     const std::int64_t known = is_shared ? std::ssize(header) : 0;
-    for (std::int64_t more = first_range_bytes * (is_shared ? 1 : range_growth); !holds_header(file, vocabulary_); more *= range_growth)
+    for (std::int64_t more = first_range_bytes * (is_shared ? 1 : range_growth);
+         !holds_header(file, vocabulary_); more *= range_growth)
       header += read_range(name, std::ssize(header), std::min(known + more, bytes));
   }
 }
 
-std::vector<RemoteGguf> Repository::read_gguf_headers(const Sizes& files, const std::string& model, const RunnerOptions& options) {
+std::vector<RemoteGguf> Repository::read_gguf_headers(const Sizes& files, const std::string& model,
+                                                      const RunnerOptions& options) {
   std::vector<RemoteGguf> read;
   add_headers(files, model, "", read);
-  if (setting_of(options, "mmproj-auto") != "false") add_headers(files, sibling_of(files, model, "mmproj"), "projector", read);
+  if (setting_of(options, "mmproj-auto") != "false")
+    add_headers(files, sibling_of(files, model, "mmproj"), "projector", read);
   const std::string types = setting_of(options, "spec-type");
   const std::string other = setting_of(options, "spec-draft-hf");
   if (other.empty()) {
@@ -236,8 +248,11 @@ std::vector<RemoteGguf> Repository::read_gguf_headers(const Sizes& files, const 
   if (!address) throw InputError("the draft " + in_quotes(other) + " is not ORG/REPO:QUANT");
   Repository drafts(address->repository.id, address->repository.revision, asker_);
   const Sizes theirs = drafts.list_gguf_files();
-  const std::string draft = draft_for(theirs, "-" + address->quant + ".gguf", types.empty() ? "mtp dspark dflash eagle3" : types);
-  drafts.add_headers(theirs, draft.empty() ? choose_model(theirs, drafts.id_, address->quant) : draft, "draft", read);
+  const std::string draft = draft_for(theirs, "-" + address->quant + ".gguf",
+                                      types.empty() ? "mtp dspark dflash eagle3" : types);
+  drafts.add_headers(theirs,
+                     draft.empty() ? choose_model(theirs, drafts.id_, address->quant) : draft,
+                     "draft", read);
   return read;
 }
 

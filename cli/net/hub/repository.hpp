@@ -92,9 +92,11 @@ class Repository {
   /// Up to the byte before `to`.
   std::string read_range(const std::string& name, std::int64_t from, std::int64_t to) const;
   /// Adds each part of the file that starts with `first`.
-  void add_headers(const Sizes& files, const std::string& first, const char* role, std::vector<RemoteGguf>& read);
+  void add_headers(const Sizes& files, const std::string& first, const char* role,
+                   std::vector<RemoteGguf>& read);
   /// With the companions that llama-server's -hf would fetch for these options.
-  std::vector<RemoteGguf> read_gguf_headers(const Sizes& files, const std::string& model, const RunnerOptions& options);
+  std::vector<RemoteGguf> read_gguf_headers(const Sizes& files, const std::string& model,
+                                            const RunnerOptions& options);
   std::optional<GgufModel> cached_gguf(const std::string& quant) const;
 
   std::string id_;

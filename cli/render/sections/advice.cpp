@@ -168,12 +168,13 @@ Section fit_advice_section(const View& view) {
   const Recommendation& first = *advice[0];
   return advice_list(
       view,
-      first.rerun
-          ? fmt::format("To make {} fit, use one of these (each confirmed by {}{})",
-                        subject(view, first.baseline_run),
-                        is_by_rule(view.first) || fills_card(view.first) ? "the rules" : view.first.placement ? "llama.cpp" : "a run",
-                        speed_source(first))
-          : "To make it fit, try this (ESTIMATED, not rerun)",
+      first.rerun ? fmt::format("To make {} fit, use one of these (each confirmed by {}{})",
+                                subject(view, first.baseline_run),
+                                is_by_rule(view.first) || fills_card(view.first) ? "the rules"
+                                : view.first.placement                           ? "llama.cpp"
+                                                                                 : "a run",
+                                speed_source(first))
+                  : "To make it fit, try this (ESTIMATED, not rerun)",
       advice, advice.size());
 }
 

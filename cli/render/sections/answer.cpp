@@ -169,8 +169,9 @@ Section verdict_section(const View& view) {
       std::string text = verdict.text + ": " + where;
       if (const auto& headroom = run.memory.headroom_bytes; headroom && run.device.capacity_bytes) {
         text += fmt::format(", with {} spare ({})", view.size(*headroom),
-                            run.placement && run.placement->cards.size() > 1 ? "on the fullest card" :
-                            percent(share_of(*headroom, *run.device.capacity_bytes)));
+                            run.placement && run.placement->cards.size() > 1
+                                ? "on the fullest card"
+                                : percent(share_of(*headroom, *run.device.capacity_bytes)));
       }
       section.emplace_back(
           Paragraph{.text = text + runtime_words(view, run), .tone = verdict.tone});
@@ -200,7 +201,8 @@ Section verdict_section(const View& view) {
 
 Section figures_section(const View& view) {
   Figures figures;
-  for (const auto figure_of : {need_figure, largest_figure, ram_figure, speed_figure, advice_figure}) {
+  for (const auto figure_of :
+       {need_figure, largest_figure, ram_figure, speed_figure, advice_figure}) {
     if (const auto figure = figure_of(view)) figures.push_back(*figure);
   }
   return figures.empty() ? Section{} : Section{figures};

@@ -14,20 +14,29 @@ Count positive(const Text& text) {
 }
 
 /// llama-server's, of those that shape the cache.
-std::map<std::string, std::string> cache_settings(const Subject& subject, const ServerFacts& facts) {
+std::map<std::string, std::string> cache_settings(const Subject& subject,
+                                                  const ServerFacts& facts) {
   if (subject.server == Server::ollama && !is_llama_server(subject.arguments)) {
-    const std::string type = lower_case(subject.option({"--kv-cache-type"}, "OLLAMA_KV_CACHE_TYPE").value_or("f16"));
-    return {{"parallel", std::to_string(positive(subject.option({"--parallel"}, "OLLAMA_NUM_PARALLEL")).value_or(1))},
-            {"cache-type-k", type}, {"cache-type-v", type}};
+    const std::string type =
+        lower_case(subject.option({"--kv-cache-type"}, "OLLAMA_KV_CACHE_TYPE").value_or("f16"));
+    return {{"parallel",
+             std::to_string(
+                 positive(subject.option({"--parallel"}, "OLLAMA_NUM_PARALLEL")).value_or(1))},
+            {"cache-type-k", type},
+            {"cache-type-v", type}};
   }
   const RunnerOptions options = subject.options_in("llama.cpp");
-  std::map<std::string, std::string> settings = {{"ubatch-size", std::to_string(options.prefill_chunk.value_or(0))}};
-  for (const char* key : {"ctx-size", "parallel", "batch-size", "flash-attn", "cache-type-k", "cache-type-v", "kv-unified", "swa-full"}) {
-    if (const std::string value = setting_of(options, key); !value.empty() && value != "auto") settings[key] = value;
+  std::map<std::string, std::string> settings = {
+      {"ubatch-size", std::to_string(options.prefill_chunk.value_or(0))}};
+  for (const char* key : {"ctx-size", "parallel", "batch-size", "flash-attn", "cache-type-k",
+                          "cache-type-v", "kv-unified", "swa-full"}) {
+    if (const std::string value = setting_of(options, key); !value.empty() && value != "auto")
+      settings[key] = value;
   }
   // Only its server makes several slots by itself, and those share one cache.
   if (!settings.contains("parallel")) settings["kv-unified"] = "true";
-  if (facts.slots || !is_llama_server(subject.arguments)) settings.emplace("parallel", std::to_string(facts.slots.value_or(1)));
+  if (facts.slots || !is_llama_server(subject.arguments))
+    settings.emplace("parallel", std::to_string(facts.slots.value_or(1)));
   return settings;
 }
 
@@ -40,15 +49,18 @@ void GgufEstimator::add_cache(const Words& arguments, Inspection& llm) {
       llama_cpp::Question question{arguments};
       question.arguments.insert(question.arguments.end(), {"--fit", "off", "--model", file.path()});
       const llama_cpp::Start start = llama_cpp::Library(fallback_gpu()).start(question);
-      Figure figure{.bucket = Bucket::kv_cache, .basis = fmt::format("{} tokens, as llama.cpp lays them out", start.context)};
-      for (auto place : start.places) figure.bytes += place.buffers["kv_cache"] + place.buffers["recurrent_state"];
+      Figure figure{.bucket = Bucket::kv_cache,
+                    .basis = fmt::format("{} tokens, as llama.cpp lays them out", start.context)};
+      for (auto place : start.places)
+        figure.bytes += place.buffers["kv_cache"] + place.buffers["recurrent_state"];
       cache_ = figure;
     }
   } catch (const std::runtime_error& error) {
     cache_ = error.what();
   }
   if (const auto* figure = std::get_if<Figure>(&cache_)) return llm.figures.push_back(*figure);
-  llm.notes.push_back("llama.cpp gave no estimate of the KV cache: " + std::get<std::string>(cache_) + '.');
+  llm.notes.push_back(
+      "llama.cpp gave no estimate of the KV cache: " + std::get<std::string>(cache_) + '.');
 }
 
 void GgufEstimator::estimate(const Subject& subject, const std::string& path,
@@ -90,7 +102,9 @@ void GgufEstimator::estimate(const Subject& subject, const std::string& path,
   if (!tokens) tokens = positive(subject.option({"--ctx-size", "--n-ctx"}));
   if (!tokens) tokens = llm.context_tokens;
   if (!tokens && facts.slot_tokens && facts.slot_tokens < 1 << 30)
-    tokens = *facts.slot_tokens * (setting_of({.settings = settings}, "kv-unified") == "true" ? 1 : positive(settings["parallel"]).value_or(1));
+    tokens = *facts.slot_tokens * (setting_of({.settings = settings}, "kv-unified") == "true"
+                                       ? 1
+                                       : positive(settings["parallel"]).value_or(1));
   if (!llm.context_tokens) llm.context_tokens = tokens;
   if (!tokens && subject.server == Server::llama_cpp) {
     tokens = gguf.setting("context_length");

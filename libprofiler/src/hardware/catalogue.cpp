@@ -59,7 +59,8 @@ std::string essence(std::string_view name) {
 /// Each card by its essences. Of two that share one, the key wins, and then the usual card.
 std::map<std::string, const Gpu*> index_of_names() {
   // A card gives CUDA a little less than the size that it is sold with.
-  constexpr std::array sold_gb = {6, 8, 10, 11, 12, 16, 20, 24, 32, 40, 48, 80, 94, 96, 128, 141, 192};
+  constexpr std::array sold_gb = {6,  8,  10, 11, 12, 16,  20,  24, 32,
+                                  40, 48, 80, 94, 96, 128, 141, 192};
   std::map<std::string, const Gpu*> index;
   for (const Gpu& gpu : gpu_catalogue()) index[essence(gpu.key)] = &gpu;
   for (const bool usual : {true, false}) {
@@ -92,9 +93,13 @@ const Gpu* look_up_gpu(std::string_view name) {
 
 const Gpu& find_gpu(std::string_view name) {
   if (const Gpu* gpu = look_up_gpu(name)) return *gpu;
-  if (std::regex_search(essence(name), std::regex("^(amd|radeon|instinct|mi[0-9]|rx[0-9]|intel|arc|gaudi|apple|tpu|ascend)"))) {
-    throw InputError(fmt::format(
-        "the GPU {} is not supported: the virtual GPU stands in for CUDA, and so for NVIDIA's cards alone", in_quotes(name)));
+  if (std::regex_search(
+          essence(name),
+          std::regex("^(amd|radeon|instinct|mi[0-9]|rx[0-9]|intel|arc|gaudi|apple|tpu|ascend)"))) {
+    throw InputError(
+        fmt::format("the GPU {} is not supported: the virtual GPU stands in for CUDA, and so for "
+                    "NVIDIA's cards alone",
+                    in_quotes(name)));
   }
   std::vector<std::string> keys;
   for (const Gpu& gpu : gpu_catalogue()) keys.push_back(gpu.key);

@@ -53,18 +53,22 @@ Gpu read_machine(const std::string& text, std::optional<std::int64_t> card_bytes
   check_range("the number of cards in a machine", std::ssize(names), 1, most_cards);
   std::vector<Gpu> cards;
   for (const std::string& name : names) {
-    const Gpu card = names_card_file(name) ? read_card_file(std::string(trimmed(name))) : find_gpu(name);
+    const Gpu card =
+        names_card_file(name) ? read_card_file(std::string(trimmed(name))) : find_gpu(name);
     cards.push_back(card_bytes ? resized(card, *card_bytes) : card);
   }
   Gpu machine = cards[0];
   if (range == CardRange::virtual_gpu && machine.compute_capability < least_virtual_capability) {
     throw InputError(fmt::format(
         "the GPU {} is supported for GGUF models alone: CUDA 13, which the rest of memprof runs "
-        "on, dropped every card before the T4 (compute capability 7.5)", in_quotes(text)));
+        "on, dropped every card before the T4 (compute capability 7.5)",
+        in_quotes(text)));
   }
   if (cards.size() == 1) return machine;
   if (range == CardRange::virtual_gpu)
-    throw InputError(in_quotes(text) + " is a machine for GGUF models; other runtimes share like cards, by --tp or --gpu-count");
+    throw InputError(
+        in_quotes(text) +
+        " is a machine for GGUF models; other runtimes share like cards, by --tp or --gpu-count");
   for (const Gpu& card : cards | std::views::drop(1)) {
     machine.key += "+" + card.key;
     machine.name += " + " + card.name;
@@ -92,7 +96,9 @@ std::vector<DeviceChoice> choose_devices(const std::vector<std::string>& gpus,
     if (std::ranges::count(devices, gpu.key, key_of) == 0) {
       devices.emplace_back(gpu);
     } else if (range == CardRange::any_machine) {
-      throw InputError(fmt::format("--gpu names {0} twice, and a comma is a choice; for a machine with both, write {0}+{0}", gpu.key));
+      throw InputError(fmt::format(
+          "--gpu names {0} twice, and a comma is a choice; for a machine with both, write {0}+{0}",
+          gpu.key));
     }
   }
   return devices;
@@ -115,10 +121,12 @@ std::string own_machine() {
     const Gpu* card = look_up_gpu(fmt::format("{} {:.0f}GB", name.data(), total / gib));
     if (card == nullptr) card = look_up_gpu(name.data());
     constexpr double most_reserved_share = 0.1;
-    if (card == nullptr || (total > 0 && std::abs(1 - static_cast<double>(card->capacity_bytes) / total) > most_reserved_share)) {
-      throw InputError(fmt::format(
-          "the catalogue lacks this machine's {} with {}; name a near card with --gpu, and its size with --gpu-memory",
-          printable(name.data()), format_size(std::llround(total))));
+    if (card == nullptr || (total > 0 && std::abs(1 - static_cast<double>(card->capacity_bytes) /
+                                                          total) > most_reserved_share)) {
+      throw InputError(
+          fmt::format("the catalogue lacks this machine's {} with {}; name a near card with --gpu, "
+                      "and its size with --gpu-memory",
+                      printable(name.data()), format_size(std::llround(total))));
     }
     cards.push_back(card);
   }
@@ -140,7 +148,8 @@ std::optional<std::string> derived_context_note(const std::vector<DeviceChoice>&
   for (const DeviceChoice& device : devices) {
     const auto* gpu = std::get_if<Gpu>(&device);
     for (const Gpu& card : gpu != nullptr ? cards_in(*gpu) : std::vector<Gpu>()) {
-      if (card.context_is_derived() && std::ranges::count(keys, card.key) == 0) keys.push_back(card.key);
+      if (card.context_is_derived() && std::ranges::count(keys, card.key) == 0)
+        keys.push_back(card.key);
     }
   }
   if (keys.empty()) return std::nullopt;

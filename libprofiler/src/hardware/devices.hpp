@@ -16,14 +16,15 @@ struct CudaDevice {
 using DeviceChoice = std::variant<Gpu, CudaDevice, CpuDevice>;
 
 enum class CardRange : std::uint8_t {
-  virtual_gpu,   ///< One card, of those that the virtual GPU can present.
-  any_machine,   ///< Older cards too, and several as A+B.
+  virtual_gpu,  ///< One card, of those that the virtual GPU can present.
+  any_machine,  ///< Older cards too, and several as A+B.
 };
 
 /// Virtual GPUs, or one real device, or nothing if none is named. Throws InputError.
 std::vector<DeviceChoice> choose_devices(const std::vector<std::string>& gpus,
                                          std::optional<std::int64_t> gpu_memory_bytes,
-                                         const std::string& device, CardRange range = CardRange::virtual_gpu);
+                                         const std::string& device,
+                                         CardRange range = CardRange::virtual_gpu);
 
 /// This machine's cards as --gpu would name them, in CUDA's order. Empty if it has none. Throws
 /// InputError for one that the catalogue lacks.

@@ -22,18 +22,12 @@ struct TensorType {
 
 /// By the numbers of ggml_type.
 constexpr auto tensor_types = std::to_array<TensorType>({
-    {0, 1, 4},         {1, 1, 2},         {2, 32, 18},
-    {3, 32, 20},      {6, 32, 22},      {7, 32, 24},
-    {8, 32, 34},      {10, 256, 84},    {11, 256, 110},
-    {12, 256, 144},   {13, 256, 176},   {14, 256, 210},
-    {15, 256, 292},   {16, 256, 66}, {17, 256, 74},
-    {18, 256, 98}, {19, 256, 50},   {20, 32, 18},
-    {21, 256, 110},  {22, 256, 82},   {23, 256, 136},
-    {24, 1, 1},         {25, 1, 2},        {26, 1, 4},
-    {27, 1, 8},        {28, 1, 8},        {29, 256, 56},
-    {30, 1, 2},       {34, 256, 54},   {35, 256, 66},
-    {39, 32, 17},    {40, 64, 36},    {41, 128, 18},
-    {42, 64, 18},     {43, 1, 1},
+    {0, 1, 4},      {1, 1, 2},     {2, 32, 18},    {3, 32, 20},    {6, 32, 22},    {7, 32, 24},
+    {8, 32, 34},    {10, 256, 84}, {11, 256, 110}, {12, 256, 144}, {13, 256, 176}, {14, 256, 210},
+    {15, 256, 292}, {16, 256, 66}, {17, 256, 74},  {18, 256, 98},  {19, 256, 50},  {20, 32, 18},
+    {21, 256, 110}, {22, 256, 82}, {23, 256, 136}, {24, 1, 1},     {25, 1, 2},     {26, 1, 4},
+    {27, 1, 8},     {28, 1, 8},    {29, 256, 56},  {30, 1, 2},     {34, 256, 54},  {35, 256, 66},
+    {39, 32, 17},   {40, 64, 36},  {41, 128, 18},  {42, 64, 18},   {43, 1, 1},
 });
 
 // The types of metadata values, by number. Strings and arrays have no fixed size.
@@ -298,11 +292,13 @@ std::pair<std::string, std::int64_t> outline_of(const Gguf& gguf) {
     entries[key] = gguf_string(key) + little_endian(type, 4) + value;
   };
   const auto embeddings = gguf.tensors.find("token_embd.weight");
-  const std::int64_t tokens = embeddings != gguf.tensors.end() ? embeddings->second.rows : gguf.tokens;
+  const std::int64_t tokens =
+      embeddings != gguf.tensors.end() ? embeddings->second.rows : gguf.tokens;
   set("tokenizer.ggml.model", string_type, gguf_string("none"));
   if (tokens > 0) set(gguf.architecture() + ".vocab_size", uint32_type, little_endian(tokens, 4));
 
-  std::string header = "GGUF" + little_endian(3, 4) + little_endian(gguf.tensors.size()) + little_endian(entries.size());
+  std::string header = "GGUF" + little_endian(3, 4) + little_endian(gguf.tensors.size()) +
+                       little_endian(entries.size());
   for (const auto& [key, entry] : entries) header += entry;
   std::int64_t offset = 0;
   for (const auto& [name, tensor] : gguf.tensors) {

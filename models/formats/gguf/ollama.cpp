@@ -66,7 +66,8 @@ OllamaModel read_manifest(const std::filesystem::path& store, const std::filesys
     std::ranges::replace(digest, ':', '-');
     const auto blob = store / "blobs" / std::filesystem::path(digest).filename();
     if (role == "model") model.gguf = blob;
-    if (role == "projector" || role == "adapter" || role == "draft") model.companions.emplace(role, blob);
+    if (role == "projector" || role == "adapter" || role == "draft")
+      model.companions.emplace(role, blob);
     if (role != "params") continue;
     const Json parameters = parse_json(read_text(blob, mib));
     for (const auto& [name, value] : parameters.items()) {

@@ -12,20 +12,26 @@ namespace {
 constexpr std::size_t longest_line = 300;
 
 void read_log(const std::string& log, Start& start, std::string& version) {
-  static const std::regex buffer(R"((?:CUDA(\d+)|\w+) +(model|KV|RS|compute|output) buffer size = +([\d.]+) MiB)");
-  static const std::regex figure(R"((n_ctx|n_slots|n_ctx_slot|offloaded|build|build_info)[ :=b]+(\d{1,12})\b)");
+  static const std::regex buffer(
+      R"((?:CUDA(\d+)|\w+) +(model|KV|RS|compute|output) buffer size = +([\d.]+) MiB)");
+  static const std::regex figure(
+      R"((n_ctx|n_slots|n_ctx_slot|offloaded|build|build_info)[ :=b]+(\d{1,12})\b)");
   const std::map<std::string, std::string> names = {{"KV", "kv_cache"}, {"RS", "recurrent_state"}};
   std::map<std::string, std::int64_t> figures;
   for (const std::string& whole : split_at(log, '\n')) {
     const std::string line = whole.substr(0, longest_line);
-    for (std::sregex_iterator at(line.begin(), line.end(), figure); at != std::sregex_iterator(); ++at)
+    for (std::sregex_iterator at(line.begin(), line.end(), figure); at != std::sregex_iterator();
+         ++at)
       figures[at->str(1)] = std::stoll(at->str(2));
     std::smatch found;
     if (!std::regex_search(line, found, buffer)) continue;
     const std::string name = names.contains(found[2]) ? names.at(found[2]) : found.str(2);
-    std::int64_t& bytes = (found[1].matched ? start.places.at(std::stoul(found[1])) : start.places.back()).buffers[name];
+    std::int64_t& bytes =
+        (found[1].matched ? start.places.at(std::stoul(found[1])) : start.places.back())
+            .buffers[name];
     // --fit's rehearsals log these two at full size, and the others as 0.
-    bytes = (name == "compute" || name == "output" ? 0 : bytes) + std::llround(std::stod(found[3]) * mib);
+    bytes = (name == "compute" || name == "output" ? 0 : bytes) +
+            std::llround(std::stod(found[3]) * mib);
   }
   start.context = figures["n_ctx"];
   start.slot_context = figures["n_ctx_slot"] > 0 ? figures["n_ctx_slot"] : start.context;
@@ -42,15 +48,29 @@ Start start_installed(const Model& model, const Deployment& deployment, const Gp
                       std::string& version, const std::function<bool()>& should_stop) {
   const std::vector<Gpu> cards = cards_in(machine);
   if (deployment.model_setting != "model")
-    throw InputError("your own llama-server needs the model's file; download it, and give its path");
+    throw InputError(
+        "your own llama-server needs the model's file; download it, and give its path");
   if (std::ranges::count(cards, cards[0].key, &Gpu::key) != std::ssize(cards))
-    throw InputError("your own llama-server runs above like cards only; leave out --engine installed");
+    throw InputError(
+        "your own llama-server runs above like cards only; leave out --engine installed");
   const TemporaryFolder folder;
   const std::filesystem::path log = folder.path() / "server.log";
-  Words command = {own_worker_path(), cards[0].key, std::to_string(cards[0].capacity_bytes), std::to_string(cards.size()), folder.path(),
+  Words command = {own_worker_path(),
+                   cards[0].key,
+                   std::to_string(cards[0].capacity_bytes),
+                   std::to_string(cards.size()),
+                   folder.path(),
                    model.request.program.empty() ? "llama-server" : model.request.program,
-                   "-m", deployment.model, "--host", "127.0.0.1", "--port", "0", "--log-file", log};
-  std::ranges::copy(flag_table().write_flags({.options = deployment.options}), std::back_inserter(command));
+                   "-m",
+                   deployment.model,
+                   "--host",
+                   "127.0.0.1",
+                   "--port",
+                   "0",
+                   "--log-file",
+                   log};
+  std::ranges::copy(flag_table().write_flags({.options = deployment.options}),
+                    std::back_inserter(command));
   const auto logged = [&] { return is_file(log) ? read_bytes(log, gib) : ""; };
   write_file(log, "");
   Process process(command, Process::Ending::graceful);
@@ -58,23 +78,29 @@ Start start_installed(const Model& model, const Deployment& deployment, const Gp
   std::string refusal;
   while (!process.ended()) {
     if (should_stop && should_stop()) throw Stopped();
-    if (const auto line = process.read_line(std::chrono::milliseconds(100)); line && line->starts_with("{\"")) refusal = *line;
-    if (!is_ready && (is_ready = logged().find("model loaded") != std::string::npos)) write_file(folder.path() / "healthy", "");
+    if (const auto line = process.read_line(std::chrono::milliseconds(100));
+        line && line->starts_with("{\""))
+      refusal = *line;
+    if (!is_ready && (is_ready = logged().find("model loaded") != std::string::npos))
+      write_file(folder.path() / "healthy", "");
   }
   const std::string ending = process.finish();
   Start start{.has_flash_attention = true, .places = std::vector<Place>(cards.size() + 1)};
   read_log(logged(), start, version);
   if (!is_ready && logged().find("out of memory") != std::string::npos) {
-    start.error = "Your llama-server ran out of memory as it started; these are the buffers that it had made";
+    start.error =
+        "Your llama-server ran out of memory as it started; these are the buffers that it had made";
     return start;
   }
   if (!is_ready || start.context == 0) {
-    throw InputError("your llama-server did not start: " + (refusal.empty() ? ending : member(parse_json(refusal), "refused").dump()));
+    throw InputError("your llama-server did not start: " +
+                     (refusal.empty() ? ending : member(parse_json(refusal), "refused").dump()));
   }
   // What it asked of each card beyond its log's buffers.
   for (const Run& run : Profile::load(folder.path() / "profile.json").runs) {
     auto& buffers = start.places.at(run.device.index.value_or(0)).buffers;
-    buffers["scratch"] = std::max<std::int64_t>(0, run.memory.peak_bytes.value_or(0) - sum_of(buffers));
+    buffers["scratch"] =
+        std::max<std::int64_t>(0, run.memory.peak_bytes.value_or(0) - sum_of(buffers));
   }
   return start;
 }

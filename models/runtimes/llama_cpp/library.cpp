@@ -21,10 +21,13 @@ std::filesystem::path program() { return private_folder() / "memprof-llama"; }
 
 /// ./dev names itself in that variable, and builds the worker on first need.
 void need_program() {
-  if (const char* builder = std::getenv("MEMPROF_BUILD_LLAMA"); builder != nullptr && !is_file(program()))
+  if (const char* builder = std::getenv("MEMPROF_BUILD_LLAMA");
+      builder != nullptr && !is_file(program()))
     waitpid(spawn({builder, "build-llama"}, SIGTERM, [] {}), nullptr, 0);
   if (!is_file(program()))
-    throw RunError("this memprof was built without llama.cpp; `./dev build`, or CMake's target memprof-llama, adds it");
+    throw RunError(
+        "this memprof was built without llama.cpp; `./dev build`, or CMake's target memprof-llama, "
+        "adds it");
 }
 
 }  // namespace
@@ -32,10 +35,13 @@ void need_program() {
 OutlineFile::OutlineFile(const Gguf& gguf) : file_(memfd_create("gguf", MFD_CLOEXEC)) {
   const auto [header, length] = outline_of(gguf);
   if (!file_ || !write_all(file_.get(), header) || ftruncate(file_.get(), length) != 0)
-    throw RunError(std::string("cannot hand the model's header to llama.cpp: ") + std::strerror(errno));
+    throw RunError(std::string("cannot hand the model's header to llama.cpp: ") +
+                   std::strerror(errno));
 }
 
-std::string OutlineFile::path() const { return fmt::format("/proc/{}/fd/{}", getpid(), file_.get()); }
+std::string OutlineFile::path() const {
+  return fmt::format("/proc/{}/fd/{}", getpid(), file_.get());
+}
 
 Library::Library(const Gpu& machine, std::function<bool()> should_stop)
     : should_stop_(std::move(should_stop)) {

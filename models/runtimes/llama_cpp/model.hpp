@@ -9,6 +9,8 @@ namespace memprof::llama_cpp {
 /// common_params' defaults: -ub, and -b, to which that is cut.
 inline constexpr std::int64_t usual_ubatch = 512;
 inline constexpr std::int64_t usual_logical_batch = 2048;
+/// The server makes two near the end of each prompt.
+inline constexpr std::int64_t least_checkpoints = 2;
 
 const FlagTable& flag_table();
 
@@ -37,12 +39,14 @@ class Model : public LoadedModel {
 };
 
 /// Adds the settings that Ollama would give its llama-server.
-void add_ollama_settings(const Model& model, const Workload& workload, const Gpu& machine, RunnerOptions& options);
+void add_ollama_settings(const Model& model, const Workload& workload, const Gpu& machine,
+                         RunnerOptions& options);
 /// How to have Ollama start so.
 std::string ollama_remark(const Workload& workload, const Start& start, std::int64_t all_layers);
 
 /// Gives a run its memory and placement, and its verdict on cards that keep `margin` free.
-void judge_start(Run& run, const Start& start, const Model& model, const Gpu& machine, double margin);
+void judge_start(Run& run, const Start& start, const Model& model, const Gpu& machine,
+                 double margin);
 /// What the RAM has left for llama-server. Unset if that is no limit.
 std::optional<std::int64_t> ram_left(const Run& run);
 

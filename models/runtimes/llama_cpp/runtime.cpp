@@ -28,12 +28,16 @@ RunnerOptions with_settings_as_options(RunnerOptions options) {
     settings.erase("flash-attn");
   }
   if (!options.gpu_layers) options.gpu_layers = counted_setting(options, "gpu-layers");
-  if (options.gpu_layers || setting_of(options, "gpu-layers") == "all") settings.erase("gpu-layers");
+  if (options.gpu_layers || setting_of(options, "gpu-layers") == "all")
+    settings.erase("gpu-layers");
   const std::string type = setting_of(options, "cache-type-k");
-  const bool is_option = type == setting_of(options, "cache-type-v") && (type == "f16" || type == "q8_0" || type == "q4_0");
-  if (is_option && type != "f16" && options.kv_dtype == KvDtype::model) set_option(options, "kv_dtype", type);
+  const bool is_option = type == setting_of(options, "cache-type-v") &&
+                         (type == "f16" || type == "q8_0" || type == "q4_0");
+  if (is_option && type != "f16" && options.kv_dtype == KvDtype::model)
+    set_option(options, "kv_dtype", type);
   if (is_option || options.kv_dtype != KvDtype::model)
-    std::erase_if(settings, [](const auto& setting) { return setting.first.starts_with("cache-type-"); });
+    std::erase_if(settings,
+                  [](const auto& setting) { return setting.first.starts_with("cache-type-"); });
   options.runtime_version.reset();
   return settled(options);
 }
@@ -63,17 +67,23 @@ Model::Model(const Request& asked) : LoadedModel(asked), ram_bytes(asked.ram_byt
   try {
     source = load_gguf_source(request);
   } catch (const InputError& error) {
-    throw InputError(fmt::format("cannot size {} for llama.cpp: {}", in_quotes(request.model), error.what()));
+    throw InputError(
+        fmt::format("cannot size {} for llama.cpp: {}", in_quotes(request.model), error.what()));
   }
   info = source.info;
   installed = request.engine == EngineChoice::installed;
   all_layers = source.gguf.setting("block_count").value_or(0) + 1;
   if (options.gpu_layers >= all_layers) options.gpu_layers.reset();
-  if (!request.remote_files.empty()) notes.push_back(fmt::format("From the header of {}.", request.model));
+  if (!request.remote_files.empty())
+    notes.push_back(fmt::format("From the header of {}.", request.model));
   if (is_own_machine && !ram_bytes) ram_bytes = total_host_bytes();
 
-  constexpr std::array placing_settings = {"device", "tensor-split", "override-tensor", "cpu-moe", "n-cpu-moe", "n-cpu-ffn", "split-mode"};
-  may_place = !options.gpu_layers && std::ranges::none_of(placing_settings, [&](const char* key) { return options.settings.contains(key); });
+  constexpr std::array placing_settings = {"device",    "tensor-split", "override-tensor",
+                                           "cpu-moe",   "n-cpu-moe",    "n-cpu-ffn",
+                                           "split-mode"};
+  may_place = !options.gpu_layers && std::ranges::none_of(placing_settings, [&](const char* key) {
+    return options.settings.contains(key);
+  });
 
   const std::int64_t limit = info.max_context.value_or(0);
   if (is_ollama() && request.contexts.empty()) options.settings["ctx-size"] = "auto";
@@ -82,8 +92,11 @@ Model::Model(const Request& asked) : LoadedModel(asked), ram_bytes(asked.ram_byt
   const std::int64_t given = counted_setting(options, "ctx-size").value_or(0);
   const bool is_shared = setting_of(options, "kv-unified") == "true";
   const std::int64_t streams = is_shared ? 1 : counted_setting(options, "parallel").value_or(1);
-  add_workloads(workload, !has_open_context ? default_contexts(limit, cell_step / 2)
-                          : std::vector{given > 0 ? std::clamp<std::int64_t>(given / streams, 1, limit) : limit});
+  add_workloads(
+      workload,
+      !has_open_context
+          ? default_contexts(limit, cell_step / 2)
+          : std::vector{given > 0 ? std::clamp<std::int64_t>(given / streams, 1, limit) : limit});
   has_open_context &= given == 0;
 }
 
@@ -91,14 +104,16 @@ bool Model::is_ollama() const { return runtime_key(request.options) == ollama_ke
 
 Target Model::start(const DeviceChoice& device, const JobCallbacks& callbacks) const {
   const Gpu& machine = std::get<Gpu>(device);
-  return {.size = [this, machine, library = std::make_shared<Library>(machine, callbacks.should_stop),
-                   should_stop = callbacks.should_stop](const Workload& workload, const Trial& trial) {
-    try {
-      return size(*library, machine, workload, trial, should_stop);
-    } catch (const InputError& error) {
-      throw InputError(fmt::format("llama.cpp cannot start {}: {}", in_quotes(info.name), error.what()));
-    }
-  }};
+  return {
+      .size = [this, machine, library = std::make_shared<Library>(machine, callbacks.should_stop),
+               should_stop = callbacks.should_stop](const Workload& workload, const Trial& trial) {
+        try {
+          return size(*library, machine, workload, trial, should_stop);
+        } catch (const InputError& error) {
+          throw InputError(
+              fmt::format("llama.cpp cannot start {}: {}", in_quotes(info.name), error.what()));
+        }
+      }};
 }
 
 RunnerOptions Model::server_options(const Workload& workload, const Gpu& machine) const {
@@ -109,11 +124,13 @@ RunnerOptions Model::server_options(const Workload& workload, const Gpu& machine
   if (workload.batch > 1) settings.emplace("parallel", std::to_string(workload.batch));
   const std::int64_t slots = counted_setting(options, "parallel").value_or(workload.batch);
   const bool is_shared = setting_of(options, "kv-unified") == "true";
-  settings.emplace("ctx-size", std::to_string(round_up(workload.context, cell_step) * (is_shared ? workload.batch : slots)));
+  settings.emplace("ctx-size", std::to_string(round_up(workload.context, cell_step) *
+                                              (is_shared ? workload.batch : slots)));
   if (options.gpu_layers || !settings.contains("gpu-layers"))
     settings["gpu-layers"] = std::to_string(options.gpu_layers.value_or(all_layers.value_or(0)));
   if (options.attention != Attention::fused) settings["flash-attn"] = "off";
-  if (options.kv_dtype != KvDtype::model) settings["cache-type-k"] = settings["cache-type-v"] = name_of(options.kv_dtype);
+  if (options.kv_dtype != KvDtype::model)
+    settings["cache-type-k"] = settings["cache-type-v"] = name_of(options.kv_dtype);
   if (options.prefill_chunk > usual_logical_batch && request.arguments.empty())
     settings.emplace("batch-size", std::to_string(options.prefill_chunk.value_or(0)));
   return options;
@@ -123,30 +140,43 @@ Start Model::ask(Library& library, const RunnerOptions& server, std::int64_t use
   RunnerOptions options = server;
   auto& settings = options.settings;
   for (const auto& [setting, value] : source.outlined) settings[setting] = value;
+  settings.erase("spec-draft-hf");
+  // It changes nothing else, so the answer without it serves.
+  const auto cache_mib = counted_setting(options, "cache-ram");
+  if (cache_mib) settings.erase("cache-ram");
   // With these two fixed it could change nothing, and takes time to find that out.
-  if (counted_setting(options, "gpu-layers") && counted_setting(options, "ctx-size")) settings["fit"] = "off";
+  if (counted_setting(options, "gpu-layers") && counted_setting(options, "ctx-size"))
+    settings["fit"] = "off";
   Words arguments = flag_table().write_flags({.options = options});
   // Of two overrides that match a tensor, the first that was typed wins.
   const auto typed = [&](const char* key) { return flag_table().position(request.arguments, key); };
-  if (const auto first = std::ranges::find(arguments, "-ot"); first != arguments.end() && typed("override-tensor") > std::min(typed("cpu-moe"), typed("n-cpu-moe")))
+  if (const auto first = std::ranges::find(arguments, "-ot");
+      first != arguments.end() &&
+      typed("override-tensor") > std::min(typed("cpu-moe"), typed("n-cpu-moe")))
     std::rotate(first, first + 2, arguments.end());
   arguments.insert(arguments.end(), {"-m", settings["model"]});
-  return library.start({arguments, users});
+  Start start = library.start({arguments, users});
+  if (cache_mib) start.places.back().buffers["prompt_cache"] = std::min(*cache_mib, gib) * mib;
+  return start;
 }
 
-Outcome Model::size(Library& library, const Gpu& machine, const Workload& workload, const Trial& trial,
-                    const std::function<bool()>& should_stop) const {
+Outcome Model::size(Library& library, const Gpu& machine, const Workload& workload,
+                    const Trial& trial, const std::function<bool()>& should_stop) const {
   Outcome outcome{.run = run_by_rule(machine, workload), .deployment = source.named};
   Run& run = outcome.run;
   RunnerOptions& options = outcome.deployment->options = server_options(workload, machine);
   if (counted_setting(options, "ctx-size") > most_cells) {
-    if (trial.purpose != Purpose::search) throw InputError(fmt::format("memprof sizes up to {} tokens over all the slots", most_cells));
+    if (trial.purpose != Purpose::search)
+      throw InputError(fmt::format("memprof sizes up to {} tokens over all the slots", most_cells));
     run.status = Status::out_of_memory;
     return outcome;
   }
-  const bool is_own = installed && (trial.purpose == Purpose::sweep || trial.purpose == Purpose::answer);
+  const bool is_own =
+      installed && (trial.purpose == Purpose::sweep || trial.purpose == Purpose::answer);
   std::string version = is_own ? any_version : MEMPROF_LLAMA_CPP_VERSION;
-  Start start = is_own ? start_installed(*this, *outcome.deployment, machine, version, should_stop) : ask(library, options, workload.batch);
+  const Start start =
+      is_own ? start_installed(*this, *outcome.deployment, machine, version, should_stop)
+             : ask(library, options, workload.batch);
   run.engine = {.name = is_own ? "llama-server" : library_engine, .version = version};
 
   Workload started = workload;
@@ -156,35 +186,55 @@ Outcome Model::size(Library& library, const Gpu& machine, const Workload& worklo
   run.workload = started;
   run.label = fmt::format("batch {}, context {}", started.batch, started.context);
   const double margin = trial.margin_of(machine);
-  const Run unjudged = run;
   judge_start(run, start, *this, machine, margin);
-  // Where memprof chooses the placement, the prompt cache gets only the RAM that is left.
-  if (const auto left = ram_left(run); left < 0 && trial.chooses_settings && !is_ollama() && !options.settings.contains("cache-ram")) {
-    std::int64_t& cache = start.places.back().buffers["prompt_cache"];
-    cache = std::max<std::int64_t>(0, cache + left.value_or(0)) / mib * mib;
-    options.settings["cache-ram"] = std::to_string(cache / mib);
-    judge_start(run = unjudged, start, *this, machine, margin);
+  // Where memprof writes the command, the host's caches get only the RAM that is left.
+  if (const std::int64_t left = ram_left(run).value_or(0);
+      left < 0 && trial.chooses_settings && !is_ollama()) {
+    const std::int64_t cache_mib = (run.memory.host_buffers["prompt_cache"] + left) / mib;
+    Workload frugal = workload;
+    auto& settings = frugal.options.settings;
+    if (cache_mib < 0 && run.memory.host_buffers["checkpoints"] > 0)
+      settings.emplace("ctx-checkpoints", std::to_string(least_checkpoints));
+    if (frugal == workload)
+      settings.emplace("cache-ram", std::to_string(std::max<std::int64_t>(0, cache_mib)));
+    if (frugal != workload) return size(library, machine, frugal, trial, should_stop);
   }
-  explain(run, {"time", "bound"}, is_own ? "memprof does not see your server's graph" : "nothing was run");
+  explain(run, {"time", "bound"},
+          is_own ? "memprof does not see your server's graph" : "nothing was run");
   if (!is_own && run.status == Status::ok) {
     const bool is_shared = machine.shares_host_memory && !request.ram_gb_per_s;
-    add_speeds(run, start, cards_in(machine), is_shared ? machine.bandwidth_gb_per_s : request.ram_gb_per_s.value_or(usual_ram_gb_per_s));
+    add_speeds(
+        run, start, cards_in(machine),
+        is_shared ? machine.bandwidth_gb_per_s : request.ram_gb_per_s.value_or(usual_ram_gb_per_s));
   }
 
-  if (!start.error && (!request.arguments.empty() || is_ollama())) outcome.users = users_of(start, started.context);
+  if (!start.error && (!request.arguments.empty() || is_ollama()))
+    outcome.users = users_of(start, started.context);
   if (outcome.users && workload.batch > outcome.users) {
     run.status = Status::out_of_memory;
-    run.error = fmt::format("Its context and slots hold {} at this context", counted(*outcome.users, "user"));
+    run.error = fmt::format("Its context and slots hold {} at this context",
+                            counted(*outcome.users, "user"));
     drop_findings(run, "too_close");
   }
-  if (!start.has_flash_attention && workload.options.attention == Attention::fused && run.memory.kv_cache_bytes > run.memory.recurrent_state_bytes.value_or(0)) {
-    warn(run, "no_flash_attention", "llama.cpp has no flash attention for these heads and this cache, so the compute buffer holds the attention's scores.");
+  if (!start.has_flash_attention && workload.options.attention == Attention::fused &&
+      run.memory.kv_cache_bytes > run.memory.recurrent_state_bytes.value_or(0)) {
+    warn(run, "no_flash_attention",
+         "llama.cpp has no flash attention for these heads and this cache, so the compute buffer "
+         "holds the attention's scores.");
   }
-  if (const auto& build = request.options.runtime_version; build && !installed && !version.starts_with(*build)) {
-    warn(run, "other_build", fmt::format("These are the buffers of llama.cpp {}, and not of {}. Builds before the summer of 2026 take several hundred MiB more.", version, printable(*build)));
+  if (const auto& build = request.options.runtime_version;
+      build && !installed && !version.starts_with(*build)) {
+    warn(run, "other_build",
+         fmt::format("These are the buffers of llama.cpp {}, and not of {}. Builds before the "
+                     "summer of 2026 take several hundred MiB more.",
+                     version, printable(*build)));
   }
+  if (has_open_context && started.context < workload.context)
+    run.notes.push_back(fmt::format("{} chooses this context by itself; the model's limit is {}.",
+                                    runtime_of(request.options).name, workload.context));
   if (is_ollama()) outcome.deployment.reset();
-  if (trial.purpose == Purpose::answer && request.arguments.empty()) run.notes.push_back(ollama_remark(started, start, all_layers.value_or(0)));
+  if (trial.purpose == Purpose::answer && request.arguments.empty())
+    run.notes.push_back(ollama_remark(started, start, all_layers.value_or(0)));
   return outcome;
 }
 
@@ -194,21 +244,27 @@ RuntimeModule module_of(std::vector<std::string> keys, const char* name, const c
   return {.keys = std::move(keys),
           .name = name,
           .description = description,
-          .takes = "--dtype=stored --kv-cache=static --kv-dtype=q8_0 --kv-dtype=q4_0 --attention=fused "
-                   "--attention=eager --prefill-chunk --ubatch --gpu-layers --ram --ram-bandwidth",
-          .limits = ". The file fixes the weights' types, and --gpu names the cards, as A+B for several",
+          .takes =
+              "--dtype=stored --kv-cache=static --kv-dtype=q8_0 --kv-dtype=q4_0 --attention=fused "
+              "--attention=eager --prefill-chunk --ubatch --gpu-layers --ram --ram-bandwidth",
+          .limits =
+              ". The file fixes the weights' types, and --gpu names the cards, as A+B for several",
           .format = ModelFormat::gguf,
           .batch_noun = "slot",
           .follows_rules = true,
-          .load = [](const Request& request) -> std::unique_ptr<LoadedModel> { return std::make_unique<Model>(request); }};
+          .load = [](const Request& request) -> std::unique_ptr<LoadedModel> {
+            return std::make_unique<Model>(request);
+          }};
 }
 
 bool add_both() {
-  RuntimeModule server = module_of({"llama.cpp", "llama-cpp", "llama_cpp", "llamacpp"}, "llama.cpp", "llama-server on CUDA");
+  RuntimeModule server = module_of({"llama.cpp", "llama-cpp", "llama_cpp", "llamacpp"}, "llama.cpp",
+                                   "llama-server on CUDA");
   server.versions = {{MEMPROF_LLAMA_CPP_VERSION}};
   server.takes += " --engine=installed";
   server.flags = flag_table;
-  RuntimeModule ollama = module_of({ollama_key}, "Ollama", "llama-server on CUDA, as Ollama starts it");
+  RuntimeModule ollama =
+      module_of({ollama_key}, "Ollama", "llama-server on CUDA, as Ollama starts it");
   ollama.owns_ollama_store = true;
   return add_runtime(server) && add_runtime(ollama);
 }

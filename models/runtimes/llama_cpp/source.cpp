@@ -23,9 +23,12 @@ Gguf read_remote(const Request& request, const std::string& first, const std::st
   });
 }
 
-void append(std::string& list, const std::string& item) { list += (list.empty() ? "" : ",") + item; }
+void append(std::string& list, const std::string& item) {
+  list += (list.empty() ? "" : ",") + item;
+}
 
-void add_file(GgufSource& source, const std::string& setting, const Gguf& gguf, const std::string& ending = "") {
+void add_file(GgufSource& source, const std::string& setting, const Gguf& gguf,
+              const std::string& ending = "") {
   if (setting == "mmproj") source.projector_bytes = gguf.tensor_bytes;
   append(source.outlined[setting], source.files.emplace_back(gguf).path() + ending);
 }
@@ -35,8 +38,10 @@ void add_local_companions(GgufSource& source, const RunnerOptions& settings) {
   for (const std::string setting : {"mmproj", "spec-draft-model", "lora", "lora-scaled"}) {
     const std::string value = setting_of(settings, setting);
     if (value.empty()) continue;
-    for (const std::string& item : setting.starts_with("lora") ? split_at(value, ',') : Words{value}) {
-      const std::string path = item.substr(0, setting == "lora-scaled" ? item.rfind(':') : item.npos);
+    for (const std::string& item :
+         setting.starts_with("lora") ? split_at(value, ',') : Words{value}) {
+      const std::string path =
+          item.substr(0, setting == "lora-scaled" ? item.rfind(':') : item.npos);
       try {
         add_file(source, setting, read_gguf_parts(path), item.substr(path.size()));
       } catch (const InputError& error) {
@@ -62,7 +67,9 @@ void find_local(const Request& request, GgufSource& source) {
   if (!std::filesystem::exists(path, error) && !path.ends_with(".gguf")) {
     const std::optional<OllamaModel> pulled = find_ollama_model(path);
     if (!pulled) {
-      throw InputError("it is not a GGUF file, ORG/REPO:QUANT, or a model that Ollama has pulled to " + ollama_stores_text());
+      throw InputError(
+          "it is not a GGUF file, ORG/REPO:QUANT, or a model that Ollama has pulled to " +
+          ollama_stores_text());
     }
     path = pulled->gguf;
     source.parameters = pulled->parameters;
@@ -81,8 +88,10 @@ ModelInfo describe_gguf(const Gguf& gguf, const std::string& name) {
                  .max_context = gguf.setting("context_length"),
                  .stored_as = "GGUF"};
   if (info.max_context < 2) throw InputError("the header does not give the model's context");
-  for (const auto& [key, tensor] : gguf.tensors) info.parameters += std::min(tensor.elements, 8 * tensor.bytes);
-  if (const auto window = gguf.setting("attention.sliding_window"); window > 0) info.sliding_window = window;
+  for (const auto& [key, tensor] : gguf.tensors)
+    info.parameters += std::min(tensor.elements, 8 * tensor.bytes);
+  if (const auto window = gguf.setting("attention.sliding_window"); window > 0)
+    info.sliding_window = window;
   info.digest = digest_of(std::to_string(gguf.tensor_bytes));
   return info;
 }
@@ -95,7 +104,8 @@ GgufSource load_gguf_source(const Request& request) {
   const std::string own_name = request.model.ends_with(".gguf")
                                    ? std::filesystem::path(request.model).filename().string()
                                    : request.model;
-  source.info = describe_gguf(source.gguf, request.model_name.empty() ? own_name : request.model_name);
+  source.info =
+      describe_gguf(source.gguf, request.model_name.empty() ? own_name : request.model_name);
   std::erase_if(source.gguf.tensors, [&](const auto& tensor) {
     const std::string start = tensor.first.substr(0, tensor.first.find('.'));
     const bool is_tower = start == "v" || start == "a" || start == "mm";

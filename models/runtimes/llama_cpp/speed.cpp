@@ -6,34 +6,37 @@
 namespace memprof::llama_cpp {
 namespace {
 
-/// What each part of a pass costs. `./dev bench gguf-speed` fits these to real cards' rates.
-struct Costs {
-  /// Times what the listed bandwidth and the listed rate of arithmetic would allow.
-  double card_memory;
-  double card_arithmetic;
-  double host_memory;
-  double card_operator_us;
-  /// For each passage from one device to the next, and each GB of weights that is copied over.
-  double split_us;
-  double copied_gb_ms;
-  /// The 90th percentile of the error, for the likely range.
-  double error;
-};
-constexpr Costs generation_costs{1, 1, 1, 2, 20, 80, 0.3};
-constexpr Costs prompt_costs{1, 2, 1, 2, 20, 80, 0.5};
+/// The nominal cost of a kernel in a CUDA graph, and of a passage from one device to the next.
+constexpr double operator_ms = 0.002;
+constexpr double split_ms = 0.02;
+/// From memory that is not pinned, over PCIe 4. Cards before Ampere have PCIe 3, at half of that.
+constexpr double copy_gb_per_s = 12;
+constexpr std::int64_t ampere_capability = 80;
+/// The P100 comes before DP4A, which does four products of bytes in one instruction.
+constexpr std::int64_t dp4a_capability = 61;
+constexpr double dp4a_products = 4;
 /// A desktop processor's, for a prompt's work that no card takes over.
 constexpr double host_flops_per_s = 1e12;
+
+/// How many times its nominal time each cause takes on real cards, by `./dev bench gguf-speed`.
+double factor_of(bool is_prompt, const std::string& cause) {
+  static const Json factors = parse_json(
+#include "embedded/costs.json.inc"
+  );
+  return factors.at(is_prompt ? "prompt" : "generation").value(cause, 1.0);
+}
 
 /// As llama-bench's pp512 and tg128.
 constexpr std::int64_t short_prompt = 512;
 constexpr std::int64_t short_reply = 128;
 
-/// For a prompt: on tensor cores, or by DP4A, which does four products at a time.
-double quantised_flops_per_s(const Gpu& card) {
-  constexpr std::int64_t dp4a_capability = 61;
-  if (card.compute_capability >= least_virtual_capability)
+/// For products with quantised weights. One token's use no tensor cores.
+double quantised_flops_per_s(const Gpu& card, bool is_prompt) {
+  if (is_prompt && card.compute_capability >= least_virtual_capability)
     return catalogue_ceilings(card, Dtype::fp16, Product::int8).flops_per_s;
-  return 1e12 * (card.compute_capability == dp4a_capability ? 4 * card.fp32_tflops : card.fp16_tflops);
+  const double speedup = (is_prompt ? dp4a_products : 1) /
+                         (card.compute_capability < dp4a_capability ? dp4a_products : 1);
+  return 1e12 * card.fp32_tflops * speedup;
 }
 
 class Pricer {
@@ -47,7 +50,8 @@ class Pricer {
 
   PhaseResult prefill(const char* name, std::int64_t length) const {
     const std::int64_t tokens = std::max(length * start_.sequences, start_.prompt_tokens);
-    return phase(name, tokens, real(tokens) / real(start_.prompt_tokens), length / 2, &Place::prompt);
+    return phase(name, tokens, real(tokens) / real(start_.prompt_tokens), length / 2,
+                 &Place::prompt);
   }
 
  private:
@@ -63,39 +67,40 @@ class Pricer {
     return totals;
   }
 
-  /// Milliseconds for one pass in one place, by cause.
-  Totals times_in(std::size_t place, Totals work, const Costs& costs) const {
-    const bool is_prompt = &costs == &prompt_costs;
+  /// Nominal milliseconds for one pass in one place, by cause.
+  Totals times_in(std::size_t place, Totals work, bool is_prompt) const {
     const double gigabytes = (work["streamed_bytes"] + work["activation_bytes"]) / 1e9;
-    const double flops = work["quantised_flops"] + work["float_flops"];
-    Totals times = {{"passing between devices", work["splits"] * costs.split_us / 1e3},
-                    {"copying to the card", work["copied_bytes"] / 1e9 * costs.copied_gb_ms}};
+    Totals times = {{"passing between devices", work["splits"] * split_ms}};
     if (place == cards_.size()) {
-      times["the host's memory"] = 1e3 * gigabytes / ram_gb_per_s_ * costs.host_memory;
+      const double flops = work["quantised_flops"] + work["float_flops"] + work["attention_flops"];
+      times["the host's memory"] = 1e3 * gigabytes / ram_gb_per_s_;
       times["the host's arithmetic"] = is_prompt ? 1e3 * flops / host_flops_per_s : 0;
       return times;
     }
     const Gpu& card = cards_[place];
-    // One token's kernels use no tensor cores.
-    const double seconds = is_prompt ? work["quantised_flops"] / quantised_flops_per_s(card) +
-                                           work["float_flops"] / (card.fp16_tflops * 1e12)
-                                     : work["quantised_flops"] / (card.fp32_tflops * 1e12);
-    times["the card's memory"] = 1e3 * gigabytes / card.bandwidth_gb_per_s * costs.card_memory;
-    times["the card's arithmetic"] = 1e3 * seconds * costs.card_arithmetic;
-    times["starting kernels"] = work["operators"] * costs.card_operator_us / 1e3;
+    times["the card's memory"] = 1e3 * gigabytes / card.bandwidth_gb_per_s;
+    times["the card's arithmetic"] =
+        1e3 * (work["quantised_flops"] / quantised_flops_per_s(card, is_prompt) +
+               work["float_flops"] / (1e12 * (is_prompt ? card.fp16_tflops : card.fp32_tflops)) +
+               work["attention_flops"] / (1e12 * card.fp16_tflops));
+    times["starting kernels"] = work["operators"] * operator_ms;
+    times["copying to the card"] = work["copied_bytes"] / 1e6 / copy_gb_per_s *
+                                   (card.compute_capability < ampere_capability ? 2 : 1);
     return times;
   }
 
-  PhaseResult phase(const char* name, std::int64_t tokens, double passes, std::int64_t depth, Work Place::* work) const {
-    const Costs& costs = work == &Place::prompt ? prompt_costs : generation_costs;
+  PhaseResult phase(const char* name, std::int64_t tokens, double passes, std::int64_t depth,
+                    Work Place::* work) const {
+    const bool is_prompt = work == &Place::prompt;
     Totals times;
     double pass_ms = 0;
     double slowest_ms = 0;
     for (std::size_t place = 0; place < start_.places.size(); ++place) {
       const double before_ms = pass_ms;
-      for (const auto& [cause, ms] : times_in(place, at_depth(start_.places[place].*work, depth), costs)) {
-        times[cause] += ms;
-        pass_ms += ms;
+      for (const auto& [cause, ms] :
+           times_in(place, at_depth(start_.places[place].*work, depth), is_prompt)) {
+        times[cause] += ms * factor_of(is_prompt, cause);
+        pass_ms += ms * factor_of(is_prompt, cause);
       }
       slowest_ms = std::max(slowest_ms, pass_ms - before_ms);
     }
@@ -107,10 +112,7 @@ class Pricer {
     std::ranges::sort(operators.top, std::greater(), &KernelTime::total_ms);
     return {.name = name,
             .tokens = tokens,
-            .time = Timing{.source = TimeSource::estimated,
-                           .median_ms = total_ms,
-                           .low_ms = total_ms / (1 + costs.error),
-                           .high_ms = total_ms * (1 + costs.error)},
+            .time = Timing{.source = TimeSource::estimated, .median_ms = total_ms},
             .operators = operators};
   }
 

@@ -8,8 +8,8 @@
 namespace memprof::llama_cpp {
 namespace {
 
-/// What the card loses beyond the buffers as the first kernels and cuBLAS load: 37 to 38 MiB on each
-/// of four P100s in 19 logs of miminashi/llm-server-ops. From Hopper on, cuBLAS's workspace is
+/// What the card loses beyond the buffers as the first kernels and cuBLAS load: 37 to 38 MiB on
+/// each of four P100s in 19 logs of miminashi/llm-server-ops. From Hopper on, cuBLAS's workspace is
 /// larger (ggml_backend_cuda_context::cublas_handle).
 constexpr std::int64_t loaded_kernels_bytes = 38 * mib;
 constexpr std::int64_t hopper_workspace_bytes = 28 * mib;
@@ -20,13 +20,16 @@ constexpr std::int64_t system_bytes = 2 * gib;
 Category category_of_buffer(const std::string& name) {
   if (name == "kv_cache" || name == "recurrent_state") return Category::kv_cache;
   if (name == "compute") return Category::activations;
-  return name == "scratch" ? Category::workspace : name == "model" || name == "adapters" ? Category::weights : Category::other;
+  return name == "scratch"                       ? Category::workspace
+         : name == "model" || name == "adapters" ? Category::weights
+                                                 : Category::other;
 }
 
 void add_buffers(Run& run, const Start& start, const Model& model, const std::vector<Gpu>& cards) {
   Memory& m = run.memory;
   const std::int64_t layers = model.all_layers.value_or(0);
-  Placement& placement = run.placement.emplace(Placement{layers, std::min(start.gpu_layers, layers), start.places.back().expert_bytes});
+  Placement& placement = run.placement.emplace(
+      Placement{layers, std::min(start.gpu_layers, layers), start.places.back().expert_bytes});
   Split split;
   std::int64_t contexts = 0;
   for (std::size_t i = 0; i < cards.size(); ++i) {
@@ -38,7 +41,9 @@ void add_buffers(Run& run, const Start& start, const Model& model, const std::ve
       m.recurrent_state_bytes = m.recurrent_state_bytes.value_or(0) + buffers["recurrent_state"];
     // A card that holds nothing is never opened.
     if (!buffers.empty())
-      contexts += buffers["context"] = cards[i].outside_allocator_bytes + loaded_kernels_bytes + (cards[i].compute_capability >= hopper_capability ? hopper_workspace_bytes : 0);
+      contexts += buffers["context"] =
+          cards[i].outside_allocator_bytes + loaded_kernels_bytes +
+          (cards[i].compute_capability >= hopper_capability ? hopper_workspace_bytes : 0);
     placement.cards.push_back({cards[i].key, cards[i].capacity_bytes, buffers});
   }
   m.weights_bytes = split[Category::weights];
@@ -48,7 +53,8 @@ void add_buffers(Run& run, const Start& start, const Model& model, const std::ve
   m.peak_bytes = m.peak_allocated_bytes = m.peak_reserved_bytes = split.total();
   m.outside_allocator_bytes = contexts;
   m.host_buffers = start.places.back().buffers;
-  for (const char* always : {"model", "kv_cache", "recurrent_state", "compute", "output"}) m.host_buffers[always];
+  for (const char* always : {"model", "kv_cache", "recurrent_state", "compute", "output"})
+    m.host_buffers[always];
   run.device.ram_bytes = model.ram_bytes;
   if (cards[0].shares_host_memory) run.device.ram_bytes = spare_bytes(placement.cards[0]);
   finalise(run);
@@ -61,7 +67,8 @@ std::optional<std::int64_t> ram_left(const Run& run) {
   return *run.device.ram_bytes - system_bytes - sum_of(run.memory.host_buffers);
 }
 
-void judge_start(Run& run, const Start& start, const Model& model, const Gpu& machine, double margin) {
+void judge_start(Run& run, const Start& start, const Model& model, const Gpu& machine,
+                 double margin) {
   add_buffers(run, start, model, cards_in(machine));
   const auto refuse = [&](const std::string& reason) {
     run.status = Status::out_of_memory;
@@ -69,12 +76,21 @@ void judge_start(Run& run, const Start& start, const Model& model, const Gpu& ma
   };
   const std::vector<CardBuffers> cards = run.placement.value_or(Placement{}).cards;
   for (std::size_t i = 0; i < cards.size(); ++i) {
-    const std::int64_t lacking = std::llround(margin * real(cards[i].capacity_bytes)) - spare_bytes(cards[i]);
+    const std::int64_t lacking =
+        std::llround(margin * real(cards[i].capacity_bytes)) - spare_bytes(cards[i]);
     if (lacking > 0)
-      refuse(fmt::format("It needs {} more than {} has", format_size(lacking), cards.size() > 1 ? fmt::format("CUDA{} ({})", i, cards[i].gpu) : "the card"));
+      refuse(
+          fmt::format("It needs {} more than {} has", format_size(lacking),
+                      cards.size() > 1 ? fmt::format("CUDA{} ({})", i, cards[i].gpu) : "the card"));
   }
   if (const std::int64_t lacking = -ram_left(run).value_or(0); lacking > 0) {
-    refuse(fmt::format("The host needs {} more RAM, with {} left for the system", format_size(lacking), format_size(system_bytes)));
+    auto& host = run.memory.host_buffers;
+    refuse(fmt::format("The host needs {} more RAM{}, with {} left for the system",
+                       format_size(lacking),
+                       lacking <= host["prompt_cache"] + host["checkpoints"]
+                           ? " once its caches of prompts have filled"
+                           : "",
+                       format_size(system_bytes)));
   } else if (start.error) {
     refuse(*start.error);
   } else if (std::ranges::count_if(cards, [](auto& card) { return spare_bytes(card) < 0; }) < 2) {
@@ -83,7 +99,8 @@ void judge_start(Run& run, const Start& start, const Model& model, const Gpu& ma
   if (model.source.tower_bytes > 0) {
     warn(run, "tower_in_file",
          "The file holds a vision or audio tower of {bytes}, which only Ollama loads. Its weights "
-         "are counted, and its compute buffer is not.", {{"bytes", model.source.tower_bytes}});
+         "are counted, and its compute buffer is not.",
+         {{"bytes", model.source.tower_bytes}});
   }
 }
 

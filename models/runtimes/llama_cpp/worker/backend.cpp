@@ -99,9 +99,10 @@ constexpr ggml_backend_buffer_type_i buffer_type_functions{
     .get_name = [](auto* self) { return ggml_backend_dev_name(self->device); },
     .alloc_buffer = allocate,
     .get_alignment = [](auto) { return cuda_alignment; },
-    .get_alloc_size = [](auto* self, const ggml_tensor* tensor) {
-      return allocation_bytes(card_of(self->device), *tensor);
-    }};
+    .get_alloc_size =
+        [](auto* self, const ggml_tensor* tensor) {
+          return allocation_bytes(card_of(self->device), *tensor);
+        }};
 
 ggml_backend_reg registry{
     .api_version = GGML_BACKEND_API_VERSION,

@@ -85,8 +85,9 @@ std::size_t allocation_bytes(const Card& card, const ggml_tensor& tensor) {
   if (tensor.op != GGML_OP_FLASH_ATTN_EXT || !has_flash_kernel(card, tensor)) return bytes;
   // For a prompt, flash attention keeps an F16 copy of any other cache behind its result.
   const ggml_tensor *k = tensor.src[1], *v = tensor.src[2];
-  const bool v_is_k = v->view_src != nullptr &&
-                      (v->view_src == k || (v->view_src == k->view_src && v->view_offs == k->view_offs));
+  const bool v_is_k =
+      v->view_src != nullptr &&
+      (v->view_src == k || (v->view_src == k->view_src && v->view_offs == k->view_offs));
   for (const ggml_tensor* cache : {k, v}) {
     if (cache->type != GGML_TYPE_F16 && (cache == k || !v_is_k))
       bytes = GGML_PAD(bytes, cuda_alignment) + ggml_nelements(cache) * sizeof(ggml_fp16_t);

@@ -23,8 +23,9 @@ bool is_cache(const ggml_tensor& tensor) {
 double share_read(const ggml_tensor& node) {
   if (node.op != GGML_OP_MUL_MAT_ID) return 1;
   const ggml_tensor& choices = *node.src[2];
-  return 1 - std::pow(1 - static_cast<double>(choices.ne[0]) / static_cast<double>(node.src[0]->ne[2]),
-                      choices.ne[1]);
+  return 1 -
+         std::pow(1 - static_cast<double>(choices.ne[0]) / static_cast<double>(node.src[0]->ne[2]),
+                  choices.ne[1]);
 }
 
 void add_operator(const ggml_tensor& node, Work& work) {
@@ -36,8 +37,9 @@ void add_operator(const ggml_tensor& node, Work& work) {
   ++work.fixed["operators"];
   if (node.op == GGML_OP_FLASH_ATTN_EXT) {
     const ggml_tensor &k = *node.src[1], &v = *node.src[2];
-    attention(k.ne[1])["streamed_bytes"] += bytes_of(k) + (v.view_src == k.view_src && is_cache(k) ? 0 : bytes_of(v));
-    attention(k.ne[1])["float_flops"] +=
+    attention(k.ne[1])["streamed_bytes"] +=
+        bytes_of(k) + (v.view_src == k.view_src && is_cache(k) ? 0 : bytes_of(v));
+    attention(k.ne[1])["attention_flops"] +=
         2 * static_cast<double>(ggml_nrows(&node) * k.ne[1] * (k.ne[0] + v.ne[0]));
   } else if (node.op == GGML_OP_MUL_MAT || node.op == GGML_OP_MUL_MAT_ID) {
     // Without flash attention, scores are a product with the keys, and then with the values.
@@ -45,7 +47,9 @@ void add_operator(const ggml_tensor& node, Work& work) {
     Totals& totals = is_cache(first) ? attention(first.ne[has_scores ? 0 : 1]) : work.fixed;
     totals["streamed_bytes"] += share_read(node) * bytes_of(first);
     totals["activation_bytes"] += bytes_of(node) + bytes_of(*node.src[1]);
-    totals[ggml_is_quantized(first.type) ? "quantised_flops" : "float_flops"] +=
+    totals[is_cache(first)                 ? "attention_flops"
+           : ggml_is_quantized(first.type) ? "quantised_flops"
+                                           : "float_flops"] +=
         2 * outputs * static_cast<double>(first.ne[0]);
   } else if (!is_cache(node) && !is_cache(first)) {
     // Those that move a cache are left out, since this graph gives them every slot to move.
@@ -56,7 +60,8 @@ void add_operator(const ggml_tensor& node, Work& work) {
 
 }  // namespace
 
-std::set<const ggml_tensor*> add_graph(llama_context& context, std::int64_t tokens, Work Place::* work, Start& start) {
+std::set<const ggml_tensor*> add_graph(llama_context& context, std::int64_t tokens,
+                                       Work Place::* work, Start& start) {
   const llama_memory_context_ptr full =
       context.get_memory() != nullptr ? context.get_memory()->init_full() : nullptr;
   ggml_cgraph* graph = context.graph_reserve(tokens, start.sequences, start.sequences, full.get(),
@@ -66,7 +71,8 @@ std::set<const ggml_tensor*> add_graph(llama_context& context, std::int64_t toke
   std::size_t last_place = start.places.size();
   for (int i = 0; i < ggml_graph_n_nodes(graph); ++i) {
     ggml_tensor& node = *ggml_graph_node(graph, i);
-    if (node.view_src != nullptr && node.view_src->buffer != nullptr && is_cache(*node.view_src)) caches.insert(node.view_src);
+    if (node.view_src != nullptr && node.view_src->buffer != nullptr && is_cache(*node.view_src))
+      caches.insert(node.view_src);
     const bool is_view = node.op == GGML_OP_VIEW || node.op == GGML_OP_RESHAPE ||
                          node.op == GGML_OP_PERMUTE || node.op == GGML_OP_TRANSPOSE;
     if (is_view || node.src[0] == nullptr || ggml_is_empty(&node)) continue;
@@ -79,14 +85,18 @@ std::set<const ggml_tensor*> add_graph(llama_context& context, std::int64_t toke
     // The scheduler names its copy of another device's weight or cache DEVICE#NAME#N.
     for (const ggml_tensor* source : node.src) {
       const std::string_view name = source != nullptr ? source->name : "";
-      if (source == nullptr || name.find('#') == name.npos || !copies.insert(source).second) continue;
-      if (name.find(".weight") != name.npos) done.fixed["copied_bytes"] += share_read(node) * bytes_of(*source);
+      if (source == nullptr || name.find('#') == name.npos || !copies.insert(source).second)
+        continue;
+      if (name.find(".weight") != name.npos)
+        done.fixed["copied_bytes"] += share_read(node) * bytes_of(*source);
       if (is_cache(*source))
-        done.by_cells[std::to_string(std::max(source->ne[0], source->ne[1]))]["copied_bytes"] += bytes_of(*source);
+        done.by_cells[std::to_string(std::max(source->ne[0], source->ne[1]))]["copied_bytes"] +=
+            bytes_of(*source);
     }
     start.has_flash_attention |= node.op == GGML_OP_FLASH_ATTN_EXT;
     if (index < cards().size() && (node.op == GGML_OP_MUL_MAT || node.op == GGML_OP_MUL_MAT_ID))
-      place.buffers["scratch"] = std::max(place.buffers["scratch"], pool_bytes(cards()[index], node));
+      place.buffers["scratch"] =
+          std::max(place.buffers["scratch"], pool_bytes(cards()[index], node));
   }
   return caches;
 }

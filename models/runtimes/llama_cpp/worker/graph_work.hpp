@@ -11,6 +11,7 @@ namespace memprof::llama_cpp {
 
 /// Sets `work` in each of the start's places, and raises the cards' "scratch". Returns the tensors
 /// of the cache.
-std::set<const ggml_tensor*> add_graph(llama_context& context, std::int64_t tokens, Work Place::* work, Start& start);
+std::set<const ggml_tensor*> add_graph(llama_context& context, std::int64_t tokens,
+                                       Work Place::* work, Start& start);
 
 }  // namespace memprof::llama_cpp

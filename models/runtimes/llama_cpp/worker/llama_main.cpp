@@ -27,7 +27,8 @@ void keep_error(ggml_log_level level, const char* text, void*) {
 void list_flags() {
   common_params params;
   for (const common_arg& option : common_params_parser_init(params, LLAMA_EXAMPLE_SERVER).options) {
-    const int values = (option.value_hint != nullptr ? 1 : 0) + (option.value_hint_2 != nullptr ? 1 : 0);
+    const int values =
+        (option.value_hint != nullptr ? 1 : 0) + (option.value_hint_2 != nullptr ? 1 : 0);
     fmt::print("{}\t{}\t{}\t{}\n", fmt::join(option.args, ","), fmt::join(option.args_neg, ","),
                fmt::join(option.get_env(), ","), values);
   }
@@ -51,7 +52,10 @@ void serve() {
     try {
       start = start_as_server(from_json_value<Question>(parse_json(line)));
     } catch (const std::exception& error) {
-      start.error = error.what() + (logged_error.empty() ? "" : " (" + logged_error.substr(0, logged_error.find('\n')) + ")");
+      start.error =
+          error.what() + (logged_error.empty()
+                              ? ""
+                              : " (" + logged_error.substr(0, logged_error.find('\n')) + ")");
     }
     std::cout << compact_json(to_json_value(start)) << '\n' << std::flush;
   }

@@ -34,8 +34,9 @@ common_params parameters_of(const std::vector<std::string>& arguments) {
   for (auto word = arguments.begin(); word != arguments.end(); ++word) {
     const std::string& flag = *word;
     const auto names = [&](const auto& list) { return std::ranges::count(list, flag) > 0; };
-    const auto option = std::ranges::find_if(
-        parser.options, [&](const common_arg& one) { return names(one.args) || names(one.args_neg); });
+    const auto option = std::ranges::find_if(parser.options, [&](const common_arg& one) {
+      return names(one.args) || names(one.args_neg);
+    });
     if (option == parser.options.end()) throw std::runtime_error("it has no flag " + flag);
     try {
       if (option->handler_void != nullptr) option->handler_void(params);
@@ -129,15 +130,18 @@ Start start_as_server(const Question& question) {
   llama_model_params model_params = common_model_params_to_llama(params);
   llama_context_params context_params = common_context_params_to_llama(params);
   common_fit_apply(params, model_params, context_params);
-  const llama_model_ptr model(loaded(common_model_load(params.model.get_paths(), model_params), "the model"));
+  const llama_model_ptr model(
+      loaded(common_model_load(params.model.get_paths(), model_params), "the model"));
   llama_context_ptr context;
   count_as("output", start, [&] {
-    context.reset(loaded(llama_init_from_model(model.get(), context_params), "the model's context"));
+    context.reset(
+        loaded(llama_init_from_model(model.get(), context_params), "the model's context"));
   });
   count_as("adapters", start, [&] {
     // The model frees them.
     for (common_adapter_lora_info& adapter : params.lora_adapters)
-      adapter.ptr = loaded(llama_adapter_lora_init(model.get(), adapter.path.c_str()), "an adapter");
+      adapter.ptr =
+          loaded(llama_adapter_lora_init(model.get(), adapter.path.c_str()), "an adapter");
   });
   common_set_adapter_lora(context.get(), params.lora_adapters);
   context->sched_reserve();
@@ -149,15 +153,19 @@ Start start_as_server(const Question& question) {
   }
   for (const auto& [name, tensor] : model->tensors_by_name) {
     if (name.ends_with("exps.weight") && tensor->buffer != nullptr)
-      start.places[place_of(ggml_backend_buffer_get_type(tensor->buffer))].expert_bytes += static_cast<std::int64_t>(ggml_nbytes(tensor));
+      start.places[place_of(ggml_backend_buffer_get_type(tensor->buffer))].expert_bytes +=
+          static_cast<std::int64_t>(ggml_nbytes(tensor));
   }
 
   if (params.speculative.has_dft() || model_params.load_mtp) {
     common_params draft_params = common_base_params_to_speculative(params);
-    const auto draft = common_speculative_init_from_params(draft_params, model.get(), context.get());
+    const auto draft =
+        common_speculative_init_from_params(draft_params, model.get(), context.get());
     // MTP runs on the model's own weights, unless it has a file.
-    for (const auto& [type, bytes] : llama_get_memory_breakdown(loaded(draft->context(), "the draft")))
-      start.places[place_of(type)].buffers["draft"] += static_cast<std::int64_t>(bytes.total() - (draft->model() != nullptr ? 0 : bytes.model));
+    for (const auto& [type, bytes] :
+         llama_get_memory_breakdown(loaded(draft->context(), "the draft")))
+      start.places[place_of(type)].buffers["draft"] +=
+          static_cast<std::int64_t>(bytes.total() - (draft->model() != nullptr ? 0 : bytes.model));
   }
 
   start.context = llama_n_ctx(context.get());
@@ -176,7 +184,8 @@ Start start_as_server(const Question& question) {
 
   auto& host = start.places.back().buffers;
   const std::int64_t checkpoints = std::min<std::int64_t>(
-      params.n_ctx_checkpoints, start.slot_context / std::max(1, params.checkpoint_min_step) + closing_checkpoints);
+      params.n_ctx_checkpoints,
+      start.slot_context / std::max(1, params.checkpoint_min_step) + closing_checkpoints);
   host["checkpoints"] = split_cache(caches, start) * checkpoints * users;
   host["prompt_cache"] = std::max(0, params.cache_ram_mib) * mib;
   return start;

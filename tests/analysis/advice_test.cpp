@@ -39,7 +39,7 @@ TEST(Advice, TheBaselineIsTheFirstDtypesLargestRun) {
 TEST(Advice, TheSmallestCardKeepsAMargin) {
   EXPECT_EQ(smallest_gpu(13 * gib, 0), "t4");
   EXPECT_EQ(smallest_gpu(14 * gib, 0), "rtx5080");
-  EXPECT_EQ(smallest_gpu(gib, 80), "rtx3080");
+  EXPECT_EQ(smallest_gpu(gib, 80), "rtx4060");
   EXPECT_EQ(smallest_gpu(1000 * gib, 0), std::nullopt);
 }
 

@@ -42,8 +42,10 @@ TEST(Profile, NamesWhatIsWrongWithAFile) {
 }
 
 TEST(Catalogue, HasASourceForEveryFigure) {
-  EXPECT_EQ(gpu_catalogue().size(), 31);
+  EXPECT_TRUE(std::ranges::is_sorted(gpu_catalogue(), {}, &Gpu::capacity_bytes));
   for (const Gpu& gpu : gpu_catalogue()) {
+    EXPECT_EQ(&find_gpu(gpu.key), &gpu);
+    for (const std::string& alias : gpu.aliases) EXPECT_EQ(&find_gpu(alias), &gpu) << alias;
     for (const char* field :
          {"compute_capability", "multiprocessors", "capacity_bytes", "outside_allocator_bytes",
           "bandwidth_gb_per_s", "fp16_tflops", "fp32_tflops"}) {

@@ -126,12 +126,12 @@ std::string choose_model(const std::map<std::string, std::int64_t>& files, const
 }
 
 /// Whether more bytes would tell the reader nothing more. It may yet find the header damaged.
-/// Keeps the bytes of its tokenizer, if it has one.
+/// Keeps the bytes of its tokenizer, if that is the longest so far.
 bool holds_header(const RemoteGguf& file, std::string& vocabulary) {
   std::istringstream stream(file.header);
   try {
     const auto [from, to] = read_gguf(stream, file.bytes).vocabulary_span;
-    if (to > from) vocabulary = file.header.substr(from, to - from);
+    if (to - from > std::ssize(vocabulary)) vocabulary = file.header.substr(from, to - from);
     return true;
   } catch (const InputError&) {
     return !stream.eof() || std::ssize(file.header) >= std::min(file.bytes, most_header_bytes);
@@ -220,7 +220,7 @@ void Repository::add_headers(const Sizes& files, const std::string& first, const
     if (without_part(name) != without_part(first)) continue;
     RemoteGguf& file = read.emplace_back(RemoteGguf{.name = name, .bytes = bytes, .role = role});
     std::string& header = file.header = read_range(name, 0, std::min(first_range_bytes, bytes));
-    // A tokenizer that starts as the last one did, with the same count, is not fetched again.
+    // A tokenizer that starts as a known one does, with the same count, is not fetched again.
     const std::size_t at = header.find(vocabulary_.substr(0, kib));
     const bool is_shared = !vocabulary_.empty() && at != std::string::npos &&
                            vocabulary_.starts_with(std::string_view(header).substr(at));

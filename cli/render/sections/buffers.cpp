@@ -15,6 +15,7 @@ constexpr auto buffer_titles = std::to_array<std::pair<const char*, const char*>
     {"draft", "draft, with its buffers"},
     {"kv_cache", "KV cache"},
     {"recurrent_state", "recurrent state"},
+    {"rotation", "rotation matrices"},
     {"compute", "compute"},
     {"output", "output"},
     {"scratch", "kernels' scratch"},

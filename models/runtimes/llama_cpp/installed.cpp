@@ -13,7 +13,7 @@ constexpr std::size_t longest_line = 300;
 
 void read_log(const std::string& log, Start& start, std::string& version) {
   static const std::regex buffer(
-      R"((?:CUDA(\d+)|\w+) +(model|KV|RS|compute|output) buffer size = +([\d.]+) MiB)");
+      R"((?:CUDA(\d+)|\w+) +(model|KV|RS|rotation|compute|output) buffer size = +([\d.]+) MiB)");
   static const std::regex figure(
       R"((n_ctx|n_slots|n_ctx_slot|offloaded|build|build_info)[ :=b]+(\d{1,12})\b)");
   const std::map<std::string, std::string> names = {{"KV", "kv_cache"}, {"RS", "recurrent_state"}};

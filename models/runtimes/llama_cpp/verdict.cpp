@@ -19,7 +19,7 @@ constexpr std::int64_t system_bytes = 2 * gib;
 
 Category category_of_buffer(const std::string& name) {
   if (name == "kv_cache" || name == "recurrent_state") return Category::kv_cache;
-  if (name == "compute") return Category::activations;
+  if (name == "compute" || name == "rotation") return Category::activations;
   return name == "scratch"                       ? Category::workspace
          : name == "model" || name == "adapters" ? Category::weights
                                                  : Category::other;

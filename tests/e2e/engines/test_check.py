@@ -306,16 +306,18 @@ def test_llama_servers_context_is_shared_among_its_slots(memprof, gguf):
 
 
 def test_llama_server_shrinks_only_what_its_command_leaves_open(memprof, gguf):
-    def workload(card, rest, status=0):
-        return check(
+    def started(card, rest, status=0):
+        [run] = check(
             memprof, f"--gpu t4 --gpu-memory {card}", f"llama-server -m {gguf} {rest}", status
-        )["runs"][0]["workload"]
+        )["runs"]
+        return run["workload"] | run["placement"]
 
-    assert 4096 < workload("4G", "")["context"] < 262144
-    assert workload("4G", "-c 131072")["gpu_layers"] < 17
-    assert workload("1700M", "")["context"] == 4096
-    assert workload("1G", "")["gpu_layers"] == 0
-    workload("4G", "--fit off", status=1)
+    assert 4096 < started("4G", "")["context"] < 262144
+    assert started("4G", "-c 131072")["gpu_layers"] < 17
+    assert started("4G", "-c 0")["context"] == 262144
+    assert started("1700M", "")["context"] == 4096
+    assert started("1G", "")["gpu_layers"] == 0
+    started("4G", "--fit off", status=1)
     failed = check(
         memprof, "--gpu t4 --gpu-memory 4G", f"llama-server -m {gguf} -c 131072 -ngl 99", 1
     )

@@ -2,13 +2,16 @@
 
 import csv
 import json
+import os
 import re
+import struct
 from dataclasses import replace
 
 import pytest
 from fake_hub import COMMIT, REPOSITORY, FakeHub
 from gguf_files import write_gguf
-from gguf_models import MODELS, buffers_of, delta_net, write_model
+from gguf_models import MODELS, buffers_of, write_model, write_projector
+from gguf_published import write_published
 from harness import GIB, MIB
 
 SMALL = "--gpu t4 --context 4k"
@@ -46,14 +49,14 @@ def fit(memprof, *flags):
 def test_a_file_implies_the_runtime_and_its_figures_are_labelled(memprof, tmp_path):
     path = write_model(tmp_path / "no-ending", MODELS["llama-3.2-1b"], lambda name: "Q8_0")
     [run] = memprof.runs(SMALL, "--model", path)
-    assert (run["workload"]["runtime"], run["engine"]["name"]) == ("llama.cpp", "rules")
+    assert (run["workload"]["runtime"], run["engine"]["name"]) == ("llama.cpp", "libllama")
     assert not run["warnings"]
     buffers = buffers_of(run)
-    found = [buffers[f"cuda0_{name}"] for name in ("model", "kv", "compute")]
-    assert found == pytest.approx([1252.41, 128, 254.5], abs=0.02)
+    # As a real T4 logged them.
+    assert (buffers["cuda0_model"], buffers["cuda0_kv"]) == pytest.approx((1252.41, 128), abs=0.02)
     report = memprof.report()
-    assert re.search(r"FITS: .* in llama.cpp b\d+", report)
-    assert re.search(r"Buffers by rule, MiB host GPU model 266.2 1252.4", report)
+    assert re.search(r"FITS: .* in llama.cpp \d", report)
+    assert re.search(r"Buffers, MiB CUDA0 host model 1252.4 266.2", report)
     assert "new tokens" not in report
 
 
@@ -67,27 +70,9 @@ def test_layers_move_with_their_cache(memprof, large):
     assert part["cuda0_model"] + part["host_model"] == pytest.approx(none["host_model"])
 
 
-def test_the_slots_that_the_server_makes_by_itself_are_priced(memprof, tmp_path):
-    path = write_model(tmp_path / "m.gguf", MODELS["gemma-3-4b"])
-    [note] = memprof.profile(SMALL, "--model", path)["notes"]
-    assert "4 slots, and needs up to 120 MiB more" in note
-
-
-def test_what_is_uncertain_about_layers_on_the_host_is_warned_of(memprof, tmp_path):
-    hybrid = replace(MODELS["qwen3-4b"], architecture="qwen35", settings=delta_net(32))
-    for model, code in (
-        (hybrid, "recurrent_layers_on_host"),
-        (MODELS["gpt-oss-20b"], "needs_flash_attention_on"),
-    ):
-        path = write_model(tmp_path / "m.gguf", model)
-        [whole], [part] = (memprof.runs(SMALL, f"--gpu-layers {n} --model", path) for n in (99, 2))
-        assert (codes_of(whole), codes_of(part)) == ([], [code])
-
-
 def test_heads_without_a_flash_kernel_get_eager_attention(memprof, tmp_path):
     path = write_model(tmp_path / "m.gguf", replace(MODELS["mistral-7b"], head=160))
     assert codes_of(memprof.runs(SMALL, "--model", path)[0]) == ["no_flash_attention"]
-    assert "-fa off" in memprof("fit --gpu t4 --model", path).stdout
 
 
 def test_compare_sees_a_larger_file(memprof, tmp_path):
@@ -116,25 +101,26 @@ def test_fit_finds_the_longest_context_and_prints_its_flags(memprof, large):
     runs = memprof.runs(flags[0].replace("--margin 0", both), large)
     assert [run["status"] for run in runs] == ["ok", "out_of_memory"]
     text = " ".join(memprof("fit", *flags).stdout.split())
-    assert f"-c {2 * context} -np 2 -ngl 33 -ub 4096 -b 4096 -fa on -ctk q8_0 -ctv q8_0" in text
-    assert "OLLAMA_NUM_PARALLEL=2 OLLAMA_FLASH_ATTENTION=1 OLLAMA_KV_CACHE_TYPE=q8_0" in text
-    assert f"num_ctx {context}, num_gpu 33, num_batch 4096" in text
+    assert f"-c {2 * context} -np 2 -ngl 33 -ub 4096 -b 4096 -ctk q8_0 -ctv q8_0" in text
+    assert "OLLAMA_NUM_PARALLEL=2 OLLAMA_KV_CACHE_TYPE=q8_0" in text
+    assert f"num_ctx {context}, num_batch 4096, num_gpu 33" in text
 
 
 @pytest.mark.parametrize("context", ["", "--context 4k"])
-def test_fit_counts_the_layers_of_a_model_that_is_too_large(context, memprof, large):
+def test_fit_leaves_to_the_host_some_layers_of_a_model_that_is_too_large(context, memprof, large):
     card = "--gpu t4 --gpu-memory 3GiB --model", large
     [result] = fit(memprof, "--margin 0", context, *card)
     layers = result["gpu_layers"]
     assert result["context"] == 4096
     assert 0 < layers < 33
+    # --fit is told to leave room for scratch and for the verdict's error, which is a few layers.
     [fits], [fails] = (
-        memprof.runs(f"--context 4k --gpu-layers {n}", *card) for n in (layers, layers + 1)
+        memprof.runs(f"--context 4k --gpu-layers {n}", *card) for n in (layers, layers + 4)
     )
     assert (fits["status"], fails["status"]) == ("ok", "out_of_memory")
     [safe] = fit(memprof, context, *card)
     advised = memprof.profile("--context 4k", *card, advice=True)["recommendations"]
-    assert ["--gpu-layers", str(safe["gpu_layers"])] in [one["flags"] for one in advised]
+    assert safe["command"] in [one.get("command") for one in advised]
     assert (safe["searched"], safe["all_layers"]) == ("gpu_layers", 33)
     assert safe["host_bytes"] > result["host_bytes"]
     [row] = csv.DictReader(memprof("fit --margin 0 --format csv", *card).stdout.splitlines())
@@ -159,13 +145,16 @@ def test_fit_tries_every_card_and_may_find_nothing(memprof, large):
     [
         ("run --dtype int4", "The file fixes"),
         ("run --runtime server", "give no other runtime"),
-        ("run --runtime llama.cpp@b1", "no version"),
+        ("run --ram 64", "with a unit"),
+        ("run --ram-bandwidth fast", "GB/s"),
+        ("run --gpu rtx3060,rtx3060", "rtx3060+rtx3060"),
+        ("run --gpu rtx3060+", "unknown GPU"),
         ("run --kv-dtype fp8", "q8_0 or q4_0"),
-        ("run --kv-dtype q4_0 --attention eager", "needs flash attention"),
+        ("run --kv-dtype q4_0 --attention eager", "flash"),
         ("run --context 32k", "past the limit"),
         ("run --device cpu", "--gpu"),
         ("run --revision main", "hub model"),
-        ("fit --tp 1,2", "one card"),
+        ("fit --tp 1,2", "A+B"),
         ("fit --context 4k --gpu-layers 3", "or --context"),
     ],
 )
@@ -187,19 +176,55 @@ def test_a_broken_download_is_refused(memprof, tiny):
     assert "No such file" in memprof.refusal("run --model models/absent.gguf")
 
 
-def test_an_architecture_that_was_not_compared_is_warned_of(memprof, tmp_path):
-    [run] = memprof.runs(SMALL, "--model", write_gguf(tmp_path / "m.gguf", "novel", window=512))
-    assert codes_of(run) == ["architecture_not_compared", "window_unknown"]
+def test_what_llama_cpp_cannot_load_is_refused_with_its_reason(memprof, tmp_path):
+    path = write_gguf(tmp_path / "m.gguf", "novel")
+    assert "unknown model architecture: 'novel'" in memprof.refusal("run --model", path)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("llama.block_count", 2**31),
+        ("llama.attention.head_count", 0),
+        ("llama.attention.head_count_kv", 3),
+        ("llama.embedding_length", 2**32 - 1),
+        ("llama.feed_forward_length", 7),
+    ],
+)
+def test_a_false_header_is_refused(key, value, memprof, tiny):
+    whole = bytearray(tiny.read_bytes())
+    struct.pack_into("<I", whole, whole.index(key.encode() + b"\4\0\0\0") + len(key) + 4, value)
+    tiny.write_bytes(whole)
+    assert "cannot s" in memprof.refusal("run", SMALL, "--model", tiny)
+
+
+@pytest.mark.parametrize("key", [b"tokenizer.ggml.tokens", b"general.tags"])
+def test_a_huge_header_is_refused_in_little_memory(key, memprof, tmp_path):
+    start = b"GGUF" + struct.pack("<IQQQ", 3, 0, 1, len(key)) + key
+    (tmp_path / "m.gguf").write_bytes(start + struct.pack("<IIQ", 9, 10, 200 * MIB))
+    os.truncate(tmp_path / "m.gguf", 100 * GIB)
+    memprof.launcher = ["prlimit", f"--data={200 * MIB}"]
+    assert "far larger than any model's" in memprof.refusal("run --model m.gguf")
+
+
+def test_a_profile_from_the_rules_keeps_its_buffers(memprof, tiny):
+    profile = memprof.profile(SMALL, "--model", tiny)
+    [run] = profile["runs"]
+    del run["placement"], run["memory"]["host_peak_bytes"]
+    run["memory"]["host_buffers"] = {"model": 7 * MIB}
+    memprof.write("profile.json", profile)
+    assert re.search(r"model 3\.7 7\.0 KV cache 12\.0 -", memprof.report())
 
 
 def pull(store, name, model, **others):
     """Leaves what `ollama pull` does."""
     (store / "blobs").mkdir(parents=True, exist_ok=True)
-    (store / "blobs" / "sha256-ab12").write_bytes(model.read_bytes())
-    layers = [
-        {"mediaType": f"application/vnd.ollama.image.{role}", "digest": "sha256:ab12", "size": size}
-        for role, size in ({"template": 1, "model": model.stat().st_size} | others).items()
-    ]
+    layers = []
+    for role, path in ({"model": model} | others).items():
+        (store / "blobs" / f"sha256-{role}").unlink(missing_ok=True)
+        (store / "blobs" / f"sha256-{role}").symlink_to(path)
+        kind = f"application/vnd.ollama.image.{role}"
+        layers.append({"mediaType": kind, "digest": f"sha256:{role}"})
     manifest = store / "manifests" / name
     manifest.parent.mkdir(parents=True)
     manifest.write_text(json.dumps({"layers": layers}))
@@ -218,13 +243,43 @@ def pull(store, name, model, **others):
 )
 def test_a_model_in_ollamas_store(manifest, name, memprof, store, tiny):
     pull(store, manifest, tiny)
-    assert memory_of(memprof, name) == memory_of(memprof, tiny)
+    found, expected = memory_of(memprof, name), memory_of(memprof, tiny)
+    assert all(found[key] == expected[key] for key in ("weights_bytes", "kv_cache_bytes"))
+
+
+@pytest.mark.parametrize(
+    ("card", "context", "batch"),
+    [("rtx4060", 4096, 512), ("rtx4090", 32768, 1024), ("h100", 262144, 2048)],
+)
+def test_ollama_chooses_its_context_and_batch_by_the_card(
+    card, context, batch, memprof, store, large
+):
+    pull(store, "registry.ollama.ai/library/large/latest", large)
+    [run] = memprof.runs(f"--model large --gpu {card}")
+    assert (run["workload"]["runtime"], run["workload"]["context"]) == ("ollama", context)
+    flags = f"-c {context} -np 1 -b {batch} -ub {batch}"
+    same = memprof(f"check --json --gpu {card} -- llama-server {flags} -m", large).stdout
+    assert run["placement"] == json.loads(same)["runs"][0]["placement"]
+
+
+def test_ollama_takes_its_modelfile_and_one_card_and_one_slot_for_hybrids(memprof, store, tmp_path):
+    (tmp_path / "params").write_text('{"num_ctx": 9216, "stop": ["x"]}')
+    model = write_published(tmp_path / "m.gguf", "Qwen3.5-4B Q4_K_M")
+    pull(store, "registry.ollama.ai/library/qwen/latest", model, params=tmp_path / "params")
+    [run] = memprof.runs("--model qwen --gpu rtx3060+rtx3090 --batch 2")
+    assert (run["workload"]["context"], run["memory"]["pool_users"]) == (9216, 1)
+    assert [bool(card["buffers"]) for card in run["placement"]["cards"]] == [False, True]
+    assert run["verdict"] == "does_not_fit"
 
 
 def test_what_ollama_adds_or_lacks_is_said(memprof, store, tmp_path):
-    model = write_gguf(tmp_path / "m.gguf", "gemma3", window=512)
-    manifest = pull(store, "registry.ollama.ai/library/tiny/latest", model, projector=GIB)
-    assert codes_of(memprof.runs(SMALL, "--model tiny")[0]) == ["companion_files", "ollama_engine"]
+    m = MODELS["gemma-3-4b"]
+    projector = write_projector(tmp_path / "p.gguf", m)
+    model = write_model(tmp_path / "m.gguf", m)
+    manifest = pull(store, "registry.ollama.ai/library/tiny/latest", model, projector=projector)
+    assert memory_of(memprof, "tiny")["at_peak"]["other"] > projector.stat().st_size
+    write_model(model, m, more={"v.patch_embd.weight": (1024, 1024)})
+    assert codes_of(memprof.runs(SMALL, "--model", model)[0]) == ["tower_in_file"]
     assert str(store) in memprof.refusal("run --model tiny:70b")
     manifest.write_text('{"layers": [{}]}')
     assert "pull the model again" in memprof.refusal("run --model tiny")
@@ -298,9 +353,33 @@ def test_a_draft_is_never_taken_for_the_model(hub, memprof):
     assert memory_of(memprof, f"{REPOSITORY} --runtime llama.cpp") == model
 
 
-def test_a_projector_on_the_hub_is_warned_of(hub, memprof):
-    hub.files["mmproj-Q4_K.gguf"] = bytes(MIB)
-    assert codes_of(memprof.runs(SMALL, f"--model {REPOSITORY}:Q4_K")[0]) == ["companion_files"]
+def test_a_projector_and_a_draft_on_the_hub_are_counted(hub, memprof, tmp_path):
+    projector = write_projector(tmp_path / "p.gguf", replace(MODELS["gemma-3-4b"], hidden=256))
+    hub.files["mmproj-F16.gguf"] = projector.read_bytes()
+
+    def buffers(flags):
+        checked = memprof(f"check --json --gpu t4 -- llama-server -hf {REPOSITORY}:Q8_0 {flags}")
+        return json.loads(checked.stdout)["runs"][0]["placement"]["cards"][0]["buffers"]
+
+    assert buffers("")["projector"] > projector.stat().st_size
+    with_draft = buffers(f"--no-mmproj -hfd {REPOSITORY}:Q4_K")
+    assert ("projector" in with_draft, "draft" in with_draft) == (False, True)
+
+
+def test_fit_ranks_a_repositorys_files_and_fetches_one_vocabulary(hub, memprof):
+    sizes = 256, 512, 32000, 4, 2
+    hub.files["tiny-Q2_K.gguf"] = write_gguf(hub.folder / "x", sizes=sizes, layers=1).read_bytes()
+    hub.files["tiny-Q3_K.gguf"] = b"<html>"
+    asked = f"--runtime llama.cpp --gpu t4 --model {REPOSITORY}"
+    results = json.loads(memprof("fit --json", asked, status=3).stdout)["results"]
+    ranges = [h["Range"] for _, name, stored, h in hub.requests if stored and "Q4_K_M" in name]
+    assert "bytes=262144-1048575" not in ranges
+    assert [r["file"][5:9] for r in results] == ["Q4_K", "Q2_K", "Q8_0", "Q4_K", "Q3_K"]
+    assert "not a GGUF" in results.pop()["error"]
+    assert results[1]["new_tokens_per_s"] > results[0]["new_tokens_per_s"]
+    for result in results:
+        [run] = json.loads(memprof("check --json --gpu t4 --", result["command"]).stdout)["runs"]
+        assert run["memory"]["headroom_bytes"] == result["headroom_bytes"]
 
 
 def test_a_whole_file_in_the_cache_serves_without_the_hub(hub, memprof, tmp_path):

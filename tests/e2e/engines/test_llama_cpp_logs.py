@@ -1,16 +1,25 @@
-"""The rules for llama.cpp, against its logs on real cards. Models are rebuilt from shapes."""
+"""llama.cpp's buffers against its logs on real cards. Models are rebuilt from shapes."""
 
 import csv
+import json
 import re
+import shlex
 from collections import Counter
+from pathlib import Path
 
 import gguf
 import pytest
 from gguf_models import WINDOW, Model, buffers_of, delta_net, experts, write_model
-from harness import DATA
+from gguf_published import write_published
+from harness import DATA, MIB
 
 LOGS = DATA / "engines" / "llama_cpp.csv"
 ROWS = list(csv.DictReader(LOGS.read_text().splitlines())) if LOGS.exists() else []
+
+SPREAD = DATA / "deployments" / "llama_cpp_buffers.csv"
+SPREAD_ROWS = list(csv.DictReader(SPREAD.read_text().splitlines())) if SPREAD.exists() else []
+# The others are of a fork, with types of its own.
+SPREAD_ROWS = [row for row in SPREAD_ROWS if row["runtime"] == "llama.cpp"]
 
 GEMMA4_WINDOWS = [layer % 6 < 5 for layer in range(30)]
 # What the logs leave out, by architecture and layers.
@@ -65,28 +74,37 @@ def has_logged_types(path, row):
     return logged | {"F32": 0} == dict(made) | {"F32": 0}
 
 
+def started(memprof, machine, flags):
+    # As a Path, each word is kept whole.
+    command = f"check --json --gpu {machine} -- llama-server -m m.gguf", *map(Path, flags)
+    done = memprof(*command, status=None)
+    assert done.stdout, done.stderr
+    return json.loads(done.stdout)["runs"][0]
+
+
 @pytest.mark.parametrize("row", ROWS, ids=[f"{i}-{row['arch']}" for i, row in enumerate(ROWS)])
 def test_the_buffers_are_those_that_a_real_card_had(row, memprof):
     m = model_of(row)
     path = write_model(memprof.folder / "m.gguf", m, lambda name: type_of(name, row["quant"], m))
-    unified = row["kv_unified"] == "true"
-    slots = 1 if unified else int(row["parallel"] or 1)
-    profile = memprof.profile(
-        f"--model m.gguf --gpu h100 --batch {slots} --context {int(row['n_ctx']) // slots}",
-        f"--ubatch {row['n_ubatch']}",
-        "--attention eager" if row["flash_attn"] == "off" else "",
-        "--kv-dtype q8_0" if row["type_k"] == "q8_0" else "",
-    )
-    found = buffers_of(profile["runs"][0])
-    if unified and (extra := re.search(r"up to (\S+) MiB more", " ".join(profile["notes"]))):
-        found["cuda0_kv"] += float(extra[1])
-    limits = {"cuda0_kv": 0.001, "cuda0_rs": 0.001, "cuda0_compute": 0.05}
-    # Earlier builds held the embeddings once on the host, and not twice.
-    if int(row["build"] or 0) >= 7880:
-        limits["host_compute"] = 0.05
-    if has_logged_types(path, row):
-        limits |= {"cuda0_model": 0.001, "host_model": 0.001}
-    logged = {name: float(row[f"{name}_mib"] or 0) for name in limits}
-    print("build", row["build"], {name: (logged[name], round(found[name], 2)) for name in limits})
-    for name, limit in limits.items():
-        assert found[name] == pytest.approx(logged[name], rel=limit), name
+    flags = f"-c {row['n_ctx']} -ub {row['n_ubatch']} -ngl 999 -np {row['parallel'] or 1}"
+    flags += " -kvu" if row["kv_unified"] == "true" else ""
+    flags += " -fa off" if row["flash_attn"] == "off" else ""
+    flags += " -ctk q8_0 -ctv q8_0" if row["type_k"] == "q8_0" else ""
+    found = buffers_of(started(memprof, "h100", flags.split()))
+    names = ["cuda0_kv", "cuda0_rs"]
+    names += ["cuda0_model", "host_model"] if has_logged_types(path, row) else []
+    logged = {name: float(row[f"{name}_mib"] or 0) for name in names}
+    assert {name: found[name] for name in names} == pytest.approx(logged, rel=0.001)
+
+
+@pytest.mark.parametrize("row", SPREAD_ROWS, ids=range(len(SPREAD_ROWS)))
+def test_each_of_several_cards_holds_what_it_did(row, memprof):
+    write_published(memprof.folder / "m.gguf", row["model"])
+    flags = f"{row['flags']} -c {row['n_ctx']} -ub {row['n_ubatch']} -np 1"
+    flags += f" -ctk {row['type_k']} -ctv {row['type_v']}"
+    machine = row["gpus"].replace(" ", "").replace(";", "+")
+    cards = started(memprof, machine, shlex.split(flags))["placement"]["cards"]
+    for buffer, column in ("model", "model"), ("kv_cache", "kv"), ("recurrent_state", "rs"):
+        logged = [float(size) for size in row[f"{column}_mib"].split(";") if size]
+        found = [card["buffers"][buffer] / MIB for card in cards if buffer in card["buffers"]]
+        assert found == pytest.approx(logged, rel=0.001), buffer

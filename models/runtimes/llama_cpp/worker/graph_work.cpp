@@ -71,8 +71,10 @@ std::set<const ggml_tensor*> add_graph(llama_context& context, std::int64_t toke
   std::size_t last_place = start.places.size();
   for (int i = 0; i < ggml_graph_n_nodes(graph); ++i) {
     ggml_tensor& node = *ggml_graph_node(graph, i);
-    if (node.view_src != nullptr && node.view_src->buffer != nullptr && is_cache(*node.view_src))
-      caches.insert(node.view_src);
+    for (const ggml_tensor* used : {node.view_src, node.src[0]}) {
+      if (used != nullptr && used->op == GGML_OP_NONE && used->buffer != nullptr && is_cache(*used))
+        caches.insert(used);
+    }
     const bool is_view = node.op == GGML_OP_VIEW || node.op == GGML_OP_RESHAPE ||
                          node.op == GGML_OP_PERMUTE || node.op == GGML_OP_TRANSPOSE;
     if (is_view || node.src[0] == nullptr || ggml_is_empty(&node)) continue;

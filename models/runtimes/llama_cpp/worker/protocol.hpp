@@ -32,8 +32,8 @@ struct Work {
 
 /// A card, or the host.
 struct Place {
-  /// "model", "kv_cache", "recurrent_state", "compute", "scratch", "draft", "projector",
-  /// "adapters"; and on the host "output", "prompt_cache" and "checkpoints".
+  /// "model", "kv_cache", "recurrent_state", "rotation", "compute", "scratch", "draft",
+  /// "projector", "adapters"; and on the host "output", "prompt_cache" and "checkpoints".
   std::map<std::string, std::int64_t> buffers;
   /// The part of its model that is routed experts.
   std::int64_t expert_bytes = 0;

@@ -101,19 +101,21 @@ void count_as(const char* name, Start& start, const auto& action) {
     start.places[i].buffers[name] += allocated_bytes()[i] - before[i];
 }
 
-/// Tells recurrent state from the KV cache. Returns the bytes of one checkpoint: a slot's recurrent
-/// state and sliding windows, which cannot be wound back.
+/// Tells recurrent state, and the matrices that rotate a quantised cache, from the KV cache.
+/// Returns the bytes of one checkpoint: a slot's recurrent state and sliding windows, which cannot
+/// be wound back.
 std::int64_t split_cache(const std::set<const ggml_tensor*>& caches, Start& start) {
   std::int64_t checkpoint = 0;
   for (const ggml_tensor* tensor : caches) {
     const std::string_view name = tensor->name;
     const auto bytes = static_cast<std::int64_t>(ggml_nbytes(tensor));
-    if (name.starts_with("cache_r_") || name.starts_with("cache_s_")) {
+    const bool is_state = name.starts_with("cache_r_") || name.starts_with("cache_s_");
+    if (is_state || name.find("_rot_") != name.npos) {
       auto& buffers = start.places[place_of(ggml_backend_buffer_get_type(tensor->buffer))].buffers;
       buffers["kv_cache"] -= bytes;
-      buffers["recurrent_state"] += bytes;
-      checkpoint += bytes / tensor->ne[1];
-    } else if (tensor->ne[1] < start.slot_context && name.find("_rot_") == name.npos) {
+      buffers[is_state ? "recurrent_state" : "rotation"] += bytes;
+      checkpoint += is_state ? bytes / tensor->ne[1] : 0;
+    } else if (tensor->ne[1] < start.slot_context) {
       checkpoint += bytes / ggml_nrows(tensor) * std::min(start.window, tensor->ne[1]);
     }
   }

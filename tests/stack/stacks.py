@@ -1,10 +1,16 @@
 """The large packages that run under `exec` here, each in an environment of its own."""
 
+import importlib
 import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+from harness import VIRTUAL_GPU
+
+PIN = Path(__file__).parents[2] / "cmake" / "requirements" / "llama_cpp.txt"
 PINS = {
     "vllm-0.19": "vllm==0.19.0 transformers==4.57.6",
     "vllm-0.35": "vllm==0.35.0 transformers==5.25.1",
@@ -32,3 +38,39 @@ def programs_of(name):
             subprocess.check_call([*pip, *PINS[name].split()])
         mark.write_text(PINS[name])
     return folder / "bin"
+
+
+def pinned_llama_server():
+    """A CUDA build of the llama.cpp that memprof links. Its kernels are only parsed, since none
+    runs on a virtual card; that takes 25 CPU-minutes, in place of hours."""
+    cache = Path(os.environ["MEMPROF_CACHE"])
+    version = re.search(r"# llama.cpp (\S+)", PIN.read_text())[1]
+    folder = cache / "stack" / f"llama.cpp-{version}"
+    server = folder / "bin" / "llama-server"
+    if server.exists():
+        return server
+    # CMake wants a toolkit's layout, with names that the wheels leave out.
+    toolkit = folder / "cuda"
+    parts = Path(importlib.import_module("nvidia.cu13").__path__[0])
+    shutil.rmtree(toolkit, ignore_errors=True)
+    shutil.copytree(parts, toolkit, copy_function=os.symlink)
+    for name in ("cudart", "cublas", "cublasLt"):
+        (toolkit / "lib" / f"lib{name}.so").symlink_to(f"lib{name}.so.13")
+    (toolkit / "lib" / "libcuda.so").symlink_to(VIRTUAL_GPU / "libcuda.so.1")
+    (toolkit / "lib64").symlink_to("lib")
+    shutil.rmtree(toolkit / "bin")
+    shutil.copytree(parts / "bin", toolkit / "bin")
+    options = [f"-DCMAKE_CUDA_COMPILER={toolkit}/bin/nvcc", f"-DCUDAToolkit_ROOT={toolkit}"]
+    options += [
+        "-DGGML_CUDA=ON",
+        "-DCMAKE_CUDA_ARCHITECTURES=86-virtual",
+        "-DCMAKE_BUILD_TYPE=None",
+    ]
+    off = "GGML_CUDA_NCCL GGML_NATIVE GGML_CCACHE LLAMA_OPENSSL LLAMA_USE_PREBUILT_UI"
+    options += [f"-D{name}=OFF" for name in off.split()]
+    source = cache / f"llama.cpp-{version}" / "source"
+    subprocess.check_call(["cmake", "-GNinja", "-S", source, "-B", folder, *options])
+    # Not at first, when CMake tries the compiler out.
+    subprocess.check_call(["cmake", folder, "-DCMAKE_CUDA_FLAGS=-fdevice-syntax-only"])
+    subprocess.check_call(["cmake", "--build", folder, "--target", "llama-server"])
+    return server

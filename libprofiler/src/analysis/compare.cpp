@@ -207,9 +207,14 @@ void note_differences(const Run& base, const Run& next, Notes& notes) {
   };
   if (const auto before = version(base), now = version(next); before && now && before != now) {
     notes.insert(fmt::format(
-        "The runtime differs: {0} {1} in the baseline, {2} now. That alone can move memory; "
-        "--runtime {0}@{1} repeats the baseline's.",
-        std::string(runtime_key(base.workload.value_or(Workload{}).options)), *before, *now));
+        "The runtime differs: {0} {1} in the baseline, {2} now. That alone can move memory{3}.",
+        std::string(runtime_key(base.workload.value_or(Workload{}).options)), *before, *now,
+        // memprof links one llama.cpp.
+        next.placement
+            ? ""
+            : fmt::format("; --runtime {}@{} repeats the baseline's",
+                          std::string(runtime_key(base.workload.value_or(Workload{}).options)),
+                          *before)));
   } else if (!before && base.engine && next.engine &&
              base.engine->version != next.engine->version && !base.workload) {
     notes.insert(fmt::format(

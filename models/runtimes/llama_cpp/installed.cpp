@@ -15,7 +15,7 @@ void read_log(const std::string& log, Start& start, std::string& version) {
   static const std::regex buffer(
       R"((?:CUDA(\d+)|\w+) +(model|KV|RS|rotation|compute|output) buffer size = +([\d.]+) MiB)");
   static const std::regex figure(
-      R"((n_ctx|n_slots|n_ctx_slot|offloaded|build|build_info)[ :=b]+(\d{1,12})\b)");
+      R"((n_ctx|n_slots|n_ctx_slot|offloaded|size limit|build|build_info)[ :=b]+(\d{1,12})\b)");
   const std::map<std::string, std::string> names = {{"KV", "kv_cache"}, {"RS", "recurrent_state"}};
   std::map<std::string, std::int64_t> figures;
   for (const std::string& whole : split_at(log, '\n')) {
@@ -37,6 +37,7 @@ void read_log(const std::string& log, Start& start, std::string& version) {
   start.slot_context = figures["n_ctx_slot"] > 0 ? figures["n_ctx_slot"] : start.context;
   start.slots = figures["n_slots"];
   start.is_unified = log.find("kv_unified    = true") != std::string::npos;
+  start.places.back().buffers["prompt_cache"] = std::min(figures["size limit"], gib) * mib;
   start.gpu_layers = figures["offloaded"];
   if (const std::int64_t build = std::max(figures["build"], figures["build_info"]); build > 0)
     version = fmt::format("b{}", build);
@@ -75,29 +76,26 @@ Start start_installed(const Model& model, const Deployment& deployment, const Gp
   write_file(log, "");
   Process process(command, Process::Ending::graceful);
   bool is_ready = false;
-  std::string refusal;
   while (!process.ended()) {
     if (should_stop && should_stop()) throw Stopped();
-    if (const auto line = process.read_line(std::chrono::milliseconds(100));
-        line && line->starts_with("{\""))
-      refusal = *line;
+    process.read_line(std::chrono::milliseconds(100));
     if (!is_ready && (is_ready = logged().find("model loaded") != std::string::npos))
       write_file(folder.path() / "healthy", "");
   }
   const std::string ending = process.finish();
   Start start{.has_flash_attention = true, .places = std::vector<Place>(cards.size() + 1)};
   read_log(logged(), start, version);
-  if (!is_ready && logged().find("out of memory") != std::string::npos) {
+  const std::filesystem::path profile = folder.path() / "profile.json";
+  const std::vector<Run> runs = is_file(profile) ? Profile::load(profile).runs : std::vector<Run>();
+  if (!is_ready && std::ranges::count(runs, Status::out_of_memory, &Run::status) > 0) {
     start.error =
         "Your llama-server ran out of memory as it started; these are the buffers that it had made";
     return start;
   }
-  if (!is_ready || start.context == 0) {
-    throw InputError("your llama-server did not start: " +
-                     (refusal.empty() ? ending : member(parse_json(refusal), "refused").dump()));
-  }
+  if (!is_ready || start.context == 0)
+    throw InputError("your llama-server did not start: " + ending);
   // What it asked of each card beyond its log's buffers.
-  for (const Run& run : Profile::load(folder.path() / "profile.json").runs) {
+  for (const Run& run : runs) {
     auto& buffers = start.places.at(run.device.index.value_or(0)).buffers;
     buffers["scratch"] =
         std::max<std::int64_t>(0, run.memory.peak_bytes.value_or(0) - sum_of(buffers));

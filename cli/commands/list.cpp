@@ -1,6 +1,8 @@
 // memprof list
 #include <fmt/format.h>
+
 #include <algorithm>
+#include <regex>
 
 #include <nlohmann/json.hpp>
 
@@ -56,13 +58,15 @@ Listing list_gpus(Units units) {
                                         {.title = "usable"},
                                         {.title = "context"},
                                         {.title = "GB/s"},
-                                        {.title = "FP16 TFLOP/s"}}},
+                                        {.title = "TFLOP/s"}}},
                   .remark =
-                      "~ marks a CUDA context that is derived, not measured. --json gives each "
+                      "~ marks a CUDA context that is derived, not measured. TFLOP/s are FP16's. "
+                      "--json gives each "
                       "figure's source."};
+  const std::regex maker("^NVIDIA (GeForce )?| Blackwell");
   for (const Gpu& gpu : gpu_catalogue()) {
     listing.table.rows.push_back({{.text = gpu.key},
-                                  {.text = gpu.name},
+                                  {.text = std::regex_replace(gpu.name, maker, "")},
                                   {.text = format_size(gpu.capacity_bytes, units)},
                                   {.text = (gpu.context_is_derived() ? "~" : "") +
                                            format_size(gpu.outside_allocator_bytes, units)},

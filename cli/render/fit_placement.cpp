@@ -101,7 +101,8 @@ Section commands_section(const Fit& fit, const FitResult& best) {
 
 Document placement_report(const Fit& fit, const Section& warnings, Units units) {
   const std::string method = fmt::format(
-      "Longest is the context with no layer on the CPU; --context chooses another. Each placement "
+      "Longest is the context with every layer on a card, or where your own flags put it; "
+      "--context chooses another. Each placement "
       "keeps {:g}% of each card free, and is the fastest that was tried, for a turn of {} prompt "
       "tokens and {} new ones. Rates are tokens a second at the start of the context, estimated.",
       100 * fit.margin, turn_prompt_tokens, turn_new_tokens);

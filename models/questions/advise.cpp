@@ -104,7 +104,10 @@ class Advisor {
     if (baseline_.device.kind != DeviceKind::cpu && !(model_.installed && changes_.empty())) {
       lead_with(largest(Axis::batch, workload_.batch - 1));
       lead_with(largest(Axis::context, (workload_.context - 1) / context_step * context_step));
-      if (model_.may_place) lead_with(fastest_placement(sizer_, workload_, search_trial()));
+      if (model_.all_layers) {
+        if (const Placed placed = fastest_placement(sizer_, workload_, search_trial()); placed.fits)
+          lead_with(placed.change);
+      }
     }
     advice.insert(advice.begin(), leading.begin(), leading.end());
     return advice;

@@ -19,8 +19,7 @@ constexpr std::int64_t short_context = 4096;
 bool fixes_context(const LoadedModel& model) {
   const RunnerOptions& given = model.request.options;
   const auto flags = runtime_of(given).flags;
-  return flags != nullptr && counted_setting(given, flags().length_setting) > 0 &&
-         (!model.all_layers || model.may_place);
+  return flags != nullptr && counted_setting(given, flags().length_setting) > 0;
 }
 
 /// With a workload for each degree, dtype and batch, and for each context that is given.
@@ -58,9 +57,10 @@ void confirm(Sizer& sizer, FitResult& result, Axis axis, Trial trial) {
   Run& run = outcome.run;
   if (run.status == Status::failed) throw RunError(run.error.value_or(""));
   if (run.status != Status::ok || !run.workload) {
-    result.refusal =
-        (axis == Axis::context ? fmt::format("at context {}, ", workload.context) : "") +
-        run.error.value_or("");
+    result.refusal = (axis == Axis::context && !result.is_placed
+                          ? fmt::format("at context {}, ", workload.context)
+                          : "") +
+                     run.error.value_or("");
     if (!result.is_placed) found.too_large = axis == Axis::batch ? 1 : workload.context;
     return found.run.reset();
   }
@@ -79,28 +79,24 @@ void confirm(Sizer& sizer, FitResult& result, Axis axis, Trial trial) {
     result.command = command_for(sizer.model().request, *started);
 }
 
-/// The longest context with the layers where they are; and the fastest placement there, or else at
-/// the workload's context if that is given or is longer.
-FitResult place(Sizer& sizer, Workload& workload, bool has_context, const Trial& trial) {
+/// The longest context with the layers where they are. Then the fastest placement: at the
+/// workload's context, if that is given or is longer, and else at that one. `confirm` sizes it.
+FitResult place(Sizer& sizer, Workload workload, bool has_context, const Trial& trial) {
   const LoadedModel& model = sizer.model();
-  Workload whole = workload;
-  if (!whole.options.gpu_layers) whole.options.gpu_layers = model.all_layers;
-  FitResult result{.found = find_largest(sizer.search(Axis::context, whole,
-                                                      model.info.max_context.value_or(0), trial))};
+  const Search search = sizer.search(Axis::context, with_layers_fixed(workload, model),
+                                     model.info.max_context.value_or(0), trial);
+  FitResult result{.found = find_largest(search)};
   if (const auto longest = answer_of(result)) result.longest_context = longest->context;
-  result.is_placed = has_context || (model.may_place && result.longest_context < workload.context);
-  if (!result.is_placed && !result.longest_context) return result;
+  const std::int64_t longest = result.longest_context.value_or(0);
+  result.is_placed = has_context || longest < workload.context;
   if (result.is_placed) result.found = {.confirmed = true, .runs = result.found.runs};
-  if (!has_context)
-    set_axis(workload, Axis::context,
-             result.is_placed ? workload.context : *result.longest_context);
-  const std::optional<Change> fastest = fastest_placement(sizer, workload, trial);
-  // Where none fits, the most frugal one says why.
-  const auto others =
-      fastest ? std::vector<Change>() : model.placements(sizer.size(whole, trial).run, 0);
-  result.found.run = Run{.workload = fastest          ? changed(workload, *fastest)
-                                     : others.empty() ? workload
-                                                      : changed(workload, others.back())};
+  if (!has_context) set_axis(workload, Axis::context, std::max(longest, workload.context));
+  // --gpu-layers is the user's choice, and only its context is sought.
+  const bool is_chosen = model.request.options.gpu_layers.has_value();
+  if (is_chosen && longest > 0) workload.context = longest;
+  result.found.run = Run{
+      .workload = is_chosen ? workload
+                            : changed(workload, fastest_placement(sizer, workload, trial).change)};
   return result;
 }
 

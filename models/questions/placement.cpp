@@ -18,23 +18,28 @@ double turn_ms(const Run& run) {
 
 }  // namespace
 
-std::optional<Change> fastest_placement(Sizer& sizer, const Workload& workload,
-                                        const Trial& trial) {
+Workload with_layers_fixed(Workload workload, const LoadedModel& model) {
+  if (!workload.options.gpu_layers) workload.options.gpu_layers = model.all_layers;
+  return workload;
+}
+
+Placed fastest_placement(Sizer& sizer, const Workload& workload, const Trial& trial) {
   const LoadedModel& model = sizer.model();
-  const Change all_layers{.action = "every layer on a card", .apply = [&model](Workload& w) {
-                            if (!w.options.gpu_layers) w.options.gpu_layers = model.all_layers;
-                          }};
-  const Run whole = sizer.size(changed(workload, all_layers), trial).run;
-  std::optional<Change> fastest;
+  const Change unplaced = model.unplaced();
+  std::vector<Change> changes = {
+      {.apply = [&model](Workload& own) { own = with_layers_fixed(own, model); }}, unplaced};
+  const Run whole = sizer.size(changed(workload, unplaced), trial).run;
+  for (const Change& other : model.placements(whole, trial.margin_of(*sizer.gpu())))
+    changes.push_back(combined(std::array{Change{.apply = unplaced.apply}, other}));
+
+  Placed fastest{changes.back()};
   double least_ms = INFINITY;
-  const auto consider = [&](const Change& change, const Run& run) {
-    if (run.status != Status::ok || turn_ms(run) >= least_ms) return;
+  for (const Change& change : changes) {
+    const Run run = sizer.size(changed(workload, change), trial).run;
+    if (run.status != Status::ok || turn_ms(run) >= least_ms) continue;
     least_ms = turn_ms(run);
-    fastest = change;
-  };
-  consider(all_layers, whole);
-  for (const Change& change : model.placements(whole, trial.margin_of(*sizer.gpu())))
-    consider(change, sizer.size(changed(workload, change), trial).run);
+    fastest = {change, true};
+  }
   return fastest;
 }
 

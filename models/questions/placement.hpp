@@ -9,7 +9,16 @@ namespace memprof {
 inline constexpr std::int64_t turn_prompt_tokens = 2048;
 inline constexpr std::int64_t turn_new_tokens = 256;
 
-/// Of the model's placements, and the one with every layer on a card. Unset if none fits.
-std::optional<Change> fastest_placement(Sizer& sizer, const Workload& workload, const Trial& trial);
+struct Placed {
+  /// If none fits, it is the one that takes least. It has no flags if it is the workload's own.
+  Change change;
+  bool fits = false;
+};
+
+/// Of the workload's own placement and the model's others.
+Placed fastest_placement(Sizer& sizer, const Workload& workload, const Trial& trial);
+
+/// Its own placement has every layer on a card, unless it says how many.
+Workload with_layers_fixed(Workload workload, const LoadedModel& model);
 
 }  // namespace memprof

@@ -88,7 +88,11 @@ class LoadedModel {
   virtual Target start(const DeviceChoice& device, const JobCallbacks& callbacks) const = 0;
   /// Those worth trying on `baseline`, least harmful first.
   virtual std::vector<Change> changes(const Run& baseline) const = 0;
-  /// Other ways to spread the workload of `whole`, which has every layer on a card.
+  /// Where layers may stay on the host: the change that has them all on the cards.
+  virtual Change unplaced() const {
+    return {.apply = [](Workload&) {}};
+  }
+  /// Other ways to spread the workload of `whole`, which has had that change. The last takes least.
   virtual std::vector<Change> placements(const Run& /*whole*/, double /*margin*/) const {
     return {};
   }
@@ -117,8 +121,6 @@ class LoadedModel {
   Predictor predictor;
   /// Set if layers may stay on the host: the gpu_layers that leaves none there.
   std::optional<std::int64_t> all_layers;
-  /// Whether the request leaves their placement open.
-  bool may_place = false;
   /// Set if the command has the engine shorten its context until it fits, down to this.
   std::optional<std::int64_t> least_self_fitted_context;
   /// Whether `devices` is the machine that memprof runs on.

@@ -42,7 +42,7 @@ def programs_of(name):
 
 def pinned_llama_server():
     """A CUDA build of the llama.cpp that memprof links. Its kernels are only parsed, since none
-    runs on a virtual card; that takes 25 CPU-minutes, in place of hours."""
+    runs on a virtual card; that takes 20 CPU-minutes, in place of hours."""
     cache = Path(os.environ["MEMPROF_CACHE"])
     version = re.search(r"# llama.cpp (\S+)", PIN.read_text())[1]
     folder = cache / "stack" / f"llama.cpp-{version}"
@@ -66,6 +66,8 @@ def pinned_llama_server():
         "-DCMAKE_CUDA_ARCHITECTURES=86-virtual",
         "-DCMAKE_BUILD_TYPE=None",
     ]
+    # The virtual GPU has the driver's functions.
+    options.append("-DCMAKE_EXE_LINKER_FLAGS=-Wl,--allow-shlib-undefined")
     off = "GGML_CUDA_NCCL GGML_NATIVE GGML_CCACHE LLAMA_OPENSSL LLAMA_USE_PREBUILT_UI"
     options += [f"-D{name}=OFF" for name in off.split()]
     source = cache / f"llama.cpp-{version}" / "source"

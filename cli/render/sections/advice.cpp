@@ -147,9 +147,13 @@ std::optional<Figure> advice_figure(const View& view) {
     const Recommendation& first = *advice[0];
     if (!first.fits.value_or(true) &&
         std::ranges::none_of(advice, [](auto* one) { return one->fits.value_or(false); })) {
+      const Run& run = *find_run(view, first.baseline_run);
       return Figure{.label = "To make it fit",
-                    .value = "a larger card",
-                    .rest = ": no change that was tried makes it fit this one"};
+                    .value = run.device.ram_bytes && run.memory.headroom_bytes >= 0 ? "more RAM"
+                             : run.device.ram_bytes ? "more RAM or a larger card"
+                                                    : "a larger card",
+                    .rest = run.placement ? ": no change that was tried makes it fit this machine"
+                                          : ": no change that was tried makes it fit this one"};
     }
     const bool fits = find_run(view, first.baseline_run)->status == Status::ok;
     return Figure{.label = goal == Goal::fit ? "To make it fit"

@@ -99,15 +99,17 @@ std::optional<Figure> rates_figure(const Run& run) {
   const PhaseResult* early = find_phase(run, early_decode_phase);
   if (early == nullptr) return std::nullopt;
   std::map<std::string, std::string> basis = run.time_basis;
-  return Figure{"Speed", rate_text(run, early_decode_phase) + " tokens a second",
-                fmt::format("{}, and prompts at {}; with context {} full, {} and {} (estimated{})",
-                            early->tokens > 1 ? fmt::format(" over {} slots", early->tokens) : "",
-                            rate_text(run, early_prefill_phase),
-                            format_count(run.workload.value_or(Workload{}).context),
-                            rate_text(run, decode_phase), rate_text(run, prefill_phase),
-                            uses_host(run.placement.value_or(Placement{}))
-                                ? " for " + basis["host"] + "; --ram-bandwidth takes yours"
-                                : "")};
+  return Figure{
+      "Speed", rate_text(run, early_decode_phase) + " tokens a second",
+      fmt::format(
+          "{}, and prompts at {}; at context {}, {}, and {} over a prompt that long (estimated{})",
+          early->tokens > 1 ? fmt::format(" over {} slots", early->tokens) : "",
+          rate_text(run, early_prefill_phase),
+          format_count(run.workload.value_or(Workload{}).context), rate_text(run, decode_phase),
+          rate_text(run, prefill_phase),
+          uses_host(run.placement.value_or(Placement{}))
+              ? " for " + basis["host"] + "; --ram-bandwidth takes yours"
+              : "")};
 }
 
 }  // namespace memprof::render

@@ -104,7 +104,8 @@ const Gpu& find_gpu(std::string_view name) {
   std::vector<std::string> keys;
   for (const Gpu& gpu : gpu_catalogue()) keys.push_back(gpu.key);
   throw InputError(unknown_name("GPU", name, keys) +
-                   " (memprof list gpus; --gpu FILE.json describes another card)");
+                   " (memprof list gpus; --gpu-memory gives a card another size, and --gpu "
+                   "FILE.json describes any other)");
 }
 
 std::optional<std::string> resized_note(const std::string& key, std::int64_t capacity_bytes) {

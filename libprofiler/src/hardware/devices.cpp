@@ -49,7 +49,15 @@ Gpu resized(Gpu gpu, std::int64_t capacity_bytes) {
 Gpu read_machine(const std::string& text, std::optional<std::int64_t> card_bytes, CardRange range) {
   // llama.cpp's GGML_CUDA_MAX_DEVICES, less one for the host among its back ends.
   constexpr std::int64_t most_cards = 15;
-  const std::vector<std::string> names = is_file(text) ? std::vector{text} : split_at(text, '+');
+  std::vector<std::string> names;
+  for (const std::string& part : is_file(text) ? std::vector{text} : split_at(text, '+')) {
+    // As 2x3090.
+    const std::string_view name = trimmed(part);
+    const bool has_count =
+        name.size() > 2 && name[0] >= '1' && name[0] <= '9' && name[1] == 'x' && !is_file(part);
+    names.insert(names.end(), has_count ? name[0] - '0' : 1,
+                 has_count ? std::string(name.substr(2)) : part);
+  }
   check_range("the number of cards in a machine", std::ssize(names), 1, most_cards);
   std::vector<Gpu> cards;
   for (const std::string& name : names) {

@@ -37,7 +37,7 @@ void read_log(const std::string& log, Start& start, std::string& version) {
   start.slot_context = figures["n_ctx_slot"] > 0 ? figures["n_ctx_slot"] : start.context;
   start.slots = figures["n_slots"];
   start.is_unified = log.find("kv_unified    = true") != std::string::npos;
-  start.places.back().buffers["prompt_cache"] = std::min(figures["size limit"], gib) * mib;
+  start.places.back().buffers["prompt_cache"] = figures["size limit"] * mib;
   start.gpu_layers = figures["offloaded"];
   if (const std::int64_t build = std::max(figures["build"], figures["build_info"]); build > 0)
     version = fmt::format("b{}", build);

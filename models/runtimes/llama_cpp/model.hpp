@@ -20,6 +20,7 @@ class Model : public LoadedModel {
 
   Target start(const DeviceChoice& device, const JobCallbacks& callbacks) const override;
   std::vector<Change> changes(const Run& baseline) const override;
+  Change unplaced() const override;
   std::vector<Change> placements(const Run& whole, double margin) const override;
 
   bool is_ollama() const;
@@ -34,7 +35,7 @@ class Model : public LoadedModel {
   /// llama-server's settings for the workload.
   RunnerOptions server_options(const Workload& workload, const Gpu& machine) const;
   Start ask(Library& library, const RunnerOptions& options, std::int64_t users) const;
-  Outcome size(Library& library, const Gpu& machine, const Workload& workload, const Trial& trial,
+  Outcome size(Library& library, const Gpu& machine, Workload workload, const Trial& trial,
                const std::function<bool()>& should_stop) const;
 };
 
@@ -47,6 +48,9 @@ std::string ollama_remark(const Workload& workload, const Start& start, std::int
 /// Gives a run its memory and placement, and its verdict on cards that keep `margin` free.
 void judge_start(Run& run, const Start& start, const Model& model, const Gpu& machine,
                  double margin);
+/// Returns the users that the server holds at once, and fails a run that has more.
+std::int64_t judge_users(Run& run, const Start& start);
+void add_caveats(Run& run, const Start& start, const Request& request);
 /// What the RAM has left for llama-server. Unset if that is no limit.
 std::optional<std::int64_t> ram_left(const Run& run);
 

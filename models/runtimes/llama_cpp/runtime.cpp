@@ -42,10 +42,18 @@ RunnerOptions with_settings_as_options(RunnerOptions options) {
   return settled(options);
 }
 
-/// Those that the server holds at once at this context.
-std::int64_t users_of(const Start& start, std::int64_t context) {
-  if (start.slot_context < context) return 0;
-  return start.is_unified ? std::min(start.context / context, start.slots) : start.slots;
+/// A step towards host caches that the RAM has room for. Unset if it has, or there is none left.
+std::optional<Workload> with_less_caching(const Run& run, Workload workload) {
+  const std::int64_t left = ram_left(run).value_or(0);
+  if (left >= 0) return std::nullopt;
+  auto host = run.memory.host_buffers;
+  auto& settings = workload.options.settings;
+  const std::int64_t cache_mib = (host["prompt_cache"] + left) / mib;
+  const bool is_changed =
+      (cache_mib < 0 && host["checkpoints"] > 0 &&
+       settings.emplace("ctx-checkpoints", std::to_string(least_checkpoints)).second) ||
+      settings.emplace("cache-ram", std::to_string(std::max<std::int64_t>(0, cache_mib))).second;
+  return is_changed ? std::optional(workload) : std::nullopt;
 }
 
 }  // namespace
@@ -71,19 +79,17 @@ Model::Model(const Request& asked) : LoadedModel(asked), ram_bytes(asked.ram_byt
         fmt::format("cannot size {} for llama.cpp: {}", in_quotes(request.model), error.what()));
   }
   info = source.info;
+  constexpr std::string_view longer = ".context_length=int:";
+  const std::string overrides = setting_of(options, "override-kv");
+  if (const std::size_t at = overrides.find(longer); at != std::string::npos)
+    info.max_context = parse_count(split_at(overrides.substr(at + longer.size()), ',')[0],
+                                   "--override-kv's context");
   installed = request.engine == EngineChoice::installed;
   all_layers = source.gguf.setting("block_count").value_or(0) + 1;
   if (options.gpu_layers >= all_layers) options.gpu_layers.reset();
   if (!request.remote_files.empty())
     notes.push_back(fmt::format("From the header of {}.", request.model));
   if (is_own_machine && !ram_bytes) ram_bytes = total_host_bytes();
-
-  constexpr std::array placing_settings = {"device",    "tensor-split", "override-tensor",
-                                           "cpu-moe",   "n-cpu-moe",    "n-cpu-ffn",
-                                           "split-mode"};
-  may_place = !options.gpu_layers && std::ranges::none_of(placing_settings, [&](const char* key) {
-    return options.settings.contains(key);
-  });
 
   const std::int64_t limit = info.max_context.value_or(0);
   if (is_ollama() && request.contexts.empty()) options.settings["ctx-size"] = "auto";
@@ -143,6 +149,7 @@ Start Model::ask(Library& library, const RunnerOptions& server, std::int64_t use
   settings.erase("spec-draft-hf");
   // It changes nothing else, so the answer without it serves.
   const auto cache_mib = counted_setting(options, "cache-ram");
+  check_range("--cache-ram", cache_mib.value_or(0), 0, INT32_MAX);
   if (cache_mib) settings.erase("cache-ram");
   // With these two fixed it could change nothing, and takes time to find that out.
   if (counted_setting(options, "gpu-layers") && counted_setting(options, "ctx-size"))
@@ -156,15 +163,21 @@ Start Model::ask(Library& library, const RunnerOptions& server, std::int64_t use
     std::rotate(first, first + 2, arguments.end());
   arguments.insert(arguments.end(), {"-m", settings["model"]});
   Start start = library.start({arguments, users});
-  if (cache_mib) start.places.back().buffers["prompt_cache"] = std::min(*cache_mib, gib) * mib;
+  if (cache_mib) start.places.back().buffers["prompt_cache"] = *cache_mib * mib;
   return start;
 }
 
-Outcome Model::size(Library& library, const Gpu& machine, const Workload& workload,
-                    const Trial& trial, const std::function<bool()>& should_stop) const {
+Outcome Model::size(Library& library, const Gpu& machine, Workload workload, const Trial& trial,
+                    const std::function<bool()>& should_stop) const {
+  if (auto& settings = workload.options.settings; trial.chooses_settings) {
+    // Ollama's default is no limit, and one user has no need of the server's four slots.
+    if (is_ollama()) settings.erase("ctx-size");
+    if (!is_ollama() && workload.batch == 1 && !counted_setting(workload.options, "parallel"))
+      settings["parallel"] = "1";
+  }
   Outcome outcome{.run = run_by_rule(machine, workload), .deployment = source.named};
   Run& run = outcome.run;
-  RunnerOptions& options = outcome.deployment->options = server_options(workload, machine);
+  const RunnerOptions& options = outcome.deployment->options = server_options(workload, machine);
   if (counted_setting(options, "ctx-size") > most_cells) {
     if (trial.purpose != Purpose::search)
       throw InputError(fmt::format("memprof sizes up to {} tokens over all the slots", most_cells));
@@ -178,63 +191,29 @@ Outcome Model::size(Library& library, const Gpu& machine, const Workload& worklo
       is_own ? start_installed(*this, *outcome.deployment, machine, version, should_stop)
              : ask(library, options, workload.batch);
   run.engine = {.name = is_own ? "llama-server" : library_engine, .version = version};
+  judge_start(run, start, *this, machine, trial.margin_of(machine));
+  if (const auto frugal = with_less_caching(run, workload);
+      frugal && trial.chooses_settings && !is_ollama())
+    return size(library, machine, *frugal, trial, should_stop);
 
-  Workload started = workload;
-  if (is_own) started.options.runtime_version = version;
-  if (has_open_context && workload.options.settings.contains("ctx-size") && start.slot_context > 0)
-    started.context = std::min(workload.context, start.slot_context);
-  run.workload = started;
-  run.label = fmt::format("batch {}, context {}", started.batch, started.context);
-  const double margin = trial.margin_of(machine);
-  judge_start(run, start, *this, machine, margin);
-  // Where memprof writes the command, the host's caches get only the RAM that is left.
-  if (const std::int64_t left = ram_left(run).value_or(0);
-      left < 0 && trial.chooses_settings && !is_ollama()) {
-    const std::int64_t cache_mib = (run.memory.host_buffers["prompt_cache"] + left) / mib;
-    Workload frugal = workload;
-    auto& settings = frugal.options.settings;
-    if (cache_mib < 0 && run.memory.host_buffers["checkpoints"] > 0)
-      settings.emplace("ctx-checkpoints", std::to_string(least_checkpoints));
-    if (frugal == workload)
-      settings.emplace("cache-ram", std::to_string(std::max<std::int64_t>(0, cache_mib)));
-    if (frugal != workload) return size(library, machine, frugal, trial, should_stop);
-  }
-  explain(run, {"time", "bound"},
-          is_own ? "memprof does not see your server's graph" : "nothing was run");
-  if (!is_own && run.status == Status::ok) {
-    const bool is_shared = machine.shares_host_memory && !request.ram_gb_per_s;
-    add_speeds(
-        run, start, cards_in(machine),
-        is_shared ? machine.bandwidth_gb_per_s : request.ram_gb_per_s.value_or(usual_ram_gb_per_s));
-  }
-
-  if (!start.error && (!request.arguments.empty() || is_ollama()))
-    outcome.users = users_of(start, started.context);
-  if (outcome.users && workload.batch > outcome.users) {
-    run.status = Status::out_of_memory;
-    run.error = fmt::format("Its context and slots hold {} at this context",
-                            counted(*outcome.users, "user"));
-    drop_findings(run, "too_close");
-  }
-  if (!start.has_flash_attention && workload.options.attention == Attention::fused &&
-      run.memory.kv_cache_bytes > run.memory.recurrent_state_bytes.value_or(0)) {
-    warn(run, "no_flash_attention",
-         "llama.cpp has no flash attention for these heads and this cache, so the compute buffer "
-         "holds the attention's scores.");
-  }
-  if (const auto& build = request.options.runtime_version;
-      build && !installed && !version.starts_with(*build)) {
-    warn(run, "other_build",
-         fmt::format("These are the buffers of llama.cpp {}, and not of {}. Builds before the "
-                     "summer of 2026 take several hundred MiB more.",
-                     version, printable(*build)));
-  }
-  if (has_open_context && started.context < workload.context)
+  if (is_own) workload.options.runtime_version = version;
+  if (has_open_context && workload.options.settings.contains("ctx-size") &&
+      start.slot_context > 0 && start.slot_context < workload.context) {
     run.notes.push_back(fmt::format("{} chooses this context by itself; the model's limit is {}.",
                                     runtime_of(request.options).name, workload.context));
+    workload.context = start.slot_context;
+  }
+  run.workload = workload;
+  run.label = fmt::format("batch {}, context {}", workload.batch, workload.context);
+  explain(run, {"time", "bound"}, "memprof has no graph that generates tokens");
+  if (!is_own && !start.embeds && run.status == Status::ok)
+    add_speeds(run, start, cards_in(machine), request.ram_gb_per_s);
+  if (!start.error && (!request.arguments.empty() || is_ollama()))
+    outcome.users = judge_users(run, start);
+  if (!is_own) add_caveats(run, start, request);
   if (is_ollama()) outcome.deployment.reset();
   if (trial.purpose == Purpose::answer && request.arguments.empty())
-    run.notes.push_back(ollama_remark(started, start, all_layers.value_or(0)));
+    run.notes.push_back(ollama_remark(workload, start, all_layers.value_or(0)));
   return outcome;
 }
 

@@ -15,6 +15,8 @@ constexpr std::int64_t ampere_capability = 80;
 /// The P100 comes before DP4A, which does four products of bytes in one instruction.
 constexpr std::int64_t dp4a_capability = 61;
 constexpr double dp4a_products = 4;
+/// Two channels, between DDR4-3200's 51 and DDR5-6000's 96.
+constexpr double usual_ram_gb_per_s = 80;
 /// A desktop processor's, for a prompt's work that no card takes over.
 constexpr double host_flops_per_s = 1e12;
 
@@ -123,7 +125,10 @@ class Pricer {
 
 }  // namespace
 
-void add_speeds(Run& run, const Start& start, const std::vector<Gpu>& cards, double ram_gb_per_s) {
+void add_speeds(Run& run, const Start& start, const std::vector<Gpu>& cards,
+                std::optional<double> given_gb_per_s) {
+  const double ram_gb_per_s = given_gb_per_s.value_or(
+      cards[0].shares_host_memory ? cards[0].bandwidth_gb_per_s : usual_ram_gb_per_s);
   const Pricer pricer(start, cards, ram_gb_per_s);
   const std::int64_t context = run.workload.value_or(Workload{}).context;
   run.phases = {pricer.prefill(prefill_phase, context), pricer.decode(decode_phase, context),

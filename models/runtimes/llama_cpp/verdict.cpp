@@ -1,5 +1,6 @@
 // From llama-server's buffers to a run's figures, and to whether the machine holds them.
 #include "analysis/card_caveats.hpp"
+#include "built_with.hpp"
 #include "models/runtimes/llama_cpp/model.hpp"
 #include "profile/finalise.hpp"
 #include "profile/findings.hpp"
@@ -16,6 +17,12 @@ constexpr std::int64_t hopper_workspace_bytes = 28 * mib;
 constexpr std::int64_t hopper_capability = 90;
 /// Assumed for the operating system and the server's own code.
 constexpr std::int64_t system_bytes = 2 * gib;
+/// The table reads these for the sake of older builds.
+constexpr const char* removed_flags =
+    "--mmap --no-mmap --mlock -dio --direct-io -ndio --no-direct-io -dt --defrag-thold -cd "
+    "--ctx-size-draft --draft --draft-n --draft-max --draft-min --draft-n-min --spec-replace "
+    "--spec-ngram-size-n --spec-ngram-size-m --spec-ngram-min-hits --spec-ngram-check-rate "
+    "--verbose-prompt";
 
 Category category_of_buffer(const std::string& name) {
   if (name == "kv_cache" || name == "recurrent_state") return Category::kv_cache;
@@ -80,8 +87,9 @@ void judge_start(Run& run, const Start& start, const Model& model, const Gpu& ma
         std::llround(margin * real(cards[i].capacity_bytes)) - spare_bytes(cards[i]);
     if (lacking > 0)
       refuse(
-          fmt::format("It needs {} more than {} has", format_size(lacking),
-                      cards.size() > 1 ? fmt::format("CUDA{} ({})", i, cards[i].gpu) : "the card"));
+          fmt::format("It needs {} more than {} has{}", format_size(lacking),
+                      cards.size() > 1 ? fmt::format("CUDA{} ({})", i, cards[i].gpu) : "the card",
+                      margin > 0 ? " within the margin" : ""));
   }
   if (const std::int64_t lacking = -ram_left(run).value_or(0); lacking > 0) {
     auto& host = run.memory.host_buffers;
@@ -102,6 +110,41 @@ void judge_start(Run& run, const Start& start, const Model& model, const Gpu& ma
          "are counted, and its compute buffer is not.",
          {{"bytes", model.source.tower_bytes}});
   }
+}
+
+std::int64_t judge_users(Run& run, const Start& start) {
+  const Workload load = run.workload.value_or(Workload{});
+  const std::int64_t sharing =
+      start.is_unified ? std::min(start.context / load.context, start.slots) : start.slots;
+  const std::int64_t users = start.slot_context < load.context ? 0 : sharing;
+  if (load.batch <= users) return users;
+  run.status = Status::out_of_memory;
+  run.error = fmt::format("Its context and slots hold {} at this context", counted(users, "user"));
+  drop_findings(run, "too_close");
+  return users;
+}
+
+void add_caveats(Run& run, const Start& start, const Request& request) {
+  const RunnerOptions options = run.workload.value_or(Workload{}).options;
+  if (!start.has_flash_attention && options.attention == Attention::fused &&
+      run.memory.kv_cache_bytes > run.memory.recurrent_state_bytes.value_or(0)) {
+    warn(run, "no_flash_attention",
+         "llama.cpp has no flash attention for these heads and this cache, so the compute buffer "
+         "holds the attention's scores.");
+  }
+  const std::string version = MEMPROF_LLAMA_CPP_VERSION;
+  const std::string build = request.options.runtime_version.value_or(version);
+  const auto old = std::ranges::find_first_of(request.arguments, split_at(removed_flags, ' '));
+  if (old != request.arguments.end() || !version.starts_with(build)) {
+    warn(run, "other_build",
+         fmt::format("These are the buffers of llama.cpp {}, {}. Builds before the summer of 2026 "
+                     "take several hundred MiB more.",
+                     version,
+                     old != request.arguments.end() ? "which no longer takes " + *old
+                                                    : "and not of " + printable(build)));
+  }
+  if (setting_of(options, "cache-ram") == "-1")
+    run.notes.emplace_back("The host's figure leaves out the prompt cache, which has no limit.");
 }
 
 }  // namespace memprof::llama_cpp

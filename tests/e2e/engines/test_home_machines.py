@@ -86,6 +86,52 @@ def test_overrides_add_up_and_the_first_that_matches_wins(memprof, published):
     assert model(f"{keep} -cmoe") > model(f"-cmoe {keep}") == model("-cmoe")
 
 
+def test_a_command_whose_own_placement_fails_gets_one_that_fits(memprof, published):
+    published("Qwen3-30B-A3B Q4_K_M")
+
+    def corrected(machine, flags):
+        done = memprof(f"check --json {machine} -- llama-server -m m.gguf {flags}", status=1)
+        advice = json.loads(done.stdout)["recommendations"]
+        command = next(one["command"] for one in advice if one["goal"] == "fit")
+        checked(memprof, machine, command)
+        return command
+
+    count = int(
+        corrected("--gpu rtx3060", "-c 16384 -ngl 99 --n-cpu-moe 10").split("moe ")[1].split()[0]
+    )
+    checked(memprof, "--gpu rtx3060", f"-c 16384 -ngl 99 -ncmoe {count - 3}", status=1)
+    assert "-ngl 40" not in corrected("--gpu rtx3060", "-c 16384 -ngl 40")
+    assert "-ts 3,1" not in corrected("--gpu rtx3060+rtx3090", "-c 16384 -ngl 99 -ts 3,1")
+    assert "-c 8192" in corrected("--gpu rtx3090 --context 8k", "-c 0 -ngl 99")
+
+
+def test_fit_sizes_one_slot_for_one_user(memprof, published):
+    published("unsloth/gemma-4-31B Q4_K_M")
+    found = fitted(memprof, "--gpu rtx3090")
+    assert "-np 1" in found["command"]
+    checked(memprof, "--gpu rtx3090", found["command"].replace("-np 1", ""), status=1)
+
+
+def test_two_cards_give_up_their_pipeline_before_they_fail(memprof, published):
+    published("unsloth/Qwen3.6-27B Q4_K_M")
+    flags = "-c 65536 -ngl 99 -ub 2048 -np 1"
+    tight, roomy = (checked(memprof, f"--gpu 2x{card}", flags) for card in (3060, 3090))
+    assert on_card(tight)["compute"] < on_card(roomy)["compute"] / 2
+
+
+def test_a_server_of_embeddings_has_no_rates(memprof, published):
+    published("Llama 3 8B Q4_K - Medium")
+    assert not checked(memprof, "--gpu t4", "--embedding --pooling mean")["phases"]
+
+
+def test_what_this_release_would_not_take_is_said(memprof, published):
+    published("Llama 3 8B Q4_K - Medium")
+    assert "no longer takes --no-mmap" in checked(memprof, "--gpu t4", "--no-mmap")["warnings"][0]
+    refused = memprof.refusal("check --gpu t4 -- llama-server -m m.gguf -ot ffn=CUDA1")
+    assert "unknown buffer type" in refused
+    checked(memprof, "--gpu t4 --context 32k", "--override-kv llama.context_length=int:32768")
+
+
 def test_ram_is_a_limit(memprof, published):
     published("gpt-oss-120b MXFP4")
     asked = "--gpu rtx4090 --context 8k --ram"

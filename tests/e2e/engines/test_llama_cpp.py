@@ -257,6 +257,7 @@ def test_ollama_chooses_its_context_and_batch_by_the_card(
     pull(store, "registry.ollama.ai/library/large/latest", large)
     [run] = memprof.runs(f"--model large --gpu {card}")
     assert (run["workload"]["runtime"], run["workload"]["context"]) == ("ollama", context)
+    assert fit(memprof, f"--model large --gpu {card}")[0]["context"] >= min(262144, context + 256)
     flags = f"-c {context} -np 1 -b {batch} -ub {batch}"
     same = memprof(f"check --json --gpu {card} -- llama-server {flags} -m", large).stdout
     assert run["placement"] == json.loads(same)["runs"][0]["placement"]

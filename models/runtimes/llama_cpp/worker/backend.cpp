@@ -21,6 +21,7 @@ std::vector<std::int64_t> allocated;
 /// A deque, since ggml keeps their addresses.
 std::deque<Device> devices;
 ggml_backend_buffer_type pinned_type;
+bool has_events = true;
 
 const Card& card_of(ggml_backend_dev_t device) { return all_cards.at(place_of(device)); }
 
@@ -68,7 +69,7 @@ void get_properties(ggml_backend_dev_t device, ggml_backend_dev_props* propertie
       .name = ggml_backend_dev_name(device),
       .description = card_of(device).name.c_str(),
       .type = GGML_BACKEND_DEVICE_TYPE_GPU,
-      .caps = {.async = true, .host_buffer = true, .events = true, .mmap_support = true}};
+      .caps = {.async = true, .host_buffer = true, .events = has_events, .mmap_support = true}};
   get_memory(device, &properties->memory_free, &properties->memory_total);
 }
 
@@ -142,6 +143,8 @@ std::size_t place_of(ggml_backend_dev_t device) {
 std::size_t place_of(ggml_backend_buffer_type_t type) {
   return type == &pinned_type ? devices.size() : place_of(type->device);
 }
+
+void offer_events(bool is_offered) { has_events = is_offered; }
 
 const std::vector<std::int64_t>& allocated_bytes() { return allocated; }
 

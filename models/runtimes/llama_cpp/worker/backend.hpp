@@ -15,6 +15,9 @@ const std::vector<Card>& cards();
 std::size_t place_of(ggml_backend_dev_t device);
 std::size_t place_of(ggml_backend_buffer_type_t type);
 
+/// Without events, a context that is made has no pipeline over its cards.
+void offer_events(bool is_offered);
+
 /// The bytes of the buffers that exist, in each place.
 const std::vector<std::int64_t>& allocated_bytes();
 

@@ -64,7 +64,8 @@ std::set<const ggml_tensor*> add_graph(llama_context& context, std::int64_t toke
                                        Work Place::* work, Start& start) {
   const llama_memory_context_ptr full =
       context.get_memory() != nullptr ? context.get_memory()->init_full() : nullptr;
-  ggml_cgraph* graph = context.graph_reserve(tokens, start.sequences, start.sequences, full.get(),
+  ggml_cgraph* graph = context.graph_reserve(tokens, start.sequences,
+                                             start.embeds ? tokens : start.sequences, full.get(),
                                              /*split_only=*/true);
   std::set<const ggml_tensor*> caches;
   std::set<const ggml_tensor*> copies;

@@ -7,6 +7,7 @@
 
 #include <iostream>
 
+#include "base/files.hpp"
 #include "base/units.hpp"
 #include "models/runtimes/llama_cpp/worker/backend.hpp"
 #include "models/runtimes/llama_cpp/worker/server_start.hpp"
@@ -42,6 +43,9 @@ void serve() {
   common_log_set_verbosity_thold(-1);
   llama_log_set(keep_error, nullptr);
   ggml_set_abort_callback([](const char* text) { fmt::print(stderr, "{}\n", text); });
+  // llama.cpp's parser prints some of its errors to the standard output.
+  const Descriptor answers(dup(STDOUT_FILENO));
+  dup2(STDERR_FILENO, STDOUT_FILENO);
   std::string line;
   if (!std::getline(std::cin, line)) return;
   register_cards(from_json_value<std::vector<Card>>(parse_json(line)));
@@ -57,7 +61,7 @@ void serve() {
                               ? ""
                               : " (" + logged_error.substr(0, logged_error.find('\n')) + ")");
     }
-    std::cout << compact_json(to_json_value(start)) << '\n' << std::flush;
+    write_all(answers.get(), compact_json(to_json_value(start)) + '\n');
   }
 }
 

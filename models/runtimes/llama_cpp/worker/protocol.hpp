@@ -53,6 +53,8 @@ struct Start {
   std::int64_t gpu_layers = 0;
   std::int64_t window = 0;
   bool has_flash_attention = false;
+  /// Whether it gives embeddings, and so generates nothing.
+  bool embeds = false;
   /// Whether the cards work on successive parts of a prompt at once.
   bool is_pipelined = false;
   /// In the graphs of Place.
@@ -96,6 +98,7 @@ void describe(auto& f, Start& start) {
   f.required("gpu_layers", start.gpu_layers);
   f.required("window", start.window);
   f.required("has_flash_attention", start.has_flash_attention);
+  f.required("embeds", start.embeds);
   f.required("is_pipelined", start.is_pipelined);
   f.required("prompt_tokens", start.prompt_tokens);
   f.required("sequences", start.sequences);

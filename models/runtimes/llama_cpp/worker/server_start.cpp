@@ -101,6 +101,24 @@ void count_as(const char* name, Start& start, const auto& action) {
     start.places[i].buffers[name] += allocated_bytes()[i] - before[i];
 }
 
+/// As llama_context::sched_reserve, which gives its pipeline up if a card has no room for that.
+llama_context_ptr context_for(llama_model& model, const llama_context_params& params) {
+  const auto make = [&](bool may_pipeline) {
+    offer_events(may_pipeline);
+    llama_context* context = llama_init_from_model(&model, params);
+    offer_events(true);
+    return llama_context_ptr(loaded(context, "the model's context"));
+  };
+  llama_context_ptr context = make(true);
+  const bool overflows =
+      std::ranges::any_of(llama_get_memory_breakdown(context.get()), [](const auto& entry) {
+        const std::size_t place = place_of(entry.first);
+        return place < cards().size() &&
+               std::cmp_greater(entry.second.total(), cards()[place].free_bytes);
+      });
+  return overflows && context->get_cparams().pipeline_parallel ? make(false) : std::move(context);
+}
+
 /// Tells recurrent state, and the matrices that rotate a quantised cache, from the KV cache.
 /// Returns the bytes of one checkpoint: a slot's recurrent state and sliding windows, which cannot
 /// be wound back.
@@ -135,10 +153,7 @@ Start start_as_server(const Question& question) {
   const llama_model_ptr model(
       loaded(common_model_load(params.model.get_paths(), model_params), "the model"));
   llama_context_ptr context;
-  count_as("output", start, [&] {
-    context.reset(
-        loaded(llama_init_from_model(model.get(), context_params), "the model's context"));
-  });
+  count_as("output", start, [&] { context = context_for(*model, context_params); });
   count_as("adapters", start, [&] {
     // The model frees them.
     for (common_adapter_lora_info& adapter : params.lora_adapters)
@@ -176,6 +191,7 @@ Start start_as_server(const Question& question) {
   start.is_unified = params.kv_unified;
   start.gpu_layers = llama_model_n_devices(model.get()) > 0 ? model->n_gpu_layers() : 0;
   start.window = llama_model_n_swa(model.get());
+  start.embeds = context->get_cparams().embeddings || llama_get_memory(context.get()) == nullptr;
   start.is_pipelined = context->get_cparams().pipeline_parallel;
   // Caches that are not unified have a graph only for all of their slots.
   const std::int64_t users = std::min(question.users, start.slots);

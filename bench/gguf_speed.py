@@ -21,7 +21,7 @@ from scipy.optimize import minimize
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "tests" / "e2e"))
-from gguf_published import write_published  # noqa: E402
+from gguf_published import write_published as write_published  # noqa: E402
 
 CAUSES = [
     "the card's memory",

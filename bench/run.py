@@ -221,6 +221,8 @@ def in_turns(name: str, longer: str, shorter: str, folder: str, most: float) -> 
 
 def answers() -> Iterator[Row]:
     """Processor time, over that of the smallest run"""
+    files = tempfile.TemporaryDirectory()
+    experts = gguf_speed.write_published(Path(files.name, "m.gguf"), "Qwen3.6-35B-A3B UD-Q4_K_M")
     long = "run --model llama-3.1-8b --gpu h100 --context 8k --new-tokens 4096"
     commands = {
         "the README's first command": ("run --model phi3 --dtype fp16,int8", 4),
@@ -229,6 +231,11 @@ def answers() -> Iterator[Row]:
         "fit, over 1,000 users": (
             "fit --model llama-3.2-1b --gpu h100 --context 2k --runtime server --dtype bf16",
             8,
+        ),
+        "a GGUF model": (f"run --model {experts} --gpu rtx4090 --context 8k --no-advice", 1.4),
+        "its placement on two cards": (
+            f"fit --model {experts} --gpu rtx3060+rtx4060 --context 32k",
+            14,
         ),
     }
 

@@ -7,6 +7,16 @@ import numpy as np
 TINY = 256, 512, 512, 4, 2
 
 
+def add_tokenizer(writer, vocabulary):
+    writer.add_tokenizer_model("llama")
+    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    kinds = [2, 3, 3] + [6] * 256
+    rest = vocabulary - len(tokens)
+    writer.add_token_list(tokens + [f"w{i}" for i in range(rest)])
+    writer.add_token_types(kinds + [1] * rest)
+    writer.add_token_scores([0.0] * vocabulary)
+
+
 def write_gguf(
     path, architecture="llama", layers=6, window=None, sizes=TINY, tied=False, **options
 ):
@@ -23,13 +33,7 @@ def write_gguf(
     writer.add_layer_norm_rms_eps(1e-5)
     if window:
         writer.add_sliding_window(window)
-    writer.add_tokenizer_model("llama")
-    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
-    kinds = [2, 3, 3] + [6] * 256
-    rest = vocabulary - len(tokens)
-    writer.add_token_list(tokens + [f"w{i}" for i in range(rest)])
-    writer.add_token_types(kinds + [1] * rest)
-    writer.add_token_scores([0.0] * vocabulary)
+    add_tokenizer(writer, vocabulary)
 
     def matrix(name, rows, columns):
         kind = gguf.GGMLQuantizationType.Q8_0

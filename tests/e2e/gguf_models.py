@@ -8,6 +8,7 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+from gguf_files import add_tokenizer
 
 Tensors = dict[str, tuple[int, ...]]
 
@@ -226,9 +227,11 @@ def write_model(
     m: Model,
     matrix_type: Callable[[str], str] = lambda name: "Q4_0",
     more: Tensors | None = None,
+    has_tokenizer: bool = False,
 ) -> Path:
+    """A real server needs the tokenizer, which takes a second to write."""
     writer = gguf.GGUFWriter(path, m.architecture)
-    writer.add_tokenizer_model("none")
+    add_tokenizer(writer, m.vocabulary) if has_tokenizer else writer.add_tokenizer_model("none")
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_expert_weights_scale(1.0)
     settings = {

@@ -72,6 +72,8 @@ Start start_installed(const Model& model, const Deployment& deployment, const Gp
                    log};
   std::ranges::copy(flag_table().write_flags({.options = deployment.options}),
                     std::back_inserter(command));
+  // Its warm-up would route tokens by values that a virtual card lacks. But that sizes a projector.
+  if (!model.source.outlined.contains("mmproj")) command.emplace_back("--no-warmup");
   const auto logged = [&] { return is_file(log) ? read_bytes(log, gib) : ""; };
   write_file(log, "");
   Process process(command, Process::Ending::graceful);

@@ -1,6 +1,7 @@
 #include "models/runtimes/llama_cpp/worker/cuda_rules.hpp"
 
 #include <algorithm>
+#include <span>
 
 namespace memprof::llama_cpp {
 namespace {
@@ -52,6 +53,29 @@ std::int64_t batch_of(const ggml_tensor& op) {
   return is_among(op.op, {GGML_OP_MUL_MAT_ID, GGML_OP_ROPE}) ? op.ne[2] : ggml_nrows(&op);
 }
 
+/// ggml_cuda_mul_mat_q_fusion_matches, for the gate, the up projection and their GLU.
+bool starts_fused_glu(std::span<ggml_tensor*> nodes) {
+  if (nodes.size() < 3 || nodes[2]->op != GGML_OP_GLU) return false;
+  return std::ranges::all_of(nodes.first(2), [&](ggml_tensor* one) {
+    return is_among(one, {nodes[2]->src[0], nodes[2]->src[1]}) &&
+           is_among(one->op, {GGML_OP_MUL_MAT, GGML_OP_MUL_MAT_ID}) &&
+           one->src[0]->type == nodes[0]->src[0]->type && one->src[0]->ne[1] % tile == 0 &&
+           is_among(one->src[0]->type, {GGML_TYPE_Q4_K, GGML_TYPE_Q5_K, GGML_TYPE_Q6_K,
+                                        GGML_TYPE_Q8_0, GGML_TYPE_IQ4_XS, GGML_TYPE_NVFP4});
+  });
+}
+
+/// ggml_cuda_match_moe_weighted_reduction: the chosen experts' results are weighted, viewed one by
+/// one and added up. Null unless `nodes` start so.
+ggml_tensor* weighted_sum_of_experts(std::span<ggml_tensor*> nodes) {
+  const ggml_tensor* weighted = nodes[0];
+  const auto count = static_cast<std::size_t>(2 * weighted->ne[1]);
+  const bool matches = weighted->op == GGML_OP_MUL && weighted->src[1]->ne[0] == 1 && count > 2 &&
+                       count <= nodes.size() && nodes[1]->view_src == weighted &&
+                       nodes[count - 1]->op == GGML_OP_ADD;
+  return matches ? nodes[count - 1] : nullptr;
+}
+
 }  // namespace
 
 bool has_kernel(const Card& card, const ggml_tensor& op) {
@@ -97,22 +121,20 @@ std::size_t allocation_bytes(const Card& card, const ggml_tensor& tensor) {
 
 void keep_fused_inputs(const Card& card, ggml_cgraph* graph,
                        const ggml_backend_graph_optimize_params& fusions) {
-  for (int i = 2; i < ggml_graph_n_nodes(graph) && card.compute_capability >= turing; ++i) {
-    ggml_tensor* glu = ggml_graph_node(graph, i);
-    const std::array products = {ggml_graph_node(graph, i - 2), ggml_graph_node(graph, i - 1)};
-    const auto is_fused = [&](ggml_tensor* one) {
-      return is_among(one, {glu->src[0], glu->src[1]}) &&
-             is_among(one->op, {GGML_OP_MUL_MAT, GGML_OP_MUL_MAT_ID}) &&
-             one->src[0]->type == products[0]->src[0]->type && one->src[0]->ne[1] % tile == 0 &&
-             is_among(one->src[0]->type, {GGML_TYPE_Q4_K, GGML_TYPE_Q5_K, GGML_TYPE_Q6_K,
-                                          GGML_TYPE_Q8_0, GGML_TYPE_IQ4_XS, GGML_TYPE_NVFP4});
-    };
-    if (glu->op != GGML_OP_GLU || !std::ranges::all_of(products, is_fused)) continue;
-    for (ggml_tensor* product : products) {
-      for (ggml_tensor* kept : {product, product->src[0], product->src[1], product->src[2]}) {
-        if (kept != nullptr) fusions.add_alloc_dep(fusions.user_data, kept, glu);
-      }
+  const std::span nodes(ggml_graph_nodes(graph), ggml_graph_n_nodes(graph));
+  const auto keep = [&](std::initializer_list<ggml_tensor*> tensors, ggml_tensor* until) {
+    for (ggml_tensor* tensor : tensors) {
+      if (tensor != nullptr) fusions.add_alloc_dep(fusions.user_data, tensor, until);
     }
+  };
+  for (auto at = nodes.begin(); at != nodes.end(); ++at) {
+    const std::span rest(at, nodes.end());
+    if (card.compute_capability >= turing && starts_fused_glu(rest)) {
+      for (ggml_tensor* product : rest.first(2))
+        keep({product, product->src[0], product->src[1], product->src[2]}, rest[2]);
+    }
+    if (ggml_tensor* sum = weighted_sum_of_experts(rest))
+      keep({rest[0]->src[0], rest[0]->src[1]}, sum);
   }
 }
 

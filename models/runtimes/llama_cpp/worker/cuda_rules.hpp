@@ -16,7 +16,7 @@ bool has_kernel(const Card& card, const ggml_tensor& op);
 bool is_worth_offloading(const ggml_tensor& op);
 /// ggml_backend_cuda_buffer_type_get_alloc_size.
 std::size_t allocation_bytes(const Card& card, const ggml_tensor& tensor);
-/// ggml_backend_cuda_graph_optimize, for its fusion of the gate, up and GLU.
+/// ggml_backend_cuda_graph_optimize, for its fusions of a GLU and of the experts' sum.
 void keep_fused_inputs(const Card& card, ggml_cgraph* graph,
                        const ggml_backend_graph_optimize_params& fusions);
 /// What a matrix product takes from the pool while it runs: ggml_cuda_mul_mat and

@@ -72,7 +72,7 @@ std::set<const ggml_tensor*> add_graph(llama_context& context, std::int64_t toke
   std::size_t last_place = start.places.size();
   for (int i = 0; i < ggml_graph_n_nodes(graph); ++i) {
     ggml_tensor& node = *ggml_graph_node(graph, i);
-    for (const ggml_tensor* used : {node.view_src, node.src[0]}) {
+    for (const ggml_tensor* used : {node.view_src, node.src[0], node.src[1]}) {
       if (used != nullptr && used->op == GGML_OP_NONE && used->buffer != nullptr && is_cache(*used))
         caches.insert(used);
     }

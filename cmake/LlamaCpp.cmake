@@ -40,6 +40,8 @@ if(llama_FOUND)
     find_library(llama_cpp_${name} ${name} HINTS "${LLAMA_LIB_DIR}" REQUIRED)
     target_link_libraries(llama_cpp INTERFACE "${llama_cpp_${name}}")
   endforeach()
+  # An RPATH, unlike a RUNPATH, also finds those libraries' own.
+  target_link_options(llama_cpp INTERFACE -Wl,--disable-new-dtags)
   return()
 endif()
 

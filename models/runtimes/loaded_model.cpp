@@ -51,7 +51,7 @@ void check_request(const Request& request) {
   if (request.engine == EngineChoice::builtin) settled(request.options);
   check_range("--new-tokens", request.new_tokens, 1, largest_context);
   if (request.ram_bytes) check_range("--ram, in GiB,", *request.ram_bytes / gib, 1, mib);
-  if (const auto rate = request.ram_gb_per_s; rate && !(*rate >= 1 && *rate <= most_ram_gb_per_s))
+  if (const auto rate = request.ram_gb_per_s; rate && (*rate < 1 || *rate > most_ram_gb_per_s))
     throw InputError(fmt::format("--ram-bandwidth must be from 1 to {} GB/s", most_ram_gb_per_s));
   check_range("--repeats", request.repeats, 0, most_repeats);
   if (request.batches.empty()) throw InputError("--batch is empty");
@@ -75,7 +75,8 @@ std::unique_ptr<LoadedModel> load_model(const Request& request) {
 LoadedModel::LoadedModel(Request asked) : request(std::move(asked)) {
   use(named_devices(request));
   if (devices.empty() && runtime_of(request.options).format == ModelFormat::gguf) {
-    if (const std::string machine = own_machine(); (is_own_machine = !machine.empty())) {
+    if (const std::string machine = own_machine(); !machine.empty()) {
+      is_own_machine = true;
       use(choose_devices({machine}, std::nullopt, "", CardRange::any_machine));
       notes.push_back(fmt::format(
           "No --gpu was named, so this is for this machine ({}), with nothing else running.",

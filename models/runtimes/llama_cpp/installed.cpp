@@ -81,8 +81,9 @@ Start start_installed(const Model& model, const Deployment& deployment, const Gp
   while (!process.ended()) {
     if (should_stop && should_stop()) throw Stopped();
     process.read_line(std::chrono::milliseconds(100));
-    if (!is_ready && (is_ready = logged().find("model loaded") != std::string::npos))
-      write_file(folder.path() / "healthy", "");
+    if (is_ready || logged().find("model loaded") == std::string::npos) continue;
+    is_ready = true;
+    write_file(folder.path() / "healthy", "");
   }
   const std::string ending = process.finish();
   Start start{.has_flash_attention = true, .places = std::vector<Place>(cards.size() + 1)};

@@ -146,6 +146,6 @@ std::size_t place_of(ggml_backend_buffer_type_t type) {
 
 void offer_events(bool is_offered) { has_events = is_offered; }
 
-const std::vector<std::int64_t>& allocated_bytes() { return allocated; }
+std::vector<std::int64_t> allocated_bytes() { return allocated; }
 
 }  // namespace memprof::llama_cpp

@@ -19,6 +19,6 @@ std::size_t place_of(ggml_backend_buffer_type_t type);
 void offer_events(bool is_offered);
 
 /// The bytes of the buffers that exist, in each place.
-const std::vector<std::int64_t>& allocated_bytes();
+std::vector<std::int64_t> allocated_bytes();
 
 }  // namespace memprof::llama_cpp

@@ -218,7 +218,7 @@ class PriceReader {
         return gpu.key == tried || lower_case(gpu.name) == lower_case(tried);
       });
       const Gpu* gpu = own != own_cards_.end() ? &*own : look_up_gpu(tried);
-      if (gpu == nullptr ||
+      if (gpu == nullptr || gpu->compute_capability < least_virtual_capability ||
           (is_pcie && virtual_gpu::has_nvlink(gpu->compute_capability, gpu->name)))
         continue;
       const double nominal = size * gib / static_cast<double>(gpu->capacity_bytes);

@@ -188,7 +188,7 @@ Request completed(const RentalRequest& asked, std::vector<std::string>& notes) {
   if (!request.gpus.empty()) return request;
   std::vector<std::string> unpriced;
   for (const Gpu& gpu : gpu_catalogue()) {
-    if (gpu.compute_capability >= least_virtual_capability && quote(asked.prices, gpu.key, 1, 1)) {
+    if (quote(asked.prices, gpu.key, 1, 1)) {
       request.gpus.push_back(gpu.key);
     } else if (gpu.is_usual) {
       unpriced.push_back(gpu.key);

@@ -93,14 +93,17 @@ const Gpu* look_up_gpu(std::string_view name) {
 
 const Gpu& find_gpu(std::string_view name) {
   if (const Gpu* gpu = look_up_gpu(name)) return *gpu;
-  if (std::regex_search(
-          essence(name),
-          std::regex("^(amd|radeon|instinct|mi[0-9]|rx[0-9]|intel|arc|gaudi|apple|tpu|ascend)"))) {
-    throw InputError(
-        fmt::format("the GPU {} is not supported: the virtual GPU stands in for CUDA, and so for "
-                    "NVIDIA's cards alone",
-                    in_quotes(name)));
-  }
+  const auto refuse_if = [&](const char* pattern, const char* reason) {
+    if (std::regex_search(essence(name), std::regex(pattern)))
+      throw InputError(fmt::format("the GPU {} is not supported: {}", in_quotes(name), reason));
+  };
+  refuse_if(
+      "^g?v100",
+      "CUDA 13 dropped it, so it takes GGUF models alone; for those, write v100-16gb or v100-32gb");
+  refuse_if("^(k80|m[46]0|gtx9)",
+            "CUDA 13 dropped it, and for GGUF models memprof starts with Pascal");
+  refuse_if("^(amd|radeon|instinct|mi[0-9]|rx[0-9]|intel|arc|gaudi|apple|tpu|ascend)",
+            "the virtual GPU stands in for CUDA, and so for NVIDIA's cards alone");
   std::vector<std::string> keys;
   for (const Gpu& gpu : gpu_catalogue()) keys.push_back(gpu.key);
   throw InputError(unknown_name("GPU", name, keys) +

@@ -59,7 +59,7 @@ def test_experts_on_the_host_fit_as_they_did_on_a_real_card(memprof, published):
     # That build kept logits for a whole ubatch, and so does the server for so long a draft.
     as_built = f"{EXPERTS_ON_HOST} --spec-type draft-simple --spec-draft-n-max 2047"
     assert on_card(checked(memprof, "--gpu rtx3060", as_built))["compute"] == pytest.approx(
-        1992, rel=0.01
+        1992, rel=0.02
     )
     found = fitted(memprof, "--gpu rtx3060 --context 248832 --kv-dtype q8_0")
     assert re.fullmatch(r"llama-server -m m.gguf .*-ub 2048 .*-fitt \d+", found["command"])

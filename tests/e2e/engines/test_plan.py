@@ -192,9 +192,9 @@ def test_prices_that_could_mislead_are_refused(memprof, text, cause):
             None,
         ),
         (
-            "gpu,vram,price\nRTX 4060 Ti,8GB,1\nRTX 3060,12 GB,2\nH100,80,3",
-            {"rtx3060": 2, "h100": 3},
-            "RTX 4060 Ti 8GB",
+            "gpu,vram,price\nRTX 4060 Ti,8GB,1\nRTX 3060,8GB,1\nRTX 3060,12 GB,2\nP40,24,1\nH100,80,3",
+            {"rtx4060ti-8gb": 1, "rtx3060": 2, "h100": 3},
+            "RTX 3060 8GB",
         ),
     ],
 )
@@ -244,7 +244,10 @@ def test_a_card_from_a_file_is_planned_for_and_run(memprof):
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"capacity_bytes": 40}, "capacity_bytes is 40"), ({"compute_capability": 6.1}, "from 7.5")],
+    [
+        ({"capacity_bytes": 40}, "capacity_bytes is 40"),
+        ({"compute_capability": 6.1}, "GGUF models alone"),
+    ],
 )
 def test_a_card_that_cannot_be_is_refused(memprof, change, cause):
     memprof.write("card.json", CARD | change)

@@ -31,7 +31,7 @@ def test_a_rerun_saves_exactly_what_the_advice_says(headline, memprof):
         assert (one["time"]["source"], one["quality"], one["smallest_gpu"]) == (
             "estimated",
             None,
-            "rtx3080",
+            "rtx4060",
         )
     assert [a["phase"] for a in headline["speed_advice"]] == ["prefill", "decode"]
 

@@ -45,9 +45,10 @@ def test_the_limits_at_both_ends(memprof):
     assert "model's limit" in text
 
 
-def test_without_a_gpu_it_covers_the_catalogue(memprof):
+def test_without_a_gpu_it_covers_the_usual_cards(memprof):
     rows = memprof("fit --model gpt2 --new-tokens 1 --format csv").stdout.splitlines()
-    assert len(rows) == 1 + 3 * len(json.loads(memprof("list gpus --json").stdout)["gpus"])
+    cards = json.loads(memprof("list gpus --json").stdout)["gpus"]
+    assert len(rows) == 1 + 3 * sum(card["usual"] for card in cards)
 
 
 def test_several_gpus_answer_in_users(memprof):

@@ -145,7 +145,8 @@ def test_quantised_scratch_is_bounded(memprof):
 
 
 def test_every_catalogue_gpu_runs(memprof):
-    keys = [gpu["key"] for gpu in json.loads(memprof("list gpus --json").stdout)["gpus"]]
+    cards = json.loads(memprof("list gpus --json").stdout)["gpus"]
+    keys = [gpu["key"] for gpu in cards if gpu["compute_capability"] >= 75]
     runs = memprof.runs(
         "--model qwen3-0.6b --dtype fp16,int4 --context 256 --new-tokens 1 --gpu", ",".join(keys)
     )

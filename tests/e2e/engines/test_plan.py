@@ -192,7 +192,8 @@ def test_prices_that_could_mislead_are_refused(memprof, text, cause):
             None,
         ),
         (
-            "gpu,vram,price\nRTX 4060 Ti,8GB,1\nRTX 3060,8GB,1\nRTX 3060,12 GB,2\nP40,24,1\nH100,80,3",
+            "gpu,vram,price\nRTX 4060 Ti,8GB,1\nRTX 3060,8GB,1\n"
+            "RTX 3060,12 GB,2\nP40,24,1\nH100,80,3",
             {"rtx4060ti-8gb": 1, "rtx3060": 2, "h100": 3},
             "RTX 3060 8GB",
         ),

@@ -31,7 +31,7 @@ def test_a_rerun_saves_exactly_what_the_advice_says(headline, memprof):
         assert (one["time"]["source"], one["quality"], one["smallest_gpu"]) == (
             "estimated",
             None,
-            "rtx4060",
+            "rtx4060" if "--dtype" in one["flags"] else "rtx3080",
         )
     assert [a["phase"] for a in headline["speed_advice"]] == ["prefill", "decode"]
 

@@ -389,6 +389,9 @@ Reading FlagTable::read(const Invocation& invocation, const RunnerOptions& optio
             unmodelled(flag + (row->tolerated.empty() || row->values == Values::none
                                    ? ""
                                    : " other than " + joined(row->tolerated, " or "))));
+      if (row->effect == Effect::modelled && row->into != "model" && is_signed(value))
+        throw InputError(flag +
+                         " is an address with a password or a query, which memprof does not fetch");
       if (row->effect == Effect::modelled) store(*row, our_value(*row, flag, value), reading);
     } catch (const InputError& problem) {
       reading.problems.emplace_back(problem.what());

@@ -269,6 +269,9 @@ std::vector<std::vector<RemoteGguf>> Repository::every_gguf() {
 void Repository::name_gguf(const std::string& quant, Request& request) {
   GgufModel model = find_gguf(quant, request.options);
   request.model_name = quant.empty() ? id_ : id_ + ':' + quant;
+  if (!model.projector.empty() && runtime_of(request.options).flags != nullptr &&
+      setting_of(request.options, "mmproj-auto") != "false")
+    request.options.settings.emplace("mmproj", model.projector);
   request.model = std::move(model.name);
   request.remote_files = std::move(model.remote_files);
 }
@@ -285,7 +288,10 @@ std::optional<GgufModel> Repository::cached_gguf(const std::string& quant) const
   }
   try {
     // That the cache has just one file does not make it the repository's only one.
-    return GgufModel{.name = folder / choose_model(files, id_, quant.empty() ? "Q4_K_M" : quant)};
+    const std::string model = choose_model(files, id_, quant.empty() ? "Q4_K_M" : quant);
+    const std::string projector = sibling_of(files, model, "mmproj");
+    return GgufModel{.name = folder / model,
+                     .projector = projector.empty() ? "" : folder / projector};
   } catch (const InputError&) {
     return {};
   }

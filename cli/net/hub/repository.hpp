@@ -34,6 +34,8 @@ std::optional<GgufAddress> read_gguf_address(const std::string& text);
 struct GgufModel {
   std::string name;
   std::vector<RemoteGguf> remote_files;
+  /// The path of such a model's projector, if the cache has one.
+  std::string projector;
 };
 
 /// The hub is out of reach for now, which a cached copy makes up for.

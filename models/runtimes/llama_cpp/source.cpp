@@ -119,6 +119,9 @@ GgufSource load_gguf_source(const Request& request) {
     if (!file.role.empty() && !source.outlined.contains(setting_for_role.at(file.role)))
       add_file(source, setting_for_role.at(file.role), read_remote(request, file.name, file.role));
   }
+  if (request.options.settings.contains("spec-draft-hf") &&
+      !source.outlined.contains("spec-draft-model"))
+    throw InputError("-hfd is read only beside a model on the hub; give the draft's file with -md");
   return source;
 }
 

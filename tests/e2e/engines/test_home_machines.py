@@ -192,6 +192,20 @@ def test_companions_are_counted(memprof):
     )
 
 
+@pytest.mark.parametrize("flag", ["--mmproj", "-md", "--lora", "-hfd"])
+def test_a_companions_address_keeps_its_password(flag, memprof, published):
+    published("Qwen3.5-0.8B Q8_0")
+    command = f"llama-server -m m.gguf {flag} https://me:hunter2@example.invalid/x.gguf"
+    refused = memprof.refusal("check --gpu t4 --", command)
+    assert "a password or a query" in refused
+    assert "hunter2" not in refused
+
+
+def test_a_draft_that_is_not_read_is_not_passed_over(memprof, published):
+    published("Qwen3.5-0.8B Q8_0")
+    assert "with -md" in memprof.refusal("check --gpu t4 -- llama-server -m m.gguf -hfd org/draft")
+
+
 def test_mtp_takes_a_layer_and_a_context_of_its_own(memprof):
     write_model(memprof.folder / "m.gguf", with_mtp(PUBLISHED["qwen3.5-4b"]))
     plain, drafting = (

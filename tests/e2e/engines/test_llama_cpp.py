@@ -391,7 +391,9 @@ def test_a_whole_file_in_the_cache_serves_without_the_hub(hub, memprof, tmp_path
     (cache / "snapshots" / COMMIT).symlink_to(hub.folder)
     (cache / "refs").mkdir()
     (cache / "refs" / "main").write_text(COMMIT)
-    memprof.profile(SMALL, "--model", name, env=offline)
+    write_projector(hub.folder / "mmproj-F16.gguf", replace(MODELS["gemma-3-4b"], hidden=256))
+    [run] = memprof.runs(SMALL, "--model", name, env=offline)
+    assert "projector" in run["placement"]["cards"][0]["buffers"]
     assert not hub.requests
     hub.refusal = 429, {"Retry-After": 60}
     assert "Using the cached copy" in memprof("run", SMALL, "--model", name).stderr

@@ -195,12 +195,15 @@ void apply_command(const EngineCommand& command, bool has_runtime, Request& requ
   if (!reading.problems.empty()) throw InputError(joined(reading.problems, "; and "));
   const Deployment& deployment = reading.deployment;
   if (deployment.model.empty()) throw InputError("the command names no model");
-  const std::int64_t needed = deployment.options.tp;
+  const std::int64_t machines =
+      std::max<std::int64_t>(1, counted_setting(deployment.options, "nnodes").value_or(1));
+  const std::int64_t needed = counted_setting(deployment.options, "data-parallel-size-local")
+                                  .value_or(deployment.options.dp) *
+                              deployment.options.tp * deployment.options.pp / machines;
   if (command.cards && *command.cards < needed) {
-    throw InputError(
-        fmt::format("the command needs {} GPUs, and is given {}; memprof does not model a server "
-                    "on several machines",
-                    needed, *command.cards));
+    throw InputError(fmt::format(
+        "the command needs {} GPUs, and is given {}; for several machines, it needs --nnodes",
+        needed, *command.cards));
   }
   // A server with no --tp spreads over all the cards that it sees.
   for (const std::string& machine : request.gpus) {

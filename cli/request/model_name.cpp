@@ -42,6 +42,19 @@ void fetch_checkpoint(hub::Repository& repository, Request& request) {
   repository.fetch_weights();
 }
 
+void find_draft(Request& request, const RequestFlags& flags) {
+  const std::string name = runtime_of(request.options).draft_of(request.options);
+  if (std::error_code error;
+      name.empty() || (flags.opens_paths && std::filesystem::exists(name, error)))
+    return;
+  const auto address = hub::read_gguf_address(name);
+  if (!address) throw InputError("there is no draft model " + in_quotes(name));
+  Request draft;
+  hub::Repository(address->repository.id, address->repository.revision, flags.asker)
+      .name_config(draft);
+  request.draft = draft.model;
+}
+
 }  // namespace
 
 void choose_runtime_for_model(Request& request, const RequestFlags& flags) {
@@ -65,6 +78,7 @@ void choose_runtime_for_model(Request& request, const RequestFlags& flags) {
 
 void find_model(Request& request, const RequestFlags& flags,
                 std::vector<std::vector<RemoteGguf>>* files) {
+  find_draft(request, flags);
   const bool is_gguf = runtime_of(request.options).format == ModelFormat::gguf;
   if (flags.own_file) request.model_name = std::exchange(request.model, *flags.own_file);
   const auto address = hub::read_gguf_address(request.model);

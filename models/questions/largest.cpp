@@ -68,9 +68,9 @@ void confirm(Sizer& sizer, FitResult& result, Axis axis, Trial trial) {
   if (axis == Axis::batch && outcome.users) {
     found = {.too_large = *outcome.users + 1, .confirmed = true, .runs = 1};
     run.workload->batch = *outcome.users;
-    if (*outcome.users < run.memory.kv_pool_tokens.value_or(0) / workload.context)
+    if (*outcome.users / workload.options.dp < run.memory.kv_pool_tokens.value_or(0) / workload.context)
       warn(run, "sequence_limit",
-           fmt::format("The pool holds more, but {} runs at most --max-num-seqs users.",
+           fmt::format("The pool holds more, but {} is started for no more users.",
                        sizer.runtime().name));
   }
   found.run = std::move(run);

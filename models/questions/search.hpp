@@ -9,8 +9,6 @@ namespace memprof {
 
 inline constexpr int most_search_runs = 12;
 inline constexpr std::int64_t context_step = 256;
-/// Tensor parallelism seldom reaches beyond one machine.
-inline constexpr std::int64_t gpus_in_a_machine = 8;
 
 struct Found {
   /// The run at the answer. Unset when even the smallest value does not fit.

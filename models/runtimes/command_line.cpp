@@ -93,6 +93,19 @@ std::string our_value(const FlagRow& row, const std::string& flag, const std::st
       row.type == "share" ? "a share above 0 and up to 1" : "a whole number", in_quotes(text)));
 }
 
+/// One more use of a flag whose value is a JSON object: FLAG {...}, or FLAG.KEY VALUE.
+std::string merged_json(const std::string& so_far, const Words& words) {
+  const std::size_t dot = words[0].find('.');
+  const Json value = Json::parse(words.back(), nullptr, false);
+  Json object = so_far.empty() || dot == std::string::npos ? value : parse_json(so_far);
+  if (dot != std::string::npos) {
+    if (so_far.empty()) object = Json::object();
+    object[words[0].substr(dot + 1)] = value.is_discarded() ? Json(words.back()) : value;
+  }
+  if (!object.is_object()) throw InputError(printable(words[0]) + " takes a JSON object");
+  return object.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
 void store(const FlagRow& row, const std::string& value, Reading& reading) {
   Deployment& deployment = reading.deployment;
   if (row.into == "model") {
@@ -373,7 +386,7 @@ Reading FlagTable::read(const Invocation& invocation, const RunnerOptions& optio
   for (std::size_t i = 0; i < all.size(); ++i) {
     const auto& [row, words, value] = all[i];
     if (row == nullptr ||
-        (row->effect == Effect::modelled && row->type != "list" && last[row] != &all[i]))
+        (row->effect == Effect::modelled && row->type != "list" && row->type != "json" && last[row] != &all[i]))
       continue;
     const std::string flag = printable(words[0]);
     try {
@@ -392,7 +405,11 @@ Reading FlagTable::read(const Invocation& invocation, const RunnerOptions& optio
       if (row->effect == Effect::modelled && row->into != "model" && is_signed(value))
         throw InputError(flag +
                          " is an address with a password or a query, which memprof does not fetch");
-      if (row->effect == Effect::modelled) store(*row, our_value(*row, flag, value), reading);
+      if (row->type == "json") {
+        store(*row, merged_json(stored_value(*row, reading.deployment), words), reading);
+      } else if (row->effect == Effect::modelled) {
+        store(*row, our_value(*row, flag, value), reading);
+      }
     } catch (const InputError& problem) {
       reading.problems.emplace_back(problem.what());
     }

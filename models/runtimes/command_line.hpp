@@ -17,7 +17,7 @@
 //
 // A modelled flag goes `into` "model", "file", "revision", "config" or one of the options' keys,
 // and else into the settings under its first long name. Its value is one of `words`, which maps the
-// engine's to ours, or is of its `type`: "count", "tokens", "share", "text", or "list", whose uses
+// engine's to ours, or is of its `type`: "count", "tokens", "share", "text", "json", or "list", whose uses
 // add up with commas between. "" leaves it unset.
 #pragma once
 

@@ -25,6 +25,12 @@ constexpr auto option_texts = std::to_array<OptionText>({
     {"enforce_eager", nullptr, "As in vLLM: no compilation and no CUDA graphs", "no CUDA graphs"},
     {"gpu_layers", "N", "llama.cpp's layers on the GPU [all]", "{} layers on the GPU", false,
      ",--n-gpu-layers"},
+    {"pp", "N", "Stages of a pipeline, each of --tp GPUs [1]", nullptr, false,
+     ",--pipeline-parallel-size"},
+    {"dp", "N", "Replicas of attention, which share the experts [1]", nullptr, false,
+     ",--data-parallel-size"},
+    {"ep", nullptr, "Deal out whole experts, and do not slice each", nullptr, false,
+     ",--enable-expert-parallel"},
 });
 
 template <class T>

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <regex>
 
 #include "base/text.hpp"
 #include "models/runtimes/runtime.hpp"
@@ -18,6 +19,12 @@ std::vector<RuntimeModule>& registry() {
 bool is_release_of(std::string_view wanted, const RuntimeVersion& version) {
   return !version.name.empty() &&
          (std::string(wanted) + '.').starts_with(std::string(version.name) + '.');
+}
+
+bool is_numbered(const std::string& version) {
+  constexpr std::size_t longest = 60;
+  static const std::regex form(R"(\d+\.\d+[\w.+]*)");
+  return version.size() < longest && std::regex_match(version, form);
 }
 
 }  // namespace
@@ -62,13 +69,18 @@ std::size_t version_index(const RunnerOptions& options) {
   for (std::size_t i = 1; options.runtime_version && i < versions.size(); ++i) {
     if (is_release_of(*options.runtime_version, versions[i])) return i;
   }
-  return 0;
+  if (!runtime_of(options).has_pool || !is_numbered(options.runtime_version.value_or(""))) return 0;
+  const auto before = std::ranges::find_if(versions, [&](const RuntimeVersion& version) {
+    return version_order(version.name) <= version_order(options.runtime_version.value_or(""));
+  });
+  return std::min(before, versions.end() - 1) - versions.begin();
 }
 
 RunnerOptions settled(RunnerOptions options) {
   const RuntimeModule& runtime = runtime_of(options);
   const RuntimeVersion& found = runtime.versions[version_index(options)];
   if (const auto wanted = options.runtime_version; wanted && !is_release_of(*wanted, found)) {
+    if (runtime.has_pool && is_numbered(*wanted)) return options.resolved();
     std::vector<std::string> known;
     std::pair<double, std::string> nearest = {INFINITY, ""};
     for (const auto& [name, style] : runtime.versions) {

@@ -163,6 +163,8 @@ struct RuntimeModule {
   bool has_pool = false;
   /// For such a one: the setting with which it takes no images.
   const char* text_only_setting = "";
+  /// And the draft model that those options name, if any. Throws InputError.
+  std::string (*draft_of)(const RunnerOptions&) = [](const RunnerOptions&) { return std::string(); };
   /// Null if it has no command line.
   const FlagTable& (*flags)() = nullptr;
   /// Throws InputError.
@@ -178,10 +180,11 @@ const RuntimeModule& runtime_of(const RunnerOptions& options);
 /// `text` may end in @VERSION. Throws InputError.
 void choose_runtime(RunnerOptions& options, std::string_view text);
 
-/// The index among its runtime's versions. One that is not among them gets the newest.
+/// The index among its runtime's versions. One that is not among them gets the newest; or, for a
+/// runtime with a pool, the last before it.
 std::size_t version_index(const RunnerOptions& options);
 /// With every default filled in, and the version as the runtime has it: 5.9.0 is 5.9. Throws
-/// InputError for a version that it does not have.
+/// InputError for a version that it does not have, unless it has a pool.
 RunnerOptions settled(RunnerOptions options);
 /// As "Transformers 5.27".
 std::string runtime_name(const RunnerOptions& options);

@@ -13,7 +13,8 @@ from harness import VIRTUAL_GPU
 PIN = Path(__file__).parents[2] / "cmake" / "requirements" / "llama_cpp.txt"
 PINS = {
     "vllm-0.19": "vllm==0.19.0 transformers==4.57.6",
-    "vllm-0.35": "vllm==0.35.0 transformers==5.25.1",
+    "vllm-0.36": "vllm==0.36.0 transformers==5.27.1",
+    "sglang-0.5": "--pre sglang==0.5.23",
     "torch-2.8": "torch==2.8.0 numpy==2.4.6",
     "torch-2.16": "torch==2.16.0 torchvision==0.29.2 transformers==5.27.1 trl==1.20.0 "
     "accelerate==1.16.0 bitsandbytes==0.51.0 datasets==5.2.0 peft==0.22.0 liger-kernel==0.8.7 "

@@ -38,7 +38,9 @@ std::string default_label(const std::vector<std::string>& program) {
       if (line.size() < PATH_MAX && std::regex_search(line, found, script)) return found[1];
     }
   }
-  return fs::path(program[0]).filename();
+  const bool is_module = program.size() > 2 && program[1] == "-m" &&
+                         fs::path(program[0]).filename().string().starts_with("python");
+  return is_module ? program[2] : fs::path(program[0]).filename().string();
 }
 
 sandbox::Policy policy_of(const ExecFlags& flags) {

@@ -26,9 +26,11 @@ std::string shortfall(const View& view, const Run& run) {
 /// What a verdict holds for, as ", in Transformers 5.27".
 std::string runtime_words(const View& view, const Run& run) {
   if (const auto& workload = run.workload) {
-    const std::int64_t ranks = workload->options.tp;
-    return ", in " + runtime_name(workload->options) +
-           (ranks > 1 ? fmt::format(" on {} GPUs", ranks) : "");
+    const RunnerOptions& options = workload->options;
+    const std::int64_t gpus = options.gpus();
+    return ", in " + runtime_name(options) + (gpus > 1 ? fmt::format(" on {} GPUs", gpus) : "") +
+           (gpus > gpus_in_a_machine ? fmt::format(" in {} machines", machines_for(gpus)) : "") +
+           (gpus > options.tp || options.ep ? " (" + layout_name(options) + ")" : "");
   }
   std::vector<std::string> parts;
   for (const RuntimeModule& runtime : runtimes()) {
@@ -179,13 +181,17 @@ Section verdict_section(const View& view) {
     if (const Finding* doubt = find_finding(run, "too_close"))
       section.emplace_back(remark(doubt->text));
     const Memory& m = run.memory;
-    if (!run.workload || run.status != Status::ok) continue;
-    const std::int64_t held =
-        m.kv_pool_tokens.value_or(0) / std::max<std::int64_t>(1, run.workload->context);
+    const auto context = run.workload ? run.workload->context : m.pool_context;
+    if (!context || run.status != Status::ok) continue;
+    // A server's ranks share their tokens.
+    if (!run.workload && series != view.focused().back()) continue;
+    const std::int64_t held = m.kv_pool_tokens.value_or(0) / std::max<std::int64_t>(1, *context);
     if (m.kv_pool_bytes) {
       section.emplace_back(remark(fmt::format(
-          "Its KV pool of {} holds {} tokens, which is {} at this context.",
-          view.size(*m.kv_pool_bytes), m.kv_pool_tokens.value_or(0), counted(held, "user"))));
+          "{} KV pool of {} holds {} tokens, which is {} at {}.",
+          m.pool_users > held ? "Each replica's" : "Its", view.size(*m.kv_pool_bytes),
+          m.kv_pool_tokens.value_or(0), counted(held, "user"),
+          run.workload ? "this context" : fmt::format("its limit of {} each", *context))));
     }
     if (m.pool_users && m.pool_users != held)
       section.emplace_back(remark("It serves " + counted(*m.pool_users, "user") + " at once."));

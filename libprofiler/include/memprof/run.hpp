@@ -109,6 +109,9 @@ struct Memory {
   std::vector<HighPoint> high_points;
   /// Those that a server runs at once at this context, by its cache and its limit on sequences.
   std::optional<std::int64_t> pool_users;
+  /// That context and one replica's limit, for a server that was watched and so has no workload.
+  std::optional<std::int64_t> pool_context;
+  std::optional<std::int64_t> pool_sequences;
   /// Where several threads allocated.
   std::optional<ThreadPeaks> threads;
   /// The sum of host_buffers.

@@ -52,6 +52,13 @@ struct RunnerOptions {
   std::string other_runtime;
   /// The rest of the engine's settings, under the names of its flags, as {"block-size", "32"}.
   std::map<std::string, std::string> settings;
+  /// The stages of a pipeline, and the replicas of attention, each of `tp` GPUs.
+  std::int64_t pp = 1;
+  std::int64_t dp = 1;
+  /// Whether whole experts are dealt out among the GPUs of a stage, and not each one sliced.
+  bool ep = false;
+
+  std::int64_t gpus() const { return tp * pp * dp; }
 
   /// These options with the runtime's defaults filled in.
   RunnerOptions resolved() const {
@@ -63,7 +70,7 @@ struct RunnerOptions {
     constexpr std::array<Defaults, 5> by_runtime = {
         {{KvCache::dynamic, std::nullopt, "5.27"},
          {KvCache::preallocated, 2048, nullptr},
-         {KvCache::preallocated, std::nullopt, "0.35"},
+         {KvCache::preallocated, std::nullopt, "0.36"},
          {KvCache::preallocated, 512, nullptr},
          {KvCache::preallocated, std::nullopt, nullptr}}};
     const Defaults& usual = by_runtime.at(static_cast<std::size_t>(runtime));

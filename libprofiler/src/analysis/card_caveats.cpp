@@ -13,6 +13,8 @@ namespace {
 constexpr std::int64_t capacity_error_bytes = 150'000'000;
 /// With less of the card spare, that or another order of loading may tip a run over.
 constexpr double thin_margin = 0.02;
+/// What vLLM itself keeps for the driver (KV_CACHE_NON_TORCH_RESERVE_BYTES).
+constexpr std::int64_t least_server_headroom_bytes = 512 * mib;
 /// Real cards have reserved so much more than the virtual one.
 constexpr double reserved_error = 0.11;
 
@@ -27,9 +29,11 @@ void add_margin_finding(Run& run) {
     if (is_rerun(run)) mark_if_within_capacity_error(run);
   } else if (fills_card(run)) {
     // It sizes its pool to whatever card it finds, so its margin is always thin.
-    if (spare < thin_margin)
+    if (*m.headroom_bytes < least_server_headroom_bytes) {
       warn(run, "thin_margin",
-           "Under 2% of the card is spare, so its warm-up may fail on a real one.");
+           "Under {bytes} of the card is spare, so its warm-up may fail on a real one.",
+           {{"bytes", least_server_headroom_bytes}});
+    }
   } else if (spare < thin_margin) {
     warn(run, "too_close",
          "Under 2% of the card is spare, and a real card's capacity differs a little by driver. A "

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "analysis/card_caveats.hpp"
 #include "analysis/timing/latency.hpp"
@@ -184,13 +185,13 @@ void add_outside(Run& run, const Seat& seat, std::int64_t direct_bytes) {
 }
 
 void add_times(Run& run, const Gpu& gpu) {
-  if (std::ranges::none_of(run.phases, [](const PhaseResult& p) { return !!p.operators; })) return;
   // Its phases are those of its start, and its steps are replayed from graphs.
   if (fills_card(run)) {
     for (PhaseResult& phase : run.phases) phase.operators.reset();
-    run.unavailable["time"] = "vLLM's steps are not recorded; `memprof run` predicts a server's";
+    run.unavailable["time"] = "a server's steps are not recorded; `memprof run` predicts them";
     return;
   }
+  if (std::ranges::none_of(run.phases, [](const PhaseResult& p) { return !!p.operators; })) return;
   time_recorded_phases(run, curves_of(gpu), typical_host());
   if (run.time_basis.empty()) return;
   const bool has_graphs = run.memory.outside_parts.contains("graphs");
@@ -232,7 +233,7 @@ Run run_of(const Process& process, const CardUse& use, const Subject& subject) {
     // Unless the last figures were lost, that is what the program took with cudaMalloc.
     if (cut) m.peak_reserved_bytes = m.peak_reserved_bytes.value_or(0) + beyond;
     if (subject.gpu) add_outside(run, seat, cut ? 0 : beyond);
-    if (!cut && beyond > 0) {
+    if (!cut && beyond > 0 && !fills_card(run)) {
       warn(run, "outside_allocator",
            "The program took {bytes} or more outside PyTorch's allocator.", {{"bytes", beyond}});
     }
@@ -270,6 +271,16 @@ Run idle_run(const Subject& subject, const std::string& note) {
   return run;
 }
 
+void add_pool(Run& run, const ServerPool& pool, std::int64_t replicas) {
+  if (!fills_card(run) || run.status != Status::ok || pool.context < 1) return;
+  Memory& m = run.memory;
+  m.kv_pool_bytes = m.kv_cache_bytes;
+  m.kv_pool_tokens = pool.tokens;
+  m.pool_context = pool.context;
+  m.pool_sequences = pool.sequences;
+  m.pool_users = replicas * std::min(pool.tokens / pool.context, pool.sequences);
+}
+
 void name_runs(std::vector<Run>& runs, const Subject& subject) {
   std::ranges::stable_sort(runs, {}, [](const Run& run) { return run.device.index; });
   for (Run& run : runs) {
@@ -293,7 +304,13 @@ void name_runs(std::vector<Run>& runs, const Subject& subject) {
 Profile gather(const std::filesystem::path& folder, const Subject& subject) {
   Profile profile{.producer = Producer::exec, .environment = {.memprof = MEMPROF_VERSION}};
   std::string note;
+  // With data parallelism, each replica has its own.
+  std::optional<ServerPool> smallest;
+  std::set<std::int64_t> replicas;
   for (const auto& [pid, process] : read_leavings(folder)) {
+    if (process.pool) replicas.insert(process.pool->replica);
+    if (process.pool && (!smallest || process.pool->tokens < smallest->tokens))
+      smallest = process.pool;
     if (process.tally && process.tally->stop_reason[0] != 0)
       throw RunError(text_of(process.tally->stop_reason));
     if (process.devices.empty() && !process.complete)
@@ -311,6 +328,7 @@ Profile gather(const std::filesystem::path& folder, const Subject& subject) {
     }
   }
   if (profile.runs.empty()) profile.runs.push_back(idle_run(subject, note));
+  for (Run& run : profile.runs) add_pool(run, smallest.value_or(ServerPool{}), std::ssize(replicas));
   name_runs(profile.runs, subject);
   return profile;
 }

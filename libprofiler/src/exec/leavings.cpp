@@ -1,8 +1,10 @@
 #include "exec/leavings.hpp"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "base/files.hpp"
+#include "base/json.hpp"
 #include "base/units.hpp"
 #include "exec/environment.hpp"
 
@@ -58,6 +60,10 @@ std::map<long, Process> read_leavings(const std::filesystem::path& folder) {
                                                           folder / exec_ending_name, never_asked);
     }
     if (path.extension() == ".note") process.note = read_bytes(path, mib);
+    if (path.extension() == ".pool") {
+      const Json pool = parse_json(read_text(path, mib));
+      process.pool = {pool.at("tokens"), pool.at("context"), pool.at("sequences"), pool.at("replica")};
+    }
     if (path.extension() == virtual_gpu::tally_extension)
       process.tally = read_mapped<virtual_gpu::Tally>(path);
     if (path.extension() == ".json") {

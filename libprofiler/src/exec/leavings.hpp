@@ -24,6 +24,16 @@ struct CardUse {
   bool allocated() const;
 };
 
+/// As a server's scheduler has it.
+struct ServerPool {
+  std::int64_t tokens = 0;
+  /// Its limits on one request, and on those that run at once.
+  std::int64_t context = 0;
+  std::int64_t sequences = 0;
+  /// The ranks of one replica have the same.
+  std::int64_t replica = 0;
+};
+
 struct Process {
   std::optional<virtual_gpu::Tally> tally;
   /// By the process's index of the card.
@@ -33,6 +43,7 @@ struct Process {
   bool ended_first = false;
   /// Why a card has no stretches.
   std::optional<std::string> note;
+  std::optional<ServerPool> pool;
 };
 
 /// By their ids.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "base/os/installation.hpp"
 #include "base/os/preload.hpp"
 #include "base/text.hpp"
 #include "exec/settings.hpp"
@@ -20,7 +21,8 @@ constexpr int folders_shown_elsewhere = 4;
 
 /// Programs leave these wherever they go, and nobody reads them.
 bool is_litter(const fs::path& path) {
-  return path.parent_path().filename() == "__pycache__" || path.filename() == "CACHEDIR.TAG";
+  return path.parent_path().filename() == "__pycache__" || path.filename() == "CACHEDIR.TAG" ||
+         path.filename().string().starts_with("vllm_dist_");
 }
 
 /// As "a/b/" for two of "a/b/c/d". A shorter path stays whole.
@@ -103,6 +105,7 @@ Withheld withheld_by(sandbox::Sandbox& sandbox, const fs::path& scratch) {
 
 sandbox::Policy widened(sandbox::Policy policy, const fs::path& own_folder, const HubRelay* relay) {
   policy.own_folder = own_folder;
+  if (const fs::path cache = kernel_cache(""); !cache.empty()) policy.open_paths.push_back(cache);
   policy.open_port = relay != nullptr ? relay->port() : 0;
   return policy;
 }

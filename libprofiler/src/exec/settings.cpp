@@ -17,10 +17,13 @@ namespace {
 /// From this compute capability on, PyTorch prefers cuDNN's attention.
 constexpr std::int64_t first_cudnn_attention = 90;
 
-/// An autotuner would save what it chose among kernels that take no time, under a real card's name.
-constexpr std::array cache_variables = {"TRITON_CACHE_DIR",          "TORCHINDUCTOR_CACHE_DIR",
-                                        "VLLM_CACHE_ROOT",           "SGLANG_CACHE_DIR",
-                                        "FLASHINFER_WORKSPACE_BASE", "TILELANG_CACHE_DIR"};
+/// Hollow kernels, and what a tuner chose among them, must not reach the user's own caches.
+constexpr std::array cache_variables = {"TRITON_CACHE_DIR",   "VLLM_CACHE_ROOT",
+                                        "SGLANG_CACHE_DIR",   "FLASHINFER_WORKSPACE_BASE",
+                                        "TILELANG_CACHE_DIR", "TVM_FFI_CACHE_DIR",
+                                        "DG_JIT_CACHE_DIR"};
+/// Compiling has a peak of its own, which a run must not lose to an earlier run's cache.
+constexpr const char* inductor_cache_variable = "TORCHINDUCTOR_CACHE_DIR";
 /// These would lead past the folders above.
 constexpr std::array further_caches = {"VLLM_FLASHINFER_AUTOTUNE_CACHE_DIR", "TRITON_CACHE_MANAGER",
                                        "TRITON_REMOTE_CACHE_BACKEND"};
@@ -37,14 +40,6 @@ constexpr auto offline_trackers = std::to_array<std::pair<const char*, const cha
     {"HF_HUB_DISABLE_TELEMETRY", "1"},
     {"VLLM_NO_USAGE_STATS", "1"},
 });
-
-bool has_files(const std::filesystem::path& folder) {
-  std::error_code error;
-  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder, error)) {
-    if (entry.is_regular_file(error)) return true;
-  }
-  return false;
-}
 
 }  // namespace
 
@@ -66,7 +61,9 @@ void present_virtual_cards(const Gpu& gpu, int count, const std::filesystem::pat
   prepend_to_list("LD_LIBRARY_PATH", drivers);
   setenv("TRITON_LIBCUDA_PATH", drivers.c_str(), 1);
 
-  for (const char* variable : cache_variables) setenv(variable, (folder / variable).c_str(), 1);
+  const std::filesystem::path cache = kernel_cache(folder);
+  for (const char* variable : cache_variables) setenv(variable, (cache / variable).c_str(), 1);
+  setenv(inductor_cache_variable, (folder / inductor_cache_variable).c_str(), 1);
   for (const char* variable : further_caches) unsetenv(variable);
   for (const char* variable : remote_caches) setenv(variable, "0", 1);
   if (gpu.compute_capability >= first_cudnn_attention)
@@ -94,20 +91,13 @@ void lead_hub_clients_to(int port) {
     setenv(variable, hosts == "*," ? "*" : (hosts + "127.0.0.1,localhost").c_str(), 1);
 }
 
-std::vector<std::string> notes_on_settings(const Gpu& gpu, const std::filesystem::path& folder) {
+std::vector<std::string> notes_on_settings(const Gpu& gpu) {
   std::vector<std::string> notes = {"No kernel ran, so the program's own timings mean nothing."};
   if (gpu.compute_capability >= first_cudnn_attention) {
     notes.emplace_back(
         "PyTorch's own attention kernels ran, where the real card may choose cuDNN's "
         "(TORCH_CUDNN_SDPA_DEPRIORITIZED=1).");
   }
-  std::vector<std::string> used;
-  for (const char* variable : cache_variables) {
-    if (has_files(folder / variable)) used.emplace_back(variable);
-  }
-  if (!used.empty())
-    notes.push_back(fmt::format(
-        "It compiled from nothing, into temporary caches and no remote one ({}).", joined(used)));
   return notes;
 }
 

@@ -11,7 +11,7 @@ namespace memprof::exec {
 void present_virtual_cards(const Gpu& gpu, int count, const std::filesystem::path& folder);
 
 /// After the run: the changes that bore on it.
-std::vector<std::string> notes_on_settings(const Gpu& gpu, const std::filesystem::path& folder);
+std::vector<std::string> notes_on_settings(const Gpu& gpu);
 
 /// So that a program which would send its losses out writes them to files, and does not fail.
 void keep_trackers_offline();

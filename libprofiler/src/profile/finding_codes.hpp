@@ -25,6 +25,7 @@ inline constexpr auto finding_kinds = std::to_array<FindingKind>({
     {"expanded_latent_cache", "Use a later Transformers, or a serving engine."},
     {"expanded_weights", "Use a runtime or a card that has kernels for the format."},
 
+    {"first_start", "Keep the engine's cache between starts, or leave the pool more room."},
     {"inconsistent_trace", "Record the snapshot again, from the program's start."},
     {"later_pass_failed", "Leave the card more room, or lower --repeats."},
     {"linear_attention_kernels", "Run your own kernels under memprof exec."},
@@ -45,6 +46,7 @@ inline constexpr auto finding_kinds = std::to_array<FindingKind>({
     {"one_gpu_of_several", "Nothing: read each figure as that of one GPU."},
     {"one_step", "Run two steps or more."},
     {"other_build", "Add --engine installed, to ask your own llama-server."},
+    {"other_kernels", "Leave the pool some room, or start it on a real card."},
     {"outside_allocator", "Nothing: it is counted, but has no split."},
     {"peaks_differ", "Do not reset PyTorch's peak statistics while it is profiled."},
     {"products_outside", "Put those matrix products in a module's forward."},

@@ -28,6 +28,9 @@ void for_each_option(auto& options, auto visit) {
   visit("max_num_seqs", options.max_num_seqs);
   visit("enforce_eager", options.enforce_eager);
   visit("gpu_layers", options.gpu_layers);
+  visit("pp", options.pp);
+  visit("dp", options.dp);
+  visit("ep", options.ep);
 }
 
 template <class Fields>
@@ -100,6 +103,8 @@ void describe(auto& f, Memory& memory) {
   f.if_set("other_processes_bytes", memory.other_processes_bytes);
   f.if_set("kv_pool_bytes", memory.kv_pool_bytes);
   f.if_set("kv_pool_tokens", memory.kv_pool_tokens);
+  f.if_set("pool_context", memory.pool_context);
+  f.if_set("pool_sequences", memory.pool_sequences);
   f.if_set("pool_users", memory.pool_users);
   f.if_set("threads", memory.threads);
   f.if_set("host_buffers", memory.host_buffers);

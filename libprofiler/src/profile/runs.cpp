@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/units.hpp"
+#include "base/text.hpp"
 #include "memprof/error.hpp"
 
 namespace memprof {
@@ -15,6 +16,16 @@ constexpr std::array<std::string_view, 4> runtime_keys = {"transformers", "serve
                                                           "llama.cpp"};
 
 }  // namespace
+
+std::string layout_name(const RunnerOptions& options) {
+  std::vector<std::string> parts;
+  for (const auto& [name, degree] :
+       {std::pair("TP ", options.tp), {"PP ", options.pp}, {"DP ", options.dp}}) {
+    if (degree > 1) parts.push_back(name + std::to_string(degree));
+  }
+  if (options.ep) parts.emplace_back("EP");
+  return joined(parts);
+}
 
 std::string_view runtime_key(const RunnerOptions& options) {
   if (options.runtime == Runtime::other) return options.other_runtime;

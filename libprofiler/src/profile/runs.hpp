@@ -44,6 +44,13 @@ inline bool uses_host(const Placement& placement) {
 }
 double median(std::vector<double> samples);
 
+inline constexpr std::int64_t gpus_in_a_machine = 8;
+constexpr std::int64_t machines_for(std::int64_t gpus) {
+  return (gpus + gpus_in_a_machine - 1) / gpus_in_a_machine;
+}
+/// As "TP 4, DP 2, EP".
+std::string layout_name(const RunnerOptions& options);
+
 /// As --runtime and a profile spell it.
 std::string_view runtime_key(const RunnerOptions& options);
 void set_runtime_key(RunnerOptions& options, std::string_view key);

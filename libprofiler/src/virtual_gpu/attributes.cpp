@@ -73,6 +73,7 @@ int attribute(int id, int device) {
     case cudaDevAttrStreamPrioritiesSupported:
     case cudaDevAttrUnifiedAddressing:
     case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS:
     case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
       return 1;
     case cudaDevAttrComputeMode:

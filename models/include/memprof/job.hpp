@@ -83,6 +83,8 @@ struct Request {
   /// For llama.cpp: the machine's RAM, and its peak rate. Unset means no limit, and a usual rate.
   std::optional<std::int64_t> ram_bytes;
   std::optional<double> ram_gb_per_s;
+  /// Where the config of the draft model that the settings name is. Empty means under that name.
+  std::string draft;
 };
 
 struct Progress {

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include "models/runtimes/vllm/model.hpp"
+#include "models/runtimes/vllm/start.hpp"
 
 namespace memprof::vllm {
 namespace {
@@ -16,8 +17,11 @@ std::vector<Change> Model::changes(const Run& baseline) const {
   const Workload workload = baseline.workload.value_or(Workload{});
   const Gpu* gpu = predictor.card_of(baseline);
   if (gpu == nullptr || source.spec.layers.empty()) return {};
-  const Shard shard = load_shard(source.spec, workload, *gpu);
-  const Start start = start_by_rule(shard, workload, *gpu);
+  Workload served = workload;
+  served.options = with_defaults(workload, *gpu);
+  const Pipeline pipeline = load_pipeline(source, draft, workload, *gpu);
+  const Shard& shard = pipeline.whole;
+  const Start start = start_by_rule(pipeline, served, *gpu);
   const RunnerOptions& used = start.options;
 
   std::vector<Change> changes;
@@ -39,14 +43,15 @@ std::vector<Change> Model::changes(const Run& baseline) const {
   add(max_model_len(workload) > workload.context, trimmed_length(workload.context));
   add(start.largest_utilization > 0 && start.largest_utilization != used.gpu_memory_utilization,
       set("{} of the card", "gpu_memory_utilization", start.largest_utilization));
+  const std::int64_t users = divide_up(workload.batch, used.dp);
   const std::int64_t sequences = std::max(
-      workload.batch, std::min(modest_sequences, start.most_sequences.value_or(modest_sequences)));
-  add(sequences < used.max_num_seqs || workload.batch > used.max_num_seqs,
+      users, std::min(modest_sequences, start.most_sequences.value_or(modest_sequences)));
+  add(sequences < used.max_num_seqs || users > used.max_num_seqs,
       set("at most {} sequences at once", "max_num_seqs", sequences));
   const std::int64_t step =
-      std::max({modest_step_tokens, workload.batch, used.max_num_seqs.value_or(0)});
+      std::max({modest_step_tokens, users, used.max_num_seqs.value_or(0)});
   add(step < used.prefill_chunk ||
-          std::max(workload.batch, used.max_num_seqs.value_or(0)) > used.prefill_chunk,
+          std::max(users, used.max_num_seqs.value_or(0)) > used.prefill_chunk,
       set("steps of {} tokens", "prefill_chunk", step));
   add(!used.enforce_eager.value_or(false),
       option_change("no CUDA graphs, which slows decode", "enforce_eager", ""));

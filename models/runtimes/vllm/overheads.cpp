@@ -34,22 +34,23 @@ constexpr std::int64_t attention_splits = 32;
 
 class OverheadRules {
  public:
-  OverheadRules(const Shard& loaded, const Workload& workload, const Gpu& gpu)
-      : loaded_(loaded),
-        model_(loaded.share),
+  OverheadRules(const Pipeline& pipeline, const Stage& stage, const Workload& workload, const Gpu& gpu)
+      : loaded_(stage.loaded),
+        model_(stage.loaded.share),
         workload_(workload),
         gpu_(gpu),
         runner_v2_(version_of(workload.options).has_runner_v2),
         graphs_(!workload.options.enforce_eager.value_or(false)),
-        floats_(loaded.float_bytes()),
+        floats_(loaded_.float_bytes()),
         tokens_(workload.options.prefill_chunk.value_or(0)),
         sequences_(workload.options.max_num_seqs.value_or(0)),
-        vocabulary_(model_.vocabulary() * model_.ranks),
+        vocabulary_(pipeline.whole.share.vocabulary() * model_.ranks),
         listed_(driver_costs(gpu)) {}
 
   Overheads all() {
     Overheads costs{
-        .step_bytes = std::max({forward_bytes(tokens_), sampler_bytes(), compiling_bytes()}),
+        .step_bytes = std::max({forward_bytes(tokens_), sampler_bytes()}),
+        .compiling_bytes = compiling_bytes(),
         .workspace_bytes = workspace_bytes()};
     add_driver(costs);
     if (graphs_) add_graphs(costs);
@@ -200,8 +201,8 @@ class OverheadRules {
 
 }  // namespace
 
-Overheads overheads_of(const Shard& model, const Workload& workload, const Gpu& gpu) {
-  return OverheadRules(model, workload, gpu).all();
+Overheads overheads_of(const Pipeline& pipeline, const Stage& stage, const Workload& workload, const Gpu& gpu) {
+  return OverheadRules(pipeline, stage, workload, gpu).all();
 }
 
 }  // namespace memprof::vllm

@@ -1,25 +1,18 @@
 // The runtime `vllm`: how it reads a request, and the command that it writes.
 #include <fmt/format.h>
 
-#include "base/files.hpp"
 #include "models/runtimes/vllm/model.hpp"
+#include "models/runtimes/vllm/start.hpp"
 
 namespace memprof::vllm {
 namespace {
 
+constexpr std::int64_t largest_adapter_rank = 512;
+
 constexpr const char* takes =
     "--runtime --dtype --new-tokens --repeats --engine --python --tp --kv-cache=static "
-    "--kv-dtype=fp8 --prefill-chunk "
+    "--kv-dtype=fp8 --prefill-chunk --pp --dp --ep "
     "--gpu-memory-utilization --max-num-seqs --max-num-batched-tokens --enforce-eager";
-
-std::string served_name_of(const Request& request) {
-  const std::string& name = request.model_name.empty() ? request.model : request.model_name;
-  if (const Preset* preset = find_preset(name); preset != nullptr && !is_file(name))
-    return preset->hub_id;
-  if (!request.model_name.empty() || !is_file(name)) return name;
-  const std::filesystem::path file = std::filesystem::absolute(name).lexically_normal();
-  return file.filename() == "config.json" ? file.parent_path() : "YOUR-CHECKPOINT";
-}
 
 void check_settings(const RunnerOptions& options, const ModelSpec& model) {
   if (options.max_num_seqs) check_range("--max-num-seqs", *options.max_num_seqs, 1, most_batch);
@@ -30,15 +23,18 @@ void check_settings(const RunnerOptions& options, const ModelSpec& model) {
   for (const char* key : {"max-model-len", "block-size"})
     check_range(std::string("--") + key, counted_setting(options, key).value_or(2), 2,
                 largest_context);
-  const std::string prefixes = setting_of(options, "enable-prefix-caching");
-  if (!prefixes.empty() && has_mixer<LinearAttentionSpec>(model) &&
-      (prefixes == "true") != version_of(options).caches_recurrent_prefixes) {
-    throw InputError(unmodelled(prefixes == "true"
-                                    ? "--enable-prefix-caching for a recurrent model"
-                                    : "--no-enable-prefix-caching for a recurrent model"));
+  if (const auto [slots, rank] = adapter_slots(options); slots + rank > 0) {
+    check_range("--max-loras", slots, 1, most_batch);
+    check_range("--max-lora-rank", rank, 1, largest_adapter_rank);
   }
   if (setting_of(options, "quantization") == "bitsandbytes" && !model.stored)
     throw InputError(unmodelled("--quantization bitsandbytes for an unquantised checkpoint"));
+}
+
+std::vector<RuntimeVersion> version_names() {
+  std::vector<RuntimeVersion> names;
+  for (const Version& version : versions()) names.push_back({version.name});
+  return names;
 }
 
 }  // namespace
@@ -50,8 +46,8 @@ const FlagTable& flag_table() {
   return table;
 }
 
-Model::Model(const Request& asked)
-    : CheckpointModel(asked, takes), served_name_(served_name_of(asked)) {
+Model::Model(const Request& asked) : pooled::Model(asked, takes) {
+  sequences_flag = "--max-num-seqs";
   const ModelSpec& model = source.spec;
   const RunnerOptions& options = request.options;
   check_settings(options, model);
@@ -96,21 +92,30 @@ Model::Model(const Request& asked)
   note_format_set_aside(others);
 }
 
-Dtype Model::usual_dtype() const {
-  const Dtype own = own_dtype(source.spec);
-  return own == Dtype::fp32 ? Dtype::bf16 : own;
+pooled::Rules Model::rules(const Gpu& gpu) const {
+  // A large model takes long to copy, and a search seldom changes what is loaded.
+  return [this, gpu, loaded_for = Workload(), pipeline = std::shared_ptr<const Pipeline>()](
+             Workload workload, const Gpu& card) mutable -> pooled::Start {
+    Workload loading = workload;
+    loading.batch = 1;
+    loading.options.max_num_seqs = loading.options.prefill_chunk = std::nullopt;
+    if (!pipeline || loading != loaded_for)
+      pipeline = std::make_shared<Pipeline>(load_pipeline(source, draft, loading, gpu));
+    loaded_for = loading;
+    workload.options = with_defaults(workload, gpu);
+    Start start = start_by_rule(*pipeline, workload, card);
+    start.share = {pipeline, &pipeline->timed};
+    return start;
+  };
 }
 
-Deployment Model::deployment_of(const Shard& shard, const Workload& workload) const {
-  Deployment deployment{
-      .model = served_name_, .revision = request.revision, .options = workload.options};
-  if (!loads_as(source.spec, workload.dtype)) {
-    deployment.revision.reset();
-    deployment.model =
-        fmt::format("YOUR-{}-CHECKPOINT", workload.dtype == Dtype::int8   ? "W8A8"
-                                          : workload.dtype == Dtype::int4 ? "GPTQ"
-                                                                          : "UNQUANTISED");
-  }
+Deployment Model::deployment_of(const Workload& workload, const Gpu& gpu) const {
+  Deployment deployment = named_deployment(workload);
+  // Its dtype depends on no layer.
+  const ModelSpec outline{.architecture = source.spec.architecture,
+                    .checkpoint_dtype = source.spec.checkpoint_dtype,
+                    .stored = source.spec.stored};
+  const Shard shard = load_shard(outline, workload, gpu);
   auto& settings = deployment.options.settings;
   settings["max-model-len"] = std::to_string(max_model_len(workload));
   const Dtype floats = shard.floats();
@@ -125,12 +130,13 @@ extern "C" const bool memprof_runtime_vllm =
     add_runtime({.keys = {"vllm"},
                  .name = "vLLM",
                  .description = "`vllm serve`",
-                 .versions = {{versions[0].name}, {versions[1].name}},
+                 .versions = version_names(),
                  .takes = takes,
                  .batch_noun = "user",
                  .follows_rules = true,
                  .has_pool = true,
                  .text_only_setting = "language-model-only",
+                 .draft_of = [](const RunnerOptions& options) { return speculation_of(options).model; },
                  .flags = flag_table,
                  .load = [](const Request& request) -> std::unique_ptr<LoadedModel> {
                    return std::make_unique<Model>(request);

@@ -10,6 +10,7 @@
 #include "base/units.hpp"
 #include "models/footprint/footprint.hpp"
 #include "models/runtimes/vllm/overheads.hpp"
+#include "models/runtimes/vllm/pool.hpp"
 
 namespace memprof::vllm {
 namespace {
@@ -17,6 +18,8 @@ namespace {
 /// What the sizing after warm-up keeps free besides the step: this, or this share of the step.
 constexpr std::int64_t least_margin_bytes = gib;
 constexpr double margin_of_step = 0.75;
+/// A pool by these rules can be off by this much. docs/evidence.md has the starts.
+constexpr std::int64_t pool_error_bytes = 384 * mib;
 
 /// EngineArgs.get_batch_defaults: the cards that get more sequences and a larger step.
 constexpr std::int64_t large_card_bytes = 70 * gib;
@@ -25,118 +28,186 @@ constexpr std::int64_t context_step = 256;
 
 double two_places_down(double share) { return std::floor(100 * share) / 100; }
 
+/// One GPU of one stage.
+class Rank {
+ public:
+  Rank(const Pipeline& pipeline, const Stage& stage, const Paging& paging, const Workload& workload,
+       const Gpu& gpu)
+      : costs(overheads_of(pipeline, stage, workload, gpu)),
+        weights_bytes(stage.loaded.weights_bytes),
+        block_bytes(paging.block_bytes * std::ssize(stage.loaded.share.layers) /
+                    std::ssize(pipeline.cached.share.layers)),
+        free_bytes(gpu.capacity_bytes - costs.at_start_bytes),
+        version_(&version_of(workload.options)),
+        counts_graphs_(version_->sets_graphs_aside(pipeline.whole.share)),
+        capacity_bytes_(gpu.capacity_bytes) {}
+
+  /// The peak that it keeps room for.
+  std::int64_t step_bytes(bool is_first_start = true) const {
+    return std::max(costs.step_bytes,
+                    is_first_start && version_->counts_compiling ? costs.compiling_bytes : 0);
+  }
+
+  /// What a budget leaves for the pool.
+  std::int64_t room(std::int64_t budget_bytes, bool is_first_start = true) const {
+    const std::int64_t step = step_bytes(is_first_start);
+    if (!version_->measures_after_warm_up)
+      return budget_bytes - held_bytes() + uncounted_bytes() - step;
+    const std::int64_t margin =
+        std::max<std::int64_t>(least_margin_bytes, std::llround(margin_of_step * real(step)));
+    return std::min(budget_bytes, free_bytes - margin) - held_bytes() - step;
+  }
+  std::int64_t blocks(std::int64_t budget_bytes) const { return room(budget_bytes) / block_bytes; }
+
+  /// The largest budget with which it starts, and the largest with which it surely does.
+  std::int64_t largest_budget() const {
+    return version_->measures_after_warm_up ? capacity_bytes_ : free_bytes - uncounted_bytes();
+  }
+  std::int64_t safe_budget() const {
+    return largest_budget() - (version_->measures_after_warm_up ? 0 : costs.step_bytes);
+  }
+
+  Overheads costs;
+  std::int64_t weights_bytes;
+  std::int64_t block_bytes;
+  std::int64_t free_bytes;
+
+ private:
+  /// All that it holds once it has started, but for the pool and what it held at first.
+  std::int64_t held_bytes() const {
+    return weights_bytes + costs.workspace_bytes + costs.graph_pool_bytes +
+           sum_of(costs.outside_parts) - costs.at_start_bytes;
+  }
+
+  /// Its graphs, where they come on top of its budget.
+  std::int64_t uncounted_bytes() const {
+    if (counts_graphs_) return 0;
+    const auto listed = costs.outside_parts.find("graphs");
+    return costs.graph_pool_bytes + (listed != costs.outside_parts.end() ? listed->second : 0);
+  }
+
+  const Version* version_;
+  bool counts_graphs_;
+  std::int64_t capacity_bytes_;
+};
+
 class Starter {
  public:
-  Starter(const Shard& model, const Workload& workload, const Gpu& gpu)
-      : model_(model),
+  Starter(const Pipeline& pipeline, const Workload& workload, const Gpu& gpu)
+      : pipeline_(pipeline),
         workload_(workload),
         gpu_(gpu),
-        measures_(version_of(workload.options).measures_after_warm_up),
-        costs_(overheads_of(model, workload, gpu)),
-        paging_(paging_of(model, workload)),
-        free_bytes_(gpu.capacity_bytes - costs_.at_start_bytes),
-        utilization_(workload.options.gpu_memory_utilization.value_or(0)),
-        budget_bytes_(std::llround(utilization_ * real(gpu.capacity_bytes))) {}
+        paging_(paging_of(pipeline.cached, workload)),
+        budget_bytes_(budget_for(workload.options.gpu_memory_utilization.value_or(0))),
+        worst_(worst_rank()) {}
 
   Start start() const {
-    const std::int64_t blocks = room(budget_bytes_) / paging_.block_bytes;
-    Start start{.options = workload_.options,
-                .activation_bytes = costs_.step_bytes,
-                .workspace_bytes = costs_.workspace_bytes + costs_.graph_pool_bytes,
-                .outside_parts = costs_.outside_parts,
-                .pool_bytes = blocks * paging_.block_bytes,
-                .user_bytes = paging_.blocks_a_user * paging_.block_bytes,
-                .pool_users = std::max(0.0, real(blocks) / real(paging_.blocks_a_user))};
-    start.least_pool_bytes = std::max(start.user_bytes, blocks_for_states() * paging_.block_bytes);
-    const std::int64_t safe = largest_budget() - (measures_ ? 0 : costs_.step_bytes);
-    start.largest_utilization = two_places_down(real(safe) / real(gpu_.capacity_bytes));
-    start.is_warm_up_tight = budget_bytes_ > safe;
+    Start start;
+    const Overheads& costs = worst_.costs;
+    const std::int64_t blocks = worst_.blocks(budget_bytes_);
+    start.options = workload_.options;
+    start.dtype = pipeline_.whole.dtype;
+    start.weights_bytes = worst_.weights_bytes;
+    start.activation_bytes = worst_.step_bytes();
+    start.workspace_bytes = costs.workspace_bytes + costs.graph_pool_bytes;
+    start.outside_parts = costs.outside_parts;
+    start.pool_bytes = blocks * worst_.block_bytes;
+    start.later_pool_bytes = worst_.room(budget_bytes_, /*is_first_start=*/false);
+    start.error_bytes = pool_error_bytes;
+    start.user_bytes = user_bytes(workload_.context);
+    start.pool_users = std::max(0.0, real(blocks) / real(paging_.blocks_a_user));
+    start.least_pool_bytes = std::max(start.user_bytes, blocks_for_states() * worst_.block_bytes);
+    start.largest_utilization = share_of(worst_.safe_budget());
     // With fewer sequences the pool only grows. The error is allowed for, so that it does start.
-    if (blocks_for_states() > 0)
+    if (blocks_for_states() > 0) {
       start.most_sequences =
-          std::max<std::int64_t>(1, (start.pool_bytes - pool_error_bytes) / paging_.block_bytes);
-    if (const char* part = unchecked_part()) {
-      start.caveat = fmt::format(
-          "The rules for {} are checked against no real start of this vLLM, so its pool may be "
-          "smaller.",
-          part);
+          std::max<std::int64_t>(1, (start.pool_bytes - pool_error_bytes) / worst_.block_bytes);
     }
-    start.refusal = model_.refusal.empty() ? why_not(start) : model_.refusal;
-    start.lacks_pool = model_.refusal.empty() && start.pool_bytes < start.least_pool_bytes;
+    const std::string& unloadable = pipeline_.whole.refusal;
+    start.refusal = unloadable.empty() ? why_not(start) : unloadable;
+    start.lacks_pool = unloadable.empty() && start.pool_bytes < start.least_pool_bytes;
+    add_remarks(start);
     return start;
   }
 
+  std::int64_t user_bytes(std::int64_t context) const {
+    Workload shorter = workload_;
+    shorter.context = context;
+    return paging_of(pipeline_.cached, shorter).blocks_a_user * worst_.block_bytes;
+  }
+
  private:
+  std::int64_t budget_for(double share) const {
+    return std::llround(share * real(gpu_.capacity_bytes));
+  }
+  double share_of(std::int64_t budget_bytes) const {
+    return two_places_down(real(budget_bytes) / real(gpu_.capacity_bytes));
+  }
+
+  /// Every rank gets the number of blocks of the one with the fewest.
+  Rank worst_rank() const {
+    std::vector<Rank> ranks;
+    ranks.reserve(pipeline_.stages.size());
+    for (const Stage& stage : pipeline_.stages)
+      ranks.emplace_back(pipeline_, stage, paging_, workload_, gpu_);
+    return std::ranges::min(ranks, {}, [&](const Rank& one) { return one.blocks(budget_bytes_); });
+  }
+
   /// To capture a decode step, each sequence of a recurrent model needs a block (vLLM's
   /// resolve_cudagraph_mode_and_sizes). Model Runner V1 captures fewer sizes instead.
   std::int64_t blocks_for_states() const {
     const RunnerOptions& options = workload_.options;
     const bool checks = version_of(options).has_runner_v2 && !options.enforce_eager.value_or(false);
-    return checks && has_mixer<LinearAttentionSpec>(model_.share) ? options.max_num_seqs.value_or(0)
-                                                                  : 0;
+    return checks && has_mixer<LinearAttentionSpec>(pipeline_.whole.share)
+               ? options.max_num_seqs.value_or(0)
+               : 0;
   }
 
-  /// What the real engine cannot start with above the virtual GPU, if anything.
-  const char* unchecked_part() const {
-    if (gpu_.compute_capability == blackwell) return "this card";
-    if (!measures_) return nullptr;
-    for (const LayerSpec& layer : model_.share.layers) {
-      if (std::holds_alternative<LinearAttentionSpec>(layer.mixer)) return "recurrent layers";
-      if (gpu_.compute_capability == hopper && layer.experts && !model_.is_mxfp4(*layer.experts))
-        return "experts on this card";
+  void add_remarks(Start& start) const {
+    const RunnerOptions& options = workload_.options;
+    const Shard& whole = pipeline_.whole;
+    if (float_dtype(whole.share, workload_.dtype) == Dtype::bf16 &&
+        gpu_.compute_capability < ampere) {
+      start.notes.push_back(fmt::format("This card has no BF16, so vLLM runs the model in {}.",
+                                        whole.floats() == Dtype::fp32 ? "FP32" : "FP16"));
     }
-    if (gpu_.compute_capability != hopper || model_.dtype != Dtype::stored) return nullptr;
-    for (const LinearSpec* linear : linears_of(model_.share)) {
-      const Storage storage = linear->storage.value_or(Storage{});
-      if (storage.layout == Layout::fp8 && storage.block_rows > 1)
-        return "block-wise FP8 on this card";
+    start.notes.push_back(fmt::format(
+        "Started with --gpu-memory-utilization {} --max-num-seqs {} --max-num-batched-tokens {}.",
+        options.gpu_memory_utilization.value_or(0), options.max_num_seqs.value_or(0),
+        options.prefill_chunk.value_or(0)));
+    if (start.refusal.empty() && budget_bytes_ > worst_.safe_budget()) {
+      start.findings.push_back(
+          {.code = FindingCode("too_close").text.data(),
+           .text = fmt::format(
+               "Its graphs leave so little that fragmentation can fail its sampler's warm-up, "
+               "which these rules cannot foresee. --gpu-memory-utilization {} leaves room.",
+               start.largest_utilization)});
     }
-    return nullptr;
-  }
-
-  /// All that it holds once it has started, but for the pool and what it held at first.
-  std::int64_t held_bytes() const {
-    return model_.weights_bytes + costs_.workspace_bytes + costs_.graph_pool_bytes +
-           sum_of(costs_.outside_parts) - costs_.at_start_bytes;
-  }
-
-  std::int64_t graph_bytes() const {
-    const auto listed = costs_.outside_parts.find("graphs");
-    return costs_.graph_pool_bytes + (listed != costs_.outside_parts.end() ? listed->second : 0);
-  }
-
-  /// What a budget leaves for the pool.
-  std::int64_t room(std::int64_t budget_bytes) const {
-    if (!measures_) return budget_bytes - (held_bytes() - graph_bytes()) - costs_.step_bytes;
-    const std::int64_t margin = std::max<std::int64_t>(
-        least_margin_bytes, std::llround(margin_of_step * real(costs_.step_bytes)));
-    return std::min(budget_bytes, free_bytes_ - margin) - held_bytes() - costs_.step_bytes;
-  }
-
-  /// The largest budget with which it starts.
-  std::int64_t largest_budget() const {
-    return measures_ ? gpu_.capacity_bytes : free_bytes_ - graph_bytes();
+    if (!worst_.costs.unchecked.empty()) {
+      start.findings.push_back(
+          {.code = FindingCode("unchecked_rules").text.data(),
+           .text = fmt::format("The rules for {} are checked against no real start of this vLLM, "
+                               "so its pool may be smaller.",
+                               worst_.costs.unchecked)});
+    }
   }
 
   std::string why_pool_is_short(const Start& start) const {
-    const double largest = two_places_down(real(largest_budget()) / real(gpu_.capacity_bytes));
+    const double largest = share_of(worst_.largest_budget());
     std::vector<std::string> remedies;
-    if (room(std::llround(largest * real(gpu_.capacity_bytes))) >= start.user_bytes)
+    if (worst_.room(budget_for(largest)) >= start.user_bytes)
       remedies.push_back(fmt::format("raise --gpu-memory-utilization to {}", largest));
     if (start.pool_bytes <= 0) {
-      if (free_bytes_ - model_.weights_bytes > least_margin_bytes + start.user_bytes)
+      if (worst_.free_bytes - start.weights_bytes > least_margin_bytes + start.user_bytes)
         remedies.emplace_back(
             "lower --max-num-seqs and --max-num-batched-tokens, add --enforce-eager");
       remedies.emplace_back("use smaller weights or a larger --tensor-parallel-size");
       return fmt::format("its {} of weights and its largest step leave no KV cache; {}",
-                         format_size(model_.weights_bytes), joined(remedies, ", or "));
+                         format_size(start.weights_bytes), joined(remedies, ", or "));
     }
-    Workload shorter = workload_;
     const std::int64_t steps =
         last_fitting(1, divide_up(workload_.context, context_step), [&](auto step) {
-          shorter.context = context_step * step;
-          return paging_of(model_, shorter).blocks_a_user * paging_.block_bytes <=
-                 start.pool_bytes - pool_error_bytes;
+          return user_bytes(context_step * step) <= start.pool_bytes - pool_error_bytes;
         });
     remedies.insert(remedies.begin(),
                     steps > 0 ? fmt::format("lower --max-model-len to {}", context_step * steps)
@@ -155,46 +226,35 @@ class Starter {
       return fmt::format(
           "each of its {} sequences needs a block for its recurrent state, and the pool has {}; "
           "lower --max-num-seqs to {}",
-          blocks_for_states(), start.pool_bytes / paging_.block_bytes,
+          blocks_for_states(), start.pool_bytes / worst_.block_bytes,
           start.most_sequences.value_or(1));
     }
-    if (budget_bytes_ > largest_budget()) {
-      const double largest = two_places_down(real(largest_budget()) / real(gpu_.capacity_bytes));
-      return fmt::format("{}; lower --gpu-memory-utilization to {}",
-                         budget_bytes_ > free_bytes_
-                             ? fmt::format("it asks for {}, and {} is free",
-                                           format_size(budget_bytes_), format_size(free_bytes_))
-                             : "its graphs come on top of its share, and leave too little for its "
-                               "sampler's warm-up",
-                         largest);
-    }
-    return "";
+    if (budget_bytes_ <= worst_.largest_budget()) return "";
+    return fmt::format(
+        "{}; lower --gpu-memory-utilization to {}",
+        budget_bytes_ > worst_.free_bytes
+            ? fmt::format("it asks for {}, and {} is free", format_size(budget_bytes_),
+                          format_size(worst_.free_bytes))
+            : "its graphs come on top of its share, and leave too little for its sampler's warm-up",
+        share_of(worst_.largest_budget()));
   }
 
-  const Shard& model_;
+  const Pipeline& pipeline_;
   const Workload& workload_;
   const Gpu& gpu_;
-  bool measures_;
-  Overheads costs_;
   Paging paging_;
-  std::int64_t free_bytes_;
-  double utilization_;
   std::int64_t budget_bytes_;
+  Rank worst_;
 };
 
 }  // namespace
-
-std::int64_t Start::users() const {
-  if (!refusal.empty()) return 0;
-  return std::min(static_cast<std::int64_t>(pool_users), options.max_num_seqs.value_or(0));
-}
 
 RunnerOptions with_defaults(const Workload& workload, const Gpu& gpu) {
   RunnerOptions options = workload.options;
   const Version& version = version_of(options);
   const bool large =
       gpu.capacity_bytes >= large_card_bytes && gpu.name.find("A100") == std::string::npos;
-  const bool largest = version.has_runner_v2 && gpu.capacity_bytes >= largest_card_bytes;
+  const bool largest = version.has_largest_cards && gpu.capacity_bytes >= largest_card_bytes;
   const std::int64_t tokens = largest ? 16384 : large ? 8192 : 2048;
   const std::int64_t sequences = options.max_num_seqs.value_or(large ? 1024 : 256);
   const std::int64_t chunk =
@@ -205,14 +265,12 @@ RunnerOptions with_defaults(const Workload& workload, const Gpu& gpu) {
   return options;
 }
 
-Start start_by_rule(const Shard& model, Workload workload, const Gpu& gpu) {
-  workload.options = with_defaults(workload, gpu);
+Start start_by_rule(const Pipeline& pipeline, const Workload& workload, const Gpu& gpu) {
   Workload longest = workload;
   longest.context = max_model_len(workload);
-  Start start = Starter(model, longest, gpu).start();
-  if (workload.context == longest.context) return start;
-  const Paging paging = paging_of(model, workload);
-  start.user_bytes = paging.blocks_a_user * paging.block_bytes;
+  const Starter starter(pipeline, longest, gpu);
+  Start start = starter.start();
+  start.user_bytes = starter.user_bytes(workload.context);
   start.pool_users = std::max(0.0, real(start.pool_bytes) / real(start.user_bytes));
   return start;
 }

@@ -7,7 +7,7 @@
 
 #include "base/units.hpp"
 #include "models/footprint/footprint.hpp"
-#include "models/footprint/shard.hpp"
+#include "models/footprint/layout.hpp"
 #include "profile/names.hpp"
 
 namespace memprof::vllm {
@@ -149,11 +149,15 @@ std::string why_no_fp8_cache(const ModelSpec& model, const RunnerOptions& option
              : "";
 }
 
+std::int64_t weights_bytes_of(const Shard& loaded, const Workload& workload, const Gpu& gpu) {
+  return loaded_bytes(loaded, workload, gpu);
+}
+
 Shard load_shard(const ModelSpec& model, const Workload& workload, const Gpu& gpu) {
   // Its --dtype is that of the activations, and never undoes a format.
   const bool keeps_format = model.stored && !is_quantized(workload.dtype);
   const Dtype dtype = keeps_format ? Dtype::stored : workload.dtype;
-  Shard loaded{.share = shard(model, dtype, workload.options.tp), .dtype = dtype};
+  Shard loaded{.share = shard(model, dtype, workload.options), .dtype = dtype};
   const auto set_floats = [&](Dtype floats) {
     (loaded.dtype == Dtype::stored && loaded.share.stored ? loaded.share.stored->activations
                                                           : loaded.dtype) = floats;

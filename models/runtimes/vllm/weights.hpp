@@ -3,6 +3,7 @@
 
 #include "hardware/catalogue.hpp"
 #include "models/runtimes/options.hpp"
+#include "models/runtimes/vllm/versions.hpp"
 #include "profile/runs.hpp"
 
 namespace memprof::vllm {
@@ -12,37 +13,6 @@ inline constexpr std::int64_t ampere = 80;
 inline constexpr std::int64_t ada = 89;
 inline constexpr std::int64_t hopper = 90;
 inline constexpr std::int64_t blackwell = 100;
-
-struct Version {
-  std::string_view name;
-  /// It sizes its pool after its warm-up and its graphs, and not from a profiling pass before them.
-  bool measures_after_warm_up = false;
-  /// Model Runner V2 counts each sequence's tokens on the card, warms up a prompt's
-  /// log-probabilities, ends its RoPE tables at the context, and has other kernels for experts on
-  /// Hopper.
-  bool has_runner_v2 = false;
-  /// CacheConfig's defaults: its share of the card, and the tokens of a page.
-  double utilization = 0;
-  std::int64_t block_tokens = 0;
-  /// The steps whose tokens a window must hold besides its own.
-  std::int64_t steps_in_flight = 0;
-  /// Whether a recurrent model has the prefix cache by default. Its state then takes three pages
-  /// and not one: with a copy, and a checkpoint of the prompt (MambaManager).
-  bool caches_recurrent_prefixes = false;
-};
-
-inline constexpr auto versions = std::to_array<Version>(
-    {{.name = "0.35",
-      .measures_after_warm_up = true,
-      .has_runner_v2 = true,
-      .utilization = 1,
-      .block_tokens = 64,
-      .steps_in_flight = 2,
-      .caches_recurrent_prefixes = true},
-     {.name = "0.19", .utilization = 0.9, .block_tokens = 16, .steps_in_flight = 1}});
-inline const Version& version_of(const RunnerOptions& options) {
-  return versions.at(version_index(options));
-}
 
 /// The workload's context, unless its command starts the server for a longer one.
 inline std::int64_t max_model_len(const Workload& workload) {
@@ -67,15 +37,12 @@ struct Shard {
   }
 };
 
-/// Whether that checkpoint gives that dtype. vLLM quantises to FP8 itself, and to nothing else.
-inline bool loads_as(const ModelSpec& model, Dtype dtype) {
-  if (model.stored) return dtype == Dtype::stored || !is_quantized(dtype);
-  return dtype != Dtype::int8 && dtype != Dtype::int4;
-}
-
 /// Empty if vLLM has one for that model on a card of that compute capability.
 std::string why_no_fp8_cache(const ModelSpec& model, const RunnerOptions& options,
                              std::int64_t capability);
+
+/// Shard::weights_bytes, for a part of what was loaded.
+std::int64_t weights_bytes_of(const Shard& loaded, const Workload& workload, const Gpu& gpu);
 
 /// Throws as shard does.
 Shard load_shard(const ModelSpec& model, const Workload& workload, const Gpu& gpu);

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <unistd.h>
 
 #include <cstdlib>
 
@@ -30,5 +31,19 @@ fs::path worker_path() {
 }
 
 fs::path private_folder() { return installation_root() / "lib" / "memprof"; }
+
+fs::path kernel_cache(const fs::path& otherwise) {
+  const auto given = [](const char* name) -> fs::path {
+    const char* value = std::getenv(name);
+    return value != nullptr ? value : "";
+  };
+  fs::path caches = given("XDG_CACHE_HOME");
+  if (caches.empty()) caches = given("HOME") / ".cache";
+  caches = given("MEMPROF_CACHE").empty() ? caches / "memprof" : given("MEMPROF_CACHE");
+  const fs::path folder = caches / "kernels" / MEMPROF_VERSION;
+  std::error_code error;
+  if (folder.is_absolute()) fs::create_directories(folder, error);
+  return folder.is_absolute() && access(folder.c_str(), W_OK) == 0 ? folder : otherwise;
+}
 
 }  // namespace memprof

@@ -17,4 +17,8 @@ std::filesystem::path worker_path();
 /// Holds the engine and the virtual GPU. It is on no library path.
 std::filesystem::path private_folder();
 
+/// memprof's own, for what programs compile above the virtual GPU; `otherwise` where that cannot be
+/// written.
+std::filesystem::path kernel_cache(const std::filesystem::path& otherwise);
+
 }  // namespace memprof

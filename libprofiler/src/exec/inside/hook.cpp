@@ -26,6 +26,7 @@ struct Facts {
   std::int64_t failed_requests = 0;
   /// Of a KV cache outside PyTorch's allocator.
   std::int64_t pool_bytes = 0;
+  std::int64_t step_bytes = 0;
   /// By NameId.
   std::vector<std::string> names;
   /// Why the events stopped, if they did.
@@ -45,6 +46,7 @@ void describe(auto& f, Facts& facts) {
   f.required("reserved_bytes", facts.reserved_bytes);
   f.required("failed_requests", facts.failed_requests);
   f.required("pool_bytes", facts.pool_bytes);
+  f.required("step_bytes", facts.step_bytes);
   f.required("names", facts.names);
   f.always("no_split", facts.no_split);
   f.always("picked_token", facts.picked_token);
@@ -117,8 +119,8 @@ std::vector<std::string> notes_on(const Run& run, const Facts& facts) {
   }
   if (fills_card(run)) {
     notes.emplace_back(
-        "vLLM sizes its KV cache to fill its share of the card, so any saving makes the cache "
-        "larger.");
+        "The engine sizes its KV cache to fill its share of the card, so any saving makes the "
+        "cache larger.");
     return notes;
   }
   if (run.training) return notes;
@@ -132,9 +134,24 @@ std::vector<std::string> notes_on(const Run& run, const Facts& facts) {
   return notes;
 }
 
-/// It grows after the warm-up, and the steps that follow need as much as the warm-up's did.
-void add_pool(Run& run, std::int64_t bytes) {
+/// It grows after the warm-up, and the steps that follow need as much as the warm-up's did. A higher
+/// peak, as that of compiling, came before it and does not come again.
+void add_pool(Run& run, const Facts& facts, Split serving) {
   Memory& m = run.memory;
+  const std::int64_t bytes = facts.pool_bytes;
+  serving[Category::activations] += facts.step_bytes;
+  if (facts.step_bytes > 0 && !facts.no_split && m.peak_bytes > serving.total()) {
+    m.peak_bytes = m.peak_allocated_bytes = serving.total();
+    m.at_peak = serving;
+    m.activations_bytes = serving[Category::activations];
+    m.roles_at_peak = {};
+    m.groups_at_peak.clear();
+    m.peak_phase.reset();
+    run.stacks.reset();
+  }
+  // It has emptied PyTorch's cache, and has limited what that may take again.
+  if (facts.step_bytes > 0)
+    m.peak_reserved_bytes = std::max(facts.reserved_bytes, m.peak_allocated_bytes.value_or(0));
   for (auto* figure :
        {&m.peak_bytes, &m.peak_allocated_bytes, &m.peak_reserved_bytes, &m.kv_cache_bytes}) {
     if (*figure) **figure += bytes;
@@ -172,7 +189,7 @@ Profile profile_of(const Json& json) {
   }
   run.memory.peak_bytes = theirs.peak_bytes;
   run.memory.peak_reserved_bytes = theirs.peak_reserved_bytes;
-  if (facts.pool_bytes > 0) add_pool(run, facts.pool_bytes);
+  if (facts.pool_bytes > 0) add_pool(run, facts, recorder.ledger().current());
   if (!run.out_of_memory && facts.failed_requests > 0)
     warn(run, "unseen_failure", "The program ran out of memory at least once.");
   explain(run, {"time", "bound", "trace", "sensors", "quality"}, "exec does not measure that");
@@ -181,6 +198,8 @@ Profile profile_of(const Json& json) {
     run.unavailable["time"] = *facts.no_split;
   } else if (run.training) {
     run.unavailable["time"] = "memprof does not time training";
+  } else if (fills_card(run)) {
+    run.unavailable["time"] = "a server's steps are not recorded";
   } else if (replays->size() > 1) {
     run.unavailable["time"] = "one process launched on several cards";
   } else {

@@ -13,9 +13,11 @@ import torch
 from . import give_up
 from .collectives import carry_values
 from .facts import Facts
+from .hollow import leave_kernels_unbuilt
 from .kernels import follow_kernels
 from .native import virtual_counters
-from .patching import after_import, around, around_compiled, before
+from .patching import around_compiled, before
+from .servers import watch_servers
 from .stacks import Stacks, number_threads
 from .steps import watch_steps
 from .synthetic import load_zeros
@@ -69,27 +71,6 @@ def watch_calls(watch: Watch, stacks: Stacks | None = None) -> None:
     around_compiled(compiled_call)
 
 
-def _watch_vllm(watch: Watch, facts: Facts) -> None:
-    @contextlib.contextmanager
-    def growing(pool: Any, *_: Any, **__: Any) -> Iterator[None]:
-        yield
-        facts.note_pool(torch.cuda.current_device(), pool.physical_bytes)
-
-    # Some of its kernels keep their weights in objects of their own.
-    def loading(*_: Any, **__: Any) -> Any:
-        facts.runs_vllm = True
-        return watch.loading_weights()
-
-    after_import(
-        "vllm.model_executor.model_loader.base_loader",
-        lambda module: around(module.BaseModelLoader, "load_model", loading),
-    )
-    after_import(
-        "vllm.v1.worker.extensible_kv_cache",
-        lambda module: around(module.ExtensibleKVCache, "commit", growing),
-    )
-
-
 def attach() -> None:
     if torch.version.cuda is None:
         give_up("its PyTorch has no CUDA")
@@ -107,15 +88,17 @@ def attach() -> None:
     if os.environ.get("MEMPROF_EXEC_NO_SPLIT"):
         watch.give_up_split("--no-split was given")
     if values is not None:
-        follow_kernels(values, facts.notes)
+        follow_kernels(values)
+        leave_kernels_unbuilt(values)
         carry_values(values)
         values.operators.stacks = stacks
     watch_calls(watch, stacks)
     watch_steps(watch, facts, values)
-    _watch_vllm(watch, facts)
+    watch_servers(watch, facts, values)
     if os.environ.get("MEMPROF_EXEC_SYNTHETIC"):
         load_zeros(facts)
-    before(torch._C, "_cuda_resetPeakMemoryStats", watch.note_peaks)
+    for reset in ("_cuda_resetPeakMemoryStats", "_accelerator_resetPeakStats"):
+        before(torch._C, reset, watch.note_peaks)
     before(
         torch.cuda.memory,
         "_record_memory_history",

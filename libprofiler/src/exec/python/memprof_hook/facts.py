@@ -32,8 +32,10 @@ class Facts:
         # The texts of warnings, by their codes.
         self.findings: dict[str, str] = {}
         self.training = Training()
-        # Once it has begun to load a model. Libraries import it without that.
-        self.runs_vllm = False
+        # The package's name, once it has begun to load a model. Libraries import it without that.
+        self.server = ""
+        self.server_notes: list[str] = []
+        self.other_experts = ""
         self.expandable: bool | None = None
 
     def begin_phase(self) -> None:
@@ -50,9 +52,9 @@ class Facts:
             peak = stats.get(f"{name}_bytes.all.peak", 0)
             self._peaks[device, name] = max(self._peaks[device, name], peak)
 
-    def note_pool(self, device: int, size: int) -> None:
+    def note_pool(self, device: int, size: int, step_bytes: int) -> None:
         """A KV cache that the program maps for itself, outside PyTorch's allocator."""
-        self._peaks[device, "pool"] = max(self._peaks[device, "pool"], size)
+        self._peaks[device, "pool"], self._peaks[device, "step"] = size, step_bytes
 
     def was_used(self, device: int) -> bool:
         self.note_peaks(device)
@@ -92,9 +94,12 @@ class Facts:
         if version := getattr(sys.modules.get("transformers"), "__version__", None):
             run["engine"] = {"name": "transformers", "version": str(version)}
             self.training.facts["transformers"] = str(version)
-        if self.runs_vllm:
-            version = str(sys.modules["vllm"].__version__)
-            run["engine"] = {"name": "vllm", "version": version, "fills_card": True}
+        if self.server:
+            version = str(sys.modules[self.server].__version__)
+            run["engine"] = {"name": self.server, "version": version, "fills_card": True}
+            notes += self.server_notes
+            if self.other_experts:
+                findings["other_kernels"] = self.other_experts
         if self.training.active:
             run["training"] = self.training.facts
             if self.training.facts["steps"] == 1 and not failures:
@@ -113,6 +118,7 @@ class Facts:
             "no_split": self.no_split,
             "notes": notes,
             "pool_bytes": self._peaks[device, "pool"],
+            "step_bytes": self._peaks[device, "step"],
             "calls": values.operators.take(device) if values else [],
             "products_outside": values.operators.products_outside if values else 0,
             "findings": [{"code": code, "text": text} for code, text in findings.items()],

@@ -14,6 +14,7 @@ _BOUND = {
     "cudaDriverGetVersion": 1,
     "cudaGetDevice": 1,
     "cudaGetDeviceCount": 1,
+    "cudaMemcpyAsync": 0,
     "cudaRuntimeGetVersion": 1,
     "cudaSetDevice": 0,
 }
@@ -38,9 +39,12 @@ def lead_to_stand_ins(ctypes: Any) -> None:
     ctypes.CDLL.__getitem__ = prefer_stand_in
 
     def forward(runtime: Any, name: str, results: int) -> None:
+        def word(argument: Any) -> Any:
+            return ctypes.c_void_p(int(argument))
+
         def call(*arguments: Any) -> tuple[Any, ...]:
             places = [ctypes.c_int() for _ in range(results)]
-            status = process[name](*map(ctypes.byref, places), *map(int, arguments))
+            status = process[name](*map(ctypes.byref, places), *map(word, arguments))
             return runtime.cudaError_t(status), *(place.value for place in places)
 
         setattr(runtime, name, call)

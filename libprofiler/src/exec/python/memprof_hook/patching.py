@@ -64,6 +64,12 @@ def around(owner: Any, name: str, context: Callable[..., Any]) -> None:
     setattr(owner, name, wrapper)
 
 
+def replace(owner: Any, name: str, other: Callable[..., Any]) -> None:
+    """Has `other(the function, its arguments)` run in its place, if this version has it."""
+    if (original := getattr(owner, name, None)) is not None:
+        setattr(owner, name, functools.wraps(original)(lambda *a, **k: other(original, *a, **k)))
+
+
 def before(owner: Any, name: str, action: Callable[[], None]) -> None:
     @contextlib.contextmanager
     def first(*_: Any, **__: Any) -> Iterator[None]:

@@ -155,7 +155,9 @@ fs::path project_folder() {
 }
 
 std::optional<Frame> python_frame(Frame frame, const fs::path& project) {
-  if (frame.file.find("/memprof_hook/") != std::string::npos) return std::nullopt;
+  if (frame.file.find("/memprof_hook/") != std::string::npos ||
+      frame.file.ends_with("/memprof_server.py"))
+    return std::nullopt;
   if (frame.file == module_file) return Frame{.file = frame.file, .function = frame.function};
   return placed(std::move(frame), project, true);
 }

@@ -237,5 +237,8 @@ class Stacks:
     def take_news(self) -> dict[str, Any]:
         """The stacks and the shapes that the library has not been told of."""
         stacks, self._sent = self._all[self._sent :], len(self._all)
+        # The line with which multiprocessing starts a child is nobody's code.
+        if "--multiprocessing-fork" in sys.orig_argv:
+            stacks = [tuple(f for f in stack if f[0] != "<string>") for stack in stacks]
         shapes, self._unsent_shapes = self._unsent_shapes, []
         return {"stacks": stacks, "shapes": shapes, "has_backward": self._has_backward}

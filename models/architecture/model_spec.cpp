@@ -46,6 +46,7 @@ Contents contents_of(const LinearAttentionSpec& a) {
 }
 
 Contents mixer_contents(const LayerSpec& layer) {
+  if (!layer.mixes()) return {};
   return std::visit([](const auto& kind) { return contents_of(kind); }, layer.mixer);
 }
 
@@ -57,6 +58,7 @@ std::vector<const TensorSpec*> own_tensors_of(const LayerSpec& layer) {
     all.push_back(address(experts->choice_bias));
     for (const TensorSpec& scale : experts->scales) all.push_back(&scale);
   }
+  for (const TensorSpec& tensor : layer.extra_tensors) all.push_back(&tensor);
   std::erase(all, nullptr);
   return all;
 }
@@ -81,9 +83,14 @@ std::vector<LinearSpec*> writable(const std::vector<const LinearSpec*>& linears)
 
 std::vector<std::int64_t> AttentionSpec::projection_rows() const {
   const std::int64_t q_rows = heads * head_dim * (gated ? 2 : 1);
-  const std::int64_t kv_rows = kv_heads * head_dim;
-  if (projections.size() == 1) return {q_rows + 2 * kv_rows};
-  return {q_rows, kv_rows, kv_rows};
+  if (projections.size() == 1 && !borrows_cache)
+    return {q_rows + kv_heads * (head_dim + value_dim)};
+  return {q_rows, kv_heads * head_dim, kv_heads * value_dim};
+}
+
+bool LayerSpec::mixes() const {
+  const Scoring* scoring = scoring_of(mixer);
+  return scoring == nullptr || scoring->heads > 0;
 }
 
 const Scoring* scoring_of(const MixerSpec& mixer) {
@@ -107,6 +114,8 @@ std::vector<const LinearSpec*> linears_of(const MlpSpec& mlp) {
 
 std::vector<const LinearSpec*> dense_linears_of(const LayerSpec& layer) {
   std::vector<const LinearSpec*> all = mixer_contents(layer).linears;
+  for (const LinearSpec& extra : layer.whole_extras) all.push_back(&extra);
+  for (const LinearSpec& extra : layer.split_extras) all.push_back(&extra);
   if (layer.mlp) append(all, linears_of(*layer.mlp));
   if (layer.experts) {
     all.push_back(&layer.experts->router);
@@ -118,6 +127,7 @@ std::vector<const LinearSpec*> dense_linears_of(const LayerSpec& layer) {
 std::vector<const LinearSpec*> linears_of(const ModelSpec& model) {
   std::vector<const LinearSpec*> all = {&model.embedding};
   if (model.positions) all.push_back(&*model.positions);
+  for (const LinearSpec& input : model.layer_inputs) all.push_back(&input);
   for (const LayerSpec& layer : model.layers) {
     append(all, dense_linears_of(layer));
     if (layer.experts) append(all, linears_of(layer.experts->stacked));

@@ -27,6 +27,8 @@ struct LinearSpec {
   bool quantizable = true;
   /// How a quantised checkpoint holds each part. Unset where it leaves them unquantised.
   std::optional<Storage> storage;
+  /// Kept in FP32 whatever the model's dtype, as some routers are.
+  bool fp32 = false;
 
   std::int64_t part_rows() const { return rows / std::ssize(parts); }
   bool operator==(const LinearSpec&) const = default;
@@ -67,6 +69,26 @@ struct RopeSpec {
   bool per_sequence = false;
   /// The positions that a table of its rotations would have.
   std::int64_t positions = 0;
+  /// Whether serving engines keep that table in FP32.
+  bool fp32_table = false;
+};
+
+/// Attention to some of the past alone, which a small index of it chooses. All 0 where it is dense.
+struct SparseSpec {
+  /// The most entries that a query attends to, beside its window. 0 is all.
+  std::int64_t picked = 0;
+  /// The index has one key for each entry. Both are 0 where an earlier layer's choice is taken.
+  std::int64_t index_heads = 0;
+  std::int64_t index_dim = 0;
+  /// Whether its keys are FP8 with a scale, whatever the cache's dtype. Else they are floats.
+  bool fp8_index = false;
+  /// DeepSeek-V4's: it keeps a window of tokens, and pools each so many into one lasting entry.
+  /// Else 0, and an entry is a token.
+  std::int64_t pooled_tokens = 0;
+
+  /// With an index, an entry also draws on the tokens of the one before it.
+  std::int64_t pooled_spans() const { return index_dim > 0 ? 2 : 1; }
+  bool operator==(const SparseSpec&) const = default;
 };
 
 /// How queries meet keys, in every kind of attention that takes a softmax.
@@ -74,6 +96,9 @@ struct Scoring {
   std::int64_t heads = 0;
   /// The positions that a token attends to, its own included. 0 is all.
   std::int64_t window = 0;
+  /// Llama 4's: the window does not slide, but starts anew at each multiple of its size.
+  bool chunked = false;
+  SparseSpec sparse;
   double scale = 1;
   /// 0 is none.
   double softcap = 0;
@@ -87,6 +112,10 @@ struct Scoring {
 struct AttentionSpec : Scoring {
   std::int64_t kv_heads = 0;
   std::int64_t head_dim = 0;
+  /// Less than `head_dim` in MiMo alone.
+  std::int64_t value_dim = 0;
+  /// Gemma 4's: it attends to an earlier layer's cache, and projects only queries.
+  bool borrows_cache = false;
   /// Whether rotation copies the dimensions that it leaves alone, as Phi-3's does even with none.
   bool partial_rope = false;
   /// Whether each head's query is followed by a gate for its output.
@@ -128,13 +157,16 @@ struct LatentAttentionSpec : Scoring {
   /// To each head's plain key part and its value.
   LinearSpec expansion;
   LinearSpec output;
+  /// DeepSeek-V4 attends to the latent as it is, in FP8, and has no `expansion` of it. That matrix
+  /// narrows the heads' results instead, in so many groups. Else 0.
+  std::int64_t output_groups = 0;
 
   std::int64_t key_dim() const { return plain_dim + rotated_dim; }
   bool operator==(const LatentAttentionSpec&) const = default;
 };
 
-/// Qwen's gated delta rule. A sequence's state is a matrix for each value head and the last inputs
-/// of a short convolution, however long it is.
+/// A gated delta rule, or Mamba 2, whose groups are the key heads. A sequence's state is a matrix
+/// for each value head and the last inputs of a short convolution, however long it is.
 struct LinearAttentionSpec {
   std::int64_t key_heads = 0;
   std::int64_t value_heads = 0;
@@ -143,7 +175,7 @@ struct LinearAttentionSpec {
   /// Whether serving engines keep the matrices in FP32. Transformers never does.
   bool fp32_server_state = false;
   /// Four: Q, K and V together, the output's gate, the write strength and the decay. Or two, with
-  /// the first pair and the second each arranged by key head.
+  /// the first pair and the second each arranged by key head. Mamba has one for all.
   std::vector<LinearSpec> projections;
   /// [channels, 1, taps]
   TensorSpec convolution;
@@ -210,6 +242,7 @@ struct ExpertsSpec {
 
 struct LayerSpec {
   NormSpec attention_norm;
+  /// Attention with no heads, in a layer that has none: see `mixes`.
   MixerSpec mixer;
   NormSpec mlp_norm;
   std::optional<MlpSpec> mlp;
@@ -224,6 +257,14 @@ struct LayerSpec {
   std::optional<TensorSpec> output_scale;
   /// GPT-2's block keeps the attention's output alive while its MLP runs.
   bool holds_attention_output = false;
+  /// What the built-in decoder has no part for: matrices that every token passes through, either
+  /// whole on every GPU or with their rows split as the heads are; and small tensors.
+  std::vector<LinearSpec> whole_extras;
+  std::vector<LinearSpec> split_extras;
+  std::vector<TensorSpec> extra_tensors;
+
+  /// Whether it has a mixer. Some of Nemotron's layers have only an MLP or experts.
+  bool mixes() const;
   bool operator==(const LayerSpec&) const = default;
 };
 
@@ -256,6 +297,8 @@ struct ModelSpec {
   double embedding_scale = 0;
   /// Learned positions: [max_context, hidden].
   std::optional<LinearSpec> positions;
+  /// Gemma 4's inputs for each layer, or empty: a second embedding, and a projection of the first.
+  std::vector<LinearSpec> layer_inputs;
   std::vector<RopeSpec> ropes;
   /// Empty for a model that only the installed engine can build.
   std::vector<LayerSpec> layers;
@@ -268,7 +311,7 @@ struct ModelSpec {
   double logit_divisor = 0;
   /// The token that starts a text.
   std::int64_t first_token = 0;
-  /// Of a vision tower and its projector. Nothing runs through them.
+  /// Of a vision tower, an audio tower and their projectors. Nothing runs through them.
   std::int64_t vision_parameters = 0;
   /// Whether Transformers has a class for the text model alone, which loads no tower.
   bool has_text_class = false;

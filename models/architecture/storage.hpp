@@ -26,7 +26,7 @@ struct Storage {
   std::int64_t block_rows = 0;
   std::int64_t block_columns = 0;
   /// These three say what compressed-tensors adds. GPTQ and AWQ always have theirs; for GPTQ,
-  /// `group_index` says that it reorders the inputs.
+  /// `zero_points` says that they differ, and `group_index` that it reorders the inputs.
   bool zero_points = false;
   bool group_index = false;
   bool input_zero_point = false;

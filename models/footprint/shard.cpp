@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <numeric>
+
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "memprof/error.hpp"
@@ -42,7 +44,7 @@ struct Splitter {
     a.kv_heads = ranks % a.kv_heads == 0 ? 1 : share(a.kv_heads, "KV heads");
     const std::vector<std::int64_t> rows = a.projection_rows();
     for (std::size_t i = 0; i < a.projections.size(); ++i) a.projections[i].rows = rows[i];
-    split_inputs(a.output, a.heads * a.head_dim);
+    split_inputs(a.output, a.heads * a.value_dim);
     if (a.sinks) a.sinks->shape = {a.heads};
   }
 
@@ -50,8 +52,9 @@ struct Splitter {
   void operator()(LatentAttentionSpec& a) {
     a.heads = share(a.heads, "attention heads");
     a.query.rows = a.heads * a.key_dim();
-    a.expansion.rows = a.heads * (a.plain_dim + a.value_dim);
-    split_inputs(a.output, a.heads * a.value_dim);
+    a.output_groups = share(a.output_groups, "groups of heads");
+    a.expansion.rows /= ranks;
+    split_inputs(a.output, a.output.columns / ranks);
   }
 
   void operator()(LinearAttentionSpec& a) {
@@ -77,8 +80,11 @@ struct Splitter {
 
   void split_layers(std::vector<LayerSpec>& layers) {
     // Attention first, since the heads are the cause that people expect.
-    for (LayerSpec& layer : layers) std::visit(*this, layer.mixer);
     for (LayerSpec& layer : layers) {
+      if (layer.mixes()) std::visit(*this, layer.mixer);
+    }
+    for (LayerSpec& layer : layers) {
+      for (LinearSpec& extra : layer.split_extras) extra.rows = divide_up(extra.rows, ranks);
       if (layer.mlp) (*this)(*layer.mlp);
       // Every rank holds a slice of every expert, and the whole router.
       if (layer.experts) (*this)(layer.experts->stacked);
@@ -113,8 +119,10 @@ std::vector<std::int64_t> tp_degrees(const ModelSpec& model, Dtype dtype) {
   std::vector<std::int64_t> degrees = {1};
   if (model.layers.empty()) return degrees;
   const std::vector<LayerSpec> layers = bare_layers(model);
-  for (std::int64_t ranks = 2; ranks <= most_ranks; ++ranks) {
-    if (heads_of(layers[0].mixer) % ranks == 0 && obstacle_to(layers, dtype, ranks).empty()) {
+  std::int64_t heads = 0;
+  for (const LayerSpec& layer : layers) heads = std::gcd(heads, heads_of(layer.mixer));
+  for (std::int64_t ranks = 2; ranks <= heads; ++ranks) {
+    if (heads % ranks == 0 && obstacle_to(layers, dtype, ranks).empty()) {
       degrees.push_back(ranks);
     }
   }
@@ -147,6 +155,7 @@ ModelSpec shard(ModelSpec model, Dtype dtype, std::int64_t ranks) {
   model.ranks = ranks;
   Splitter{.ranks = ranks, .stored = dtype == Dtype::stored}.split_layers(model.layers);
   model.embedding.rows = divide_up(round_up(model.vocabulary(), vocabulary_padding), ranks);
+  for (LinearSpec& input : model.layer_inputs) input.rows = divide_up(input.rows, ranks);
   if (model.head) model.head->rows = model.embedding.rows;
   return model;
 }

@@ -1,6 +1,7 @@
 #include "models/footprint/work.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "analysis/timing/operators.hpp"
 #include "models/footprint/shard.hpp"
@@ -27,18 +28,23 @@ struct MixerWork {
 
   /// `width` is what a head multiplies by each token that it attends to.
   Work softmax(const Scoring& a, std::int64_t width) const {
-    const double window = real(a.window);
     const double tokens = span.last - span.first;
-    const double pairs = attended(span.last, window) - attended(span.first, window);
+    const double pairs = attended(span.last, a) - attended(span.first, a);
+    const double scored = indexed(span.last, a.sparse) - indexed(span.first, a.sparse);
     // Each step reads the keys that its tokens attend to. A dynamic cache also copies them.
     const double read = std::max(tokens, pairs / tokens * span.steps);
     const bool copies = w.options.resolved().kv_cache == KvCache::dynamic;
     const double moved = copies ? 3 * read : read + tokens;
-    return {.bytes = real(w.batch) * real(cache.token_bytes) * moved,
-            .flops = real(w.batch) * 2 * real(a.heads * width) * pairs};
+    const std::int64_t key_bytes =
+        cache.token_bytes - (cache.pooled_tokens > 0 ? 0 : cache.index_bytes);
+    return {.bytes = real(w.batch) * (real(key_bytes) * moved +
+                                      real(cache.index_bytes) * scored / tokens * span.steps),
+            .flops = real(w.batch) * 2 *
+                     (real(a.heads * width) * pairs +
+                      real(a.sparse.index_heads * a.sparse.index_dim) * scored)};
   }
 
-  Work operator()(const AttentionSpec& a) const { return softmax(a, 2 * a.head_dim); }
+  Work operator()(const AttentionSpec& a) const { return softmax(a, a.head_dim + a.value_dim); }
 
   Work operator()(const LatentAttentionSpec& a) const {
     const std::int64_t expanded = a.key_dim() + a.value_dim;
@@ -49,7 +55,7 @@ struct MixerWork {
     const std::int64_t in_decode = style.absorbs_latent
                                        ? cached + a.latent_dim
                                        : expanded + a.latent_dim * (a.plain_dim + a.value_dim);
-    return softmax(a, span.first == 0 ? expanded : in_decode);
+    return softmax(a, span.first == 0 && a.sparse.picked == 0 ? expanded : in_decode);
   }
 
   /// Each step reads and writes the state. Each token recalls from it, adds to it and reads it out.
@@ -102,6 +108,19 @@ Work span_work(const ModelSpec& model, const Workload& w, const ExecutionStyle& 
 double attended(double count, double window) {
   const double growing = window > 0 ? std::min(count, window) : count;
   return growing * (growing + 1) / 2 + (count - growing) * window;
+}
+
+double attended(double count, const Scoring& scoring) {
+  const double window = real(scoring.window);
+  const double picked = real(scoring.sparse.picked);
+  if (const double pooled = real(scoring.sparse.pooled_tokens); pooled > 0)
+    return attended(count, window) + attended(count, picked * pooled) / pooled;
+  if (!scoring.chunked) return attended(count, picked > 0 ? picked : window);
+  return std::floor(count / window) * attended(window, 0) + attended(std::fmod(count, window), 0);
+}
+
+double indexed(double count, const SparseSpec& sparse) {
+  return sparse.index_dim > 0 ? attended(count, 0) / std::max(1.0, real(sparse.pooled_tokens)) : 0;
 }
 
 Work prefill_work(const ModelSpec& model, const Workload& workload, const ExecutionStyle& style) {

@@ -1,11 +1,10 @@
 #include "models/formats/config.hpp"
 
 #include <cmath>
-#include <ranges>
 
 #include "base/json_fields.hpp"
 #include "base/units.hpp"
-#include "models/formats/feed_forward.hpp"
+#include "models/formats/layers.hpp"
 #include "models/formats/mixers.hpp"
 #include "models/formats/quantization/quantization.hpp"
 #include "models/formats/quantization/quantization_schemes.hpp"
@@ -15,7 +14,6 @@
 namespace memprof {
 namespace {
 
-constexpr std::int64_t largest_vocabulary = 1 << 22;
 constexpr std::int64_t most_parameters = 4'000'000'000'000;
 
 void refuse_unsupported_settings(const Json& config, const Settings& settings) {
@@ -28,13 +26,17 @@ void refuse_unsupported_settings(const Json& config, const Settings& settings) {
     if (!value.empty() && value != false && value != 0 && !settings.has_default(key))
       refuse_unsupported(key);
   }
+  if (settings.trait("footprint_only") && !settings.trait("searched_blocks") &&
+      !member(config, "block_configs").empty())
+    refuse_unsupported("block_configs in this family");
   // Gemma 4's "vision" is for images alone.
   if (const Json& both_ways = member(config, "use_bidirectional_attention");
       both_ways == true || both_ways == "all")
     refuse_unsupported("use_bidirectional_attention");
-  if (const char* key = "hidden_size_per_layer_input";
-      settings.has_default(key) && settings.value(key) != 0)
-    refuse_unsupported(key);
+  for (const char* key : {"num_kv_shared_layers", "hidden_size_per_layer_input"}) {
+    if (settings.is_for_decoder() && settings.has_default(key) && settings.value(key) != 0)
+      refuse_unsupported(key);
+  }
   for (const char* key : {"num_experts", "num_local_experts"}) {
     if (settings.name("experts").empty() && !settings.has_default("enable_moe_block") &&
         member(config, key).is_number() && config[key] > 1) {
@@ -60,14 +62,15 @@ void note_assumptions(const Json& config, const Settings& settings, ModelSpec& m
   std::vector<std::string> absent;
   for (const char* key :
        {"hidden_size", "num_hidden_layers", "num_attention_heads", "vocab_size"}) {
-    if (!settings.given(key)) absent.emplace_back(key);
+    if (!settings.given(key) && !settings.value(key).is_null()) absent.emplace_back(key);
   }
   if (!absent.empty()) {
     model.notes.push_back(fmt::format("The config lacks {}; Transformers' defaults for {} apply.",
                                       joined(absent), model.architecture));
   }
   const Json& classes = member(config, "architectures");
-  if (classes.is_array() && !classes.empty() && classes[0].is_string()) {
+  if (classes.is_array() && !classes.empty() && classes[0].is_string() &&
+      !settings.trait("footprint_only")) {
     const std::string name = classes[0];
     std::string family = model.architecture.substr(0, model.architecture.rfind("_text"));
     if (family == "kimi_k2") family = "deepseek_v3";
@@ -107,10 +110,12 @@ std::string text_family(const std::string& type, const Json& text) {
 /// Transformers saves the settings of Gemma 4's global layers with each of them.
 Json with_global_settings(Json config) {
   const Json layers = member(config, "per_layer_config");
+  const Json type = member(config, "model_type");
   for (const Json& layer : layers) {
     for (const auto& [key, value] : layer.items()) {
-      const bool known = config.value("model_type", "gemma4_text") == "gemma4_text" &&
-                         (key == "head_dim" || key == "num_key_value_heads");
+      const bool known =
+          (type.is_null() || type == "gemma4_text" || type == "gemma4_unified_text") &&
+          (key == "head_dim" || key == "num_key_value_heads");
       if (!known || layer != layers.front()) refuse_unsupported("per_layer_config");
       config[key == "head_dim" ? "global_head_dim" : "num_global_key_value_heads"] = value;
     }
@@ -118,34 +123,9 @@ Json with_global_settings(Json config) {
   return config;
 }
 
-std::vector<LayerSpec> read_layers(const Settings& settings, std::int64_t hidden) {
-  std::vector<LayerSpec> layers(settings.count("num_hidden_layers", most_layers));
-  for (std::int64_t index = 0; index < std::ssize(layers); ++index) {
-    const Modules in{.settings = settings,
-                     .prefix = fmt::format("{}.{}.", settings.name("layers"), index)};
-    LayerSpec& layer = layers[index];
-    layer.attention_norm = in.norm(settings.name("attention_norm"), hidden);
-    layer.mixer = read_mixer(in, hidden, index, std::ssize(layers));
-    layer.mlp_norm = in.norm(settings.name("mlp_norm"), hidden);
-    read_feed_forward(in, hidden, index, layer);
-    layer.output_norms = in.norms("output_norms", hidden);
-    if (const char* key = "residual_multiplier"; settings.has_default(key))
-      layer.branch_scale = settings.number(key);
-    if (const std::string name = settings.name("output_scale"); !name.empty())
-      layer.output_scale = {.name = in.prefix + name, .shape = {1}, .buffer = true};
-    layer.holds_attention_output = settings.trait("holds_attention_output");
-  }
-  for (LayerSpec& layer : std::views::reverse(layers)) {
-    auto* attention = std::get_if<AttentionSpec>(&layer.mixer);
-    if (attention == nullptr || attention->window == 0) continue;
-    attention->offers_states = attention->normed_values;
-    break;
-  }
-  return layers;
-}
-
 /// What stands before a module's name in Transformers, which has changed for multimodal models.
-std::vector<std::string> module_prefixes(const ModelSpec& model) {
+std::vector<std::string> module_prefixes(const Settings& settings, const ModelSpec& model) {
+  if (std::vector<std::string> own = settings.names("prefixes"); !own.empty()) return own;
   if (is_multimodal(model.architecture))
     return {"model.language_model.", "language_model.model.", "model."};
   return {model.architecture == "gpt2" ? "transformer." : "model."};
@@ -160,6 +140,73 @@ Json read_object(std::string_view text) {
   }
   from_json_value<std::string>(config["model_type"], "model_type");
   return config;
+}
+
+ModelSpec read_model(std::string_view text, ReadFor purpose) {
+  const Json config = read_object(text);
+  ModelSpec model{.architecture = config["model_type"]};
+  check_model_type(model.architecture, purpose);
+  const bool multimodal = is_multimodal(model.architecture);
+  const Json decoder = with_global_settings(multimodal ? text_config(config) : config);
+  const Settings settings(
+      decoder, multimodal ? text_family(model.architecture, decoder) : model.architecture, purpose);
+  refuse_unsupported_settings(config, settings);
+  if (multimodal) {
+    refuse_unsupported_settings(decoder, settings);
+    if (purpose == ReadFor::decoder && model.architecture == "gemma4" &&
+        !member(config, "audio_config").is_null())
+      refuse_unsupported("an audio tower");
+    model.vision_parameters =
+        count_vision_parameters(config, settings.count("hidden_size", largest_hidden));
+    if (model.vision_parameters > 0 && member(config, "vision_config").is_null())
+      model.notes.emplace_back(
+          "The config lacks vision_config; Transformers' default tower applies.");
+    model.has_text_class = model.architecture.starts_with("qwen3_5");
+  }
+  for (const char* key : {"num_nextn_predict_layers", "mtp_num_hidden_layers"}) {
+    if (!member(decoder, key).is_number() || decoder[key] <= 0) continue;
+    model.notes.emplace_back(
+        "The layers for multi-token prediction are left out, as in Transformers.");
+  }
+  model.checkpoint_dtype = read_dtype(decoder);
+  note_assumptions(config, settings, model);
+
+  const std::int64_t hidden = settings.count("hidden_size", largest_hidden);
+  const auto table = [hidden](const std::string& name, std::int64_t rows) {
+    return LinearSpec{.parts = {name}, .rows = rows, .columns = hidden, .quantizable = false};
+  };
+  model.max_context = settings.count("max_position_embeddings", largest_context);
+  model.embedding =
+      table(settings.name("embedding"), settings.count("vocab_size", largest_vocabulary));
+  if (settings.trait("scaled_embedding")) model.embedding_scale = std::sqrt(hidden);
+  if (settings.has_default("embedding_multiplier")) {
+    model.embedding_scale = settings.number("embedding_multiplier");
+    model.logit_divisor = settings.number("logits_scaling");
+  }
+  read_layers(settings, hidden, model);
+  model.final_norm = Modules{.settings = settings}.norm(settings.name("final_norm"), hidden);
+  if (!settings.flag("tie_word_embeddings")) model.head = table(head_module, model.vocabulary());
+  if (model.head) model.head->bias = settings.trait("head_bias");
+  model.logit_softcap = read_softcap(settings, "logit_softcap", "final_logit_softcapping");
+
+  const Json& first = member(decoder, "bos_token_id");
+  if (first.is_number_unsigned() && first < model.vocabulary()) model.first_token = first;
+
+  if (const std::string name = settings.name("positions"); !name.empty()) {
+    model.positions = table(name, model.max_context);
+  } else if (!settings.trait("no_rope")) {
+    Ropes ropes = read_ropes(settings, rope_head_dim(settings), model.max_context);
+    model.ropes = std::move(ropes.specs);
+    model.max_context = std::max(model.max_context, ropes.stretched_context);
+  }
+  if (const std::int64_t parameters = count_parameters(model); parameters > most_parameters) {
+    throw InputError(fmt::format("it describes {} parameters, and the limit is {}", parameters,
+                                 most_parameters));
+  }
+  if (const Json quantization = quantization_of(config); !quantization.is_null()) {
+    apply_quantization(quantization, module_prefixes(settings, model), model);
+  }
+  return model;
 }
 
 }  // namespace
@@ -194,66 +241,8 @@ ModelSpec parse_outline(std::string_view text) {
   return model;
 }
 
-ModelSpec parse_config(std::string_view text) {
-  const Json config = read_object(text);
-  ModelSpec model{.architecture = config["model_type"]};
-  const bool multimodal = is_multimodal(model.architecture);
-  const Json decoder = with_global_settings(multimodal ? text_config(config) : config);
-  const Settings settings(
-      decoder, multimodal ? text_family(model.architecture, decoder) : model.architecture);
-  refuse_unsupported_settings(config, settings);
-  if (multimodal) {
-    refuse_unsupported_settings(decoder, settings);
-    model.vision_parameters =
-        count_vision_parameters(config, settings.count("hidden_size", largest_hidden));
-    if (model.vision_parameters > 0 && member(config, "vision_config").is_null())
-      model.notes.emplace_back(
-          "The config lacks vision_config; Transformers' default tower applies.");
-    model.has_text_class = model.architecture.starts_with("qwen3_5");
-  }
-  for (const char* key : {"num_nextn_predict_layers", "mtp_num_hidden_layers"}) {
-    if (!member(decoder, key).is_number() || decoder[key] <= 0) continue;
-    model.notes.emplace_back(
-        "The layers for multi-token prediction are left out, as in Transformers.");
-  }
-  model.checkpoint_dtype = read_dtype(decoder);
-  note_assumptions(config, settings, model);
+ModelSpec parse_config(std::string_view text) { return read_model(text, ReadFor::decoder); }
 
-  const std::int64_t hidden = settings.count("hidden_size", largest_hidden);
-  const auto table = [hidden](const std::string& name, std::int64_t rows) {
-    return LinearSpec{.parts = {name}, .rows = rows, .columns = hidden, .quantizable = false};
-  };
-  model.max_context = settings.count("max_position_embeddings", largest_context);
-  model.embedding =
-      table(settings.name("embedding"), settings.count("vocab_size", largest_vocabulary));
-  if (settings.trait("scaled_embedding")) model.embedding_scale = std::sqrt(hidden);
-  if (settings.has_default("embedding_multiplier")) {
-    model.embedding_scale = settings.number("embedding_multiplier");
-    model.logit_divisor = settings.number("logits_scaling");
-  }
-  model.layers = read_layers(settings, hidden);
-  model.final_norm = Modules{.settings = settings}.norm(settings.name("final_norm"), hidden);
-  if (!settings.flag("tie_word_embeddings")) model.head = table(head_module, model.vocabulary());
-  model.logit_softcap = read_softcap(settings, "logit_softcap", "final_logit_softcapping");
-
-  const Json& first = member(decoder, "bos_token_id");
-  if (first.is_number_unsigned() && first < model.vocabulary()) model.first_token = first;
-
-  if (const std::string name = settings.name("positions"); !name.empty()) {
-    model.positions = table(name, model.max_context);
-  } else {
-    Ropes ropes = read_ropes(settings, rope_head_dim(settings), model.max_context);
-    model.ropes = std::move(ropes.specs);
-    model.max_context = std::max(model.max_context, ropes.stretched_context);
-  }
-  if (const std::int64_t parameters = count_parameters(model); parameters > most_parameters) {
-    throw InputError(fmt::format("it describes {} parameters, and the limit is {}", parameters,
-                                 most_parameters));
-  }
-  if (const Json quantization = quantization_of(config); !quantization.is_null()) {
-    apply_quantization(quantization, module_prefixes(model), model);
-  }
-  return model;
-}
+ModelSpec parse_footprint(std::string_view text) { return read_model(text, ReadFor::rules); }
 
 }  // namespace memprof

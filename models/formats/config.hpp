@@ -24,9 +24,14 @@ class UnsupportedModel : public InputError {
 
 inline constexpr std::int64_t largest_config_bytes = 4 << 20;
 inline constexpr std::int64_t largest_context = 1 << 24;
+inline constexpr std::int64_t largest_vocabulary = 1 << 22;
 
-/// Throws InputError or UnsupportedModel, naming the key.
+/// A model that the built-in decoder can run. Throws InputError or UnsupportedModel, naming the
+/// key.
 ModelSpec parse_config(std::string_view text);
+
+/// As parse_config, but for rules, so it takes more models. The decoder must not be given these.
+ModelSpec parse_footprint(std::string_view text);
 
 /// What can be said of any model: its type, dtype, limit and format. It has no layers.
 ModelSpec parse_outline(std::string_view text);

@@ -1,15 +1,18 @@
 #include "models/formats/feed_forward.hpp"
 
 #include "base/json_fields.hpp"
+#include "base/text.hpp"
+#include "models/formats/mixers.hpp"
 
 namespace memprof {
 namespace {
 
-constexpr std::int64_t largest_intermediate = 1 << 19;
 constexpr std::int64_t most_experts = 1024;
 constexpr std::int64_t most_shared_experts = 64;
 
 Activation read_activation(const Settings& s) {
+  // A footprint is the same with any.
+  if (s.trait("footprint_only")) return Activation::silu;
   static const std::map<std::string, Activation> known = {
       {"silu", Activation::silu},         {"swish", Activation::silu},
       {"gelu", Activation::gelu},         {"gelu_pytorch_tanh", Activation::gelu_tanh},
@@ -34,6 +37,15 @@ MlpSpec read_mlp(const Modules& in, std::int64_t hidden, std::int64_t width) {
 
 bool has_experts(const Settings& s, std::int64_t layer) {
   if (s.name("experts").empty()) return false;
+  if (const auto listed = s.marks("experts", layer)) return *listed;
+  if (const char* key = "moe_layers_enum"; s.has_default("share_expert_dim") && s.given(key)) {
+    if (s.value(key).is_array())
+      return std::ranges::count(from_json_value<std::vector<std::int64_t>>(s.value(key), key),
+                                layer) > 0;
+    auto listed = from_json_value<std::string>(s.value(key), key);
+    std::erase(listed, ' ');
+    return std::ranges::count(split_at(listed, ','), std::to_string(layer)) > 0;
+  }
   if (const char* key = "first_k_dense_replace"; s.has_default(key)) {
     if (s.given("moe_layer_freq") && s.value("moe_layer_freq") != 1)
       refuse_unsupported("moe_layer_freq");
@@ -80,6 +92,7 @@ void read_router(const Modules& in, std::int64_t hidden, ExpertsSpec& e) {
   e.fp32_routing = s.trait("fp32_routing");
   e.router = in.linear(s.name("router"), e.count, hidden, s.trait("expert_bias"));
   e.router.quantizable = false;
+  e.router.fp32 = s.trait("fp32_router");
   const std::string routing = s.choice("routing");
   if (routing == "softmax_of_best") e.routing = Routing::softmax_of_best;
   if (routing == "grouped_softmax") e.routing = Routing::grouped_softmax;
@@ -87,7 +100,8 @@ void read_router(const Modules& in, std::int64_t hidden, ExpertsSpec& e) {
   if (routing.starts_with("grouped")) read_groups(in, e);
 }
 
-ExpertsSpec read_experts(const Modules& in, std::int64_t hidden) {
+/// The experts take and give `inner` values, which is the hidden size unless they have a latent.
+ExpertsSpec read_experts(const Modules& in, std::int64_t hidden, std::int64_t inner) {
   const Settings& s = in.settings;
   ExpertsSpec e{.count = s.count("num_experts", most_experts)};
   read_router(in, hidden, e);
@@ -99,10 +113,12 @@ ExpertsSpec read_experts(const Modules& in, std::int64_t hidden) {
                       .bias = s.trait("expert_bias"),
                       .transposed = s.trait("transposed_experts")};
   };
-  LinearSpec gate_up = stacked(2 * width, hidden);
-  LinearSpec down = stacked(hidden, width);
-  const std::vector<std::string> inputs = s.names("mlp_inputs");
-  const std::string output = s.name("mlp_output");
+  const bool gated = !s.trait("ungated");
+  LinearSpec gate_up = stacked((gated ? 2 : 1) * width, inner);
+  LinearSpec down = stacked(inner, width);
+  const bool own_names = !s.name("expert_output").empty();
+  const std::vector<std::string> inputs = s.names(own_names ? "expert_inputs" : "mlp_inputs");
+  const std::string output = s.name(own_names ? "expert_output" : "mlp_output");
   for (std::int64_t expert = 0; expert < e.count; ++expert) {
     const std::string prefix = fmt::format("{}experts.{}.", in.prefix, expert);
     for (const std::string& name : inputs) gate_up.parts.push_back(prefix + name);
@@ -110,39 +126,65 @@ ExpertsSpec read_experts(const Modules& in, std::int64_t hidden) {
   }
   e.stacked = {
       .activation = s.trait("clamped_swiglu") ? Activation::clamped_swiglu : read_activation(s),
+      .gated = gated,
       .inputs = {gate_up},
       .output = down};
   return e;
 }
 
+/// Adds the projections into the experts' latent and out of it, if they have one. Returns the width
+/// that the experts take.
+std::int64_t read_expert_latent(const Modules& in, std::int64_t hidden, LayerSpec& layer) {
+  const Settings& s = in.settings;
+  const std::vector<std::string> names = s.names("expert_latent");
+  const std::int64_t latent = names.empty() ? 0 : s.amount("moe_latent_size", largest_hidden);
+  if (latent == 0) return hidden;
+  for (LinearSpec projection :
+       {in.plain(names[0], latent, hidden), in.plain(names[1], hidden, latent)}) {
+    projection.quantizable = !s.trait("plain_expert_latent");
+    layer.whole_extras.push_back(std::move(projection));
+  }
+  return latent;
+}
+
 }  // namespace
+
+MlpSpec read_dense_mlp(const Modules& in, std::int64_t hidden, std::int64_t width) {
+  return read_mlp(in.under(in.settings.name("mlp")), hidden, width);
+}
+
+void read_sparse_mlp(const Modules& in, std::int64_t hidden, LayerSpec& layer) {
+  const Settings& s = in.settings;
+  const Modules block = in.under(s.name("experts"));
+  ExpertsSpec experts = read_experts(block, hidden, read_expert_latent(block, hidden, layer));
+  const std::string shared = s.name("shared_expert");
+  const char* width_key = "shared_expert_intermediate_size";
+  if (const char* key = "n_shared_experts"; s.has_default(key)) {
+    if (!s.nullable(key).is_null() && s.value(key) != 0) {
+      const std::int64_t width = s.trait("sizes_shared_expert")
+                                     ? s.count(width_key, largest_intermediate)
+                                     : experts.stacked.output.columns;
+      layer.mlp = read_mlp(in.under(shared), hidden, s.count(key, most_shared_experts) * width);
+    }
+  } else if (!shared.empty()) {
+    layer.mlp = read_mlp(in.under(shared), hidden, s.count(width_key, largest_intermediate));
+    experts.shared_gate = in.plain(shared + "_gate", 1, hidden);
+  }
+  layer.experts = std::move(experts);
+}
 
 void read_feed_forward(const Modules& in, std::int64_t hidden, std::int64_t index,
                        LayerSpec& layer) {
   const Settings& s = in.settings;
-  if (!has_experts(s, index)) {
-    const auto width = s.optional_count("intermediate_size", largest_intermediate);
-    layer.mlp = read_mlp(in.under("mlp"), hidden, width.value_or(4 * hidden));
-    if (!s.has_default("enable_moe_block") || !s.flag("enable_moe_block")) return;
-    ExpertsSpec& experts = layer.experts.emplace(read_experts(in, hidden));
-    experts.scales = {{.name = in.prefix + "router.scale", .shape = {hidden}},
-                      {.name = in.prefix + "router.per_expert_scale", .shape = {experts.count}}};
-    layer.branch_norms = in.norms("branch_norms", hidden);
-    return;
-  }
-  ExpertsSpec experts = read_experts(in.under(s.name("experts")), hidden);
-  const std::string shared = s.name("shared_expert");
-  if (const char* key = "n_shared_experts"; s.has_default(key)) {
-    if (!s.nullable(key).is_null() && s.value(key) != 0) {
-      layer.mlp = read_mlp(in.under(shared), hidden,
-                           s.count(key, most_shared_experts) * experts.stacked.output.columns);
-    }
-  } else if (!shared.empty()) {
-    layer.mlp = read_mlp(in.under(shared), hidden,
-                         s.count("shared_expert_intermediate_size", largest_intermediate));
-    experts.shared_gate.emplace(in.linear(shared + "_gate", 1, hidden, false)).quantizable = false;
-  }
-  layer.experts = std::move(experts);
+  if (has_experts(s, index)) return read_sparse_mlp(in, hidden, layer);
+  const auto width = s.optional_count("intermediate_size", largest_intermediate);
+  const bool doubled = borrows_cache(s, index) && s.flag("use_double_wide_mlp");
+  layer.mlp = read_dense_mlp(in, hidden, width.value_or(4 * hidden) * (doubled ? 2 : 1));
+  if (!s.has_default("enable_moe_block") || !s.flag("enable_moe_block")) return;
+  ExpertsSpec& experts = layer.experts.emplace(read_experts(in, hidden, hidden));
+  experts.scales = {in.tensor("router.scale", {hidden}),
+                    in.tensor("router.per_expert_scale", {experts.count})};
+  layer.branch_norms = in.norms("branch_norms", hidden);
 }
 
 }  // namespace memprof

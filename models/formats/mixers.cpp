@@ -3,28 +3,39 @@
 #include <cmath>
 
 #include "base/json_fields.hpp"
+#include "models/formats/recurrent.hpp"
 #include "models/formats/rope.hpp"
+#include "models/formats/sparse_attention.hpp"
 
 namespace memprof {
 namespace {
-
-constexpr std::int64_t most_heads = 1024;
-constexpr std::int64_t largest_head = 1024;
-constexpr std::int64_t largest_latent = 1 << 14;
-constexpr std::int64_t most_taps = 64;
 
 enum class LayerType : std::uint8_t { full, local, linear };
 
 bool is_local_by_rule(const Settings& s, std::int64_t layer) {
   const std::string rule = s.choice("windows");
   if (rule == "pattern") return (layer + 1) % s.count("sliding_window_pattern", most_layers) != 0;
+  if (rule == "listed") throw InputError("layer_types is missing");
   if (rule == "all" || rule == "none") return rule == "all";
   const bool lower =
       layer < from_json_value<std::int64_t>(s.value("max_window_layers"), "max_window_layers");
   return rule == "upper_layers" ? !lower : lower && layer % 2 == 0;
 }
 
+/// Kimi counts its layers from 1.
+bool has_kimi_delta_rule(const Settings& s, std::int64_t layer) {
+  const char* key = "kda_layers";
+  if (!s.has_default("use_full_rank_gate")) return false;
+  if (!s.given(key)) throw InputError("linear_attn_config.kda_layers is missing");
+  const auto listed = from_json_value<std::vector<std::int64_t>>(s.value(key), key);
+  return std::ranges::count(listed, layer + 1) > 0;
+}
+
 LayerType layer_type(const Settings& s, std::int64_t layer, std::int64_t layers) {
+  if (s.trait("footprint_only") && !s.has_default("global_head_dim")) {
+    const std::optional<bool> listed = s.marks("local", layer);
+    return (listed ? *listed : is_local_by_rule(s, layer)) ? LayerType::local : LayerType::full;
+  }
   const Json& types = s.value("layer_types");
   const bool hybrid = s.has_default("full_attention_interval");
   if (s.has_default("global_head_dim") && layer == layers - 1) return LayerType::full;
@@ -80,13 +91,19 @@ std::int64_t read_head_dim(const Settings& s) {
   return hidden / heads;
 }
 
-AttentionSpec read_attention(const Modules& in, std::int64_t hidden, std::int64_t layer,
-                             bool local) {
+AttentionSpec read_attention(const Modules& in, std::int64_t hidden, std::int64_t layer, bool local,
+                             std::optional<std::int64_t> kv_heads) {
   const Settings& s = in.settings;
+  // The layers with a window may have sizes of their own.
+  const auto sized = [&](const std::string& key, std::int64_t usual) {
+    if (!local || !s.trait("sizes_local_layers")) return usual;
+    return s.optional_count("swa_" + key, most_heads).value_or(usual);
+  };
   AttentionSpec a;
-  a.heads = s.count("num_attention_heads", most_heads);
+  a.heads = sized("num_attention_heads", s.count("num_attention_heads", most_heads));
   const bool ungrouped = s.nullable("num_key_value_heads").is_null();
-  a.kv_heads = ungrouped ? a.heads : s.count("num_key_value_heads", most_heads);
+  if (!kv_heads) kv_heads = ungrouped ? a.heads : s.count("num_key_value_heads", most_heads);
+  a.kv_heads = sized("num_key_value_heads", *kv_heads);
   const bool values_are_keys =
       !local && s.has_default("attention_k_eq_v") && s.flag("attention_k_eq_v");
   if (values_are_keys)
@@ -96,12 +113,18 @@ AttentionSpec read_attention(const Modules& in, std::int64_t hidden, std::int64_
                                  a.kv_heads, a.heads));
   }
   a.head_dim = !local && s.has_default("global_head_dim") ? s.count("global_head_dim", largest_head)
-                                                          : read_head_dim(s);
+                                                          : sized("head_dim", read_head_dim(s));
+  a.value_dim = s.has_default("v_head_dim")
+                    ? sized("v_head_dim", s.count("v_head_dim", largest_head))
+                    : a.head_dim;
+  a.borrows_cache = borrows_cache(s, layer);
   a.normed_values = s.trait("normed_values");
   a.window = local ? read_window(s) : 0;
+  a.chunked = a.window > 0 && s.trait("chunked");
   a.scale = attention_scale(s, a.head_dim, layer);
   a.softcap = read_softcap(s, "attention_softcap", "attn_logit_softcapping");
-  if (s.name("positions").empty()) a.rope = local && s.has_default("rope_local_base_freq") ? 1 : 0;
+  if (s.name("positions").empty() && !s.trait("no_rope"))
+    a.rope = local && s.has_default("rope_local_base_freq") ? 1 : 0;
   a.partial_rope = s.trait("partial_rope");
   a.fp32_softmax = !s.trait("plain_softmax");
 
@@ -109,17 +132,23 @@ AttentionSpec read_attention(const Modules& in, std::int64_t hidden, std::int64_
   if (a.gated && !s.flag("attn_output_gate")) refuse_unsupported("attn_output_gate: false");
   std::vector<std::string> names = s.names("qkv");
   if (values_are_keys) names.pop_back();
+  if (a.borrows_cache) names.resize(1);
   a.projections.resize(names.size());
   const std::vector<std::int64_t> rows = a.projection_rows();
   for (std::size_t i = 0; i < names.size(); ++i) {
     a.projections[i] = in.linear(names[i], rows[i], hidden, s.trait("qkv_bias"));
   }
   a.output =
-      in.linear(s.name("attention_output"), hidden, a.heads * a.head_dim, s.trait("output_bias"));
-  a.head_norms = in.norms("head_norms", a.head_dim);
-  if (const std::string name = s.name("sinks"); !name.empty()) {
-    a.sinks = TensorSpec{.name = in.prefix + name, .shape = {a.heads}};
+      in.linear(s.name("attention_output"), hidden, a.heads * a.value_dim, s.trait("output_bias"));
+  if (!s.has_default("use_qk_norm") || s.flag("use_qk_norm"))
+    a.head_norms = in.norms("head_norms", a.head_dim);
+  if (a.borrows_cache) a.head_norms.resize(1);
+  if (s.trait("norms_all_heads")) {
+    a.head_norms[0].size *= a.heads;
+    a.head_norms[1].size *= a.kv_heads;
   }
+  if (s.trait(local ? "local_sinks" : "global_sinks"))
+    a.sinks = in.tensor(s.name("sinks"), {a.heads});
   return a;
 }
 
@@ -135,7 +164,7 @@ LatentAttentionSpec read_latent_attention(const Modules& in, std::int64_t hidden
   a.rotated_dim = s.count("qk_rope_head_dim", largest_head);
   a.value_dim = s.count("v_head_dim", largest_head);
   a.interleaved_rope = s.trait("interleaved_rope");
-  a.rope = 0;
+  if (!s.trait("no_rope")) a.rope = 0;
   a.scale = yarn_score_gain(s) / std::sqrt(static_cast<double>(a.key_dim()));
 
   const bool bias = s.flag("attention_bias");
@@ -158,51 +187,55 @@ LatentAttentionSpec read_latent_attention(const Modules& in, std::int64_t hidden
   return a;
 }
 
-LinearAttentionSpec read_linear_attention(const Modules& in, std::int64_t hidden) {
+/// A gate for each of the heads' results, or for each head.
+void add_output_gate(const Modules& in, std::int64_t hidden, const Scoring& a,
+                     std::int64_t value_dim, LayerSpec& layer) {
   const Settings& s = in.settings;
-  LinearAttentionSpec a{.key_heads = s.count("linear_num_key_heads", most_heads),
-                        .value_heads = s.count("linear_num_value_heads", most_heads),
-                        .key_dim = s.count("linear_key_head_dim", largest_head),
-                        .value_dim = s.count("linear_value_head_dim", largest_head),
-                        .fp32_server_state = s.value("mamba_ssm_dtype") == "float32"};
-  if (a.value_heads % a.key_heads != 0) {
-    throw InputError(
-        fmt::format("linear_num_key_heads ({}) must divide linear_num_value_heads ({})",
-                    a.key_heads, a.value_heads));
-  }
-  const std::int64_t values = a.value_heads * a.value_dim;
-  const std::vector<std::string> names = s.names("linear_inputs");
-  const auto rows = names.size() == 2
-                        ? std::vector{a.channels() + values, 2 * a.value_heads}
-                        : std::vector{a.channels(), values, a.value_heads, a.value_heads};
-  for (std::size_t i = 0; i < names.size(); ++i) {
-    a.projections.push_back(in.linear(names[i], rows[i], hidden, false));
-  }
-  a.convolution = {.name = in.prefix + "conv1d.weight",
-                   .shape = {a.channels(), 1, s.count("linear_conv_kernel_dim", most_taps)}};
-  a.decay_rates = {.name = in.prefix + "A_log", .shape = {a.value_heads}};
-  a.step_biases = {.name = in.prefix + "dt_bias", .shape = {a.value_heads}};
-  a.norm = in.norm("norm", a.value_dim);
-  a.norm.kind = NormKind::rms;
-  a.output = in.linear("out_proj", hidden, values, false);
-  return a;
+  if (!s.trait("gates_output")) return;
+  const std::int64_t rows = a.heads * (s.trait("gates_whole_heads") ? 1 : value_dim);
+  layer.split_extras.push_back(in.linear(s.name("output_gate"), rows, hidden, false));
 }
 
 }  // namespace
 
-MixerSpec read_mixer(const Modules& in, std::int64_t hidden, std::int64_t index,
-                     std::int64_t layers) {
+void read_mixer(const Modules& in, std::int64_t hidden, std::int64_t index, std::int64_t layers,
+                LayerSpec& layer) {
   const Settings& s = in.settings;
+  if (s.has_default("o_groups"))
+    return read_pooled_attention(in.under("attn"), hidden, index, layer);
+  const Modules attention = in.under("self_attn");
+  if (has_kimi_delta_rule(s, index)) return read_kimi_delta_rule(attention, hidden, layer);
   if (s.choice("windows") == "none") read_window(s);
   const LayerType type = layer_type(s, index, layers);
-  if (type == LayerType::linear) return read_linear_attention(in.under("linear_attn"), hidden);
-  if (s.has_default("kv_lora_rank")) return read_latent_attention(in.under("self_attn"), hidden);
-  return read_attention(in, hidden, index, type == LayerType::local);
+  if (type == LayerType::linear) {
+    layer.mixer = read_delta_rule(in.under("linear_attn"), hidden);
+  } else if (s.has_default("kv_lora_rank")) {
+    const auto& a =
+        layer.mixer.emplace<LatentAttentionSpec>(read_latent_attention(attention, hidden));
+    add_output_gate(attention, hidden, a, a.value_dim, layer);
+  } else {
+    const auto& a = layer.mixer.emplace<AttentionSpec>(
+        read_attention(in, hidden, index, type == LayerType::local, std::nullopt));
+    add_output_gate(attention, hidden, a, a.value_dim, layer);
+  }
+  read_index(attention, hidden, index, layer);
+}
+
+AttentionSpec read_full_attention(const Modules& in, std::int64_t hidden, std::int64_t index,
+                                  std::optional<std::int64_t> kv_heads) {
+  read_window(in.settings);
+  return read_attention(in, hidden, index, false, kv_heads);
+}
+
+bool borrows_cache(const Settings& s, std::int64_t index) {
+  if (!s.has_default("global_head_dim")) return false;
+  const std::int64_t layers = s.count("num_hidden_layers", most_layers);
+  return index >= layers - s.amount("num_kv_shared_layers", layers - 1);
 }
 
 std::int64_t rope_head_dim(const Settings& settings) {
-  return settings.has_default("kv_lora_rank") ? settings.count("qk_rope_head_dim", largest_head)
-                                              : read_head_dim(settings);
+  return settings.has_default("qk_rope_head_dim") ? settings.count("qk_rope_head_dim", largest_head)
+                                                  : read_head_dim(settings);
 }
 
 double read_softcap(const Settings& settings, const char* trait, const char* key) {

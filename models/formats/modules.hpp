@@ -8,6 +8,10 @@ namespace memprof {
 
 inline constexpr std::int64_t most_layers = 512;
 inline constexpr std::int64_t largest_hidden = 1 << 17;
+inline constexpr std::int64_t largest_intermediate = 1 << 19;
+inline constexpr std::int64_t most_heads = 1024;
+inline constexpr std::int64_t largest_head = 1024;
+inline constexpr std::int64_t largest_latent = 1 << 14;
 
 /// Names modules under one prefix, in the family's storage order.
 struct Modules {
@@ -21,6 +25,13 @@ struct Modules {
             .columns = columns,
             .bias = bias,
             .transposed = settings.trait("transposed")};
+  }
+  /// One that no format quantises.
+  LinearSpec plain(const std::string& name, std::int64_t rows, std::int64_t columns) const {
+    return {.parts = {prefix + name}, .rows = rows, .columns = columns, .quantizable = false};
+  }
+  TensorSpec tensor(const std::string& name, std::vector<std::int64_t> shape) const {
+    return {.name = prefix + name, .shape = std::move(shape)};
   }
   /// Of the family's kind.
   NormSpec norm(const std::string& name, std::int64_t size) const {

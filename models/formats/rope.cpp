@@ -179,6 +179,9 @@ void add_rope(const Settings& settings, const Json& own, const char* theta_key,
                            : type == "llama3"   ? p.context
                                                 : p.get("factor", 1) * p.context;
   ropes.specs.back().positions = std::llround(std::min<double>(stretched, largest_context));
+  // vLLM's DeepseekScalingRotaryEmbedding, and both of DeepSeek-V4's.
+  ropes.specs.back().fp32_table = settings.has_default("qk_rope_head_dim") &&
+                                  (type == "yarn" || settings.has_default("rope_local_base_freq"));
 }
 
 }  // namespace

@@ -203,4 +203,15 @@ ModelSource load_model_source(const std::string& model, Weights weights) {
   return {.name = preset->name, .config = preset->config, .spec = parse_config(preset->config)};
 }
 
+void read_footprint(ModelSource& source) {
+  if (!source.unsupported) return;
+  try {
+    source.spec = parse_footprint(source.config);
+  } catch (const UnsupportedModel& error) {
+    source.unsupported = error;
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("the config of {}: {}", in_quotes(source.name), error.what()));
+  }
+}
+
 }  // namespace memprof

@@ -35,7 +35,8 @@ struct ModelSource {
   ModelSpec spec;
   /// Where its checked safetensors are. Unset for synthetic weights.
   std::optional<std::filesystem::path> folder;
-  /// Why the built-in decoder cannot run it, if so. Then `spec` is an outline.
+  /// Why the built-in decoder cannot run it, if so. Then `spec` is an outline, unless
+  /// read_footprint has given it layers.
   std::optional<UnsupportedModel> unsupported;
   /// What can still be said if no engine runs it, to end a refusal with. It may be empty.
   std::string lower_bound;
@@ -46,5 +47,9 @@ void refuse_stored_weights(const ModelSpec& spec);
 
 /// Throws InputError for a model that is unknown or broken, or in a format that we do not know.
 ModelSource load_model_source(const std::string& model, Weights weights);
+
+/// For rules: replaces an outline with the model's footprint. If it has none, `unsupported` then
+/// says why. Throws InputError for a config that is broken.
+void read_footprint(ModelSource& source);
 
 }  // namespace memprof

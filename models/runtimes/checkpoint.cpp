@@ -37,7 +37,20 @@ CheckpointModel::CheckpointModel(const Request& asked, std::string_view installe
 
 void CheckpointModel::choose_engine(std::string_view installed_takes) {
   const RuntimeModule& runtime = runtime_of(request.options);
-  const auto& unsupported = source.unsupported;
+  if (const auto& stored = source.spec.stored;
+      stored && stored->method == "auto-round" && !runtime.follows_rules) {
+    throw InputError(fmt::format(
+        "memprof does not implement quantization_config's quant_method \"auto-round\" for {}; "
+        "--runtime vllm has it",
+        runtime.name));
+  }
+  try {
+    if (runtime.follows_rules) read_footprint(source);
+  } catch (const InputError&) {
+    // The user's own engine is the judge of a config that it is asked to run.
+    if (request.engine != EngineChoice::installed) throw;
+  }
+  const auto unsupported = source.spec.layers.empty() ? source.unsupported : std::nullopt;
   installed = request.engine == EngineChoice::installed || unsupported;
   // Another worker than our own may have the engine, and says so itself if not.
   const bool needs_own_engine = !installed && !runtime.follows_rules && request.launcher.empty() &&
@@ -55,7 +68,9 @@ void CheckpointModel::choose_engine(std::string_view installed_takes) {
   }
   const std::string cause =
       unsupported ? unsupported->cause() : "this memprof has no built-in engine";
-  const std::string refusal = "the built-in decoder cannot run " + in_quotes(source.name) + ": ";
+  const std::string refusal =
+      (runtime.follows_rules ? "the rules cannot size " : "the built-in decoder cannot run ") +
+      in_quotes(source.name) + ": ";
   if (wants_builtin && unsupported)
     throw InputError(refusal + unsupported->what() + "; --engine installed may" +
                      source.lower_bound);

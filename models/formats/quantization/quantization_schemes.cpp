@@ -1,5 +1,6 @@
 #include "models/formats/quantization/quantization_schemes.hpp"
 
+#include "models/formats/quantization/auto_round.hpp"
 #include "models/formats/quantization/modelopt.hpp"
 
 namespace memprof {
@@ -67,6 +68,7 @@ void read_gptq(const Options& o, Scheme& scheme) {
                         .bits = o.bits("bits", {2, 3, 4, 8}),
                         .block_rows = 1,
                         .block_columns = o.group_size(),
+                        .zero_points = !o.flag("sym", true),
                         .group_index = o.flag("desc_act")};
   scheme.format.kind = "GPTQ";
   scheme.format.name = in_groups(scheme.format.kind, storage);
@@ -283,6 +285,7 @@ bool Scheme::picks_experts() const {
 
 Scheme read_scheme(const Json& quantization, std::optional<Dtype> dtype) {
   static const std::map<std::string, void (*)(const Options&, Scheme&)> readers = {
+      {"auto-round", read_auto_round},
       {"awq", read_awq},
       {"bitsandbytes", read_bitsandbytes},
       {"compressed-tensors", read_compressed_tensors},

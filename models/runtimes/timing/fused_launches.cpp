@@ -1,5 +1,6 @@
 // A serving engine's kernels: merged projections, and one kernel for each norm, rotation and gate.
 #include <algorithm>
+#include <cmath>
 
 #include "models/footprint/work.hpp"
 #include "models/runtimes/runtime.hpp"
@@ -40,22 +41,40 @@ struct FusedLaunches {
     return real(width) * (p.workload.options.kv_dtype == KvDtype::model ? p.float_bytes() : 1);
   }
 
+  /// It scores each query against all its keys, which have no values, and then picks the best.
+  void index(const SparseSpec& sparse) const {
+    if (sparse.index_dim == 0) return;
+    const std::int64_t half = sparse.index_dim / 2;
+    const double pooled = std::max(1.0, real(sparse.pooled_tokens));
+    for (const ModelPass& part : parts()) {
+      ops::Attention scores = causal_attention(part, {.heads = sparse.index_heads}, 1, half, half);
+      scores.keys = std::ceil(scores.keys / pooled);
+      scores.attended /= pooled;
+      if (sparse.fp8_index) scores.cached_bytes = real(sparse.index_dim);
+      clock.add("attention", scores);
+      const double count = part.sequences * part.tokens * scores.attended;
+      clock.add("attention", ops::Pass{count, count * sizeof(float)});
+    }
+  }
+
   void operator()(const AttentionSpec& a) const {
     const double rotated = real((a.heads + a.kv_heads) * a.head_dim);
     merged(a.projections);
     if (!a.head_norms.empty()) kernel("norm", 2 * rotated);
     if (a.rope) kernel("rotation", 2 * rotated);
-    kernel("cache", 4 * real(a.kv_heads * a.head_dim));
+    if (!a.borrows_cache) kernel("cache", 2 * real(a.kv_heads * (a.head_dim + a.value_dim)));
+    index(a.sparse);
     for (const ModelPass& part : parts()) {
-      ops::Attention attention = causal_attention(part, a, a.kv_heads, a.head_dim, a.head_dim);
-      attention.cached_bytes = cached_bytes(2 * a.head_dim);
+      ops::Attention attention = causal_attention(part, a, a.kv_heads, a.head_dim, a.value_dim);
+      attention.cached_bytes = cached_bytes(a.head_dim + a.value_dim);
       clock.add("attention", attention);
     }
     if (a.gated) kernel("gate", 3 * real(a.heads * a.head_dim));
     product(a.output);
   }
 
-  /// Prefill expands the latent for every head. Decode attends to it as it is.
+  /// Prefill expands the latent for every head. Decode attends to it as it is, and so does
+  /// sparse attention.
   void operator()(const LatentAttentionSpec& a) const {
     const std::int64_t cached = a.latent_dim + a.rotated_dim;
     if (a.query_compression) {
@@ -67,20 +86,25 @@ struct FusedLaunches {
     kernel("norm", 2 * real(a.latent_dim));
     kernel("rotation", 2 * real((a.heads + 1) * a.rotated_dim));
     kernel("cache", 2 * real(cached));
+    index(a.sparse);
+    const bool narrows = a.output_groups > 0;
     for (const ModelPass& part : parts()) {
-      if (part.tokens > 1) {
+      if (part.tokens > 1 && a.sparse.picked == 0 && !narrows) {
         add_product(clock, p, a.expansion, part.sequences * (part.past + part.tokens),
                     real(a.expansion.rows));
         clock.add("attention", causal_attention(part, a, a.heads, a.key_dim(), a.value_dim));
         continue;
       }
-      for (const std::int64_t width : {a.plain_dim, a.value_dim})
+      for (const std::int64_t width : {a.plain_dim, a.value_dim}) {
+        if (narrows) break;
         clock.add("linear",
                   ops::Matmul{part.rows(), real(width), real(a.latent_dim), real(a.heads)});
+      }
       ops::Attention attention = causal_attention(part, a, 1, cached, a.latent_dim);
       attention.cached_bytes = cached_bytes(cached);
       clock.add("attention", attention);
     }
+    if (narrows) product(a.expansion);
     product(a.output);
   }
 
@@ -91,8 +115,8 @@ struct FusedLaunches {
     const double state_bytes =
         has_fp32_state(a, style_of(p.workload.options)) ? 4 : p.float_bytes();
     const std::span projections(a.projections);
-    merged(projections.first(projections.size() / 2));
-    merged(projections.last(projections.size() / 2));
+    if (projections.size() > 1) merged(projections.first(projections.size() / 2));
+    merged(projections.subspan(projections.size() / 2));
     kernel("convolution", 2 * real(a.channels()));
     clock.add("delta_rule", ops::Pass{state, 2 * state * state_bytes});
     for (int i = 0; p.tokens > 1 && i < passes_of_prefill; ++i)
@@ -110,9 +134,11 @@ struct FusedLaunches {
   void add(const ExpertsSpec& experts) const {
     product(experts.router);
     const LinearSpec& down = experts.stacked.output;
+    // The operator's experts are gated, with three matrices. Others have two.
+    const double width = real(down.columns) * (experts.stacked.gated ? 1 : 2.0 / 3);
     clock.add("experts", ops::Experts{.tokens = p.rows(),
-                                      .hidden = real(p.model.hidden()),
-                                      .width = real(down.columns),
+                                      .hidden = real(down.rows / experts.count),
+                                      .width = width,
                                       .count = real(experts.count),
                                       .per_token = real(experts.per_token),
                                       .arithmetic = arithmetic_of(p, down, clock.gpu())});
@@ -123,14 +149,20 @@ struct FusedLaunches {
     kernel("embedding", 2 * hidden);
     reduce(hidden, p.rows());
     for (const LayerSpec& layer : p.model.layers) {
-      // Each of the two adds the residual as well.
-      kernel("norm", 4 * hidden);
-      std::visit(*this, layer.mixer);
-      reduce(hidden, p.rows());
-      kernel("norm", 4 * hidden);
-      if (layer.mlp) add(*layer.mlp);
-      if (layer.experts) add(*layer.experts);
-      reduce(hidden, p.rows());
+      // Each of the two norms adds the residual as well.
+      if (layer.mixes()) {
+        kernel("norm", 4 * hidden);
+        std::visit(*this, layer.mixer);
+        reduce(hidden, p.rows());
+      }
+      if (layer.mlp || layer.experts) {
+        kernel("norm", 4 * hidden);
+        if (layer.mlp) add(*layer.mlp);
+        if (layer.experts) add(*layer.experts);
+        reduce(hidden, p.rows());
+      }
+      for (const LinearSpec& extra : layer.whole_extras) product(extra);
+      for (const LinearSpec& extra : layer.split_extras) product(extra);
       for (std::size_t i = 0; i < layer.output_norms.size() + layer.branch_norms.size(); ++i)
         kernel("norm", 2 * hidden);
     }
@@ -152,12 +184,16 @@ ops::Attention causal_attention(const ModelPass& pass, const Scoring& scoring,
                                 std::int64_t kv_heads, std::int64_t key_dim,
                                 std::int64_t value_dim) {
   const double window = real(scoring.window);
-  const double pairs = attended(pass.past + pass.tokens, window) - attended(pass.past, window);
+  const double pairs = attended(pass.past + pass.tokens, scoring) - attended(pass.past, scoring);
+  const bool is_sparse = scoring.sparse != SparseSpec{} || scoring.chunked;
+  const double keys = is_sparse    ? std::min(pass.past + pass.tokens, std::ceil(pairs))
+                      : window > 0 ? std::min(pass.past, window - 1) + pass.tokens
+                                   : pass.past + pass.tokens;
   return {.batch = pass.sequences,
           .heads = real(scoring.heads),
           .kv_heads = real(kv_heads),
           .queries = pass.tokens,
-          .keys = (window > 0 ? std::min(pass.past, window - 1) : pass.past) + pass.tokens,
+          .keys = keys,
           .attended = pairs / pass.tokens,
           .key_dim = real(key_dim),
           .value_dim = real(value_dim),

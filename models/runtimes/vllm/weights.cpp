@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "base/units.hpp"
 #include "models/footprint/footprint.hpp"
@@ -30,35 +29,185 @@ void store_as_vllm(ModelSpec& share, Dtype dtype, Dtype floats) {
 /// The kernels for MXFP4 need an expert's two sizes in whole tiles (Mxfp4MoEMethod).
 constexpr std::int64_t mxfp4_width_tile = 128;
 constexpr std::int64_t mxfp4_hidden_tile = 256;
+/// So do Humming's, which run NVFP4 and MXFP8 on Hopper (its pad_n_ and pad_k_to_multiple).
+constexpr std::int64_t humming_row_tile = 256;
+constexpr std::int64_t humming_column_tile = 128;
+/// PyTorch gives a large tensor whole pages, and splits off what is left if that is over half a
+/// page. While it loads, vLLM forbids that for the largest (its _MAX_SPLIT_SIZE_MB).
+constexpr std::int64_t allocator_page_bytes = 2 * mib;
+constexpr std::int64_t large_tensor_bytes = 10 * mib;
+constexpr std::int64_t unsplit_tensor_bytes = 21 * mib;
+/// Model Runner V2 runs these in Transformers' own layers, which have no table of rotations.
+constexpr auto borrowed_families =
+    std::to_array<std::string_view>({"gemma", "llama", "phi3", "qwen2", "qwen2_moe"});
 
-void pad_mxfp4(MlpSpec& experts, std::int64_t count, std::int64_t hidden_tile) {
-  const std::int64_t hidden = round_up(experts.output.rows / count, hidden_tile);
-  const std::int64_t width = round_up(experts.output.columns, mxfp4_width_tile);
-  for (LinearSpec& input : experts.inputs) {
-    input.rows = input.rows / experts.output.columns * width;
-    input.columns = hidden;
-  }
-  experts.output.rows = count * hidden;
-  experts.output.columns = width;
-}
+/// What "Model loading took" counts.
+class Loader {
+ public:
+  Loader(const Shard& loaded, const Workload& workload, const Gpu& gpu)
+      : loaded_(loaded),
+        model_(loaded.share),
+        runner_v2_(version_of(workload.options).has_runner_v2),
+        on_hopper_(gpu.compute_capability == hopper) {}
 
-std::int64_t loaded_bytes(const Shard& loaded, const Workload& workload, const Gpu& gpu) {
-  const bool in_place =
-      version_of(workload.options).has_runner_v2 && gpu.compute_capability == hopper;
-  ModelSpec padded = loaded.share;
-  for (LayerSpec& layer : padded.layers) {
-    if (layer.experts && loaded.is_mxfp4(*layer.experts))
-      pad_mxfp4(layer.experts->stacked, layer.experts->count, in_place ? 1 : mxfp4_hidden_tile);
+  std::int64_t bytes() const {
+    std::int64_t floats = count_parameters(model_) + model_.vision_parameters;
+    std::int64_t total = rotation_bytes();
+    for (const LinearSpec* linear : linears_of(model_)) floats -= linear->rows * linear->columns;
+    total += tensors(model_.embedding);
+    if (model_.head) total += tensors(*model_.head);
+    if (model_.positions) total += tensors(*model_.positions);
+    for (const LinearSpec& input : model_.layer_inputs) total += tensors(input);
+    for (const LayerSpec& layer : model_.layers) total += layer_bytes(layer);
+    return total + floats * loaded_.float_bytes();
   }
-  std::int64_t floats = count_parameters(padded) + padded.vision_parameters;
-  for (const LinearSpec* linear : linears_of(padded)) floats -= linear->rows * linear->columns;
-  // Each kind of RoPE has a table of every position.
-  for (const RopeSpec& rope : padded.ropes) {
-    const std::int64_t positions =
-        version_of(workload.options).has_runner_v2 ? max_model_len(workload) : rope.positions;
-    floats += positions * 2 * std::ssize(rope.frequencies);
+
+ private:
+  std::int64_t allocated(std::int64_t bytes) const {
+    const std::int64_t pages = round_up(bytes, allocator_page_bytes);
+    const bool is_whole =
+        pages >= unsplit_tensor_bytes ||
+        (bytes >= large_tensor_bytes && pages - bytes <= allocator_page_bytes / 2);
+    return runner_v2_ && is_whole ? pages : bytes;
   }
-  return std::llround(weight_bytes(padded, loaded.dtype)) + floats * loaded.float_bytes();
+
+  const Storage* storage_of(const LinearSpec& linear) const {
+    return loaded_.dtype == Dtype::stored && linear.storage ? &*linear.storage : nullptr;
+  }
+
+  /// The tensors of `count` matrices of that shape, each in the format of `like`, as their kernel
+  /// holds them.
+  std::int64_t tensors(const LinearSpec& like, std::int64_t rows, std::int64_t columns,
+                       std::int64_t count = 1) const {
+    const Storage* storage = storage_of(like);
+    if (storage == nullptr) {
+      return allocated(count * rows * columns *
+                       float_bytes_of(like.fp32 ? Dtype::fp32 : loaded_.floats()));
+    }
+    const Layout layout = storage->layout;
+    if (runner_v2_ && on_hopper_ && (layout == Layout::nvfp4 || layout == Layout::mxfp8)) {
+      rows = round_up(rows, humming_row_tile);
+      columns = round_up(columns, humming_column_tile);
+    }
+    std::vector<StoredArray> arrays = stored_arrays(*storage, rows, columns, loaded_.float_bytes());
+    // After the weights and their scales come the zero points. Marlin and Machete drop those that
+    // are all alike, and Machete, which Hopper has for single matrices, holds the others as floats.
+    if (layout == Layout::gptq && !storage->zero_points) arrays.erase(arrays.begin() + 2);
+    if (layout == Layout::gptq && !storage->group_index) arrays.pop_back();
+    if (layout == Layout::awq && runner_v2_ && on_hopper_ && count == 1) arrays[2] = arrays[1];
+    std::int64_t total = 0;
+    for (const StoredArray& array : arrays) total += allocated(count * array.bytes());
+    return total;
+  }
+  std::int64_t tensors(const LinearSpec& linear) const {
+    return tensors(linear, linear.rows, linear.columns);
+  }
+
+  /// Those that it multiplies by at once, if they are stored alike.
+  std::int64_t merged(const std::vector<LinearSpec>& linears) const {
+    std::int64_t rows = 0;
+    std::int64_t apart = 0;
+    for (const LinearSpec& linear : linears) {
+      if (linear.storage == linears[0].storage) {
+        rows += linear.rows;
+      } else {
+        apart += tensors(linear);
+      }
+    }
+    return tensors(linears[0], rows, linears[0].columns) + apart;
+  }
+
+  std::int64_t mixer_bytes(const AttentionSpec& a) const {
+    std::vector<LinearSpec> projections = a.projections;
+    // Where the keys are the values too, Gemma4Attention loads their matrix twice.
+    if (projections.size() == 2) projections.push_back(projections[1]);
+    return merged(projections) + tensors(a.output);
+  }
+
+  std::int64_t mixer_bytes(const LatentAttentionSpec& a) const {
+    std::vector<LinearSpec> compressions = {a.compression};
+    if (a.query_compression) compressions.push_back(*a.query_compression);
+    // MLAAttention.process_weights_after_loading keeps a quantised expansion in floats as well.
+    const bool copies = storage_of(a.expansion) != nullptr && a.output_groups == 0;
+    return merged(compressions) + tensors(a.query) + tensors(a.expansion) + tensors(a.output) +
+           (copies ? tensors({}, a.expansion.rows, a.expansion.columns) : 0);
+  }
+
+  std::int64_t mixer_bytes(const LinearAttentionSpec& a) const {
+    // The last matrices, which have a row or two for each head, are too small to matter here.
+    std::vector<LinearSpec> wide;
+    std::int64_t total = tensors(a.output);
+    for (const LinearSpec& projection : a.projections) {
+      if (projection.rows > 2 * a.value_heads) {
+        wide.push_back(projection);
+      } else {
+        total += tensors(projection);
+      }
+    }
+    return total + (wide.empty() ? 0 : merged(wide));
+  }
+
+  std::int64_t expert_bytes(const ExpertsSpec& experts) const {
+    const MlpSpec& stacked = experts.stacked;
+    std::int64_t hidden = stacked.inputs[0].columns;
+    std::int64_t width = stacked.output.columns;
+    if (loaded_.is_mxfp4(experts)) {
+      if (!runner_v2_ || !on_hopper_) hidden = round_up(hidden, mxfp4_hidden_tile);
+      width = round_up(width, mxfp4_width_tile);
+    }
+    return tensors(stacked.inputs[0], (stacked.gated ? 2 : 1) * width, hidden, experts.count) +
+           tensors(stacked.output, hidden, width, experts.count) + tensors(experts.router) +
+           (experts.shared_gate ? tensors(*experts.shared_gate) : 0);
+  }
+
+  std::int64_t layer_bytes(const LayerSpec& layer) const {
+    std::int64_t total = 0;
+    if (layer.mixes())
+      total += std::visit([&](const auto& a) { return mixer_bytes(a); }, layer.mixer);
+    if (layer.mlp) total += merged(layer.mlp->inputs) + tensors(layer.mlp->output);
+    if (layer.experts) total += expert_bytes(*layer.experts);
+    for (const LinearSpec& extra : layer.whole_extras) total += tensors(extra);
+    for (const LinearSpec& extra : layer.split_extras) total += tensors(extra);
+    return total;
+  }
+
+  /// Each kind of RoPE has a table of every position that the model allows.
+  std::int64_t rotation_bytes() const {
+    if (runner_v2_ && std::ranges::count(borrowed_families, model_.architecture) > 0) return 0;
+    std::int64_t total = 0;
+    for (const RopeSpec& rope : model_.ropes) {
+      total += rope.positions * 2 * std::ssize(rope.frequencies) *
+               float_bytes_of(rope.fp32_table ? Dtype::fp32 : loaded_.floats());
+    }
+    return total;
+  }
+
+  const Shard& loaded_;
+  const ModelSpec& model_;
+  bool runner_v2_;
+  bool on_hopper_;
+};
+
+/// What its ModelRegistry, and the Transformers beside it, do not know.
+std::string why_family_is_refused(const ModelSpec& model, const Version& version, const Gpu& gpu) {
+  constexpr auto later_families =
+      std::to_array<std::string_view>({"deepseek_v4", "gemma4_unified", "gemma4_unified_text",
+                                       "kimi_k3", "minimax_m3_vl", "muse_glimmer", "step3p7"});
+  const std::string& type = model.architecture;
+  if (type == "deepseek_ref" || type == "minimax_m3") {
+    return fmt::format("it does not know the model_type {}; use the checkpoint whose type is {}",
+                       type, type == "minimax_m3" ? "minimax_m3_vl" : "deepseek_v4");
+  }
+  if (!version.has_runner_v2 && std::ranges::count(later_families, type) > 0)
+    return fmt::format("this version does not have {}; use a later one", type);
+  // Each sparse MLA back end's supports_compute_capability.
+  const bool has_sparse_latent = std::ranges::any_of(model.layers, [](const LayerSpec& layer) {
+    const auto* latent = std::get_if<LatentAttentionSpec>(&layer.mixer);
+    return latent != nullptr && latent->sparse != SparseSpec{};
+  });
+  if (has_sparse_latent && gpu.compute_capability < hopper)
+    return "its kernels for sparse attention need compute capability 9.0; choose a later --gpu";
+  return "";
 }
 
 /// The get_min_capability of the format's class in vLLM, for those that need more than Turing.
@@ -103,6 +252,7 @@ bool has_heads_too_wide_for_turing(const Shard& loaded) {
 
 /// ModelConfig._verify_quantization. A name such as awq_marlin only picks the format's kernel.
 bool names_format(std::string_view asked, const std::optional<StoredFormat>& format) {
+  if (format && format->method == "auto-round" && asked == "inc") return true;
   if (asked.starts_with("auto_")) asked.remove_prefix(asked.find('_') + 1);
   return asked.empty() || (format && asked.starts_with(format->method));
 }
@@ -110,6 +260,8 @@ bool names_format(std::string_view asked, const std::optional<StoredFormat>& for
 std::string why_unloadable(const Shard& loaded, const Workload& workload, const Gpu& gpu) {
   const ModelSpec& share = loaded.share;
   const RunnerOptions& options = workload.options;
+  if (std::string reason = why_family_is_refused(share, version_of(options), gpu); !reason.empty())
+    return reason;
   if (max_model_len(workload) > share.max_context &&
       setting_of(options, "VLLM_ALLOW_LONG_MAX_MODEL_LEN") != "true")
     return fmt::format("--max-model-len is past the model's limit of {}", share.max_context);
@@ -172,7 +324,7 @@ Shard load_shard(const ModelSpec& model, const Workload& workload, const Gpu& gp
   // As its _resolve_auto_dtype.
   if (gpu.compute_capability < ampere && loaded.floats() == Dtype::bf16)
     set_floats(overflows_in_fp16(model) ? Dtype::fp32 : Dtype::fp16);
-  loaded.weights_bytes = loaded_bytes(loaded, workload, gpu);
+  loaded.weights_bytes = Loader(loaded, workload, gpu).bytes();
   loaded.refusal = why_unloadable(loaded, workload, gpu);
   return loaded;
 }

@@ -302,7 +302,7 @@ std::string why_no_fp8_cache(const ModelSpec& model, const RunnerOptions& option
 }
 
 std::int64_t weights_bytes_of(const Shard& loaded, const Workload& workload, const Gpu& gpu) {
-  return loaded_bytes(loaded, workload, gpu);
+  return Loader(loaded, workload, gpu).bytes();
 }
 
 Shard load_shard(const ModelSpec& model, const Workload& workload, const Gpu& gpu) {

@@ -9,6 +9,7 @@ import functools
 import os
 import re
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 from .patching import after_import, around, replace
@@ -137,6 +138,13 @@ def leave_kernels_unbuilt(values: Values) -> None:
             return _IdleRunner(kernel)
         return lazily(build, spec)
 
+    # Even to describe this module, FlashInfer would download from NVIDIA.
+    def hollow_trtllm_attention(modules: Any) -> None:
+        spec = SimpleNamespace(
+            build_and_load=lambda: _LazyModule(lambda: None, kernel), get_library_paths=list
+        )
+        replace(modules, "gen_trtllm_gen_fmha_module", lambda _: spec)
+
     # Its runtime is linked statically, too, and would bypass the virtual GPU.
     def hollow_cute(compiler: Any) -> None:
         replace(compiler.CompileCallable, "__call__", lambda *_, **__: kernel)
@@ -149,6 +157,7 @@ def leave_kernels_unbuilt(values: Values) -> None:
     after_import("cutlass.base_dsl.compiler", hollow_cute)
     after_import("cutlass.base_dsl.dsl", hollow_cute_calls)
     after_import("flashinfer.jit.core", lambda m: replace(m.JitSpec, "build_and_load", flashinfer_module))
+    after_import("flashinfer.jit.attention.modules", hollow_trtllm_attention)
     after_import("flashinfer.autotuner", lambda m: around(m.AutoTuner, "choose_one", _untuned))
     after_import(
         "sglang.kernels.jit.utils.compile.loader", lambda m: replace(m, "load_jit", lazily)

@@ -23,7 +23,8 @@ constexpr std::size_t longest_error = 600;
 
 Json model_order(const ModelSource& source, const std::string& path) {
   std::error_code error;
-  const fs::path folder = is_file(path) ? fs::absolute(path).parent_path() : fs::absolute(path);
+  const fs::path whole = fs::absolute(path, error);
+  const fs::path folder = is_file(whole) ? whole.parent_path() : whole;
   return {{"config", source.config}, {"folder", fs::is_directory(folder, error) ? folder : ""}};
 }
 

@@ -8,9 +8,11 @@ namespace memprof::vllm {
 struct Overheads {
   /// The tensors of its largest step, or of its sampler.
   std::int64_t step_bytes = 0;
-  /// What Inductor holds as it times its kernels, where none are cached.
+  /// What such a step makes the allocator reserve, where vLLM measures that.
+  std::int64_t reserved_bytes = 0;
+  /// What Inductor holds as it times its kernels, where none are cached and vLLM counts it.
   std::int64_t compiling_bytes = 0;
-  /// What its kernels keep in PyTorch's allocator, and what its graphs do.
+  /// What its kernels keep in PyTorch's allocator, and what comes with its graphs.
   std::int64_t workspace_bytes = 0;
   std::int64_t graph_pool_bytes = 0;
   /// As Memory's.

@@ -52,9 +52,13 @@ Model::Model(const Request& asked) : pooled::Model(asked, takes) {
   const RunnerOptions& options = request.options;
   check_settings(options, model);
   if (model.vision_parameters > 0 && !installed)
-    note_vision_tower(setting_of(options, "language-model-only") == "true"
-                          ? "--language-model-only leaves out"
-                          : nullptr);
+    notes.push_back(fmt::format(
+        "Its vision tower has {} M parameters, which {}.",
+        format_figure(real(model.vision_parameters) / 1e6),
+        takes_text_alone(options)
+            ? "a server for text alone leaves out"
+            : "count among the weights, unquantised. vLLM tries its largest image or video as it "
+              "starts, at the processor's usual limits; --language-model-only avoids both"));
   Dtype own = usual_dtype();
   if (const std::string floats = setting_of(options, "dtype"); !floats.empty()) {
     if (!model.stored) own = parse_name<Dtype>(floats, "--dtype");

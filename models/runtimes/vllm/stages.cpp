@@ -74,8 +74,12 @@ Pipeline load_pipeline(const ModelSource& model, const std::optional<ModelSource
   const RunnerOptions& options = workload.options;
   const Speculation speculation = speculation_of(options);
   Pipeline pipeline{.whole = load_shard(model.spec, workload, gpu),
+                    .tower = tower_of(model, options),
                     .draft_tokens = speculation.tokens};
-  const Shard& whole = pipeline.whole;
+  Shard& whole = pipeline.whole;
+  // Its tower is split as its layers are, and is not built for text alone.
+  whole.share.vision_parameters =
+      takes_text_alone(options) ? 0 : whole.share.vision_parameters / options.tp;
   Shard guesser{.share = pooled::draft_share(speculation.drafter, model, draft, options)};
   guesser.dtype = guesser.share.stored ? Dtype::stored : whole.floats();
   const auto add_draft = [&](Shard& shard) {
@@ -84,6 +88,7 @@ Pipeline load_pipeline(const ModelSource& model, const std::optional<ModelSource
     std::ranges::copy(guesser.share.layers, std::back_inserter(shard.share.layers));
   };
   add_draft(pipeline.cached = whole);
+  pipeline.cached.draft_tokens = speculation.tokens;
   pipeline.timed = with_experts_sliced(whole.share);
 
   const auto [slots, rank] = adapter_slots(options);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "models/runtimes/pooled/companions.hpp"
+#include "models/runtimes/vllm/images.hpp"
 #include "models/runtimes/vllm/weights.hpp"
 
 namespace memprof::vllm {
@@ -32,6 +33,7 @@ struct Pipeline {
   /// For its times. Each GPU reads as many experts' bytes as if they were sliced.
   ModelSpec timed;
   std::vector<Stage> stages;
+  Tower tower;
   std::int64_t draft_tokens = 0;
 };
 

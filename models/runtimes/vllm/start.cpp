@@ -44,9 +44,9 @@ class Rank {
 
   /// The peak that it keeps room for.
   std::int64_t step_bytes(bool is_first_start = true) const {
-    return std::max(costs.step_bytes,
-                    is_first_start && version_->counts_compiling ? costs.compiling_bytes : 0);
+    return std::max(costs.step_bytes, is_first_start ? costs.compiling_bytes : 0);
   }
+  std::int64_t kept_bytes() const { return std::max(step_bytes(), costs.reserved_bytes); }
 
   /// What a budget leaves for the pool.
   std::int64_t room(std::int64_t budget_bytes, bool is_first_start = true) const {
@@ -55,7 +55,8 @@ class Rank {
       return budget_bytes - held_bytes() + uncounted_bytes() - step;
     const std::int64_t margin =
         std::max<std::int64_t>(least_margin_bytes, std::llround(margin_of_step * real(step)));
-    return std::min(budget_bytes, free_bytes - margin) - held_bytes() - step;
+    return std::min(budget_bytes, free_bytes - margin) - held_bytes() -
+           std::max(step, costs.reserved_bytes);
   }
   std::int64_t blocks(std::int64_t budget_bytes) const { return room(budget_bytes) / block_bytes; }
 
@@ -108,7 +109,7 @@ class Starter {
     start.options = workload_.options;
     start.dtype = pipeline_.whole.dtype;
     start.weights_bytes = worst_.weights_bytes;
-    start.activation_bytes = worst_.step_bytes();
+    start.activation_bytes = worst_.kept_bytes();
     start.workspace_bytes = costs.workspace_bytes + costs.graph_pool_bytes;
     start.outside_parts = costs.outside_parts;
     start.pool_bytes = blocks * worst_.block_bytes;

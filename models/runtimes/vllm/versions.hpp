@@ -20,12 +20,14 @@ struct Version {
   std::string estimates_graphs;
   /// It sizes its pool after its warm-up and its graphs, and not from a profiling pass before them.
   bool measures_after_warm_up = false;
-  /// Whether the peak of compiling comes out of the pool, so that a first start has a smaller one.
+  /// Whether the peak of compiling always comes out of the pool of a first start.
   bool counts_compiling = false;
   /// Whether a recurrent model has the prefix cache by default.
   bool caches_recurrent_prefixes = false;
   /// Whether cards of 160 GiB have a larger step.
   bool has_largest_cards = false;
+  /// The chunks of a prompt's logits that its warm-up holds at once.
+  std::int64_t logprobs_chunks = 0;
   /// The families that it runs with Transformers' layers, which only compiling fuses.
   std::vector<std::string> transformers_layers;
   /// For every family.

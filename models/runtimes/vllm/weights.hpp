@@ -28,6 +28,8 @@ struct Shard {
   std::int64_t weights_bytes = 0;
   /// Why vLLM would not load it. Empty if it would.
   std::string refusal;
+  /// A recurrent layer keeps a state for each token that a draft guesses.
+  std::int64_t draft_tokens = 0;
 
   Dtype floats() const { return float_dtype(share, dtype); }
   std::int64_t float_bytes() const { return float_bytes_of(floats()); }

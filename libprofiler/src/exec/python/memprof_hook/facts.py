@@ -1,6 +1,7 @@
 """What only PyTorch can tell of a run, for the library that words the profile."""
 
 import collections
+import re
 import sys
 from typing import Any
 
@@ -36,6 +37,7 @@ class Facts:
         self.server = ""
         self.server_notes: list[str] = []
         self.other_experts = ""
+        self.idle_reads: re.Pattern[str] | None = None
         self.expandable: bool | None = None
 
     def begin_phase(self) -> None:
@@ -71,6 +73,8 @@ class Facts:
     def describe(self, device: int) -> dict[str, Any]:
         values = self._values
         reads = values.reads + values.floats.decisions if values else {}
+        for place in [p for p in reads if self.idle_reads and self.idle_reads.match(p)]:
+            reads[""] = reads.get("", 0) + reads.pop(place)
         notes, findings = list(dict.fromkeys(self.notes)), self.findings.copy()
         if values and values.floats.were_read:
             notes.append(

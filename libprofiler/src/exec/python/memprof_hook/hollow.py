@@ -19,6 +19,11 @@ from .values import Values
 # The functions of a JIT module whose results their callers use.
 _ANSWERS = re.compile(r"(^|_)(get|init|create|num|size|sizes|occupancy|tactics?|supported|is)(_|$)")
 _DEEP_GEMM_LAUNCHES = re.compile(r"(.*_gemm_[nt][nt].*|.*einsum|tf32_hc_prenorm_gemm)")
+# Even to describe these modules, FlashInfer would download from NVIDIA.
+_DOWNLOADS = {
+    "flashinfer.jit.attention.modules": "gen_trtllm_gen_fmha_module",
+    "flashinfer.jit.moe_utils": "gen_moe_utils_module",
+}
 # Cards from Hopper to B300 have 227 KiB of shared memory, for which Triton's kernels are written.
 _ROOMY_ARCHITECTURES = range(90, 120)
 
@@ -47,9 +52,14 @@ class _LazyModule:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
+        # What an attention's plan returns is only handed back to its kernel.
+        if name.endswith("plan"):
+            return lambda *_: []
         if not _ANSWERS.search(name):
             return self._kernel
         return lambda *args: getattr(self._build(), name)(*args)
+
+    __getitem__ = __getattr__
 
 
 class _IdleRunner:
@@ -138,12 +148,11 @@ def leave_kernels_unbuilt(values: Values) -> None:
             return _IdleRunner(kernel)
         return lazily(build, spec)
 
-    # Even to describe this module, FlashInfer would download from NVIDIA.
-    def hollow_trtllm_attention(modules: Any) -> None:
+    def undownloaded(name: str, module: Any) -> None:
         spec = SimpleNamespace(
             build_and_load=lambda: _LazyModule(lambda: None, kernel), get_library_paths=list
         )
-        replace(modules, "gen_trtllm_gen_fmha_module", lambda _: spec)
+        replace(module, name, lambda _: spec)
 
     # Its runtime is linked statically, too, and would bypass the virtual GPU.
     def hollow_cute(compiler: Any) -> None:
@@ -157,7 +166,8 @@ def leave_kernels_unbuilt(values: Values) -> None:
     after_import("cutlass.base_dsl.compiler", hollow_cute)
     after_import("cutlass.base_dsl.dsl", hollow_cute_calls)
     after_import("flashinfer.jit.core", lambda m: replace(m.JitSpec, "build_and_load", flashinfer_module))
-    after_import("flashinfer.jit.attention.modules", hollow_trtllm_attention)
+    for module, name in _DOWNLOADS.items():
+        after_import(module, functools.partial(undownloaded, name))
     after_import("flashinfer.autotuner", lambda m: around(m.AutoTuner, "choose_one", _untuned))
     after_import(
         "sglang.kernels.jit.utils.compile.loader", lambda m: replace(m, "load_jit", lazily)

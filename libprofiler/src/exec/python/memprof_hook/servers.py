@@ -4,6 +4,7 @@ import contextlib
 import json
 import multiprocessing
 import os
+import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -23,9 +24,11 @@ _OTHER_EXPERTS = (
     "and the largest step's workspace may differ, and the pool with them."
 )
 _FIRST_START = (
-    "This is a first start. In this vLLM a later one, with its compilation cached, can have a pool "
-    "that is larger by the size of the embedding."
+    "These are the figures of a first start, which compiles. Where vLLM takes that peak out of its "
+    "pool, a later start's is larger, by up to the size of the embedding."
 )
+# These read of the few tokens with which they warm up, which sizes no tensor that matters.
+_IDLE_READS = re.compile(r"vllm/.*(lora_kernel_metadata|gdn_linear_attn)\.py")
 _inspection: list[Callable[[], Any]] = []
 
 
@@ -66,10 +69,24 @@ def _step_bytes(pool: Any) -> int:
 
 
 def _keep_to_first_starts(memory: Any, facts: Facts) -> None:
-    """Until it had this class, vLLM took the peak of compiling out of its pool."""
+    """Until it had this class, vLLM also counted the peak of compiling ahead of time."""
     if not hasattr(memory, "PeakTracker"):
         os.environ["VLLM_CACHE_ROOT"] = os.path.join(os.environ["MEMPROF_EXEC_FOLDER"], "vllm")
         facts.server_notes.append(_FIRST_START)
+
+
+def _compile_as_at_first(usual: Any, manager: Any, *args: Any, **kwargs: Any) -> Any:
+    """Repeats the peak that compiling had, where our cache spares vLLM the work."""
+    held, peak = torch.cuda.memory_allocated(), torch.cuda.max_memory_allocated()
+    compiled = usual(manager, *args, **kwargs)
+    record = Path(manager.cache_dir, "memprof-peak")
+    known = int(record.read_text() or 0) if record.exists() else 0
+    new_peak = torch.cuda.max_memory_allocated()
+    if new_peak > peak and new_peak - held > known:
+        record.write_text(str(new_peak - held))
+    elif new_peak < held + known:
+        torch.empty(known, dtype=torch.uint8, device="cuda")
+    return compiled
 
 
 def _watch_vllm(watch: Watch, facts: Facts, is_virtual: bool) -> None:
@@ -80,7 +97,7 @@ def _watch_vllm(watch: Watch, facts: Facts, is_virtual: bool) -> None:
 
     # Some of its kernels keep their weights in objects of their own.
     def loading(*_: Any, **__: Any) -> Any:
-        facts.server = "vllm"
+        facts.server, facts.idle_reads = "vllm", _IDLE_READS
         return watch.loading_weights()
 
     def concurrency(usual: Any, config: Any, *args: Any) -> Any:
@@ -103,6 +120,10 @@ def _watch_vllm(watch: Watch, facts: Facts, is_virtual: bool) -> None:
     )
     if is_virtual:
         after_import("vllm.utils.mem_utils", lambda m: _keep_to_first_starts(m, facts))
+        after_import(
+            "vllm.compilation.backends",
+            lambda module: replace(module.CompilerManager, "compile", _compile_as_at_first),
+        )
         after_import("vllm.utils.flashinfer", lambda m: _stand_in_for_downloads(m, facts))
         after_import(
             "vllm.model_executor.models.registry",

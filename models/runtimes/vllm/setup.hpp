@@ -1,0 +1,44 @@
+// Which kernels vLLM chooses for a model on a card, where that changes its memory.
+#pragma once
+
+#include "models/runtimes/vllm/stages.hpp"
+
+namespace memprof::vllm {
+
+/// What the rules for one GPU go by.
+struct Setup {
+  /// The workload's options must have vLLM's defaults.
+  Setup(const Pipeline& pipeline, const Stage& stage, const Workload& workload, const Gpu& gpu);
+
+  const Stage& stage;
+  const ModelSpec& model;
+  const RunnerOptions& options;
+  const Version& version;
+  std::int64_t capability;
+  std::int64_t context;
+  std::int64_t floats;
+  /// Of its largest step.
+  std::int64_t tokens;
+  std::int64_t sequences;
+  /// The tokens that a sequence has in a step of decode: its own, and the draft's.
+  std::int64_t decoded;
+  /// The whole model's.
+  std::int64_t vocabulary;
+  bool has_runner_v2;
+  bool has_graphs;
+  bool has_transformers_layers;
+  /// For attention that is not latent.
+  bool has_flashinfer;
+
+  /// The largest of `bytes(layer)`.
+  std::int64_t widest(auto bytes) const {
+    std::int64_t most = 0;
+    for (const LayerSpec& layer : model.layers) most = std::max<std::int64_t>(most, bytes(layer));
+    return most;
+  }
+  bool is_blackwell() const { return capability / 10 == blackwell / 10; }
+  /// The tokens of a long past that latent attention expands at once.
+  std::int64_t expanded_tokens() const;
+};
+
+}  // namespace memprof::vllm

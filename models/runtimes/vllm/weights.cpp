@@ -26,7 +26,8 @@ void store_as_vllm(ModelSpec& share, Dtype dtype, Dtype floats) {
   store_layers_as(share, storage);
 }
 
-/// The kernels for MXFP4 need an expert's two sizes in whole tiles (Mxfp4MoEMethod).
+/// The kernels for MXFP4 need an expert's two sizes in whole tiles (Mxfp4MoEMethod), but for Model
+/// Runner V2's on Hopper.
 constexpr std::int64_t mxfp4_width_tile = 128;
 constexpr std::int64_t mxfp4_hidden_tile = 256;
 /// So do Humming's, which run NVFP4 and MXFP8 on Hopper (its pad_n_ and pad_k_to_multiple).
@@ -151,8 +152,8 @@ class Loader {
     const MlpSpec& stacked = experts.stacked;
     std::int64_t hidden = stacked.inputs[0].columns;
     std::int64_t width = stacked.output.columns;
-    if (loaded_.is_mxfp4(experts)) {
-      if (!runner_v2_ || !on_hopper_) hidden = round_up(hidden, mxfp4_hidden_tile);
+    if (loaded_.is_mxfp4(experts) && !(runner_v2_ && on_hopper_)) {
+      hidden = round_up(hidden, mxfp4_hidden_tile);
       width = round_up(width, mxfp4_width_tile);
     }
     return tensors(stacked.inputs[0], (stacked.gated ? 2 : 1) * width, hidden, experts.count) +

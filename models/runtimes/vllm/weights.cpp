@@ -38,9 +38,6 @@ constexpr std::int64_t humming_column_tile = 128;
 constexpr std::int64_t allocator_page_bytes = 2 * mib;
 constexpr std::int64_t large_tensor_bytes = 10 * mib;
 constexpr std::int64_t unsplit_tensor_bytes = 21 * mib;
-/// Model Runner V2 runs these in Transformers' own layers, which have no table of rotations.
-constexpr auto borrowed_families =
-    std::to_array<std::string_view>({"gemma", "llama", "phi3", "qwen2", "qwen2_moe"});
 
 /// What "Model loading took" counts.
 class Loader {
@@ -48,7 +45,8 @@ class Loader {
   Loader(const Shard& loaded, const Workload& workload, const Gpu& gpu)
       : loaded_(loaded),
         model_(loaded.share),
-        runner_v2_(version_of(workload.options).has_runner_v2),
+        version_(version_of(workload.options)),
+        runner_v2_(version_.has_runner_v2),
         on_hopper_(gpu.compute_capability == hopper) {}
 
   std::int64_t bytes() const {
@@ -174,7 +172,8 @@ class Loader {
 
   /// Each kind of RoPE has a table of every position that the model allows.
   std::int64_t rotation_bytes() const {
-    if (runner_v2_ && std::ranges::count(borrowed_families, model_.architecture) > 0) return 0;
+    // Transformers' layers have none.
+    if (std::ranges::count(version_.transformers_layers, model_.architecture) > 0) return 0;
     std::int64_t total = 0;
     for (const RopeSpec& rope : model_.ropes) {
       total += rope.positions * 2 * std::ssize(rope.frequencies) *
@@ -185,6 +184,7 @@ class Loader {
 
   const Shard& loaded_;
   const ModelSpec& model_;
+  const Version& version_;
   bool runner_v2_;
   bool on_hopper_;
 };
@@ -199,7 +199,7 @@ std::string why_family_is_refused(const ModelSpec& model, const Version& version
     return fmt::format("it does not know the model_type {}; use the checkpoint whose type is {}",
                        type, type == "minimax_m3" ? "minimax_m3_vl" : "deepseek_v4");
   }
-  if (!version.has_runner_v2 && std::ranges::count(later_families, type) > 0)
+  if (version.name == "0.19" && std::ranges::count(later_families, type) > 0)
     return fmt::format("this version does not have {}; use a later one", type);
   // Each sparse MLA back end's supports_compute_capability.
   const bool has_sparse_latent = std::ranges::any_of(model.layers, [](const LayerSpec& layer) {

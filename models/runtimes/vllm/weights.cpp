@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <climits>
 
 #include "base/units.hpp"
 #include "models/footprint/footprint.hpp"
@@ -47,6 +48,7 @@ class Loader {
         model_(loaded.share),
         version_(version_of(workload.options)),
         runner_v2_(version_.has_runner_v2),
+        before_ada_(gpu.compute_capability < ada),
         on_hopper_(gpu.compute_capability == hopper) {}
 
   std::int64_t bytes() const {
@@ -94,6 +96,10 @@ class Loader {
     if (layout == Layout::gptq && !storage->zero_points) arrays.erase(arrays.begin() + 2);
     if (layout == Layout::gptq && !storage->group_index) arrays.pop_back();
     if (layout == Layout::awq && runner_v2_ && on_hopper_ && count == 1) arrays[2] = arrays[1];
+    // Before Ada, Marlin runs FP8, and repeats a block's scale for each of its rows
+    // (prepare_fp8_layer_for_marlin).
+    if (before_ada_ && storage->block_rows > 1 && storage->bits == CHAR_BIT)
+      arrays[1] = {.shape = {rows, arrays[1].shape[1]}, .element_bytes = loaded_.float_bytes()};
     std::int64_t total = 0;
     for (const StoredArray& array : arrays) total += allocated(count * array.bytes());
     return total;
@@ -186,6 +192,7 @@ class Loader {
   const ModelSpec& model_;
   const Version& version_;
   bool runner_v2_;
+  bool before_ada_;
   bool on_hopper_;
 };
 

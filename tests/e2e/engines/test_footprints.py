@@ -109,6 +109,22 @@ def test_a_recent_model_has_the_parameters_of_transformers_and_a_time(memprof, r
         assert all(phase["time"] for phase in run["phases"])
 
 
+@pytest.mark.parametrize(
+    ("outer", "text", "text_parameters", "tower_parameters"),
+    [
+        ({"model_type": "gemma4", "audio_config": {}}, "gemma4-shared", 4628569344, 475728160),
+        ({"model_type": "step3p7"}, "step3p5", 196955454720, 1981014784),
+    ],
+)
+def test_a_tower_has_the_parameters_of_transformers(
+    memprof, outer, text, text_parameters, tower_parameters
+):
+    folder = own(memprof, outer | {"text_config": OWN_CONFIGS[text], "vision_config": {}})
+    model = memprof.profile("--model", folder, RULES)["model"]
+    assert model["parameters"] == text_parameters
+    assert model["vision_parameters"] == pytest.approx(tower_parameters, rel=1e-3)
+
+
 @pytest.mark.parametrize("config", [MAMBA, POOLED, SPARSE, OWN_CONFIGS["gemma4-shared"]])
 def test_the_decoder_is_never_given_a_footprint_and_plan_is(memprof, config):
     folder = own(memprof, config)

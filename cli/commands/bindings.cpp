@@ -71,7 +71,7 @@ void add_engine_flags(CLI::App& app, RequestFlags& f) {
   add_flag(app, "--gpu-memory", f, "SIZE", "A virtual GPU's capacity, as 12GiB");
   add_flag(app, "--new-tokens", f, "N", "Decode steps [32]");
   add_flag(app, "--engine", f, "auto|builtin|installed",
-           "Installed is your own Transformers, vLLM or llama-server [auto]");
+           "Installed is your own Transformers, vLLM, SGLang or llama-server [auto]");
   add_flag(app, "--python", f, "PATH", "The installed engine's Python [the environment's]");
 }
 

@@ -22,7 +22,7 @@ bool serves_users(const FitResult& result) {
 }
 
 std::string cards_of(const FitResult& result) {
-  const std::int64_t count = result.workload.options.tp;
+  const std::int64_t count = result.workload.options.gpus();
   return (count > 1 ? fmt::format("{} x ", count) : "") + result.gpu;
 }
 
@@ -212,7 +212,7 @@ std::string search_method(const Fit& fit) {
                                       : "Each answer ran on the whole card.";
   if (serves_users(fit.results[0])) method += " Every user holds the full context.";
   if (std::ranges::any_of(fit.results,
-                          [](const FitResult& r) { return r.workload.options.tp > 1; }))
+                          [](const FitResult& r) { return r.workload.options.gpus() > 1; }))
     method += " Sizes are those of each GPU, with its buffers for NCCL.";
   return method;
 }

@@ -56,6 +56,9 @@ OrderedJson fit_entry(const Fit& fit, const FitResult& result) {
                                    {"new_tokens_per_s", early_decode_phase}})
     entry[key] =
         tokens_per_s(run, phase) > 0 ? OrderedJson(tokens_per_s(run, phase)) : OrderedJson();
+  entry["pp"] = result.workload.options.pp;
+  entry["dp"] = result.workload.options.dp;
+  entry["ep"] = result.workload.options.ep;
   if (!answer && !fit.seeks_placement)
     entry[fit.axis == Axis::batch ? "batch" : "context"] = nullptr;
   return entry;

@@ -26,7 +26,7 @@ std::string money(const Rentals& all, double amount) {
 /// As "2 servers on 4 x l40s each, fp8, $6.88 an hour".
 std::string in_words(const Rentals& all, const Rental& r) {
   std::string text =
-      fmt::format("{} on {} x {}{}, {}", counted(r.replicas, "server"), r.tp, r.gpu,
+      fmt::format("{} on {} x {}{}, {}", counted(r.replicas, "server"), r.gpus(), r.gpu,
                   r.replicas > 1 ? " each" : "", dtype_words(r.dtype, all.stored_as));
   return r.cost ? fmt::format("{}, {} an hour", text, money(all, r.cost->cost_per_hour)) : text;
 }
@@ -41,7 +41,7 @@ OrderedJson rental_entry(const Rental& r) {
           {"dtype", name_of(r.dtype)},
           {"tp", r.tp},
           {"replicas", r.replicas},
-          {"gpus", r.tp * r.replicas},
+          {"gpus", r.gpus() * r.replicas},
           {"users", r.users_each * r.replicas},
           {"token_ms", time(r.token.median_ms)},
           {"first_token_ms", time(r.first_token_ms)},
@@ -58,7 +58,10 @@ OrderedJson rental_entry(const Rental& r) {
           {"kv_pool_bytes", std::max<std::int64_t>(0, r.kv_pool_bytes)},
           {"providers", r.cost.value_or(Quote{}).providers},
           {"link", r.link.empty() ? OrderedJson() : OrderedJson(r.link)},
-          {"caveat", r.caveat.empty() ? OrderedJson() : OrderedJson(r.caveat)}};
+          {"caveat", r.caveat.empty() ? OrderedJson() : OrderedJson(r.caveat)},
+          {"pp", r.pp},
+          {"dp", r.dp},
+          {"ep", r.ep}};
 }
 
 OrderedJson rental_entries(const Rentals& all) {
@@ -162,7 +165,7 @@ Section plan_table(const Rentals& all) {
     const auto million = r.cost_per_million_tokens();
     table.rows.push_back(
         {{.text =
-              fmt::format("{} x {} {}{}", r.replicas, r.tp, r.gpu, r.borrows_curves ? "*" : "")},
+              fmt::format("{} x {} {}{}", r.replicas, r.gpus(), r.gpu, r.borrows_curves ? "*" : "")},
          {.text = dtype_words(r.dtype, all.stored_as)},
          {.text = fmt::format("{}{}", r.close_in_memory ? "~" : "", r.room_each * r.replicas),
           .tone = r.close_in_memory ? Tone::warning : Tone::plain},

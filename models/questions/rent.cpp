@@ -26,7 +26,7 @@ double cost_or_most(const Rental& rental) {
 }
 
 auto rank_of(const Rental& r) {
-  return std::tuple(cost_or_most(r), r.tp * r.replicas, r.token.median_ms);
+  return std::tuple(cost_or_most(r), r.gpus() * r.replicas, r.token.median_ms);
 }
 
 /// One card, dtype and degree, with any number of replicas.
@@ -35,7 +35,7 @@ class Candidate {
   Candidate(const RentalRequest& asked, const LoadedModel& model, const Gpu& gpu, Workload workload)
       : asked_(asked),
         workload_(std::move(workload)),
-        curves_(curves_of(gpu)),
+        curves_(curves_of(gpu, workload_.options.tp)),
         target_(model.start(gpu, {})) {}
 
   /// With the fewest replicas that serve; or else one for each user, if such a server starts.
@@ -60,7 +60,7 @@ class Candidate {
 
  private:
   std::optional<Quote> price(std::int64_t replicas) const {
-    return quote(asked_.prices, curves_.gpu.key, workload_.options.tp, replicas);
+    return quote(asked_.prices, curves_.gpu.key, workload_.options.gpus(), replicas);
   }
 
   Rental with(std::int64_t replicas) const {
@@ -77,13 +77,13 @@ class Candidate {
     Workload workload = workload_;
     workload.batch = users;
     RunnerOptions& options = workload.options;
-    options.max_num_seqs = options.max_num_seqs.value_or(users);
+    options.max_num_seqs = options.max_num_seqs.value_or(divide_up(users, options.dp));
     Outcome outcome = target_.size(workload, {.purpose = Purpose::answer});
     if (options.prefill_chunk) return outcome;
     for (Workload served = outcome.pool.value_or(Pool{}).served;
          served.options.prefill_chunk < largest_step_tokens;) {
       const std::int64_t step = served.options.prefill_chunk.value_or(1);
-      if (step >= options.max_num_seqs && running_users(served) >= real(users)) break;
+      if (step >= options.max_num_seqs && running_users(served) >= real(served.batch)) break;
       options.prefill_chunk = served.options.prefill_chunk = 2 * step;
     }
     return options.prefill_chunk ? target_.size(workload, {.purpose = Purpose::answer}) : outcome;
@@ -98,6 +98,9 @@ class Candidate {
     Rental rental{.gpu = curves_.gpu.key,
                   .dtype = workload_.dtype,
                   .tp = workload_.options.tp,
+                  .pp = workload_.options.pp,
+                  .dp = workload_.options.dp,
+                  .ep = workload_.options.ep,
                   .users_each = users,
                   .room_each = static_cast<std::int64_t>(pool.users),
                   .weights_bytes = run.memory.weights_bytes.value_or(0),
@@ -133,7 +136,8 @@ class Candidate {
                     .high_ms = timing.high_ms.value_or(0) / steps};
     };
     const double steps = real(workload.new_tokens);
-    const double running = running_users(workload);
+    // The workload is one replica's.
+    const double running = running_users(workload) * real(rental.users_each) / real(workload.batch);
     rental.token = predict(schedule_users(share, workload, curves_), steps);
     workload.batch = 1;
     rental.first_token_ms =
@@ -169,7 +173,7 @@ Request completed(const RentalRequest& asked, std::vector<std::string>& notes) {
   if (request.contexts.size() > 1) throw InputError("plan takes one --context");
   if (asked.token_ms.value_or(1) <= 0) throw InputError("--token-time must be above 0");
   const RuntimeModule& runtime = runtime_of(request.options);
-  if (!runtime.has_pool) throw InputError("plan is for --runtime " + rented_runtime().keys[0]);
+  if (!runtime.has_pool) throw InputError("plan is for --runtime " + joined(runtimes_taking({"--pp"}), " or "));
   if (request.options.enforce_eager.value_or(false))
     throw InputError(fmt::format(
         "plan cannot predict {}'s times without graphs; leave out --enforce-eager", runtime.name));
@@ -178,11 +182,11 @@ Request completed(const RentalRequest& asked, std::vector<std::string>& notes) {
   const std::unique_ptr<LoadedModel> model = load_model(request);
   request.new_tokens = asked.new_tokens.value_or(
       std::max<std::int64_t>(1, model->workloads[0].context / contexts_to_a_reply));
-  if (model->info.vision_parameters) {
+  if (model->info.vision_parameters && *runtime.text_only_setting != 0 && request.arguments.empty()) {
     request.options.settings[runtime.text_only_setting] = "true";
     notes.push_back(
-        fmt::format("WARNING: this plan is for text alone (--{}). To take images, {} needs more, "
-                    "and that can be gigabytes.",
+        fmt::format("WARNING: this plan is for text alone (--{}). To take images, {} needs more; "
+                    "give its command after -- to plan for that.",
                     runtime.text_only_setting, runtime.name));
   }
   if (!request.gpus.empty()) return request;
@@ -213,7 +217,8 @@ std::vector<Workload> workloads_of(const RentalRequest& asked, const LoadedModel
       if (asked.degrees.empty() && gpus_in_a_machine % degree == 0) degrees.insert(degree);
     }
     for (const std::int64_t degree : degrees) {
-      check_tp(model, held, workload.options.tp = degree);
+      workload.options.tp = degree;
+      if (!workload.options.ep) check_tp(model, held, degree);
       all.push_back(workload);
     }
   }
@@ -250,7 +255,7 @@ Rentals find_rentals(const RentalRequest& asked) {
       const bool priced = quote(asked.prices, gpu.key, 1, 1).has_value();
       for (const Workload& workload : workloads) {
         if (priced && asked.degrees.empty() &&
-            !quote(asked.prices, gpu.key, workload.options.tp, 1))
+            !quote(asked.prices, gpu.key, workload.options.gpus(), 1))
           continue;
         visit(Candidate(asked, loaded, gpu, workload));
       }

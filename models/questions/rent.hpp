@@ -22,12 +22,15 @@ struct RentalRequest {
   Prices prices = listed_prices();
 };
 
-/// Like servers, each on `tp` cards, which share the users evenly.
+/// Like servers, each on `gpus()` cards, which share the users evenly.
 struct Rental {
   std::string gpu;
   Dtype dtype = Dtype::bf16;
   std::int64_t tp = 1;
   std::int64_t replicas = 1;
+  std::int64_t pp = 1;
+  std::int64_t dp = 1;
+  bool ep = false;
   /// What each server is started for, and what its pool could hold.
   std::int64_t users_each = 0;
   std::int64_t room_each = 0;
@@ -58,6 +61,7 @@ struct Rental {
   double reach = 0;
 
   bool is_close() const { return close_in_time || close_in_memory; }
+  std::int64_t gpus() const { return tp * pp * dp; }
   std::optional<double> cost_per_million_tokens() const;
 };
 

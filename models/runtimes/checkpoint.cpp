@@ -132,7 +132,8 @@ void check_workload(const ModelSpec& model, const Workload& workload, bool on_vi
           model.stored->name));
     }
   }
-  if (!model.layers.empty()) check_tp(model, workload.dtype, tp);
+  // Whole experts need not divide, and sharding checks the rest.
+  if (!model.layers.empty() && !workload.options.ep) check_tp(model, workload.dtype, tp);
   if (tp > 1 && !on_virtual_gpu) {
     throw InputError(fmt::format(
         "--tp {} runs one GPU's share of the model, which only a virtual GPU can do; use --gpu",

@@ -201,7 +201,7 @@ Section split_section(const View& view) {
   }
   const Scale scale(largest, view.units);
 
-  const bool split = view.first.workload && view.first.workload->options.tp > 1;
+  const bool split = view.first.workload && view.first.workload->options.gpus() > 1;
   Table table{
       .columns = {{.title = (split ? "Each GPU at peak, " : "Memory at peak, ") + scale.unit,
                    .align = Align::left}}};

@@ -103,7 +103,7 @@ void ConfigEstimator::load(const Subject& subject, const std::string& model) {
   try {
     const fs::path folder = find_folder(subject, model);
     checkpoint_bytes_ = safetensors_bytes(folder);
-    spec_ = parse_config(read_text(folder / "config.json", largest_config_bytes));
+    spec_ = parse_footprint(read_text(folder / "config.json", largest_config_bytes));
   } catch (const InputError& error) {
     problem_ = error.what();
   }

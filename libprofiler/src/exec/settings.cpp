@@ -64,6 +64,7 @@ void present_virtual_cards(const Gpu& gpu, int count, const std::filesystem::pat
   const std::filesystem::path cache = kernel_cache(folder);
   for (const char* variable : cache_variables) setenv(variable, (cache / variable).c_str(), 1);
   setenv(inductor_cache_variable, (folder / inductor_cache_variable).c_str(), 1);
+  setenv("FLASHINFER_NO_DOWNLOAD", "1", 1);
   for (const char* variable : further_caches) unsetenv(variable);
   for (const char* variable : remote_caches) setenv(variable, "0", 1);
   if (gpu.compute_capability >= first_cudnn_attention)

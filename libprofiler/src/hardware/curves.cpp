@@ -1,4 +1,5 @@
 #include "hardware/curves.hpp"
+#include "profile/runs.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -91,7 +92,10 @@ double Curve::ms(double bytes, double flops) const {
                   1 / overlap);
 }
 
-CardCurves curves_of(const Gpu& gpu) {
+CardCurves curves_of(const Gpu& gpu, std::int64_t ranks) {
+  // No network was measured. One of 400 Gb/s for each GPU is about as fast as PCIe.
+  const bool has_network = ranks > gpus_in_a_machine;
+  const bool is_linked = has_nvlink(gpu) && !has_network;
   std::vector<const Fitted*> nearest;
   for (const Fitted& card : fitted_cards()) nearest.push_back(&card);
   std::ranges::sort(nearest, {}, [&](const Fitted* card) { return distance(gpu, card->gpu); });
@@ -102,11 +106,12 @@ CardCurves curves_of(const Gpu& gpu) {
              gpu.fp16_tflops / twin.fp16_tflops);
   CardCurves curves{.gpu = gpu,
                     .sibling = twin.key == gpu.key ? "" : twin.name,
-                    .link = has_nvlink(gpu) ? "NVLink" : "PCIe",
+                    .link = has_network ? "a network between machines, priced as PCIe"
+                            : is_linked ? "NVLink" : "PCIe",
                     .by_kind = {{plain_product, product}}};
   for (const Fitted* card : nearest) {
     for (const auto& [kind, fit] : card->curves) {
-      if (kind.starts_with("all_reduce") && has_nvlink(card->gpu) != has_nvlink(gpu)) continue;
+      if (kind.starts_with("all_reduce") && has_nvlink(card->gpu) != is_linked) continue;
       if (!curves.by_kind.contains(kind)) curves.by_kind[kind] = borrow(kind, *card, gpu, product);
     }
   }

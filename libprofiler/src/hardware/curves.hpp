@@ -29,6 +29,7 @@ struct CardCurves {
   std::map<std::string, Curve, std::less<>> by_kind;
 };
 
-CardCurves curves_of(const Gpu& gpu);
+/// `ranks` take part in its all-reduce.
+CardCurves curves_of(const Gpu& gpu, std::int64_t ranks = 1);
 
 }  // namespace memprof

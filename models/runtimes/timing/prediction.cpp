@@ -52,7 +52,7 @@ std::array<PhaseResult, 2> Predictor::phases(const ModelSpec& model, const Workl
 std::array<PhaseResult, 2> Predictor::phases_as_given(const ModelSpec& share,
                                                       const Workload& workload,
                                                       const Gpu& gpu) const {
-  const CardCurves curves = curves_of(gpu);
+  const CardCurves curves = curves_of(gpu, workload.options.tp);
   const Ceilings ceilings = listed_ceilings(gpu, share, workload.dtype);
   const bool graphs = launcher_of(workload.options) == Launcher::graphs;
   const auto phase = [&](const char* name, auto schedule_of, auto work_of) {
@@ -92,7 +92,7 @@ void Predictor::time(Run& run, const ModelSpec& model, const Gpu& gpu) const {
     phase->operators = predicted.operators;
   }
   const Launcher launcher = launcher_of(workload.options);
-  const CardCurves curves = curves_of(gpu);
+  const CardCurves curves = curves_of(gpu, workload.options.tp);
   note_basis(run, curves, host);
   if (launcher == Launcher::graphs) run.time_basis["host"] = "a serving engine with CUDA graphs";
   if (const std::string method = product_method(model, workload.dtype, launcher); !method.empty())

@@ -10,16 +10,15 @@
 namespace memprof::vllm {
 namespace {
 
-constexpr std::int64_t fp32_bytes = 4;
 /// The buffers of vLLM's own all-reduce (CustomAllreduce), with Hopper's symmetric memory.
 constexpr std::int64_t custom_all_reduce_bytes = 34 * mib;
 constexpr std::int64_t symmetric_memory_bytes = 66 * mib;
-/// VllmConfig._set_cudagraph_sizes. Its config for gpt-oss, the one model with sinks, raises the
+/// VllmConfig._set_cudagraph_sizes. Its config for gpt-oss raises the
 /// limit, and a B200 has graphs of prefill steps too.
 constexpr std::int64_t largest_graph_tokens = 512;
-constexpr std::int64_t largest_graph_tokens_with_sinks = 1024;
+constexpr std::int64_t largest_graph_tokens_of_gpt_oss = 1024;
 constexpr std::int64_t largest_prefill_graph_tokens = 8192;
-constexpr std::int64_t prefill_graph_sizes = 55;
+constexpr std::int64_t prefill_graph_sizes = 54;
 /// The kernels that a compiled layer launches, and those that its adapters add.
 constexpr std::int64_t dense_layer_nodes = 10;
 constexpr std::int64_t expert_layer_nodes = 15;
@@ -31,8 +30,13 @@ constexpr std::int64_t attention_splits = 32;
 constexpr std::int64_t flashinfer_workspace_bytes = 394 * mib;
 constexpr std::int64_t flashinfer_query_bytes = 16;
 constexpr std::int64_t flashinfer_latent_workspace_bytes = 128 * mib;
-/// get_max_prefill_buffer_size: sparse attention gathers the keys of so many whole contexts.
+/// get_max_prefill_buffer_size: sparse attention gathers the latents of so many whole contexts, and
+/// its index as many bytes of keys. Past that length they are fewer.
 constexpr std::int64_t gathered_contexts = 5;
+constexpr std::int64_t gathered_long_contexts = 2;
+constexpr std::int64_t longest_short_context = 256 * kib;
+/// FlashMLA pads the heads to this, and below half of it reads an FP8 cache as it is.
+constexpr std::int64_t sparse_head_tile = 64;
 
 class OverheadRules {
  public:
@@ -69,16 +73,28 @@ class OverheadRules {
     const std::int64_t hidden = experts.stacked.inputs[0].columns;
     if (s_.capability == hopper && s_.stage.loaded.is_mxfp4(experts)) return 0;
     return s_.tokens * s_.options.dp * experts.per_token *
-           (std::max(width, hidden) + std::max(2 * width, hidden)) * s_.floats;
+           (std::max(width, hidden) + std::max((experts.stacked.gated ? 2 : 1) * width, hidden)) *
+           s_.floats;
+  }
+
+  std::int64_t sparse_workspace_bytes(const LatentAttentionSpec& a) const {
+    const std::int64_t contexts =
+        s_.context <= longest_short_context ? gathered_contexts : gathered_long_contexts;
+    const std::int64_t latent = a.latent_dim + a.rotated_dim;
+    const std::int64_t gathered = contexts * s_.context * latent * s_.floats;
+    if (s_.options.kv_dtype != KvDtype::fp8 || 2 * a.heads < sparse_head_tile)
+      return gathered / std::max<std::int64_t>(1, a.sparse.pooled_tokens);
+    return gathered + s_.tokens * (a.heads + round_up(a.heads, sparse_head_tile)) *
+                          (latent + a.latent_dim) * s_.floats;
   }
 
   /// These come with the pool, after a profiling pass.
   std::int64_t mixer_workspace_bytes(const MixerSpec& mixer) const {
     const auto* a = std::get_if<LatentAttentionSpec>(&mixer);
     if (a == nullptr) return 0;
-    const std::int64_t tokens =
-        a->sparse == SparseSpec{} ? s_.expanded_tokens() : gathered_contexts * s_.context;
-    return tokens * (a->latent_dim + a->rotated_dim) * s_.floats +
+    // The index's choice for each token.
+    if (a->sparse != SparseSpec{}) return s_.tokens * a->sparse.picked * fp32_bytes;
+    return s_.expanded_tokens() * (a->latent_dim + a->rotated_dim) * s_.floats +
            (s_.is_blackwell() ? flashinfer_latent_workspace_bytes : 0);
   }
 
@@ -94,14 +110,18 @@ class OverheadRules {
   }
 
   std::int64_t workspace_bytes() const {
-    // One buffer serves the experts, and the recurrent states of a step's prompts.
+    // One buffer serves the experts, sparse attention, and the recurrent states of a step's prompts.
     const std::int64_t shared = s_.widest([&](const LayerSpec& layer) {
       const auto* a = std::get_if<LinearAttentionSpec>(&layer.mixer);
       const bool keeps_states = a != nullptr && s_.version.measures_after_warm_up &&
                                 s_.capability != hopper && !s_.is_blackwell();
+      const auto* latent = std::get_if<LatentAttentionSpec>(&layer.mixer);
+      const bool is_sparse = latent != nullptr && latent->sparse != SparseSpec{};
       return std::max(
-          layer.experts ? expert_workspace_bytes(*layer.experts) : 0,
-          keeps_states ? s_.sequences * a->value_heads * a->value_dim * a->key_dim * fp32_bytes : 0);
+          {layer.experts ? expert_workspace_bytes(*layer.experts) : 0,
+           is_sparse ? sparse_workspace_bytes(*latent) : 0,
+           keeps_states ? s_.sequences * a->value_heads * a->value_dim * a->key_dim * fp32_bytes
+                        : 0});
     });
     const std::int64_t entries = s_.stage.is_last ? s_.vocabulary : 0;
     // Model Runner V1 has a row of scores for each multiprocessor, to find the top k. V2's
@@ -161,7 +181,7 @@ class OverheadRules {
     const auto chosen = counted_setting(s_.options, "max-cudagraph-capture-size");
     const std::int64_t usual = std::min(2 * s_.sequences * s_.decoded, largest_graph_tokens);
     const std::int64_t largest = std::min(
-        s_.tokens, chosen.value_or(has_sinks(model_) ? largest_graph_tokens_with_sinks : usual));
+        s_.tokens, chosen.value_or(model_.architecture == "gpt_oss" ? largest_graph_tokens_of_gpt_oss : usual));
     const bool has_prefill = s_.version.measures_after_warm_up && s_.is_blackwell() && !chosen;
     const std::int64_t decoded =
         std::min(has_prefill ? s_.tokens : largest, s_.sequences * s_.decoded);

@@ -162,8 +162,9 @@ Paging paging_of(const Shard& model, const Workload& workload) {
   const Version& version = version_of(workload.options);
   Kinds kinds;
   for (const LayerSpec& layer : model.share.layers) {
-    const CacheLayout cache =
-        cache_layout(layer.mixer, model.float_bytes(), workload.options.kv_dtype);
+    CacheLayout cache = cache_layout(layer.mixer, model.float_bytes(), workload.options.kv_dtype);
+    if (const auto* linear = std::get_if<LinearAttentionSpec>(&layer.mixer))
+      cache.convolution_bytes += model.draft_tokens * linear->channels() * model.float_bytes();
     if (!cache.empty()) ++kinds[cache];
   }
   const User user{
@@ -175,8 +176,10 @@ Paging paging_of(const Shard& model, const Workload& workload) {
   if (std::ranges::any_of(kinds, [](const auto& kind) { return kind.first.pooled_tokens > 0; }))
     return packed_paging(kinds, user);
   if (const auto shared = shared_paging(kinds, user, tokens)) return *shared;
+  const std::string chosen = setting_of(workload.options, "enable-prefix-caching");
+  const bool caches = chosen.empty() ? version.caches_recurrent_prefixes : chosen == "true";
   return uniform_paging(kinds, user, tokens,
-                        version.caches_recurrent_prefixes ? cached_state_pages : 1);
+                        (caches ? cached_state_pages : 1) + model.draft_tokens);
 }
 
 }  // namespace memprof::vllm

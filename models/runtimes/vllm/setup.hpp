@@ -5,6 +5,8 @@
 
 namespace memprof::vllm {
 
+inline constexpr std::int64_t fp32_bytes = 4;
+
 /// What the rules for one GPU go by.
 struct Setup {
   /// The workload's options must have vLLM's defaults.

@@ -8,7 +8,6 @@ namespace {
 
 using Tensor = pooled::Segments::Tensor;
 
-constexpr std::int64_t fp32_bytes = 4;
 /// The copies in FP32 that the sampler makes of its logits. Until it measured after its warm-up,
 /// Model Runner V2 profiled a sampler that makes one.
 constexpr std::int64_t sampler_copies = 3;
@@ -123,8 +122,8 @@ class Pass {
     if (layer.mlp) {
       const std::int64_t width = layer.mlp->output.columns;
       Tensor inner = floats((layer.mlp->gated ? 2 : 1) * width);
-      // Uncompiled, Transformers' layer makes its gate and then the product.
-      const Tensor gate = floats(setup_.has_transformers_layers && !setup_.has_graphs ? width : 0);
+      // Uncompiled, Transformers' layer keeps the attention's result and the sum apart.
+      const Tensor sum = setup_.has_transformers_layers && !setup_.has_graphs ? hidden() : Tensor();
       const Tensor product = floats(width);
       inner.release();
       shared = hidden();

@@ -13,6 +13,8 @@ namespace {
 /// The buffers of vLLM's own all-reduce (CustomAllreduce), with Hopper's symmetric memory.
 constexpr std::int64_t custom_all_reduce_bytes = 34 * mib;
 constexpr std::int64_t symmetric_memory_bytes = 66 * mib;
+/// Its inputs and block tables, and the rest of the allocator's segments that they lie in.
+constexpr std::int64_t small_buffers_bytes = 40 * mib;
 /// VllmConfig._set_cudagraph_sizes. Its config for gpt-oss raises the
 /// limit, and a B200 has graphs of prefill steps too.
 constexpr std::int64_t largest_graph_tokens = 512;
@@ -65,13 +67,18 @@ class OverheadRules {
     const bool counts = s_.has_graphs && (s_.version.counts_compiling || s_.has_transformers_layers);
     // A model that takes images is given embeddings.
     const std::int64_t rows = s_.stage.is_first && image_.kept == 0 ? model_.vocabulary() : 0;
-    return counts ? (rows + 2 * s_.tokens) * model_.hidden() * s_.floats : 0;
+    // The experts' workspace is made afterwards.
+    const std::int64_t later = s_.widest([&](const LayerSpec& layer) {
+      return layer.experts ? expert_workspace_bytes(*layer.experts) : 0;
+    });
+    return counts ? (rows + 2 * s_.tokens) * model_.hidden() * s_.floats - later : 0;
   }
 
   std::int64_t expert_workspace_bytes(const ExpertsSpec& experts) const {
     const std::int64_t width = experts.stacked.output.columns;
     const std::int64_t hidden = experts.stacked.inputs[0].columns;
-    if (s_.capability == hopper && s_.stage.loaded.is_mxfp4(experts)) return 0;
+    if (s_.has_monolithic(experts))
+      return s_.stage.loaded.is_mxfp4(experts) ? 0 : s_.tokens * s_.options.dp * hidden * s_.floats;
     return s_.tokens * s_.options.dp * experts.per_token *
            (std::max(width, hidden) + std::max((experts.stacked.gated ? 2 : 1) * width, hidden)) *
            s_.floats;
@@ -106,7 +113,7 @@ class OverheadRules {
     const std::int64_t grown =
         s_.version.measures_after_warm_up ? s_.tokens * queries * flashinfer_query_bytes : 0;
     return std::max(flashinfer_workspace_bytes, grown) +
-           (s_.is_blackwell() ? flashinfer_workspace_bytes : 0);
+           (s_.capability >= blackwell ? flashinfer_workspace_bytes : 0);
   }
 
   std::int64_t workspace_bytes() const {
@@ -132,7 +139,7 @@ class OverheadRules {
     const std::int64_t cublas = (s_.capability >= hopper ? 32 : 8) * mib;
     // What the stage before it sends, or what the draft is given.
     const std::int64_t states = !s_.stage.is_first + (s_.decoded > 1 && s_.stage.is_last ? 2 : 0);
-    return shared + sampler + cublas +
+    return shared + sampler + cublas + small_buffers_bytes +
            (image_.kept + states * s_.tokens * model_.hidden()) * s_.floats;
   }
 

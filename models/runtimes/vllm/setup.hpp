@@ -39,6 +39,13 @@ struct Setup {
     return most;
   }
   bool is_blackwell() const { return capability / 10 == blackwell / 10; }
+  /// Whether one kernel routes and multiplies, with tensors of its own and no lasting workspace:
+  /// TRT-LLM's; or on Hopper, Triton's for MXFP4 and CuTe DSL's for floats.
+  bool has_monolithic(const ExpertsSpec& experts) const {
+    const bool is_plain = stage.loaded.dtype != Dtype::stored || !experts.stacked.output.storage;
+    return is_blackwell() || (capability == hopper && (stage.loaded.is_mxfp4(experts) ||
+                                                       (is_plain && version.has_cute_experts)));
+  }
   /// The tokens of a long past that latent attention expands at once.
   std::int64_t expanded_tokens() const;
 };

@@ -49,7 +49,8 @@ Speculation speculation_of(const RunnerOptions& options) {
     const bool is_known = key == "method" || key == "model" ? value.is_string()
                           : key == "num_speculative_tokens"
                               ? value.is_number_integer()
-                              : key.starts_with("prompt_lookup") || key.starts_with("suffix_");
+                              : key.starts_with("prompt_lookup") || key.starts_with("suffix_") ||
+                                    (key == "draft_tensor_parallel_size" && value == options.tp);
     if (!is_known) throw InputError(unmodelled("--speculative-config with " + in_quotes(key)));
   }
   Speculation speculation{.tokens = config.value("num_speculative_tokens", std::int64_t{0}),

@@ -18,6 +18,9 @@ namespace {
 /// What the sizing after warm-up keeps free besides the step: this, or this share of the step.
 constexpr std::int64_t least_margin_bytes = gib;
 constexpr double margin_of_step = 0.75;
+/// profile_cudagraph_memory extrapolates from two graphs. At the median of six public logs, that
+/// comes to this share of what the rules give for all.
+constexpr double estimated_share = 0.6;
 /// A pool by these rules can be off by this much. docs/evidence.md has the starts.
 constexpr std::int64_t pool_error_bytes = 384 * mib;
 
@@ -80,11 +83,13 @@ class Rank {
            sum_of(costs.outside_parts) - costs.at_start_bytes;
   }
 
-  /// Its graphs, where they come on top of its budget.
+  /// What its graphs take on top of its budget.
   std::int64_t uncounted_bytes() const {
-    if (counts_graphs_) return 0;
+    if (version_->measures_after_warm_up) return 0;
     const auto listed = costs.outside_parts.find("graphs");
-    return costs.graph_pool_bytes + (listed != costs.outside_parts.end() ? listed->second : 0);
+    const std::int64_t graphs =
+        costs.graph_pool_bytes + (listed != costs.outside_parts.end() ? listed->second : 0);
+    return graphs - (counts_graphs_ ? std::llround(estimated_share * real(graphs)) : 0);
   }
 
   const Version* version_;
@@ -176,6 +181,10 @@ class Starter {
         "Started with --gpu-memory-utilization {} --max-num-seqs {} --max-num-batched-tokens {}.",
         options.gpu_memory_utilization.value_or(0), options.max_num_seqs.value_or(0),
         options.prefill_chunk.value_or(0)));
+    if (start.pool_bytes > 0 && worst_.step_bytes() > worst_.step_bytes(/*is_first_start=*/false)) {
+      start.notes.push_back("A later start, which finds its compilation cached, has a pool of " +
+                            format_size(start.later_pool_bytes) + ".");
+    }
     if (start.refusal.empty() && budget_bytes_ > worst_.safe_budget()) {
       start.findings.push_back(
           {.code = FindingCode("too_close").text.data(),

@@ -64,6 +64,7 @@ class Pass {
     const Tensor qkv = floats((a.gated ? 2 : 1) * queries + 2 * a.kv_heads * a.head_dim);
     normed.release();
     branch_.release();
+    const Tensor scaled = floats(a.head_norms.empty() ? 0 : queries);
     const Tensor rotated = floats(a.head_norms.empty() && setup_.has_graphs ? 0 : queries);
     const Tensor attended = floats(queries);
     return hidden();
@@ -96,14 +97,12 @@ class Pass {
     const Tensor result = floats(values);
     if (prompts_ == 0) return hidden();
     Tensor convolved = floats(a.channels());
+    // FlashInfer's kernel reads and writes the pool's states in place.
+    if (setup_.capability == hopper || setup_.is_blackwell()) return hidden();
     const std::array split = {floats(keys), floats(keys), floats(values)};
     convolved.release();
     const std::int64_t state = values * a.key_dim;
     const Tensor first_states = memory_.take(prompts_ * state * fp32_bytes);
-    if (setup_.capability == hopper || setup_.is_blackwell()) {
-      const Tensor last_states = memory_.take(prompts_ * state * fp32_bytes);
-      return hidden();
-    }
     // chunk_gated_delta_rule_fwd, in Triton, which keeps a state for every chunk.
     Tensor scores = memory_.take(tokens_ * a.value_heads * delta_chunk_tokens * fp32_bytes);
     const Tensor solved = floats(a.value_heads * delta_chunk_tokens);
@@ -123,7 +122,8 @@ class Pass {
       const std::int64_t width = layer.mlp->output.columns;
       Tensor inner = floats((layer.mlp->gated ? 2 : 1) * width);
       // Uncompiled, Transformers' layer keeps the attention's result and the sum apart.
-      const Tensor sum = setup_.has_transformers_layers && !setup_.has_graphs ? hidden() : Tensor();
+      const bool is_unfused = setup_.has_transformers_layers && !setup_.has_graphs;
+      const std::array apart = {is_unfused ? hidden() : Tensor(), is_unfused ? hidden() : Tensor()};
       const Tensor product = floats(width);
       inner.release();
       shared = hidden();
@@ -133,8 +133,9 @@ class Pass {
     const std::int64_t replicas = setup_.options.dp;
     // Every replica's tokens are gathered, and most kernels have a lasting workspace for the rest.
     const Tensor gathered = floats(replicas > 1 ? 2 * replicas * setup_.model.hidden() : 0);
-    if (!setup_.stage.loaded.is_mxfp4(experts) || setup_.capability != hopper) return hidden();
+    if (!setup_.has_monolithic(experts)) return hidden();
     const std::int64_t rows = replicas * experts.per_token;
+    // Only the rows of its own experts are computed, but there is room for all.
     const Tensor inner = floats(rows * experts.stacked.output.columns);
     const Tensor outer = floats(rows * setup_.model.hidden());
     return hidden();

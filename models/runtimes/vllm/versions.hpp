@@ -26,6 +26,8 @@ struct Version {
   bool caches_recurrent_prefixes = false;
   /// Whether cards of 160 GiB have a larger step.
   bool has_largest_cards = false;
+  /// Whether unquantised experts get CuTe DSL's kernels on Hopper.
+  bool has_cute_experts = false;
   /// The chunks of a prompt's logits that its warm-up holds at once.
   std::int64_t logprobs_chunks = 0;
   /// The families that it runs with Transformers' layers, which only compiling fuses.

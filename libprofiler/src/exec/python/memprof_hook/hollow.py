@@ -55,6 +55,8 @@ class _LazyModule:
         # What an attention's plan returns is only handed back to its kernel.
         if name.endswith("plan"):
             return lambda *_: []
+        if name.endswith("tactic_num"):
+            return lambda: 1
         if not _ANSWERS.search(name):
             return self._kernel
         return lambda *args: getattr(self._build(), name)(*args)

@@ -89,7 +89,19 @@ def _compile_as_at_first(usual: Any, manager: Any, *args: Any, **kwargs: Any) ->
     return compiled
 
 
-def _watch_vllm(watch: Watch, facts: Facts, is_virtual: bool) -> None:
+def _answer_lengths(backend: Any) -> None:
+    """With a draft, a kernel works the lengths out. The host has a bound, which they could reach."""
+
+    def build(usual: Any, *args: Any, **kwargs: Any) -> Any:
+        for step in (*args, *kwargs.values()):
+            if (bound := getattr(step, "seq_lens_cpu_upper_bound", None)) is not None:
+                step.seq_lens = bound[: len(step.seq_lens)].to(step.seq_lens)
+        return usual(*args, **kwargs)
+
+    replace(backend.FlashInferMetadataBuilder, "build", build)
+
+
+def _watch_vllm(watch: Watch, facts: Facts, values: Values | None) -> None:
     @contextlib.contextmanager
     def growing(pool: Any, *_: Any, **__: Any) -> Iterator[None]:
         yield
@@ -118,7 +130,8 @@ def _watch_vllm(watch: Watch, facts: Facts, is_virtual: bool) -> None:
         "vllm.v1.core.kv_cache_utils",
         lambda module: replace(module, "get_max_concurrency_for_kv_cache_config", concurrency),
     )
-    if is_virtual:
+    if values:
+        after_import("vllm.v1.attention.backends.flashinfer", _answer_lengths)
         after_import("vllm.utils.mem_utils", lambda m: _keep_to_first_starts(m, facts))
         after_import(
             "vllm.compilation.backends",
@@ -177,5 +190,5 @@ def _watch_sglang(watch: Watch, facts: Facts, values: Values | None) -> None:
 
 
 def watch_servers(watch: Watch, facts: Facts, values: Values | None) -> None:
-    _watch_vllm(watch, facts, values is not None)
+    _watch_vllm(watch, facts, values)
     _watch_sglang(watch, facts, values)

@@ -16,6 +16,7 @@ from statistics import median
 from typing import Any
 
 import accuracy
+import engine_start
 import exec_cost
 import fit_curves
 import gguf_speed
@@ -329,6 +330,22 @@ def top() -> Iterator[Row]:
     )
 
 
+def engine_starts() -> Iterator[Row]:
+    """Processor time of Llama-3.1-8B's start in vLLM, over that under an earlier memprof"""
+    os.environ["MEMPROF_CACHE"] = str(CACHE)
+    sys.path.append(str(HERE.parent / "tests" / "e2e"))
+    stacks = runpy.run_path(str(HERE.parent / "tests" / "stack" / "stacks.py"))
+    programs = stacks["programs_of"]("vllm-0.36")
+    config = preset("llama-3.1-8b") | {"architectures": ["LlamaForCausalLM"]}
+    with tempfile.TemporaryDirectory() as cache:
+        theirs, first, repeated = (
+            engine_start.start_seconds(memprof, programs, config, Path(cache))
+            for memprof in (engine_start.released_memprof(CACHE), *[BUILD / "bin" / "memprof"] * 2)
+        )
+    yield Row("a first start", first / theirs, f"{first:.0f} and {theirs:.0f} s", most=1 / 2)
+    yield Row("a repeated one", repeated / theirs, f"{repeated:.0f} s", most=1 / 3)
+
+
 BENCHMARKS: dict[str, Callable[[], Iterator[Row]]] = {
     "virtual": virtual,
     "overhead": overhead,
@@ -342,6 +359,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Row]]] = {
     "stacks": stacks,
     "compare": compare,
     "top": top,
+    "start": engine_starts,
 }
 
 

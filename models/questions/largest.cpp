@@ -70,8 +70,8 @@ void confirm(Sizer& sizer, FitResult& result, Axis axis, Trial trial) {
     run.workload->batch = *outcome.users;
     if (*outcome.users / workload.options.dp < run.memory.kv_pool_tokens.value_or(0) / workload.context)
       warn(run, "sequence_limit",
-           fmt::format("The pool holds more, but {} is started for no more users.",
-                       sizer.runtime().name));
+           fmt::format("The pool holds more, but {} runs at most {} users.", sizer.runtime().name,
+                       sizer.model().sequences_flag));
   }
   found.run = std::move(run);
   result.deployment = outcome.deployment;

@@ -125,6 +125,8 @@ class LoadedModel {
   std::optional<std::int64_t> least_self_fitted_context;
   /// Whether `devices` is the machine that memprof runs on.
   bool is_own_machine = false;
+  /// For a server with a pool: its flag for the requests that run at once.
+  const char* sequences_flag = "";
 
  protected:
   /// Adds `workload` at each of the request's batches and contexts, or else at `usual_contexts`.

@@ -93,7 +93,14 @@ std::string speed_action(const Run& run, const PhaseResult& phase, Bound bound) 
            "a shorter prompt, a prefix cache or a card with more FLOP/s; weight-only quantisation "
            "will not help.";
   }
-  const bool cache = run.memory.kv_cache_bytes > run.memory.weights_bytes;
+  // Of a pool, only what its users hold is read.
+  const Memory& m = run.memory;
+  const double held = run.workload && m.kv_pool_tokens > 0
+                          ? static_cast<double>(run.workload->batch * run.workload->context) /
+                                static_cast<double>(run.workload->options.dp * *m.kv_pool_tokens)
+                          : 1;
+  const bool cache = held * static_cast<double>(m.kv_cache_bytes.value_or(0)) >
+                     static_cast<double>(m.weights_bytes.value_or(0));
   std::string text = cache
                          ? "Reading the KV cache limits it. Use an 8-bit cache, a shorter context"
                          : "Reading the weights limits it. Use fewer bits a weight, a larger batch";

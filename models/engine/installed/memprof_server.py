@@ -22,6 +22,7 @@ _PROGRAMS = {
     "sglang": ("sglang.launch_server", ["--skip-server-warmup", "--model-path"]),
 }
 _VARIABLES = {
+    "MEMPROF_LOG_USERS": "1",
     "VLLM_LOGGING_LEVEL": "INFO",
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_HOST_IP": "127.0.0.1",

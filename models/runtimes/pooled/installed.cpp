@@ -7,7 +7,7 @@
 
 #include "base/os/installation.hpp"
 #include "base/units.hpp"
-#include "models/runtimes/pooled/model.hpp"
+#include "models/runtimes/pooled/remembered.hpp"
 #include "profile/finalise.hpp"
 #include "profile/names.hpp"
 
@@ -73,13 +73,15 @@ std::string run_until_ready(const Words& command, const fs::path& folder,
 
 /// The first exception that is no warning, since the later ones only say that a process died.
 std::string error_in(const std::string& log) {
-  static const std::regex exception(R"((?:^|[\] .])\w*(?:Error|Exception|OutOfResources): (.+))");
+  static const std::regex exception(R"((?:^|[\] .])(\w*(?:Error|Exception|OutOfResources))(: .+|$))");
   for (const std::string& whole : split_at(log, '\n')) {
     const std::string line = whole.substr(0, longest_error);
     std::smatch found;
     if (line.find("WARNING") == std::string::npos && line.find(" INFO ") == std::string::npos &&
-        std::regex_search(line, found, exception))
-      return found.str(1).substr(0, found.str(1).find_last_not_of(". ") + 1);
+        std::regex_search(line, found, exception)) {
+      const std::string text = found.length(2) > 0 ? found.str(2).substr(2) : found.str(1);
+      return text.substr(0, text.find_last_not_of(". ") + 1);
+    }
   }
   return "";
 }
@@ -163,6 +165,7 @@ Run start_installed(const Model& model, const Deployment& deployment, const Gpu&
          "take images it needs more, and that can be gigabytes.");
   }
   add_unanswered_reads_warning(run);
+  if (model.source.spec.layers.empty() && run.findings.empty()) remember(model, gpu, run, log);
   return run;
 }
 

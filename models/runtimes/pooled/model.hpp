@@ -15,13 +15,15 @@ class Model : public CheckpointModel {
   virtual Rules rules(const Gpu& gpu) const = 0;
   /// The command that starts the server which `workload` stands for.
   virtual Deployment deployment_of(const Workload& workload, const Gpu& gpu) const = 0;
+  /// The workload's options, with those of the engine's defaults on that card that need no layers.
+  virtual RunnerOptions with_defaults(const Workload& workload, const Gpu&) const {
+    return workload.options;
+  }
   /// What its --dtype auto loads.
   Dtype usual_dtype() const;
 
   /// The model that the command names to speculate with.
   std::optional<ModelSource> draft;
-  /// Its flag for the requests that run at once.
-  const char* sequences_flag = "";
 
  protected:
   /// Throws InputError.

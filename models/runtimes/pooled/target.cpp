@@ -4,7 +4,7 @@
 
 #include "base/text.hpp"
 #include "base/units.hpp"
-#include "models/runtimes/pooled/model.hpp"
+#include "models/runtimes/pooled/remembered.hpp"
 #include "models/runtimes/timing/roofline.hpp"
 #include "profile/finalise.hpp"
 #include "profile/names.hpp"
@@ -58,14 +58,16 @@ class Server {
         rules_(model.rules(gpu_)) {}
 
   Outcome size(const Workload& workload, const Trial& trial) {
-    const bool knows_layers = !model_.source.spec.layers.empty();
-    if (!knows_layers && trial.purpose == Purpose::search)
-      throw InputError("the rules do not know this model, so give --context to find its users");
-    const bool asks_engine =
-        model_.installed && (trial.purpose == Purpose::sweep || trial.purpose == Purpose::answer);
     Gpu card = gpu_;
     card.capacity_bytes = trial.capacity_bytes.value_or(gpu_.capacity_bytes);
-    const Start start = knows_layers ? rules_(workload, card) : Start{};
+    const bool knows_layers = !model_.source.spec.layers.empty();
+    const bool may_recall = !knows_layers && model_.request.engine == EngineChoice::automatic;
+    const auto recalled = may_recall ? recall(model_, workload, card) : std::nullopt;
+    if (!knows_layers && !recalled && trial.purpose == Purpose::search)
+      throw InputError("the rules do not know this model, so give --context to find its users");
+    const bool asks_engine = model_.installed && !recalled &&
+                             (trial.purpose == Purpose::sweep || trial.purpose == Purpose::answer);
+    const Start start = knows_layers ? rules_(workload, card) : recalled.value_or(Start{});
 
     Outcome outcome{.deployment = model_.deployment_of(workload, gpu_)};
     Run& run = outcome.run;
@@ -77,6 +79,8 @@ class Server {
       run.memory.pool_context.reset();
     } else {
       describe(outcome, start, workload, card, trial.purpose);
+      if (recalled && run.workload)
+        run.workload->options.runtime_version = recalled->options.runtime_version;
     }
     run.device.capacity_bytes = gpu_.capacity_bytes;
     const std::int64_t replicas = workload.options.dp;

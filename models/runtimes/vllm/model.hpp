@@ -13,6 +13,7 @@ class Model : public pooled::Model {
 
   pooled::Rules rules(const Gpu& gpu) const override;
   Deployment deployment_of(const Workload& workload, const Gpu& gpu) const override;
+  RunnerOptions with_defaults(const Workload& workload, const Gpu& gpu) const override;
   // changes.cpp
   std::vector<Change> changes(const Run& baseline) const override;
 };

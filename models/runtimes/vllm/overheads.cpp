@@ -25,6 +25,8 @@ constexpr std::int64_t prefill_graph_sizes = 54;
 constexpr std::int64_t dense_layer_nodes = 10;
 constexpr std::int64_t expert_layer_nodes = 15;
 constexpr std::int64_t adapter_nodes = 12;
+/// Those of a draft's pass, with its sampling.
+constexpr std::int64_t drafting_nodes = 40;
 /// AttentionConfig.flash_attn_max_num_splits_for_cuda_graph.
 constexpr std::int64_t attention_splits = 32;
 /// FlashInferMetadataBuilder._get_workspace_buffer: its least, and that for each of a step's
@@ -32,6 +34,8 @@ constexpr std::int64_t attention_splits = 32;
 constexpr std::int64_t flashinfer_workspace_bytes = 394 * mib;
 constexpr std::int64_t flashinfer_query_bytes = 16;
 constexpr std::int64_t flashinfer_latent_workspace_bytes = 128 * mib;
+/// Each graph of a decode keeps its plan (BatchDecodeWithPagedKVCacheWrapper).
+constexpr std::int64_t flashinfer_plan_bytes = 8 * mib;
 /// get_max_prefill_buffer_size: sparse attention gathers the latents of so many whole contexts, and
 /// its index as many bytes of keys. Past that length they are fewer.
 constexpr std::int64_t gathered_contexts = 5;
@@ -61,6 +65,8 @@ class OverheadRules {
   }
 
  private:
+  bool has_draft() const { return s_.stage.draft_layers > 0; }
+
   /// With no compilation cached, Inductor times its first kernel on a copy of the embedding. vLLM
   /// leaves that out of its peak only where it compiles ahead of time.
   std::int64_t compiling_bytes() const {
@@ -112,7 +118,8 @@ class OverheadRules {
     });
     const std::int64_t grown =
         s_.version.measures_after_warm_up ? s_.tokens * queries * flashinfer_query_bytes : 0;
-    return std::max(flashinfer_workspace_bytes, grown) +
+    // A draft has its own.
+    return (has_draft() ? 2 : 1) * std::max(flashinfer_workspace_bytes, grown) +
            (s_.capability >= blackwell ? flashinfer_workspace_bytes : 0);
   }
 
@@ -121,7 +128,7 @@ class OverheadRules {
     const std::int64_t shared = s_.widest([&](const LayerSpec& layer) {
       const auto* a = std::get_if<LinearAttentionSpec>(&layer.mixer);
       const bool keeps_states = a != nullptr && s_.version.measures_after_warm_up &&
-                                s_.capability != hopper && !s_.is_blackwell();
+                                s_.capability < hopper;
       const auto* latent = std::get_if<LatentAttentionSpec>(&layer.mixer);
       const bool is_sparse = latent != nullptr && latent->sparse != SparseSpec{};
       return std::max(
@@ -133,12 +140,15 @@ class OverheadRules {
     const std::int64_t entries = s_.stage.is_last ? s_.vocabulary : 0;
     // Model Runner V1 has a row of scores for each multiprocessor, to find the top k. V2's
     // PenaltiesState has an int32 count, and a bit for the prompt, for each sequence and token.
+    // V2 has those rows too where it checks a draft.
+    const bool finds_top = !s_.has_runner_v2 || s_.decoded > 1;
     const std::int64_t sampler =
-        s_.has_runner_v2 ? s_.sequences * (entries * fp32_bytes + entries / CHAR_BIT)
-                         : std::min(s_.sequences, gpu_.multiprocessors) * entries * fp32_bytes;
+        (s_.has_runner_v2 ? s_.sequences * (entries * fp32_bytes + entries / CHAR_BIT) : 0) +
+        (finds_top ? std::min(s_.sequences * s_.decoded, gpu_.multiprocessors) : 0) * entries *
+            fp32_bytes;
     const std::int64_t cublas = (s_.capability >= hopper ? 32 : 8) * mib;
     // What the stage before it sends, or what the draft is given.
-    const std::int64_t states = !s_.stage.is_first + (s_.decoded > 1 && s_.stage.is_last ? 2 : 0);
+    const std::int64_t states = !s_.stage.is_first + (has_draft() ? 2 : 0);
     return shared + sampler + cublas + small_buffers_bytes +
            (image_.kept + states * s_.tokens * model_.hidden()) * s_.floats;
   }
@@ -195,13 +205,18 @@ class OverheadRules {
     // With adapters, each is captured with them and without.
     const std::int64_t cases = adapter_slots(s_.options).first > 0 ? 2 : 1;
     const std::int64_t pieces = cases * (has_prefill ? prefill_graph_sizes : graph_sizes(largest));
-    const std::int64_t wholes = cases * graph_sizes(decoded / s_.decoded);
+    const std::int64_t wholes = cases * graph_sizes(decoded);
+    // A draft has graphs for its first pass, and for those that follow.
+    const std::int64_t drafts = has_draft() ? wholes + graph_sizes(decoded / s_.decoded) : 0;
     std::int64_t nodes = 0;
     for (const LayerSpec& layer : model_.layers)
       nodes += (layer.experts ? expert_layer_nodes : dense_layer_nodes) + (cases - 1) * adapter_nodes;
     costs.outside_parts["graphs"] =
-        (pieces * (std::ssize(model_.layers) + 1) + wholes) * listed_["graph"] +
-        (pieces + wholes) * nodes * listed_["graph_node"];
+        (pieces * (std::ssize(model_.layers) + 1) + wholes + drafts) * listed_["graph"] +
+        ((pieces + wholes) * nodes + drafts * drafting_nodes) * listed_["graph_node"];
+    if (s_.has_flashinfer && s_.capability < blackwell)
+      costs.graph_pool_bytes += (wholes + drafts) * flashinfer_plan_bytes;
+    if (has_draft()) costs.graph_pool_bytes += decoded * s_.vocabulary * s_.floats;
     // On Hopper, attention in a graph keeps partial sums for each split of the keys.
     const bool splits = s_.capability == hopper && s_.floats == 2;
     const std::int64_t outputs = s_.widest([](const LayerSpec& layer) -> std::int64_t {

@@ -7,6 +7,9 @@
 namespace memprof::vllm {
 namespace {
 
+/// EngineArgs.get_batch_defaults: the cards that get more sequences and a larger step.
+constexpr std::int64_t large_card_bytes = 70 * gib;
+constexpr std::int64_t largest_card_bytes = 160 * gib;
 constexpr std::int64_t largest_adapter_rank = 512;
 
 constexpr const char* takes =
@@ -94,6 +97,22 @@ Model::Model(const Request& asked) : pooled::Model(asked, takes) {
     add_workloads(workload, {std::min(length, model.max_context)});
   }
   note_format_set_aside(others);
+}
+
+RunnerOptions Model::with_defaults(const Workload& workload, const Gpu& gpu) const {
+  RunnerOptions options = workload.options;
+  const Version& version = version_of(options);
+  const bool large =
+      gpu.capacity_bytes >= large_card_bytes && gpu.name.find("A100") == std::string::npos;
+  const bool largest = version.has_largest_cards && gpu.capacity_bytes >= largest_card_bytes;
+  const std::int64_t tokens = largest ? 16384 : large ? 8192 : 2048;
+  const std::int64_t sequences = options.max_num_seqs.value_or(large ? 1024 : 256);
+  const std::int64_t chunk =
+      options.prefill_chunk.value_or(std::min(tokens, sequences * max_model_len(workload)));
+  options.prefill_chunk = chunk;
+  options.max_num_seqs = options.max_num_seqs.value_or(std::min(sequences, chunk));
+  options.gpu_memory_utilization = options.gpu_memory_utilization.value_or(version.utilization);
+  return options;
 }
 
 pooled::Rules Model::rules(const Gpu& gpu) const {

@@ -104,6 +104,7 @@ Pipeline load_pipeline(const ModelSource& model, const std::optional<ModelSource
         weights_bytes_of(stage.loaded, workload, gpu) +
         slots * pooled::adapter_elements(stage.loaded.share, rank) * whole.float_bytes();
     if (stage.is_last) add_draft(stage.loaded);
+    stage.draft_layers = std::ssize(stage.loaded.share.layers) - (end - first);
     first = end;
   }
   return pipeline;

@@ -23,6 +23,7 @@ struct Stage {
   Shard loaded;
   bool is_first = true;
   bool is_last = true;
+  std::int64_t draft_layers = 0;
 };
 
 struct Pipeline {

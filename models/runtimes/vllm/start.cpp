@@ -24,9 +24,6 @@ constexpr double estimated_share = 0.6;
 /// A pool by these rules can be off by this much. docs/evidence.md has the starts.
 constexpr std::int64_t pool_error_bytes = 384 * mib;
 
-/// EngineArgs.get_batch_defaults: the cards that get more sequences and a larger step.
-constexpr std::int64_t large_card_bytes = 70 * gib;
-constexpr std::int64_t largest_card_bytes = 160 * gib;
 constexpr std::int64_t context_step = 256;
 
 double two_places_down(double share) { return std::floor(100 * share) / 100; }
@@ -160,10 +157,10 @@ class Starter {
   }
 
   /// To capture a decode step, each sequence of a recurrent model needs a block (vLLM's
-  /// resolve_cudagraph_mode_and_sizes). Model Runner V1 captures fewer sizes instead.
+  /// resolve_cudagraph_mode_and_sizes).
   std::int64_t blocks_for_states() const {
     const RunnerOptions& options = workload_.options;
-    const bool checks = version_of(options).has_runner_v2 && !options.enforce_eager.value_or(false);
+    const bool checks = version_of(options).needs_state_blocks && !options.enforce_eager.value_or(false);
     return checks && has_mixer<LinearAttentionSpec>(pipeline_.whole.share)
                ? options.max_num_seqs.value_or(0)
                : 0;
@@ -258,22 +255,6 @@ class Starter {
 };
 
 }  // namespace
-
-RunnerOptions with_defaults(const Workload& workload, const Gpu& gpu) {
-  RunnerOptions options = workload.options;
-  const Version& version = version_of(options);
-  const bool large =
-      gpu.capacity_bytes >= large_card_bytes && gpu.name.find("A100") == std::string::npos;
-  const bool largest = version.has_largest_cards && gpu.capacity_bytes >= largest_card_bytes;
-  const std::int64_t tokens = largest ? 16384 : large ? 8192 : 2048;
-  const std::int64_t sequences = options.max_num_seqs.value_or(large ? 1024 : 256);
-  const std::int64_t chunk =
-      options.prefill_chunk.value_or(std::min(tokens, sequences * max_model_len(workload)));
-  options.prefill_chunk = chunk;
-  options.max_num_seqs = options.max_num_seqs.value_or(std::min(sequences, chunk));
-  options.gpu_memory_utilization = options.gpu_memory_utilization.value_or(version.utilization);
-  return options;
-}
 
 Start start_by_rule(const Pipeline& pipeline, const Workload& workload, const Gpu& gpu) {
   Workload longest = workload;

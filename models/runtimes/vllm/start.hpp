@@ -13,10 +13,7 @@ struct Start : pooled::Start {
   std::optional<std::int64_t> most_sequences;
 };
 
-/// `options`, with the defaults of `vllm serve` on that card.
-RunnerOptions with_defaults(const Workload& workload, const Gpu& gpu);
-
-/// The workload's options must have those defaults. Its batch is ignored.
+/// The workload's options must have vLLM's defaults. Its batch is ignored.
 Start start_by_rule(const Pipeline& pipeline, const Workload& workload, const Gpu& gpu);
 
 }  // namespace memprof::vllm

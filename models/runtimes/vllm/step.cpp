@@ -98,7 +98,7 @@ class Pass {
     if (prompts_ == 0) return hidden();
     Tensor convolved = floats(a.channels());
     // FlashInfer's kernel reads and writes the pool's states in place.
-    if (setup_.capability == hopper || setup_.is_blackwell()) return hidden();
+    if (setup_.capability >= hopper) return hidden();
     const std::array split = {floats(keys), floats(keys), floats(values)};
     convolved.release();
     const std::int64_t state = values * a.key_dim;
@@ -187,7 +187,7 @@ StepCost largest_step(const Setup& setup, const ImageTrial& image) {
   count({past, past});
   const std::int64_t rows = std::min(setup.tokens, setup.sequences * setup.decoded);
   Pass decode(setup, rows, 0);
-  if (samples) decode.make_logits(rows, sampler_copies);
+  if (samples) decode.make_logits(rows, /*fp32_copies=*/1);
   count(decode.cost(), /*is_sizing=*/false);
 
   const std::int64_t prompt = std::min(setup.tokens, setup.context);

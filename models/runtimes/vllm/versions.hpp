@@ -24,6 +24,8 @@ struct Version {
   bool counts_compiling = false;
   /// Whether a recurrent model has the prefix cache by default.
   bool caches_recurrent_prefixes = false;
+  /// Whether it refuses to capture a recurrent model's decode without a block for each sequence.
+  bool needs_state_blocks = false;
   /// Whether cards of 160 GiB have a larger step.
   bool has_largest_cards = false;
   /// Whether unquantised experts get CuTe DSL's kernels on Hopper.

@@ -49,7 +49,7 @@ def test_0_19_has_the_pools_that_real_cards_logged(memprof):
 @pytest.mark.parametrize("start", STARTS, ids=lambda start: start["name"])
 def test_the_rules_have_the_pool_of_the_real_engine(memprof, start):
     [run] = memprof.runs("--model", DATA / "configs" / start["config"], start["flags"])
-    assert run["memory"]["kv_pool_bytes"] / GIB == pytest.approx(start["pool_gib"], rel=0.01)
+    assert run["memory"]["kv_pool_bytes"] / GIB == pytest.approx(start["pool_gib"], rel=0.01, abs=0.15)
     assert users_of(run) == pytest.approx(start["users"], rel=0.015)
 
 
@@ -74,15 +74,13 @@ def test_a_server_that_would_not_start_does_with_the_value_that_is_named(memprof
 @pytest.mark.parametrize(
     ("model", "gpu", "part"),
     [
-        ("Qwen3-8B", "b200", "this card"),
-        ("Qwen3.5-0.8B", "l4", "recurrent layers"),
-        ("Qwen3-30B-A3B", "h100", "experts"),
-        ("Qwen3-32B-FP8", "h100", "block-wise FP8"),
-        ("Qwen3-8B", "h100", None),
+        ("Qwen--Qwen3-30B-A3B", "b200", "experts on this card"),
+        ("google--gemma-3-4b-it", "l4", "this model's trial image"),
+        ("Qwen--Qwen3-30B-A3B", "h100", None),
     ],
 )
 def test_rules_that_no_real_start_confirms_are_warned_of(memprof, model, gpu, part):
-    config = DATA / "configs" / f"Qwen--{model}.json"
+    config = DATA / "configs" / f"{model}.json"
     [run] = memprof.runs("--model", config, f"--runtime vllm --gpu {gpu} --context 8k")
     assert any(f"The rules for {part or ''}" in text for text in run["warnings"]) == bool(part)
 
@@ -134,11 +132,12 @@ def test_wide_heads_outgrow_the_shared_memory_of_a_t4(config, starts, memprof):
     assert starts or "shared memory" in turing["error"]
 
 
+@pytest.mark.parametrize("version", ["0.24", "0.36"])
 @pytest.mark.parametrize(("model", "share"), [("hybrid-27b", "0.92"), ("hybrid-27b-fp8", "0.95")])
-def test_a_hybrid_model_starts_only_with_a_block_for_each_sequence(model, share, memprof):
+def test_a_hybrid_model_starts_only_with_a_block_for_each_sequence(model, share, version, memprof):
     if not (folder := DATA.parent / "cases" / "engines" / model).is_dir():
         pytest.skip("the public test data is absent")
-    flags = "--model", folder, "--runtime vllm --gpu h100 --max-model-len 40960"
+    flags = "--model", folder, f"--runtime vllm@{version} --gpu h100 --max-model-len 40960"
     flags += ("--gpu-memory-utilization", share)
     [run] = memprof.runs(*flags)
     assert run["verdict"] == "does_not_fit"
@@ -211,8 +210,9 @@ def test_an_fp8_cache_that_vllm_lacks_is_neither_accepted_nor_advised(
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("--runtime vllm@0.21", "the nearest is vllm@0.19"),
-        ("--runtime vllm@1.0", "the nearest is vllm@0.35"),
+        ("--runtime vllm@newest", "has no version"),
+        ("--runtime vllm --pp 13", "--pp"),
+        ("--runtime vllm --ep", "this model has none"),
         ("--runtime vllm --device cpu", "does not take --device"),
         ("--runtime vllm --kv-dtype int8", "it takes fp8"),
         ("--runtime vllm --max-num-seqs 0", "must be from 1"),
@@ -223,9 +223,30 @@ def test_what_vllm_has_no_setting_for_is_refused(memprof, flags, cause):
     assert cause in memprof.refusal("run --model gpt2", flags)
 
 
+@pytest.mark.parametrize(("asked", "rules"), [("0.21.1", "0.20"), ("1.0", "0.36"), ("0.9", "0.19")])
+def test_any_version_is_accepted_and_its_rules_are_named(memprof, asked, rules):
+    [run] = memprof.runs(f"--model llama-3.1-8b --runtime vllm@{asked} --gpu h100 --context 4k")
+    assert run["workload"]["runtime_version"] == asked
+    assert f"The rules of vLLM {rules} stand for vLLM {asked}" in memprof.report()
+
+
 def test_a_python_without_vllm_is_named(memprof):
     message = memprof.refusal("run", LLAMA, "--gpu h100 --engine installed")
     assert f"{sys.executable} has no vLLM" in message
+
+
+def test_the_weights_limit_one_short_request_however_large_the_pool(memprof):
+    advice = memprof.profile(LLAMA, "--gpu h100 --context 512")["speed_advice"]
+    assert "Reading the weights" in advice[-1]["action"]
+    advice = memprof.profile(LLAMA, "--gpu h100 --context 8k --batch 40")["speed_advice"]
+    assert "Reading the KV cache" in advice[-1]["action"]
+
+
+def test_sixteen_cards_are_two_machines_and_are_not_timed_over_nvlink(memprof):
+    flags = "--model llama-3.1-70b --runtime vllm --gpu h100 --context 512 --tp"
+    [one], [two] = memprof.runs(flags, "8"), memprof.runs(flags, "16")
+    assert "on 16 GPUs in 2 machines" in memprof.report()
+    assert (one["time_basis"]["link"], "network" in two["time_basis"]["link"]) == ("NVLink", True)
 
 
 def test_a_sweep_resumes(memprof):

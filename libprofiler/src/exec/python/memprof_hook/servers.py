@@ -27,8 +27,8 @@ _FIRST_START = (
     "These are the figures of a first start, which compiles. Where vLLM takes that peak out of its "
     "pool, a later start's is larger, by up to the size of the embedding."
 )
-# These read of the few tokens with which they warm up, which sizes no tensor that matters.
-_IDLE_READS = re.compile(r"vllm/.*(lora_kernel_metadata|gdn_linear_attn)\.py")
+# These read a scale as it is loaded, or the few tokens of a warm-up. Neither sizes a large tensor.
+_IDLE_READS = re.compile(r"vllm/.*(/quantization/|lora_kernel_metadata|gdn_linear_attn)")
 _inspection: list[Callable[[], Any]] = []
 
 
@@ -38,6 +38,18 @@ def _leave_pool(tokens: float, context: int, sequences: int, replica: int) -> No
     path = Path(os.environ["MEMPROF_EXEC_FOLDER"], f"{os.getpid()}.pool")
     path.with_suffix(".draft").write_text(json.dumps(pool))
     path.with_suffix(".draft").replace(path)
+
+
+def _log_users(model: Any, users: Callable[[], float]) -> None:
+    """At each power of two below the server's context, and at that, for the installed engine."""
+    longest, pairs = model.max_model_len, []
+    try:
+        for context in [*(2**power for power in range(8, (longest - 1).bit_length())), longest]:
+            model.max_model_len = context
+            pairs.append([context, users()])
+    finally:
+        model.max_model_len = longest
+    print("memprof: users by context", json.dumps(pairs), flush=True)
 
 
 def _inspect() -> Any:
@@ -89,6 +101,15 @@ def _compile_as_at_first(usual: Any, manager: Any, *args: Any, **kwargs: Any) ->
     return compiled
 
 
+@contextlib.contextmanager
+def _with_scales(_: Any, layer: Any) -> Iterator[None]:
+    """It checks that the scales of an FP8 cache are above 0, and then drops these tensors."""
+    for name in ("q_scale", "k_scale", "v_scale", "prob_scale"):
+        if isinstance(scale := getattr(layer, name, None), torch.Tensor):
+            scale.data = torch.ones_like(scale, device="cpu")
+    yield
+
+
 def _answer_lengths(backend: Any) -> None:
     """With a draft, a kernel works the lengths out. The host has a bound, which they could reach."""
 
@@ -116,6 +137,8 @@ def _watch_vllm(watch: Watch, facts: Facts, values: Values | None) -> None:
         users = usual(config, *args)
         context = config.model_config.max_model_len
         _leave_pool(users * context, context, config.scheduler_config.max_num_seqs, os.getpid())
+        if os.environ.get("MEMPROF_LOG_USERS"):
+            _log_users(config.model_config, lambda: usual(config, *args))
         return users
 
     after_import(
@@ -132,6 +155,10 @@ def _watch_vllm(watch: Watch, facts: Facts, values: Values | None) -> None:
     )
     if values:
         after_import("vllm.v1.attention.backends.flashinfer", _answer_lengths)
+        after_import(
+            "vllm.model_executor.layers.quantization.kv_cache",
+            lambda m: around(m.BaseKVCacheMethod, "process_weights_after_loading", _with_scales),
+        )
         after_import("vllm.utils.mem_utils", lambda m: _keep_to_first_starts(m, facts))
         after_import(
             "vllm.compilation.backends",

@@ -26,7 +26,7 @@ MODELS = [
     Model("configs/Qwen--Qwen3-8B.json"),
     Model("configs/Qwen--Qwen3-32B.json"),
     Model("configs/Qwen--Qwen3-8B-FP8.json", is_quantised=True),
-    Model("configs/mistralai--Mistral-7B-Instruct-v0.2.json"),
+    Model("configs/mistralai--Mistral-7B-v0.1.json"),
     Model("configs/google--gemma-3-1b-it.json", period=6),
     Model("configs/Qwen--Qwen3-30B-A3B.json", has_experts=True),
     Model("configs/Qwen--Qwen3-30B-A3B-FP8.json", has_experts=True, is_quantised=True),

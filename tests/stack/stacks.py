@@ -13,6 +13,7 @@ from harness import VIRTUAL_GPU
 PIN = Path(__file__).parents[2] / "cmake" / "requirements" / "llama_cpp.txt"
 PINS = {
     "vllm-0.19": "vllm==0.19.0 transformers==4.57.6",
+    "vllm-0.35": "vllm==0.35.0 transformers==5.25.1",
     "vllm-0.36": "vllm==0.36.0 transformers==5.27.1",
     "sglang-0.5": "--pre sglang==0.5.23",
     "torch-2.8": "torch==2.8.0 numpy==2.4.6",

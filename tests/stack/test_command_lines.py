@@ -71,7 +71,7 @@ def in_our_words(theirs):
     }
 
 
-@pytest.mark.parametrize("version", ["0.19", "0.35"])
+@pytest.mark.parametrize("version", ["0.19", "0.36"])
 def test_vllm_reads_each_line_as_we_do_and_has_no_flag_that_we_lack(version, tmp_path):
     ours = our_readings(f"vllm@{version}", TYPED + MISTYPED, 300)
     program = [

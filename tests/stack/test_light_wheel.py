@@ -71,7 +71,7 @@ def test_beside_the_newest_torch(wheel, tmp_path):
     assert memory_under_exec(tmp_path, LAYER)["weights_bytes"] == 4 * MIB
 
 
-@pytest.mark.parametrize("stack", ["vllm-0.19", "vllm-0.35"])
+@pytest.mark.parametrize("stack", ["vllm-0.19", "vllm-0.36"])
 def test_beside_vllm(stack, wheel, tmp_path):
     install_beside(stack, wheel, tmp_path / "env")
     (tmp_path / "config.json").write_text(json.dumps(TINY_LLAMA))

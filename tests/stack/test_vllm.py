@@ -5,10 +5,11 @@ import re
 import shutil
 
 import pytest
+from deployments import config_of as config_of_cut
 from harness import DATA, GIB
 from stacks import programs_of
 from top_harness import Top
-from vllm_rows import HEADS_ON_A_T4, STARTS
+from vllm_rows import HEADS_ON_A_T4, SMALL, STARTS
 from vllm_server import arguments_of, row_of, serve
 
 pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="the public test data is absent")
@@ -50,9 +51,9 @@ def test_0_19_logs_what_it_did_on_real_cards(name, memprof):
             assert run["status"] == "out_of_memory" or "thin_margin" in codes
 
 
-def test_0_35_starts_on_two_cards_with_its_defaults(memprof):
+def test_0_36_starts_on_two_cards_with_its_defaults(memprof):
     arguments_of(row_of("Qwen/Qwen2.5-7B-Instruct"), memprof.folder)
-    serve(memprof, "vllm-0.35", 2)
+    serve(memprof, "vllm-0.36", 2)
     runs = memprof.saved()["runs"]
     assert [run["status"] for run in runs] == ["ok", "ok"]
     for run in runs:
@@ -61,7 +62,7 @@ def test_0_35_starts_on_two_cards_with_its_defaults(memprof):
         assert run["memory"]["kv_cache_bytes"] > 55 * GIB
 
 
-@pytest.mark.parametrize("stack", ["vllm-0.19", "vllm-0.35"])
+@pytest.mark.parametrize("stack", ["vllm-0.19", "vllm-0.36"])
 def test_top_reads_in_the_log_what_the_allocator_held(memprof, stack):
     shutil.copy(DATA / "configs" / "Qwen--Qwen2.5-0.5B.json", memprof.folder / "config.json")
     serve(memprof, stack, 1, "--max-model-len 2048 --enforce-eager")
@@ -90,7 +91,7 @@ def test_the_installed_engine_gives_the_pools_that_the_rules_are_held_to(memprof
     assert users == pytest.approx(start["users"], rel=0.003)
 
 
-@pytest.mark.parametrize("stack", ["vllm-0.19", "vllm-0.35"])
+@pytest.mark.parametrize("stack", ["vllm-0.19", "vllm-0.36"])
 @pytest.mark.parametrize(("config", "starts"), HEADS_ON_A_T4.values(), ids=HEADS_ON_A_T4)
 def test_wide_heads_stop_it_on_a_t4_as_the_rules_say(memprof, stack, config, starts):
     memprof.write("config.json", config)
@@ -98,3 +99,64 @@ def test_wide_heads_stop_it_on_a_t4_as_the_rules_say(memprof, stack, config, sta
     memprof.start(flags, "--python", programs_of(stack) / "python").communicate(timeout=3600)
     [run] = memprof.saved()["runs"]
     assert run["status"] == "ok" if starts else "shared memory" in run["error"]
+
+
+MOE_FP8 = "Qwen--Qwen3-30B-A3B-FP8"
+EAGER = "--enforce-eager --max-num-seqs 8"
+# Each cut to a few layers: its config, its layers, the card, how many, and its flags.
+UNCHANGED = {
+    "pipeline": ("Qwen--Qwen3-8B", 2, "h100", 2, "-pp 2"),
+    "experts": ("Qwen--Qwen3-30B-A3B", 2, "h200", 2, "-tp 2 -ep"),
+    "replicas": (MOE_FP8, 2, "h200", 2, "-dp 2 -ep"),
+    "blackwell": (MOE_FP8, 2, "b200", 1, ""),
+    "recurrent": ("Qwen--Qwen3.5-35B-A3B", 4, "h100", 1, "--language-model-only -sc.method mtp"),
+    "adapters": ("Qwen--Qwen3-8B", 2, "l4", 1, "--enable-lora"),
+}
+
+
+@pytest.mark.parametrize("name", UNCHANGED)
+def test_a_report_has_the_split_and_the_pool_of_the_log_with_no_false_alarm(memprof, name):
+    config, layers, gpu, cards, flags = UNCHANGED[name]
+    memprof.write("config.json", config_of_cut({"config": f"configs/{config}.json", "layers": layers}))
+    serve(memprof, "vllm-0.36", cards, "--max-model-len 8192", flags, gpu=gpu)
+    log = (memprof.folder / "vllm.log").read_text()
+    tokens = int(re.findall(r"KV cache size: ([\d,]+) tokens", log)[-1].replace(",", ""))
+    pool = float(re.findall(r"Extended KV cache to .*\(([\d.]+) GiB", log)[-1])
+    runs = memprof.saved()["runs"]
+    assert len(runs) == cards
+    for run in runs:
+        memory = run["memory"]
+        assert run["verdict"] == "fits"
+        assert {found["code"] for found in run["findings"]} <= {"other_kernels"}
+        assert memory["at_peak"]["kv_cache"] / GIB == pytest.approx(pool, abs=0.02)
+        assert memory["kv_pool_tokens"] == pytest.approx(tokens, abs=1)
+        assert memory["footprint_bytes"] <= run["device"]["capacity_bytes"]
+
+
+def test_a_repeated_start_has_the_pool_of_the_first(memprof):
+    llama = {"config": "configs/meta-llama--Llama-3.1-8B-Instruct.json", "layers": 2}
+    memprof.write("config.json", config_of_cut(llama))
+    memprof.environment["MEMPROF_CACHE"] = str(memprof.folder / "cache")
+    pools = []
+    for _ in range(2):
+        serve(memprof, "vllm-0.36", 1, "--max-model-len 2048 --max-num-seqs 4", gpu="l4")
+        pools.append(memprof.saved()["runs"][0]["memory"]["kv_pool_bytes"] / GIB)
+    assert pools[1] == pytest.approx(pools[0], abs=0.03)
+
+
+def test_one_start_of_an_unknown_model_answers_for_other_contexts_and_cards(memprof):
+    memprof.write("config.json", SMALL | {"model_type": "olmo2", "architectures": ["Olmo2ForCausalLM"]})
+    memprof.environment["MEMPROF_CACHE"] = str(memprof.folder / "cache")
+    python = programs_of("vllm-0.36") / "python"
+
+    def run(flags):
+        process = memprof.start("run --model config.json --runtime vllm", EAGER, flags, "--python", python)
+        assert process.wait(3600) == 0
+        return memprof.saved()["runs"][0]
+
+    assert run("--gpu l4 --context 2k")["engine"]["name"] == "vllm"
+    recalled = run("--gpu l40s --context 1k")
+    real = run("--gpu l40s --context 1k --engine installed")
+    assert (recalled["engine"]["name"], real["engine"]["name"]) == ("rules", "vllm")
+    tokens = [one["memory"]["kv_pool_tokens"] for one in (recalled, real)]
+    assert tokens[0] == pytest.approx(tokens[1], rel=0.01)

@@ -35,7 +35,7 @@ def arguments_of(row, folder):
     return [*arguments, "--no-enable-prefix-caching"]
 
 
-def serve(memprof, stack, cards, *arguments):
+def serve(memprof, stack, cards, *arguments, gpu="h100"):
     """Serves the config.json in memprof's folder. Returns the figures of vLLM's log."""
     port = free_port()
     programs = programs_of(stack)
@@ -43,18 +43,20 @@ def serve(memprof, stack, cards, *arguments):
         "PATH": f"{programs}:{os.environ['PATH']}",
         "VLLM_NO_USAGE_STATS": "1",
         "VLLM_HOST_IP": "127.0.0.1",
+        "GLOO_SOCKET_IFNAME": "lo",
         "VLLM_LOGGING_LEVEL": "DEBUG",
         "VLLM_ENGINE_READY_TIMEOUT_S": "3000",
     }
     log = memprof.folder / "vllm.log"
     with log.open("w") as output:
         memprof.start(
-            f"exec --gpu h100 --gpu-count {cards}",
+            f"exec --gpu {gpu} --gpu-count {cards}",
             f"--until-healthy http://127.0.0.1:{port}/health --",
             Path(programs / "vllm"),
             "serve",
             memprof.folder,
-            f"-tp {cards} --load-format dummy --skip-tokenizer-init --host 127.0.0.1 --port {port}",
+            "" if re.search("-[tpd]p ", " ".join(arguments)) else f"-tp {cards}",
+            f"--load-format dummy --skip-tokenizer-init --host 127.0.0.1 --port {port}",
             *arguments,
             env=environment,
             stdout=output,

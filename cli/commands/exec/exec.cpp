@@ -38,9 +38,7 @@ std::string default_label(const std::vector<std::string>& program) {
       if (line.size() < PATH_MAX && std::regex_search(line, found, script)) return found[1];
     }
   }
-  const bool is_module = program.size() > 2 && program[1] == "-m" &&
-                         fs::path(program[0]).filename().string().starts_with("python");
-  return is_module ? program[2] : fs::path(program[0]).filename().string();
+  return fs::path(program[0]).filename();
 }
 
 sandbox::Policy policy_of(const ExecFlags& flags) {

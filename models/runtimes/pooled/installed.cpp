@@ -74,8 +74,12 @@ std::string run_until_ready(const Words& command, const fs::path& folder,
 /// The first exception that is no warning, since the later ones only say that a process died.
 std::string error_in(const std::string& log) {
   static const std::regex exception(R"((?:^|[\] .])(\w*(?:Error|Exception|OutOfResources))(: .+|$))");
-  for (const std::string& whole : split_at(log, '\n')) {
-    const std::string line = whole.substr(0, longest_error);
+  const std::vector<std::string> lines = split_at(log, '\n');
+  for (std::size_t i = 0; i < lines.size(); ++i) {
+    std::string line = lines[i].substr(0, longest_error);
+    // Pydantic gives the cause below.
+    if (line.find("validation error for") != std::string::npos && i + 1 < lines.size())
+      line += ":" + lines[i + 1].substr(0, longest_error);
     std::smatch found;
     if (line.find("WARNING") == std::string::npos && line.find(" INFO ") == std::string::npos &&
         std::regex_search(line, found, exception)) {

@@ -111,6 +111,19 @@ class OverheadRules {
            (s_.is_blackwell() ? flashinfer_latent_workspace_bytes : 0);
   }
 
+  /// Those of the pool's groups of layers that attend, each of which plans for itself.
+  std::int64_t attention_groups() const {
+    // Those that attend to all, those with a window, and recurrent ones.
+    std::array<std::int64_t, 3> layers{};
+    for (const LayerSpec& layer : model_.layers) {
+      const Scoring* scoring = scoring_of(layer.mixer);
+      layers.at(scoring == nullptr ? 2 : scoring->window > 0) += layer.mixes();
+    }
+    const std::int64_t group =
+        std::ranges::min(layers, {}, [](std::int64_t count) { return count > 0 ? count : INT64_MAX; });
+    return group > 0 ? divide_up(layers[0], group) + divide_up(layers[1], group) : 0;
+  }
+
   std::int64_t flashinfer_bytes() const {
     const std::int64_t queries = s_.widest([](const LayerSpec& layer) -> std::int64_t {
       const auto* a = std::get_if<AttentionSpec>(&layer.mixer);
@@ -215,7 +228,7 @@ class OverheadRules {
         (pieces * (std::ssize(model_.layers) + 1) + wholes + drafts) * listed_["graph"] +
         ((pieces + wholes) * nodes + drafts * drafting_nodes) * listed_["graph_node"];
     if (s_.has_flashinfer && s_.capability < blackwell)
-      costs.graph_pool_bytes += (wholes + drafts) * flashinfer_plan_bytes;
+      costs.graph_pool_bytes += ((wholes + 1) * attention_groups() + drafts) * flashinfer_plan_bytes;
     if (has_draft()) costs.graph_pool_bytes += decoded * s_.vocabulary * s_.floats;
     // On Hopper, attention in a graph keeps partial sums for each split of the keys.
     const bool splits = s_.capability == hopper && s_.floats == 2;

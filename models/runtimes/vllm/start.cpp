@@ -24,6 +24,8 @@ constexpr double estimated_share = 0.6;
 /// A pool by these rules can be off by this much. docs/evidence.md has the starts.
 constexpr std::int64_t pool_error_bytes = 384 * mib;
 
+/// A setting that we advise leaves so many of those.
+constexpr std::int64_t safe_errors = 3;
 constexpr std::int64_t context_step = 256;
 
 double two_places_down(double share) { return std::floor(100 * share) / 100; }
@@ -124,7 +126,8 @@ class Starter {
     // With fewer sequences the pool only grows. The error is allowed for, so that it does start.
     if (blocks_for_states() > 0) {
       start.most_sequences =
-          std::max<std::int64_t>(1, (start.pool_bytes - pool_error_bytes) / worst_.block_bytes);
+          std::max<std::int64_t>(1, (start.pool_bytes - safe_errors * pool_error_bytes) /
+ worst_.block_bytes);
     }
     const std::string& unloadable = pipeline_.whole.refusal;
     start.refusal = unloadable.empty() ? why_not(start) : unloadable;

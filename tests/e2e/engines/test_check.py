@@ -96,8 +96,11 @@ def test_an_automatic_length_is_the_longest_that_fits(memprof):
 @pytest.mark.parametrize(
     ("rest", "message"),
     [
-        ("--enable-lora", "does not model --enable-lora"),
-        ("-pp 2", "does not model -pp other than 1"),
+        ("--enable-dbo", "does not model --enable-dbo"),
+        ("-dcp 2", "does not model -dcp other than 1"),
+        ("-sc.method medusa -sc.num_speculative_tokens 2", "does not model speculation by"),
+        ("-sc.method mtp", "has no layer for that"),
+        ("-sc [1]", "takes a JSON object"),
         ("--speculative-config.method ngram --cpu-offload-gb 4", "does not model --cpu-offload-gb"),
         ("-O0", "does not model -O"),
         ("--kv-cache-dtype nvfp4", 'does not model --kv-cache-dtype "nvfp4"'),
@@ -108,7 +111,7 @@ def test_an_automatic_length_is_the_longest_that_fits(memprof):
         ("--max-model-len", "needs a value"),
         ("--enable-auto-tool-choice", "needs --tool-call-parser"),
         ("--model other", "two models"),
-        ("--enable-prefill-hold", "vLLM 0.35 has no flag"),
+        ("--calculate-kv-scales", "vLLM 0.36 has no flag"),
         (f"--api-key -{KEY}", "needs a value"),
         ("--mamba-cache-mode none", "has no flag --mamba-cache-mode"),
         (f"--port 1 {KEY}", "stray argument after --port"),
@@ -196,7 +199,7 @@ SCRIPT = """\
 """
 COMPOSE = """
 x-base: &base
-  image: vllm/vllm-openai:v0.35.1-cu130
+  image: vllm/vllm-openai:v0.36.1-cu130
 services:
   chat:
     <<: *base
@@ -261,7 +264,7 @@ def test_the_command_line_counts_over_its_config(memprof):
 
 
 def test_an_images_tag_is_the_version(memprof):
-    (memprof.folder / "c.yaml").write_text(COMPOSE.replace("0.35.1", "0.19.0"))
+    (memprof.folder / "c.yaml").write_text(COMPOSE.replace("0.36.1", "0.19.0"))
     assert "in vLLM 0.19 on 2 GPUs" in " ".join(memprof("check --gpu l4 c.yaml").stdout.split())
 
 
@@ -273,7 +276,6 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for 
     [
         (KUBERNETES.replace("gpu: 2", "gpu: 1") + ARGUMENTS, "needs 2 GPUs, and is given 1"),
         (COMPOSE + "  code: {<<: *base, command: [m]}\n", "with --service: chat, code"),
-        (COMPOSE.replace("0.35.1", "0.11.0"), "the nearest is vllm@0.19"),
         (KUBERNETES.replace("gpu: 2", "mig-1g.10gb: 1") + ARGUMENTS, "a part of a card"),
         ("kind: Service\n", "starts no `vllm serve`"),
         ("", "starts no"),

@@ -143,7 +143,10 @@ def test_a_hybrid_model_starts_only_with_a_block_for_each_sequence(model, share,
     assert run["verdict"] == "does_not_fit"
     sequences = re.search(r"its 1024 sequences .* --max-num-seqs to (\d+)", run["error"])[1]
     # The blocks that the real servers had.
-    assert int(sequences) <= {"hybrid-27b": 345, "hybrid-27b-fp8": 856}[model]
+    blocks = {"hybrid-27b": 345, "hybrid-27b-fp8": 856}[model]
+    assert int(sequences) <= blocks
+    if version == "0.24":
+        assert int(re.search(r"the pool has (\d+)", run["error"])[1]) == pytest.approx(blocks, 0.03)
     assert memprof.runs(*flags, "--max-num-seqs", sequences)[0]["status"] == "ok"
 
 
@@ -168,7 +171,7 @@ def test_dtype_never_undoes_a_format(memprof):
 
 
 @needs_data
-@pytest.mark.xfail(strict=True, reason="the rules give 6.41 GiB, and vLLM 0.35 itself 6.18")
+@pytest.mark.xfail(strict=True, reason="the rules give 6.6 GiB, for a log whose version is unknown")
 def test_the_pool_of_that_real_t4(memprof):
     assert awq_on_a_t4(memprof)["memory"]["kv_pool_bytes"] / GIB == pytest.approx(5.73, abs=0.35)
 
@@ -236,10 +239,10 @@ def test_a_python_without_vllm_is_named(memprof):
 
 
 def test_the_weights_limit_one_short_request_however_large_the_pool(memprof):
-    advice = memprof.profile(LLAMA, "--gpu h100 --context 512")["speed_advice"]
-    assert "Reading the weights" in advice[-1]["action"]
-    advice = memprof.profile(LLAMA, "--gpu h100 --context 8k --batch 40")["speed_advice"]
-    assert "Reading the KV cache" in advice[-1]["action"]
+    memprof("run", LLAMA, "--gpu h100 --context 512")
+    assert "Reading the weights" in memprof.report()
+    memprof("run", LLAMA, "--gpu h100 --context 8k --batch 40")
+    assert "Reading the KV cache" in memprof.report()
 
 
 def test_sixteen_cards_are_two_machines_and_are_not_timed_over_nvlink(memprof):

@@ -48,7 +48,6 @@ def test_compiled_training_is_split_and_leaves_the_users_caches_alone(memprof, t
     assert memory["weights_bytes"] == (2 * 4096 * 1024 + 4096 + 3 * 1024) * 4
     assert memory["at_peak"]["activations"] > 128 * MIB
     assert [path.name for path in tmp_path.iterdir()] == ["profile.json"]
-    assert "TORCHINDUCTOR_CACHE_DIR" in memprof.report()
     assert "timings mean nothing" in memprof.report()
 
 

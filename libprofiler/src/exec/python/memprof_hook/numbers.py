@@ -63,7 +63,9 @@ def without_reads(
     if name == "masked_select" and len(args) == 2 and is_mask(args[1]):
         values, mask = torch.broadcast_tensors(*args)
         return torch.Tensor.__getitem__, (values, indices(mask)), {}
-    if name == "repeat_interleave" and len(args) > 1 and is_known(args[1]) and args[1].numel() > 1:
+    if name == "repeat_interleave" and len(args) > 1 and is_known(args[1]):
+        if args[1].numel() == 1:
+            return func, (args[0], shadows.of(args[1]).item(), *args[2:]), kwargs
         return func, args, kwargs | {"output_size": int(shadows.of(args[1]).sum())}
     if name == "resize_" and len(args) == 2 and is_known(args[1]):
         return func, (args[0], shadows.of(args[1]).item()), kwargs

@@ -27,8 +27,6 @@ _VARIABLES = {
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_HOST_IP": "127.0.0.1",
     "VLLM_ENGINE_READY_TIMEOUT_S": "3600",
-    # A process that is spawned would import everything again.
-    "VLLM_WORKER_MULTIPROC_METHOD": "fork",
     "SGLANG_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
     "HF_HUB_OFFLINE": "1",

@@ -284,7 +284,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for 
         (BOMB, "too large"),
         ("&a [*a]", "nested too deeply"),
     ],
-    ids=range(10),
+    ids=range(9),
 )
 def test_a_file_that_cannot_be_checked_says_why(memprof, text, message):
     (memprof.folder / "deploy.yaml").write_text(text)

@@ -29,6 +29,7 @@ _FIRST_START = (
 )
 # These read a scale as it is loaded, or the few tokens of a warm-up. Neither sizes a large tensor.
 _IDLE_READS = re.compile(r"vllm/.*(/quantization/|lora_kernel_metadata|gdn_linear_attn)")
+_START_METHOD = "VLLM_WORKER_MULTIPROC_METHOD"
 _inspection: list[Callable[[], Any]] = []
 
 
@@ -154,6 +155,8 @@ def _watch_vllm(watch: Watch, facts: Facts, values: Values | None) -> None:
         lambda module: replace(module, "get_max_concurrency_for_kv_cache_config", concurrency),
     )
     if values:
+        # The library's own default. Its command would spawn, and import everything again.
+        after_import("vllm", lambda _: os.environ.setdefault(_START_METHOD, "fork"))
         after_import("vllm.v1.attention.backends.flashinfer", _answer_lengths)
         after_import(
             "vllm.model_executor.layers.quantization.kv_cache",

@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from .events import KV_CACHE
 from .facts import Facts
 from .patching import after_import, around, replace
+from .sglang import watch_sglang
 from .values import Values
 from .watch import Watch
 
@@ -110,51 +110,6 @@ def _watch_vllm(watch: Watch, facts: Facts, is_virtual: bool) -> None:
         )
 
 
-def _watch_sglang(watch: Watch, facts: Facts, values: Values | None) -> None:
-    def loading(*_: Any, **__: Any) -> Any:
-        facts.server = "sglang"
-        return watch.loading_weights()
-
-    def runner(module: Any) -> None:
-        around(module.ModelRunner, "load_model", loading)
-        around(module.ModelRunner, "init_cuda_graphs", capturing)
-        # Its name from 0.5.13 on, and before.
-        for name in ("alloc_memory_pool", "init_memory_pool"):
-            around(module.ModelRunner, name, lambda *_, **__: watch.allocating(KV_CACHE))
-
-    @contextlib.contextmanager
-    def starting(scheduler: Any, *_: Any, **__: Any) -> Iterator[None]:
-        yield
-        context = scheduler.model_config.context_len
-        replica = getattr(getattr(scheduler, "ps", scheduler), "dp_rank", None) or 0
-        _leave_pool(
-            scheduler.max_total_num_tokens, context, scheduler.max_running_requests, replica
-        )
-
-    # A graph must hold for any lengths, so those that its capture reads size nothing.
-    @contextlib.contextmanager
-    def capturing(*_: Any, **__: Any) -> Iterator[None]:
-        before = set(values.reads) if values else set()
-        yield
-        if values:
-            for place in set(values.reads) - before - {""}:
-                values.reads[""] += values.reads.pop(place)
-
-    # Without nvidia-smi it would ask CUDA, and so hold a context in one more process.
-    def capacity_mib(_: Any) -> int:
-        return int(torch.cuda.get_device_properties(0).total_memory >> 20)
-
-    after_import("sglang.srt.model_executor.model_runner", runner)
-    after_import(
-        "sglang.srt.managers.scheduler", lambda m: around(m.Scheduler, "__init__", starting)
-    )
-    if values:
-        after_import(
-            "sglang.srt.utils.common",
-            lambda module: replace(module, "get_nvgpu_memory_capacity", capacity_mib),
-        )
-
-
 def watch_servers(watch: Watch, facts: Facts, values: Values | None) -> None:
     _watch_vllm(watch, facts, values is not None)
-    _watch_sglang(watch, facts, values)
+    watch_sglang(watch, facts, values, _leave_pool)

@@ -8,6 +8,7 @@ target_include_directories(memprof.runtimes PUBLIC include)
 memprof_folder(questions USES runtimes EMBEDS prices.csv)
 memprof_folder(runtimes/pooled USES runtimes)
 memprof_runtime(runtimes/vllm memprof.questions pooled)
+memprof_runtime(runtimes/sglang memprof.questions pooled vllm)
 memprof_runtime(runtimes/llama_cpp memprof.questions)
 memprof_runtime(runtimes/transformers memprof.questions vllm)
 

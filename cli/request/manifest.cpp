@@ -236,9 +236,11 @@ EngineCommand read_manifest(const std::string& path, const std::optional<std::st
     throw InputError("there is no such file; a command follows --");
   const std::string text = read_text(path, largest_manifest_bytes);
   const Json documents = documents_of(text, path);
-  if (documents.size() == 1 && documents[0].contains("model")) {
+  for (const std::string key : {"model", "model-path"}) {
+    if (documents.size() != 1 || !documents[0].contains(key)) continue;
     for (const RuntimeModule& runtime : runtimes()) {
-      if (runtime.flags != nullptr && runtime.flags().has_flag("--config"))
+      if (runtime.flags != nullptr && runtime.flags().has_flag("--config") &&
+          runtime.flags().has_flag("--" + key))
         return {&runtime,
                 {.config = config_arguments(text, path, runtime.flags()),
                  .variables = own_variables()}};

@@ -178,7 +178,7 @@ Request completed(const RentalRequest& asked, std::vector<std::string>& notes) {
   const std::unique_ptr<LoadedModel> model = load_model(request);
   request.new_tokens = asked.new_tokens.value_or(
       std::max<std::int64_t>(1, model->workloads[0].context / contexts_to_a_reply));
-  if (model->info.vision_parameters) {
+  if (model->info.vision_parameters && *runtime.text_only_setting != 0) {
     request.options.settings[runtime.text_only_setting] = "true";
     notes.push_back(
         fmt::format("WARNING: this plan is for text alone (--{}). To take images, {} needs more, "

@@ -7,48 +7,16 @@
 #include <regex>
 
 #include "base/json.hpp"
+#include "models/runtimes/flag_row.hpp"
 #include "models/runtimes/options.hpp"
 
 namespace memprof {
-
-struct FlagRow {
-  enum class Effect : std::uint8_t { modelled, harmless, secret, refused };
-  enum class Values : std::uint8_t { none, one, optional, many };
-
-  Effect effect = Effect::harmless;
-  /// The first of each. A row may have only a variable.
-  std::string name;
-  std::string negation;
-  std::string variable;
-  /// Its first long name, or its variable's.
-  std::string key;
-  Values values = Values::none;
-  Words tolerated;
-  std::string partner;
-  double since = 0;
-  double until = INFINITY;
-
-  std::string into;
-  std::string type;
-  std::map<std::string, std::string> words;
-  std::string usual;
-};
-
-struct FlagTable::Given {
-  /// Null for the model, where it has no flag.
-  const FlagRow* row = nullptr;
-  /// As they were typed, the flag first.
-  Words words;
-  /// The last one. For a switch, "true" or "false".
-  std::string value;
-};
 
 namespace {
 
 using Effect = FlagRow::Effect;
 using Values = FlagRow::Values;
 
-constexpr const char* hidden = "***";
 /// A longer value is no number.
 constexpr std::size_t longest_number = 30;
 
@@ -125,57 +93,18 @@ void store(const FlagRow& row, const std::string& value, Reading& reading) {
   }
 }
 
-/// Empty where it is unset, or has its default.
-std::string stored_value(const FlagRow& row, const Deployment& deployment) {
-  if (row.into == "model") return deployment.model_setting == row.key ? deployment.model : "";
-  if (row.into == "file") return deployment.file.value_or("");
-  if (row.into == "revision") return deployment.revision.value_or("");
-  std::string value = setting_of(deployment.options, row.key);
-  for (const OptionValue& option : values_of(deployment.options)) {
-    if (option.text.key == row.into) value = option.value;
-  }
-  return value == row.usual ? "" : value;
-}
-
-/// The words that give a row its value in `deployment`.
-Words written(const FlagRow& row, const Deployment& deployment) {
-  std::string value = stored_value(row, deployment);
-  if (value.empty() || row.name.empty()) return {};
-  if (row.values == Values::none)
-    return value == "true" ? Words{row.name} : row.negation.empty() ? Words{} : Words{row.negation};
-  // Of the engine's words for it, the longest is the plainest.
-  const std::string ours = value;
-  for (const auto& [theirs, meaning] : row.words) {
-    if (meaning == ours && !row.words.contains(ours) &&
-        (value == ours || theirs.size() > value.size()))
-      value = theirs;
-  }
-  return {row.name, value};
-}
-
-/// An address may hold a password or a signature, whichever flag has it.
-bool is_signed(const std::string& word) {
-  return word.find("://") != std::string::npos && word.find_first_of("@?") != std::string::npos;
-}
-
-Words without_secrets(const FlagRow* row, Words words) {
-  for (std::size_t i = row != nullptr ? 1 : 0; i < words.size(); ++i) {
-    if (is_signed(words[i]) || (row != nullptr && row->effect == Effect::secret)) words[i] = hidden;
-  }
-  return words;
-}
-
 }  // namespace
 
 std::string unmodelled(const std::string& what) {
   return "memprof does not model " + what + ", which can change the memory on the card";
 }
 
-FlagTable::FlagTable(std::string_view json) {
+FlagTable::FlagTable(std::string_view json, Dialect dialect) : dialect_(dialect) {
   const Json table = parse_json(json);
   programs_ = table.at("programs");
   images_ = table.value("images", Words());
   is_argparse_ = table.value("argparse", false);
+  model_flag_ = table.value("model_flag", "");
   variable_prefix = table.value("variables", "");
   length_setting = table.value("length", "");
   for (const auto& [group, effect] : {std::pair("modelled", Effect::modelled),
@@ -385,8 +314,8 @@ Reading FlagTable::read(const Invocation& invocation, const RunnerOptions& optio
       options.runtime_version.value_or(std::string(runtime_of(options).versions[0].name)));
   for (std::size_t i = 0; i < all.size(); ++i) {
     const auto& [row, words, value] = all[i];
-    if (row == nullptr ||
-        (row->effect == Effect::modelled && row->type != "list" && row->type != "json" && last[row] != &all[i]))
+    if (row == nullptr || (row->effect == Effect::modelled && row->type != "list" &&
+                           row->type != "json" && last[row] != &all[i]))
       continue;
     const std::string flag = printable(words[0]);
     try {
@@ -408,7 +337,10 @@ Reading FlagTable::read(const Invocation& invocation, const RunnerOptions& optio
       if (row->type == "json") {
         store(*row, merged_json(stored_value(*row, reading.deployment), words), reading);
       } else if (row->effect == Effect::modelled) {
-        store(*row, our_value(*row, flag, value), reading);
+        const std::string typed_value = row->values == Values::many
+                                            ? joined(Words(words.begin() + 1, words.end()), " ")
+                                            : value;
+        store(*row, our_value(*row, flag, typed_value), reading);
       }
     } catch (const InputError& problem) {
       reading.problems.emplace_back(problem.what());
@@ -418,6 +350,11 @@ Reading FlagTable::read(const Invocation& invocation, const RunnerOptions& optio
         i < variables ? written(*row, reading.deployment) : without_secrets(row, words),
         std::back_inserter(reading.arguments));
   }
+  try {
+    dialect_.read(reading.deployment.options);
+  } catch (const InputError& problem) {
+    reading.problems.emplace_back(problem.what());
+  }
   if (last.contains(nullptr)) reading.deployment.model = last[nullptr]->value;
   if (is_signed(reading.deployment.model))
     reading.problems.emplace_back(
@@ -426,46 +363,6 @@ Reading FlagTable::read(const Invocation& invocation, const RunnerOptions& optio
                     std::inserter(reading.arguments, reading.arguments.begin()));
   reading.problems = without_repeats(reading.problems);
   return reading;
-}
-
-Words FlagTable::model_words(const Deployment& deployment) const {
-  const Words flagged =
-      written(*std::ranges::find(rows_, deployment.model_setting, &FlagRow::key), deployment);
-  return without_secrets(nullptr, is_argparse_ && !flagged.empty() ? Words{flagged[1]} : flagged);
-}
-
-Words FlagTable::write_flags(const Deployment& deployment) const {
-  Words words;
-  for (const FlagRow& row : rows_) {
-    if (row.effect == Effect::modelled && row.into != "model")
-      std::ranges::copy(written(row, deployment), std::back_inserter(words));
-  }
-  return words;
-}
-
-std::string FlagTable::write(const Deployment& deployment) const {
-  return rewrite(model_words(deployment), {.model = deployment.model}, deployment);
-}
-
-std::string FlagTable::rewrite(const Words& arguments, const Deployment& before,
-                               const Deployment& after) const {
-  std::vector<std::string> problems;
-  std::vector<Given> all = split(arguments, problems);
-  if (after.model != before.model && !all.empty()) all[0].words = model_words(after);
-  Words command;
-  for (const FlagRow& row : rows_) {
-    if (row.effect != Effect::modelled || row.into == "model") continue;
-    if (row.name.empty() && stored_value(row, after) == "true")
-      command.push_back(row.variable + "=1");
-    const Words words = written(row, after);
-    if (words == written(row, before)) continue;
-    const auto given = std::ranges::find(all, &row, &Given::row);
-    (given != all.end() ? *given : all.emplace_back()).words = words;
-  }
-  command.insert(command.end(), programs_[0].begin(), programs_[0].end());
-  for (const Given& given : all)
-    std::ranges::transform(given.words, std::back_inserter(command), shell_word);
-  return joined(command, " ");
 }
 
 }  // namespace memprof

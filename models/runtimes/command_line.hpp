@@ -3,13 +3,15 @@
 // The table is JSON:
 //
 //   programs   the words that start the engine, with no folder and no launcher
-//   images     what the names of its CUDA images hold, where : also stands for the end; their entry
-//   point is the first program argparse   whether it takes --flag=value, any unique prefix, and its
-//   model with no flag variables  the prefix of its environment variables length     the setting
-//   that fixes its longest context modelled   {"flag": ROW, "into", "type", "words", "default"}, in
-//   the order of writing harmless   rows that change no memory on the card, and `secret` those
-//   whose values are hidden refused    rows that change it, or may, in a way that memprof does not
-//   model
+//   images     what the names of its CUDA images hold, where : also stands for the end; their
+//              entry point is the first program
+//   argparse   whether it takes --flag=value, any unique prefix, and its model with no flag
+//   model_flag the flag with which such an engine's model is still written
+//   variables  the prefix of its environment variables
+//   length     the setting that fixes its longest context
+//   modelled   {"flag": ROW, "into", "type", "words", "default"}, in the order of writing
+//   harmless   rows that change no memory on the card, and `secret` those whose values are hidden
+//   refused    rows that change it, or may, in a way that memprof does not model
 //
 // A ROW has its names, joined by commas; a switch's negation starts with !, and a variable with $.
 // Then may come X, [X] or X... for its values; =A|B for those with which a refused flag changes
@@ -17,8 +19,9 @@
 //
 // A modelled flag goes `into` "model", "file", "revision", "config" or one of the options' keys,
 // and else into the settings under its first long name. Its value is one of `words`, which maps the
-// engine's to ours, or is of its `type`: "count", "tokens", "share", "text", "json", or "list", whose uses
-// add up with commas between. "" leaves it unset.
+// engine's to ours, or is of its `type`: "count", "tokens", "share", "text", "json", or "list",
+// whose uses add up with commas between. "" leaves it unset. The values of X... are kept with
+// spaces between.
 #pragma once
 
 #include <map>
@@ -65,11 +68,19 @@ struct Reading {
   std::vector<std::string> unknown_variables;
 };
 
+/// For an engine whose flags count otherwise than the options do.
+struct Dialect {
+  /// From what its flags say to what that means. Throws InputError.
+  void (*read)(RunnerOptions&) = [](RunnerOptions&) {};
+  /// And back.
+  void (*write)(RunnerOptions&) = [](RunnerOptions&) {};
+};
+
 struct FlagRow;
 
 class FlagTable {
  public:
-  explicit FlagTable(std::string_view json);
+  explicit FlagTable(std::string_view json, Dialect dialect = {});
   ~FlagTable();
 
   /// What follows the engine's program in `command`. Unset if that is another program.
@@ -86,12 +97,11 @@ class FlagTable {
   Reading read(const Invocation& invocation, const RunnerOptions& options = {}) const;
 
   /// With no flag that has its default.
-  Words write_flags(const Deployment& deployment) const;
+  Words write_flags(Deployment deployment) const;
   /// The whole command, for a shell.
   std::string write(const Deployment& deployment) const;
   /// The same from the user's own `arguments`, changed only where `after` differs from `before`.
-  std::string rewrite(const Words& arguments, const Deployment& before,
-                      const Deployment& after) const;
+  std::string rewrite(const Words& arguments, Deployment before, Deployment after) const;
 
   std::string length_setting;
   std::string variable_prefix;
@@ -111,6 +121,8 @@ class FlagTable {
   std::vector<Words> programs_;
   Words images_;
   bool is_argparse_ = false;
+  std::string model_flag_;
+  Dialect dialect_;
 
   std::vector<FlagRow> rows_;
   /// Every spelling, to its row and whether it negates that.

@@ -1,6 +1,7 @@
 """The adapter for SGLang."""
 
 import contextlib
+import itertools
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,6 +16,12 @@ from .watch import Watch
 
 # Takes the pool's tokens, the context, the requests that run at once, and the replica.
 LeavePool = Callable[[float, int, int, int], None]
+
+_OTHER_EXPERTS = (
+    "FlashInfer's kernels for experts need a download or hours to build, so SGLang ran Triton's. "
+    "On a real card the padding of the weights and the largest step may differ, and the pool too."
+)
+_NO_FULL_STEP = "SGLang ran no full prefill step, so one may need more than this peak."
 
 
 def _users_of_states(scheduler: Any, runner: Any) -> float:
@@ -44,14 +51,85 @@ def _note_pool(scheduler: Any, leave_pool: LeavePool) -> None:
     leave_pool(tokens, context, scheduler.max_running_requests, replica)
 
 
+def _prefill_once(scheduler: Any, facts: Facts) -> None:
+    """A server with no weights gets no request, and only prefill graphs would run a full step."""
+    runner, given = scheduler.tp_worker.model_runner, scheduler.server_args
+    eager = getattr(runner, "eager_runner", None)
+    if given.load_format != "dummy" or getattr(runner, "prefill_cuda_graph_runner", 0) is not eager:
+        return
+    from sglang.srt.model_executor.forward_batch_info import ForwardMode
+
+    context = scheduler.model_config.context_len
+    tokens = scheduler.chunked_prefill_size or max(scheduler.max_prefill_tokens, context)
+    requests = min(-(-tokens // context), scheduler.max_running_requests)
+    each = min(tokens // requests, context)
+    try:
+        buffers = eager._alloc_dummy_decode_buffers(
+            requests, num_tokens_per_req=each, allocate_logits_buffer=False
+        )
+        with torch.inference_mode(), eager.model_context():
+            eager._dummy_run(
+                requests, None, ForwardMode.EXTEND, buffers=buffers, extend_num_tokens_per_req=each
+            )
+    except Exception as error:
+        # A request would meet these too. Any other is of SGLang's stand-in for one.
+        if isinstance(error, torch.OutOfMemoryError) or type(error).__module__.startswith("triton"):
+            raise
+        print(f"memprof: no full prefill step was tried: {error!r}", file=sys.stderr)
+        facts.server_notes.append(_NO_FULL_STEP)
+
+
+def _leave_flashinfers_experts(facts: Facts) -> None:
+    replaced: list[str] = []
+
+    def resolve(usual: Any, name: Any) -> Any:
+        if not str(name).startswith("flashinfer"):
+            return usual(name)
+        replaced.append(name)
+        return usual("triton_kernel" if name == "flashinfer_mxfp4" else "triton")
+
+    @contextlib.contextmanager
+    def making(*_: Any, **__: Any) -> Iterator[None]:
+        if replaced:
+            facts.other_experts = _OTHER_EXPERTS
+        yield
+
+    after_import(
+        "sglang.srt.layers.moe.utils", lambda m: replace(m, "resolve_moe_runner_backend", resolve)
+    )
+    after_import(
+        "sglang.srt.layers.moe.fused_moe_triton.layer",
+        lambda module: around(module.FusedMoE, "__init__", making),
+    )
+
+
 def _stand_in() -> None:
+    # SGLang adds up its lengths on the card, and the planner is unbuilt. FlashInfer would object.
+    def run(usual: Any, wrapper: Any, q: Any, *args: Any, **kwargs: Any) -> Any:
+        wrapper._qo_indptr_last = q.size(0)
+        wrapper._plan_info = getattr(wrapper, "_plan_info", None) or []
+        return usual(wrapper, q, *args, **kwargs)
+
+    def forgive_lengths(module: Any) -> None:
+        for kind, name in itertools.product(("Ragged", "Paged"), ("run", "run_return_lse")):
+            replace(getattr(module, f"BatchPrefillWith{kind}KVCacheWrapper"), name, run)
+
     # Without nvidia-smi it would ask CUDA, and so hold a context in one more process.
     def capacity_mib(_: Any) -> int:
         return int(torch.cuda.get_device_properties(0).total_memory >> 20)
 
+    # That module is the one that imports PyTorch, so it is not yet whole when this runs.
     after_import(
-        "sglang.srt.utils.common",
-        lambda module: replace(module, "get_nvgpu_memory_capacity", capacity_mib),
+        "sglang.srt.server_args",
+        lambda _: replace(
+            sys.modules["sglang.srt.utils.common"], "get_nvgpu_memory_capacity", capacity_mib
+        ),
+    )
+    after_import("flashinfer.prefill", forgive_lengths)
+    # It would launch a product for each of 16,384 sizes, in memory that it then frees.
+    after_import(
+        "sglang.srt.layers.deep_gemm_wrapper.compile_utils",
+        lambda module: replace(module, "_maybe_compile_deep_gemm_one_type_all", lambda *_: None),
     )
 
 
@@ -83,6 +161,8 @@ def watch_sglang(watch: Watch, facts: Facts, values: Values | None, leave_pool: 
     @contextlib.contextmanager
     def starting(scheduler: Any, *_: Any, **__: Any) -> Iterator[None]:
         yield
+        with capturing():
+            _prefill_once(scheduler, facts)
         _note_pool(scheduler, leave_pool)
 
     after_import("sglang.srt.model_executor.model_runner", runner)
@@ -102,3 +182,4 @@ def watch_sglang(watch: Watch, facts: Facts, values: Values | None, leave_pool: 
     )
     if values:
         _stand_in()
+        _leave_flashinfers_experts(facts)

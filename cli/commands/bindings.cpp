@@ -71,7 +71,7 @@ void add_engine_flags(CLI::App& app, RequestFlags& f) {
   add_flag(app, "--gpu-memory", f, "SIZE", "A virtual GPU's capacity, as 12GiB");
   add_flag(app, "--new-tokens", f, "N", "Decode steps [32]");
   add_flag(app, "--engine", f, "auto|builtin|installed",
-           "Installed is your own Transformers, vLLM or llama-server [auto]");
+           "Installed is your own Transformers, vLLM, SGLang or llama-server [auto]");
   add_flag(app, "--python", f, "PATH", "The installed engine's Python [the environment's]");
 }
 
@@ -147,7 +147,7 @@ void bind_plan(CLI::App& app, QuestionFlags& flags) {
   add_flag(app, tp_names, f, "LIST", "Numbers of GPUs for one server [1,2,4,8]");
   add_flag(app, "--prices", f, "FILE", "A CSV of cards and their prices an hour");
 
-  add_runner_flags(app, f, {"kv_dtype", "prefill_chunk", "gpu_memory_utilization", "max_num_seqs"});
+  add_runner_flags(app, f, {"kv_dtype", "prefill_chunk", "gpu_memory_utilization", "max_num_seqs", "pp", "dp", "ep"});
   app.get_option("--kv-dtype")->description("auto or fp8 [auto]");
   app.get_option("--runtime")->description("vllm@VERSION [the newest that is known]");
   add_output_flags(app, flags.output, "text|markdown|html|csv|json");

@@ -158,8 +158,7 @@ class OverheadRules {
     const bool tunes =
         gpu_.compute_capability >= vllm::blackwell &&
         (has_sinks(model_) || (model_.stored && model_.stored->kind.ends_with("NVFP4")) ||
-         (gpu_.compute_capability / 10 == vllm::blackwell / 10 &&
-          is_among(model_, tuned_families)));
+         (is_blackwell_server(gpu_) && is_among(model_, tuned_families)));
     return tunes ? pools_.requests * settings_.speculation.tokens * loaded_.vocabulary * fp32_bytes
                  : 0;
   }
@@ -194,6 +193,10 @@ class OverheadRules {
 
 EarlyCosts early_costs(const Settings& settings, const RunnerOptions& options, const Gpu& gpu) {
   std::map<std::string, std::int64_t> listed = driver_costs(gpu);
+  // Every card of the B200's generation has NVLink, and NCCL takes more for that.
+  if (is_blackwell_server(gpu)) {
+    for (const auto& [name, bytes] : driver_costs({.key = "b200"})) listed[name] = bytes;
+  }
   const std::int64_t ranks = tp_size(options);
   const bool is_spread = ranks * options.pp > 1;
   const std::int64_t context =

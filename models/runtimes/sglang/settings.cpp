@@ -65,10 +65,6 @@ std::int64_t sizes_up_to(std::int64_t most, std::initializer_list<Sizes> ranges)
   return count;
 }
 
-bool is_blackwell_server(const Gpu& gpu) {
-  return gpu.compute_capability / 10 == vllm::blackwell / 10;
-}
-
 // get_default_attn_backend, and the families' overrides.
 std::string attention_for(const ModelSpec& model, const Speculation& speculation, const Gpu& gpu) {
   const bool on_hopper = gpu.compute_capability == vllm::hopper;
@@ -247,6 +243,10 @@ class Resolver {
 
 }  // namespace
 
+bool is_blackwell_server(const Gpu& gpu) {
+  return gpu.compute_capability / 10 == vllm::blackwell / 10;
+}
+
 bool is_among(const ModelSpec& model, std::string_view families) {
   return std::ranges::any_of(split_at(families, ' '), [&](const std::string& family) {
     return model.architecture.starts_with(family);
@@ -323,8 +323,10 @@ double image_factor(const std::string& config) {
   constexpr double most = 1.05;
   const Json tower = member(parse_json(config), "vision_config");
   if (!tower.is_object()) return 1;
-  const auto relative = [&](const char* key, double usual) {
-    return member(tower, key).is_number() ? tower[key].get<double>() / usual : 1;
+  const auto relative = [&](const std::string& key, double usual) {
+    // Kimi's config has a prefix, for the values that KimiK25VisionConfig has by default.
+    const Json size = tower.value(key, tower.value("vt_" + key, Json()));
+    return size.is_number() ? size.get<double>() / usual : 1;
   };
   const double complexity = relative("num_hidden_layers", usual_layers) *
                             std::pow(relative("hidden_size", usual_width), 2);

@@ -44,6 +44,8 @@ struct Settings {
   std::int64_t feature_bytes = 0;
 };
 
+/// A B200 or its kin, and no GeForce or RTX PRO.
+bool is_blackwell_server(const Gpu& gpu);
 /// Whether the model_type begins with one of `families`, which are apart by spaces.
 bool is_among(const ModelSpec& model, std::string_view families);
 bool has_sparse_latent(const ModelSpec& model);

@@ -85,13 +85,20 @@ class Scales {
     for (const LayerSpec& layer : whole.share.layers) {
       const bool is_swizzled =
           layer.experts && whole.is_mxfp4(*layer.experts) && capability_ >= vllm::hopper;
-      if (!is_swizzled && workload_.dtype != Dtype::fp8) continue;
+      // ModelOptNvFp4FusedMoEMethod.process_weights_after_loading shuffles them for TRT-LLM.
+      const bool is_shuffled =
+          layer.experts && capability_ >= vllm::blackwell && whole.dtype == Dtype::stored &&
+          layer.experts->stacked.output.storage.value_or(Storage{}).layout == Layout::nvfp4;
+      const bool is_quantised = workload_.dtype == Dtype::fp8;
+      if (!is_swizzled && !is_shuffled && !is_quantised) continue;
       const double repacked =
           is_swizzled
               ? real(mxfp4_bytes(*layer.experts))
               : weight_bytes({.stored = whole.share.stored, .layers = {layer}}, whole.dtype);
       largest = std::max(largest, repacked);
-      each += repacked * (is_swizzled ? stranded_by_swizzling : stranded_by_quantising);
+      each += repacked * (is_swizzled    ? stranded_by_swizzling
+                          : is_quantised ? stranded_by_quantising
+                                         : 0);
     }
     return segment_bytes + std::llround(stranded_at_first * largest + each / real(stages));
   }

@@ -49,7 +49,8 @@ Speculation speculation_of(const RunnerOptions& options) {
     const bool is_known = key == "method" || key == "model" ? value.is_string()
                           : key == "num_speculative_tokens"
                               ? value.is_number_integer()
-                              : key.starts_with("prompt_lookup") || key.starts_with("suffix_");
+                              : key.starts_with("prompt_lookup") || key.starts_with("suffix_") ||
+                                    (key == "draft_tensor_parallel_size" && value == options.tp);
     if (!is_known) throw InputError(unmodelled("--speculative-config with " + in_quotes(key)));
   }
   Speculation speculation{.tokens = config.value("num_speculative_tokens", std::int64_t{0}),
@@ -74,8 +75,12 @@ Pipeline load_pipeline(const ModelSource& model, const std::optional<ModelSource
   const RunnerOptions& options = workload.options;
   const Speculation speculation = speculation_of(options);
   Pipeline pipeline{.whole = load_shard(model.spec, workload, gpu),
+                    .tower = tower_of(model, options),
                     .draft_tokens = speculation.tokens};
-  const Shard& whole = pipeline.whole;
+  Shard& whole = pipeline.whole;
+  // Its tower is split as its layers are, and is not built for text alone.
+  whole.share.vision_parameters =
+      takes_text_alone(options) ? 0 : whole.share.vision_parameters / options.tp;
   Shard guesser{.share = pooled::draft_share(speculation.drafter, model, draft, options)};
   guesser.dtype = guesser.share.stored ? Dtype::stored : whole.floats();
   const auto add_draft = [&](Shard& shard) {
@@ -84,6 +89,7 @@ Pipeline load_pipeline(const ModelSource& model, const std::optional<ModelSource
     std::ranges::copy(guesser.share.layers, std::back_inserter(shard.share.layers));
   };
   add_draft(pipeline.cached = whole);
+  pipeline.cached.draft_tokens = speculation.tokens;
   pipeline.timed = with_experts_sliced(whole.share);
 
   const auto [slots, rank] = adapter_slots(options);
@@ -98,6 +104,7 @@ Pipeline load_pipeline(const ModelSource& model, const std::optional<ModelSource
         weights_bytes_of(stage.loaded, workload, gpu) +
         slots * pooled::adapter_elements(stage.loaded.share, rank) * whole.float_bytes();
     if (stage.is_last) add_draft(stage.loaded);
+    stage.draft_layers = std::ssize(stage.loaded.share.layers) - (end - first);
     first = end;
   }
   return pipeline;

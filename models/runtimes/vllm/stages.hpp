@@ -2,6 +2,7 @@
 #pragma once
 
 #include "models/runtimes/pooled/companions.hpp"
+#include "models/runtimes/vllm/images.hpp"
 #include "models/runtimes/vllm/weights.hpp"
 
 namespace memprof::vllm {
@@ -22,6 +23,7 @@ struct Stage {
   Shard loaded;
   bool is_first = true;
   bool is_last = true;
+  std::int64_t draft_layers = 0;
 };
 
 struct Pipeline {
@@ -32,6 +34,7 @@ struct Pipeline {
   /// For its times. Each GPU reads as many experts' bytes as if they were sliced.
   ModelSpec timed;
   std::vector<Stage> stages;
+  Tower tower;
   std::int64_t draft_tokens = 0;
 };
 

@@ -18,12 +18,12 @@ namespace {
 /// What the sizing after warm-up keeps free besides the step: this, or this share of the step.
 constexpr std::int64_t least_margin_bytes = gib;
 constexpr double margin_of_step = 0.75;
+/// profile_cudagraph_memory extrapolates from two graphs. At the median of six public logs, that
+/// comes to this share of what the rules give for all.
+constexpr double estimated_share = 0.6;
 /// A pool by these rules can be off by this much. docs/evidence.md has the starts.
 constexpr std::int64_t pool_error_bytes = 384 * mib;
 
-/// EngineArgs.get_batch_defaults: the cards that get more sequences and a larger step.
-constexpr std::int64_t large_card_bytes = 70 * gib;
-constexpr std::int64_t largest_card_bytes = 160 * gib;
 constexpr std::int64_t context_step = 256;
 
 double two_places_down(double share) { return std::floor(100 * share) / 100; }
@@ -44,9 +44,9 @@ class Rank {
 
   /// The peak that it keeps room for.
   std::int64_t step_bytes(bool is_first_start = true) const {
-    return std::max(costs.step_bytes,
-                    is_first_start && version_->counts_compiling ? costs.compiling_bytes : 0);
+    return std::max(costs.step_bytes, is_first_start ? costs.compiling_bytes : 0);
   }
+  std::int64_t kept_bytes() const { return std::max(step_bytes(), costs.reserved_bytes); }
 
   /// What a budget leaves for the pool.
   std::int64_t room(std::int64_t budget_bytes, bool is_first_start = true) const {
@@ -55,7 +55,8 @@ class Rank {
       return budget_bytes - held_bytes() + uncounted_bytes() - step;
     const std::int64_t margin =
         std::max<std::int64_t>(least_margin_bytes, std::llround(margin_of_step * real(step)));
-    return std::min(budget_bytes, free_bytes - margin) - held_bytes() - step;
+    return std::min(budget_bytes, free_bytes - margin) - held_bytes() -
+           std::max(step, costs.reserved_bytes);
   }
   std::int64_t blocks(std::int64_t budget_bytes) const { return room(budget_bytes) / block_bytes; }
 
@@ -79,11 +80,13 @@ class Rank {
            sum_of(costs.outside_parts) - costs.at_start_bytes;
   }
 
-  /// Its graphs, where they come on top of its budget.
+  /// What its graphs take on top of its budget.
   std::int64_t uncounted_bytes() const {
-    if (counts_graphs_) return 0;
+    if (version_->measures_after_warm_up) return 0;
     const auto listed = costs.outside_parts.find("graphs");
-    return costs.graph_pool_bytes + (listed != costs.outside_parts.end() ? listed->second : 0);
+    const std::int64_t graphs =
+        costs.graph_pool_bytes + (listed != costs.outside_parts.end() ? listed->second : 0);
+    return graphs - (counts_graphs_ ? std::llround(estimated_share * real(graphs)) : 0);
   }
 
   const Version* version_;
@@ -108,7 +111,7 @@ class Starter {
     start.options = workload_.options;
     start.dtype = pipeline_.whole.dtype;
     start.weights_bytes = worst_.weights_bytes;
-    start.activation_bytes = worst_.step_bytes();
+    start.activation_bytes = worst_.kept_bytes();
     start.workspace_bytes = costs.workspace_bytes + costs.graph_pool_bytes;
     start.outside_parts = costs.outside_parts;
     start.pool_bytes = blocks * worst_.block_bytes;
@@ -154,10 +157,10 @@ class Starter {
   }
 
   /// To capture a decode step, each sequence of a recurrent model needs a block (vLLM's
-  /// resolve_cudagraph_mode_and_sizes). Model Runner V1 captures fewer sizes instead.
+  /// resolve_cudagraph_mode_and_sizes).
   std::int64_t blocks_for_states() const {
     const RunnerOptions& options = workload_.options;
-    const bool checks = version_of(options).has_runner_v2 && !options.enforce_eager.value_or(false);
+    const bool checks = version_of(options).needs_state_blocks && !options.enforce_eager.value_or(false);
     return checks && has_mixer<LinearAttentionSpec>(pipeline_.whole.share)
                ? options.max_num_seqs.value_or(0)
                : 0;
@@ -175,6 +178,10 @@ class Starter {
         "Started with --gpu-memory-utilization {} --max-num-seqs {} --max-num-batched-tokens {}.",
         options.gpu_memory_utilization.value_or(0), options.max_num_seqs.value_or(0),
         options.prefill_chunk.value_or(0)));
+    if (start.pool_bytes > 0 && worst_.step_bytes() > worst_.step_bytes(/*is_first_start=*/false)) {
+      start.notes.push_back("A later start, which finds its compilation cached, has a pool of " +
+                            format_size(start.later_pool_bytes) + ".");
+    }
     if (start.refusal.empty() && budget_bytes_ > worst_.safe_budget()) {
       start.findings.push_back(
           {.code = FindingCode("too_close").text.data(),
@@ -248,22 +255,6 @@ class Starter {
 };
 
 }  // namespace
-
-RunnerOptions with_defaults(const Workload& workload, const Gpu& gpu) {
-  RunnerOptions options = workload.options;
-  const Version& version = version_of(options);
-  const bool large =
-      gpu.capacity_bytes >= large_card_bytes && gpu.name.find("A100") == std::string::npos;
-  const bool largest = version.has_largest_cards && gpu.capacity_bytes >= largest_card_bytes;
-  const std::int64_t tokens = largest ? 16384 : large ? 8192 : 2048;
-  const std::int64_t sequences = options.max_num_seqs.value_or(large ? 1024 : 256);
-  const std::int64_t chunk =
-      options.prefill_chunk.value_or(std::min(tokens, sequences * max_model_len(workload)));
-  options.prefill_chunk = chunk;
-  options.max_num_seqs = options.max_num_seqs.value_or(std::min(sequences, chunk));
-  options.gpu_memory_utilization = options.gpu_memory_utilization.value_or(version.utilization);
-  return options;
-}
 
 Start start_by_rule(const Pipeline& pipeline, const Workload& workload, const Gpu& gpu) {
   Workload longest = workload;

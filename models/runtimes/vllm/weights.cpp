@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <climits>
 
 #include "base/units.hpp"
 #include "models/footprint/footprint.hpp"
@@ -26,7 +27,8 @@ void store_as_vllm(ModelSpec& share, Dtype dtype, Dtype floats) {
   store_layers_as(share, storage);
 }
 
-/// The kernels for MXFP4 need an expert's two sizes in whole tiles (Mxfp4MoEMethod).
+/// The kernels for MXFP4 need an expert's two sizes in whole tiles (Mxfp4MoEMethod), but for Model
+/// Runner V2's on Hopper.
 constexpr std::int64_t mxfp4_width_tile = 128;
 constexpr std::int64_t mxfp4_hidden_tile = 256;
 /// So do Humming's, which run NVFP4 and MXFP8 on Hopper (its pad_n_ and pad_k_to_multiple).
@@ -37,9 +39,6 @@ constexpr std::int64_t humming_column_tile = 128;
 constexpr std::int64_t allocator_page_bytes = 2 * mib;
 constexpr std::int64_t large_tensor_bytes = 10 * mib;
 constexpr std::int64_t unsplit_tensor_bytes = 21 * mib;
-/// Model Runner V2 runs these in Transformers' own layers, which have no table of rotations.
-constexpr auto borrowed_families =
-    std::to_array<std::string_view>({"gemma", "llama", "phi3", "qwen2", "qwen2_moe"});
 
 /// What "Model loading took" counts.
 class Loader {
@@ -47,7 +46,9 @@ class Loader {
   Loader(const Shard& loaded, const Workload& workload, const Gpu& gpu)
       : loaded_(loaded),
         model_(loaded.share),
-        runner_v2_(version_of(workload.options).has_runner_v2),
+        version_(version_of(workload.options)),
+        runner_v2_(version_.has_runner_v2),
+        before_ada_(gpu.compute_capability < ada),
         on_hopper_(gpu.compute_capability == hopper) {}
 
   std::int64_t bytes() const {
@@ -95,6 +96,10 @@ class Loader {
     if (layout == Layout::gptq && !storage->zero_points) arrays.erase(arrays.begin() + 2);
     if (layout == Layout::gptq && !storage->group_index) arrays.pop_back();
     if (layout == Layout::awq && runner_v2_ && on_hopper_ && count == 1) arrays[2] = arrays[1];
+    // Before Ada, Marlin runs FP8, and repeats a block's scale for each of its rows
+    // (prepare_fp8_layer_for_marlin).
+    if (before_ada_ && storage->block_rows > 1 && storage->bits == CHAR_BIT)
+      arrays[1] = {.shape = {rows, arrays[1].shape[1]}, .element_bytes = loaded_.float_bytes()};
     std::int64_t total = 0;
     for (const StoredArray& array : arrays) total += allocated(count * array.bytes());
     return total;
@@ -151,8 +156,8 @@ class Loader {
     const MlpSpec& stacked = experts.stacked;
     std::int64_t hidden = stacked.inputs[0].columns;
     std::int64_t width = stacked.output.columns;
-    if (loaded_.is_mxfp4(experts)) {
-      if (!runner_v2_ || !on_hopper_) hidden = round_up(hidden, mxfp4_hidden_tile);
+    if (loaded_.is_mxfp4(experts) && !(runner_v2_ && on_hopper_)) {
+      hidden = round_up(hidden, mxfp4_hidden_tile);
       width = round_up(width, mxfp4_width_tile);
     }
     return tensors(stacked.inputs[0], (stacked.gated ? 2 : 1) * width, hidden, experts.count) +
@@ -173,7 +178,8 @@ class Loader {
 
   /// Each kind of RoPE has a table of every position that the model allows.
   std::int64_t rotation_bytes() const {
-    if (runner_v2_ && std::ranges::count(borrowed_families, model_.architecture) > 0) return 0;
+    // Transformers' layers have none.
+    if (std::ranges::count(version_.transformers_layers, model_.architecture) > 0) return 0;
     std::int64_t total = 0;
     for (const RopeSpec& rope : model_.ropes) {
       total += rope.positions * 2 * std::ssize(rope.frequencies) *
@@ -184,7 +190,9 @@ class Loader {
 
   const Shard& loaded_;
   const ModelSpec& model_;
+  const Version& version_;
   bool runner_v2_;
+  bool before_ada_;
   bool on_hopper_;
 };
 
@@ -198,7 +206,7 @@ std::string why_family_is_refused(const ModelSpec& model, const Version& version
     return fmt::format("it does not know the model_type {}; use the checkpoint whose type is {}",
                        type, type == "minimax_m3" ? "minimax_m3_vl" : "deepseek_v4");
   }
-  if (!version.has_runner_v2 && std::ranges::count(later_families, type) > 0)
+  if (version.name == "0.19" && std::ranges::count(later_families, type) > 0)
     return fmt::format("this version does not have {}; use a later one", type);
   // Each sparse MLA back end's supports_compute_capability.
   const bool has_sparse_latent = std::ranges::any_of(model.layers, [](const LayerSpec& layer) {

@@ -1,6 +1,7 @@
 """The adapter for SGLang."""
 
 import contextlib
+import inspect
 import itertools
 import sys
 from collections.abc import Callable, Iterator
@@ -104,10 +105,9 @@ def _leave_flashinfers_experts(facts: Facts) -> None:
 
 
 def _stand_in() -> None:
-    # SGLang adds up its lengths on the card, and the planner is unbuilt. FlashInfer would object.
+    # SGLang adds up its lengths on the card, so FlashInfer plans for none, and would object.
     def run(usual: Any, wrapper: Any, q: Any, *args: Any, **kwargs: Any) -> Any:
         wrapper._qo_indptr_last = q.size(0)
-        wrapper._plan_info = getattr(wrapper, "_plan_info", None) or []
         return usual(wrapper, q, *args, **kwargs)
 
     def forgive_lengths(module: Any) -> None:
@@ -126,6 +126,13 @@ def _stand_in() -> None:
         ),
     )
     after_import("flashinfer.prefill", forgive_lengths)
+    # Its corpus of n-grams is on the host, and must be built.
+    def load_jit(usual: Any, *args: Any, **kwargs: Any) -> Any:
+        return inspect.unwrap(usual)(*args, **kwargs)
+
+    after_import(
+        "sglang.kernels.ops.speculative.ngram_corpus", lambda m: replace(m, "load_jit", load_jit)
+    )
     # It would launch a product for each of 16,384 sizes, in memory that it then frees.
     after_import(
         "sglang.srt.layers.deep_gemm_wrapper.compile_utils",

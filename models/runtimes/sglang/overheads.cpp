@@ -28,6 +28,9 @@ constexpr std::int64_t triton_splits = 8;
 /// Their overrides pick FlashInfer's kernels for experts on a B200.
 constexpr const char* tuned_families =
     "qwen3_moe qwen3_vl_moe qwen3_next qwen3_5 deepseek_v3 kimi_k2 glm";
+constexpr const char* fused_families =
+    "deepseek_v3 gpt_oss glm qwen3_moe qwen3_vl_moe qwen3_next qwen3_5 kimi_k25 nemotron_h";
+constexpr std::int64_t fusion_buffers = 2;
 /// The kernels that a layer launches.
 constexpr std::int64_t dense_layer_nodes = 10;
 constexpr std::int64_t expert_layer_nodes = 15;
@@ -191,7 +194,8 @@ class OverheadRules {
 
 }  // namespace
 
-EarlyCosts early_costs(const Settings& settings, const RunnerOptions& options, const Gpu& gpu) {
+EarlyCosts early_costs(const ModelSpec& model, const Settings& settings,
+                       const RunnerOptions& options, const Gpu& gpu) {
   std::map<std::string, std::int64_t> listed = driver_costs(gpu);
   // Every card of the B200's generation has NVLink, and NCCL takes more for that.
   if (is_blackwell_server(gpu)) {
@@ -208,6 +212,12 @@ EarlyCosts early_costs(const Settings& settings, const RunnerOptions& options, c
   };
   const std::int64_t communication = communicator(ranks) + communicator(options.pp);
   const std::int64_t tokenizer = settings.feature_bytes > 0 ? context + settings.feature_bytes : 0;
+  // _flashinfer_allreduce_fusion_auto_enable: after the pool, one more communicator and its
+  // buffers.
+  const bool fuses = is_among(model, fused_families) && options.tp > 1 && ranks == options.tp &&
+                     (gpu.compute_capability == vllm::hopper || is_blackwell_server(gpu));
+  const std::int64_t fusion =
+      fuses ? communicator(ranks) + fusion_buffers * listed["multicast_granule"] : 0;
   return {
       .at_start_bytes = context + (is_spread ? first : 0) + communication + tokenizer,
       .loaded_bytes = context + first + communication + tokenizer,
@@ -215,7 +225,7 @@ EarlyCosts early_costs(const Settings& settings, const RunnerOptions& options, c
                 {"kernels",
                  std::max(first, settings.graph_requests > 0 ? listed["kernels_with_graphs"] : 0)},
                 {"cublas", listed["cublas_handle"]},
-                {"communication", communication},
+                {"communication", communication + fusion},
                 {"tokenizer", tokenizer}}};
 }
 

@@ -13,7 +13,8 @@ struct EarlyCosts {
   /// As Memory's outside_parts, once it runs, but for the graphs.
   std::map<std::string, std::int64_t> parts;
 };
-EarlyCosts early_costs(const Settings& settings, const RunnerOptions& options, const Gpu& gpu);
+EarlyCosts early_costs(const ModelSpec& model, const Settings& settings,
+                       const RunnerOptions& options, const Gpu& gpu);
 
 struct Overheads {
   /// Its tables, its kernels' buffers and its graphs' tensors, in PyTorch's allocator.

@@ -50,7 +50,7 @@ class Starter {
         workload_(workload),
         options_(workload.options),
         gpu_(gpu),
-        early_(early_costs(settings, options_, gpu)) {}
+        early_(early_costs(loaded.whole, settings, options_, gpu)) {}
 
   double safe_fraction() const {
     return real(last_fitting(1, hundredths - 1,

@@ -133,6 +133,15 @@ def _stand_in() -> None:
     after_import(
         "sglang.kernels.ops.speculative.ngram_corpus", lambda m: replace(m, "load_jit", load_jit)
     )
+    # It asks cuda-python, whose runtime is linked statically and would bypass the virtual GPU.
+    def is_capturing(_: Any, stream: Any) -> bool:
+        with torch.cuda.stream(stream):
+            return bool(torch.cuda.is_current_stream_capturing())
+
+    after_import(
+        "sglang.srt.model_executor.runner_backend_utils.breakable_cuda_graph.breakable_cuda_graph",
+        lambda module: replace(module, "_is_stream_capturing", is_capturing),
+    )
     # It would launch a product for each of 16,384 sizes, in memory that it then frees.
     after_import(
         "sglang.srt.layers.deep_gemm_wrapper.compile_utils",

@@ -36,7 +36,9 @@ std::vector<Change> Model::changes(const Run& baseline) const {
   const std::int64_t users = divide_up(workload.batch, options.dp);
   const std::int64_t requests = std::max(users, modest_requests);
   add(requests < start.options.max_num_seqs || users > start.options.max_num_seqs,
-      set("at most {} requests at once", "max_num_seqs", requests));
+      set(options.dp > 1 ? "at most {} requests at once in each replica"
+                         : "at most {} requests at once",
+          "max_num_seqs", requests));
   add(settings.length > workload.context, trimmed_length(workload.context));
   add(settings.step_tokens > modest_step_tokens,
       set("prefill steps of {} tokens", "prefill_chunk", modest_step_tokens));

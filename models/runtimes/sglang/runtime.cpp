@@ -18,6 +18,8 @@ constexpr const char* takes =
 constexpr std::int64_t largest_adapter_rank = 512;
 constexpr std::int64_t most_guesses = 256;
 constexpr double largest_state_ratio = 1000;
+constexpr std::array removed_flags = {"--disable-cuda-graph", "--enable-dp-attention"};
+constexpr const char* last_before_removal = "0.5.23";
 /// Their pools have configurators of their own.
 constexpr const char* unmodelled_families = "deepseek_v4 deepseek_ref minimax_m3";
 
@@ -80,6 +82,18 @@ void check_modelled(const RunnerOptions& options, const ModelSpec& model) {
     refuse("--quantization " + format + " for an unquantised checkpoint");
 }
 
+/// A command with one of the REMOVED_FLAGS is for an earlier release than 1.0.
+std::optional<std::string> version_for(const Request& request) {
+  const auto& given = request.options.runtime_version;
+  for (const char* flag : removed_flags) {
+    if (std::ranges::count(request.arguments, flag) == 0) continue;
+    if (!given) return last_before_removal;
+    if (version_order(*given) > version_order(last_before_removal))
+      throw InputError(fmt::format("SGLang {} has no flag {}", printable(*given), flag));
+  }
+  return given;
+}
+
 std::vector<RuntimeVersion> version_names() {
   std::vector<RuntimeVersion> names;
   for (const Version& version : versions()) names.push_back({version.name});
@@ -120,6 +134,9 @@ Model::Model(const Request& asked)
     if (!stays && dtype != Dtype::stored) others.push_back(name_of(dtype));
     Workload workload = workload_in(dtype, stays || dtype == Dtype::stored);
     name_replicas(workload.options, model);
+    if (const auto version = version_for(request);
+        !installed && !request.options.runtime_version && version)
+      workload.options.runtime_version = version;
     auto& settings = workload.options.settings;
     if (settings.contains("context-length")) settings["context-length"] = std::to_string(length);
     if (!request.dtypes.empty()) {

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shlex
 import sys
 from collections import UserString as Whole
@@ -25,7 +26,9 @@ def check(memprof, flags, command, status=0):
 
 
 def corrections(profile):
-    return [one["command"] for one in profile["recommendations"] if one["fits"] and "command" in one]
+    return [
+        one["command"] for one in profile["recommendations"] if one["fits"] and "command" in one
+    ]
 
 
 @pytest.mark.parametrize(
@@ -51,7 +54,14 @@ def test_its_config_file_is_read(memprof):
 def test_an_images_tag_is_its_version(memprof):
     command = f"docker run lmsysorg/sglang:v0.5.12-cu130 {QWEN}"
     [run] = check(memprof, "--gpu h100", command)["runs"]
-    assert run["workload"]["options"]["runtime_version"] == "0.5.12"
+    assert run["workload"]["runtime_version"] == "0.5.12"
+
+
+def test_a_flag_that_1_0_removed_means_an_earlier_release(memprof):
+    command = f"{QWEN} --disable-cuda-graph"
+    [run] = check(memprof, "--gpu h100", command)["runs"]
+    assert run["workload"]["runtime_version"] == "0.5.23"
+    assert "has no flag" in memprof.refusal("check --gpu h100 --runtime sglang@1.0.1 --", command)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +76,7 @@ def test_an_images_tag_is_its_version(memprof):
 )
 def test_tp_size_counts_every_replica_of_attention(memprof, flags, layout):
     [run] = check(memprof, "--gpu h100", f"{EXPERTS} {flags}")["runs"]
-    options = run["workload"]["options"]
+    options = run["workload"]
     assert (options["tp"], options.get("dp", 1), options.get("ep", False)) == layout
 
 
@@ -140,6 +150,57 @@ def saved_starts():
 
 
 @needs_data
-@pytest.mark.parametrize("case", saved_starts())
+@pytest.mark.parametrize("case", list(saved_starts()))
 def test_the_rules_hold_to_each_saved_start(case):
     assert judge(case)[1] == []
+
+
+CONFIGS = {
+    "Qwen3-VL-8B": "configs/Qwen--Qwen3-VL-8B-Instruct.json",
+    "Qwen3-8B": "configs/Qwen--Qwen3-8B.json",
+    "Qwen2.5-3B": "configs/Qwen--Qwen2.5-3B.json",
+    "kimi-k25-nvfp4": "configs-2026/nvidia--Kimi-K2.5-NVFP4",
+    "minimax-m2.5-nvfp4": "configs-2026/nvidia--MiniMax-M2.5-NVFP4",
+}
+COLUMNS = "tp_size context_length mem_fraction_static chunked_prefill_size max_running_requests"
+COLUMNS += " kv_cache_dtype page_size"
+# card_memory.csv has 275.83 GiB free in a new process, to which this adds the derived context.
+GB300 = {"name": "GB300", "compute_capability": 10.3, "multiprocessors": 152}
+GB300 |= {"capacity_bytes": round(275.83 * GIB + 152 * 3.8 * 2**20), "bandwidth_gb_per_s": 8000}
+GB300 |= {"fp16_tflops": 2500, "fp32_tflops": 80}
+MISSED = {
+    "disagg_sglang_1p1d/prefill.log",
+    "disagg_sglang_2p2d_noep/prefill.log",
+    "caseA/A0_baseline_rep1.json",
+    "caseB/B1_chunk512_rep1.json",
+    "results/agg_local.jsonl",
+}
+
+
+def public_starts():
+    if not DATA.is_dir():
+        return
+    with (DATA / "deployments" / "sglang.csv").open() as table:
+        for row in csv.DictReader(table):
+            config = next((path for name, path in CONFIGS.items() if name in row["model"]), None)
+            name = "/".join(row["path"].split("/")[-2:])
+            marks = [pytest.mark.xfail(strict=True)] if name in MISSED else []
+            if config:
+                yield pytest.param(row, config, id=name, marks=marks)
+
+
+@pytest.mark.parametrize(("row", "config"), list(public_starts()))
+def test_the_pool_is_that_of_a_real_card(memprof, row, config):
+    memprof.write("gb300.json", GB300)
+    gpu = row["gpu"].lower() if row["gpu"] in ("H200", "GH200") else "gb300.json"
+    # A row that names no release has the one of its date.
+    release = {"0.5": row["version"], "0.0": "0.5.10", "": "0.5.12"}[row["version"][:3]]
+    flags = [f"--{key.replace('_', '-')} {row[key]}" for key in COLUMNS.split() if row[key]]
+    flags += ["--disable-cuda-graph"] * (row["disable_cuda_graph"] == "True")
+    command = f"sglang serve {DATA / config} {' '.join(flags)}"
+    ours = f"--gpu {gpu} --context 4k --runtime sglang@{release}"
+    [run] = check(memprof, ours, command, status=None)["runs"]
+    logged = sum(map(float, re.findall(r"size: ([\d.]+)", row["kv_pools"])))
+    print(f"{run['memory']['kv_pool_bytes'] / GIB - logged:+.2f} GiB of {logged:.2f}")
+    assert run["verdict"] != "does_not_fit"
+    assert run["memory"]["kv_pool_bytes"] / GIB == pytest.approx(logged, abs=0.35)

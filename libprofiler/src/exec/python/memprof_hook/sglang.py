@@ -126,6 +126,7 @@ def _stand_in() -> None:
         ),
     )
     after_import("flashinfer.prefill", forgive_lengths)
+
     # Its corpus of n-grams is on the host, and must be built.
     def load_jit(usual: Any, *args: Any, **kwargs: Any) -> Any:
         return inspect.unwrap(usual)(*args, **kwargs)
@@ -133,6 +134,7 @@ def _stand_in() -> None:
     after_import(
         "sglang.kernels.ops.speculative.ngram_corpus", lambda m: replace(m, "load_jit", load_jit)
     )
+
     # It asks cuda-python, whose runtime is linked statically and would bypass the virtual GPU.
     def is_capturing(_: Any, stream: Any) -> bool:
         with torch.cuda.stream(stream):

@@ -39,6 +39,8 @@ def size(deployment, users=1, python=None):
                 (folder / role / "config.json").write_text(json.dumps(config_of(deployment[role])))
         command = [MEMPROF, "check", "--gpu", deployment["gpu"], "--users", str(users)]
         command += ["--engine", "installed", "--python", python] if python else []
+        if not python and "version" in deployment:
+            command += ["--runtime", f"{deployment['engine']}@{deployment['version']}"]
         command += ["-o", "profile.json", "--", *PROGRAMS[deployment["engine"]], "model"]
         result = subprocess.run(
             command + deployment["flags"], cwd=folder, capture_output=True, text=True, check=False

@@ -33,7 +33,13 @@ def start_seconds(memprof: Path, programs: Path, config: dict[str, Any], cache: 
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     command = [str(memprof), "exec", "--gpu", "h100", "--until-healthy"]
-    command += [f"http://127.0.0.1:{port}/health", "--", str(programs / "vllm"), "serve", str(cache)]
+    command += [
+        f"http://127.0.0.1:{port}/health",
+        "--",
+        str(programs / "vllm"),
+        "serve",
+        str(cache),
+    ]
     command += f"--load-format dummy --skip-tokenizer-init --host 127.0.0.1 --port {port}".split()
     environment = os.environ | {"PATH": f"{programs}:{os.environ['PATH']}", "HF_HUB_OFFLINE": "1"}
     environment |= {"MEMPROF_CACHE": str(cache), "VLLM_HOST_IP": "127.0.0.1"}

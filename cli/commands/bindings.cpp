@@ -147,7 +147,9 @@ void bind_plan(CLI::App& app, QuestionFlags& flags) {
   add_flag(app, tp_names, f, "LIST", "Numbers of GPUs for one server [1,2,4,8]");
   add_flag(app, "--prices", f, "FILE", "A CSV of cards and their prices an hour");
 
-  add_runner_flags(app, f, {"kv_dtype", "prefill_chunk", "gpu_memory_utilization", "max_num_seqs", "pp", "dp", "ep"});
+  add_runner_flags(
+      app, f,
+      {"kv_dtype", "prefill_chunk", "gpu_memory_utilization", "max_num_seqs", "pp", "dp", "ep"});
   app.get_option("--kv-dtype")->description("auto or fp8 [auto]");
   app.get_option("--runtime")->description("vllm@VERSION [the newest that is known]");
   add_output_flags(app, flags.output, "text|markdown|html|csv|json");

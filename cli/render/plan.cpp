@@ -164,8 +164,8 @@ Section plan_table(const Rentals& all) {
   for (const Rental& r : shown) {
     const auto million = r.cost_per_million_tokens();
     table.rows.push_back(
-        {{.text =
-              fmt::format("{} x {} {}{}", r.replicas, r.gpus(), r.gpu, r.borrows_curves ? "*" : "")},
+        {{.text = fmt::format("{} x {} {}{}", r.replicas, r.gpus(), r.gpu,
+                              r.borrows_curves ? "*" : "")},
          {.text = dtype_words(r.dtype, all.stored_as)},
          {.text = fmt::format("{}{}", r.close_in_memory ? "~" : "", r.room_each * r.replicas),
           .tone = r.close_in_memory ? Tone::warning : Tone::plain},

@@ -21,9 +21,12 @@ void keep_experts(ExpertsSpec& experts, std::int64_t kept) {
 
 void slice_experts(MlpSpec& stacked, std::int64_t slices) {
   const std::int64_t whole = stacked.output.columns;
-  if (whole % slices != 0) {
-    throw InputError(fmt::format("--dp {} does not divide its experts' {} units; add --ep", slices,
-                                 whole));
+  const std::int64_t group =
+      std::max<std::int64_t>(1, stacked.output.storage.value_or(Storage{}).block_columns);
+  if (slices > 1 && whole % (slices * group) != 0) {
+    throw InputError(
+        fmt::format("--dp {} does not divide its experts' {} units, as they are stored; add --ep",
+                    slices, whole));
   }
   for (LinearSpec& input : stacked.inputs) input.rows /= slices;
   stacked.output.columns /= slices;
@@ -33,7 +36,8 @@ void slice_experts(MlpSpec& stacked, std::int64_t slices) {
 
 void check_layout(const ModelSpec& model, const RunnerOptions& layout) {
   check_range("--dp", layout.dp, 1, most_replicas);
-  check_range("--pp", layout.pp, 1, model.layers.empty() ? most_replicas : std::ssize(model.layers));
+  check_range("--pp", layout.pp, 1,
+              model.layers.empty() ? most_replicas : std::ssize(model.layers));
   if (!layout.ep || model.layers.empty()) return;
   if (!has_experts(model)) throw InputError("--ep deals out experts, and this model has none");
   for (const LayerSpec& layer : model.layers) {

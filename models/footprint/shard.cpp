@@ -144,8 +144,9 @@ void check_tp(const ModelSpec& model, Dtype dtype, std::int64_t ranks) {
   for (const std::int64_t degree : tp_degrees(model, dtype)) {
     degrees.push_back(std::to_string(degree));
   }
-  throw InputError(fmt::format("--tp {} does not divide {}; this model takes --tp {}", ranks,
-                               obstacle, joined(degrees)));
+  throw InputError(fmt::format(
+      "--tp {} does not divide {}; this model takes --tp {}{}", ranks, obstacle, joined(degrees),
+      obstacle.find("experts") != std::string::npos ? ", or more with --ep" : ""));
 }
 
 ModelSpec shard(ModelSpec model, Dtype dtype, std::int64_t ranks) {

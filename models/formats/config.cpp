@@ -166,7 +166,8 @@ ModelSpec read_model(std::string_view text, ReadFor purpose) {
   for (const char* key : {"num_nextn_predict_layers", "mtp_num_hidden_layers"}) {
     if (!member(decoder, key).is_number() || decoder[key] <= 0) continue;
     model.notes.emplace_back(
-        "The layers for multi-token prediction are left out, unless a server speculates with them.");
+        "The layers for multi-token prediction are left out, unless a server speculates with "
+        "them.");
   }
   model.checkpoint_dtype = read_dtype(decoder);
   note_assumptions(config, settings, model);

@@ -68,7 +68,8 @@ void confirm(Sizer& sizer, FitResult& result, Axis axis, Trial trial) {
   if (axis == Axis::batch && outcome.users) {
     found = {.too_large = *outcome.users + 1, .confirmed = true, .runs = 1};
     run.workload->batch = *outcome.users;
-    if (*outcome.users / workload.options.dp < run.memory.kv_pool_tokens.value_or(0) / workload.context)
+    if (*outcome.users / workload.options.dp <
+        run.memory.kv_pool_tokens.value_or(0) / workload.context)
       warn(run, "sequence_limit",
            fmt::format("The pool holds more, but {} runs at most {} users.", sizer.runtime().name,
                        sizer.model().sequences_flag));

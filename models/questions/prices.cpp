@@ -1,5 +1,7 @@
 #include "models/questions/prices.hpp"
 
+#include "profile/runs.hpp"
+
 #include <cmath>
 #include <set>
 
@@ -19,6 +21,8 @@ const Prices& listed_prices() {
 
 std::optional<Quote> quote(const Prices& prices, const std::string& gpu, std::int64_t size,
                            std::int64_t groups) {
+  if (size > gpus_in_a_machine)
+    return quote(prices, gpu, gpus_in_a_machine, groups * machines_for(size));
   // The cheapest machine for each number of groups that one can hold.
   std::map<std::int64_t, Machine> offers;
   for (Machine machine : prices.machines) {

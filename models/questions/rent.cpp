@@ -110,6 +110,10 @@ class Candidate {
                   .borrows_curves = !curves_.sibling.empty(),
                   .link = workload_.options.tp > 1 ? curves_.link : "",
                   .caveat = caveat != nullptr ? caveat->text : ""};
+    if (rental.pp > 1 || rental.dp > 1) {
+      rental.caveat += rental.caveat.empty() ? "" : " ";
+      rental.caveat += "Its times leave out what passes between stages and between replicas.";
+    }
     if (served == 0) {
       rental.failure = run.error.value_or("");
       return rental;
@@ -173,7 +177,8 @@ Request completed(const RentalRequest& asked, std::vector<std::string>& notes) {
   if (request.contexts.size() > 1) throw InputError("plan takes one --context");
   if (asked.token_ms.value_or(1) <= 0) throw InputError("--token-time must be above 0");
   const RuntimeModule& runtime = runtime_of(request.options);
-  if (!runtime.has_pool) throw InputError("plan is for --runtime " + joined(runtimes_taking({"--pp"}), " or "));
+  if (!runtime.has_pool)
+    throw InputError("plan is for --runtime " + joined(runtimes_taking({"--pp"}), " or "));
   if (request.options.enforce_eager.value_or(false))
     throw InputError(fmt::format(
         "plan cannot predict {}'s times without graphs; leave out --enforce-eager", runtime.name));
@@ -182,7 +187,8 @@ Request completed(const RentalRequest& asked, std::vector<std::string>& notes) {
   const std::unique_ptr<LoadedModel> model = load_model(request);
   request.new_tokens = asked.new_tokens.value_or(
       std::max<std::int64_t>(1, model->workloads[0].context / contexts_to_a_reply));
-  if (model->info.vision_parameters && *runtime.text_only_setting != 0 && request.arguments.empty()) {
+  if (model->info.vision_parameters && *runtime.text_only_setting != 0 &&
+      request.arguments.empty()) {
     request.options.settings[runtime.text_only_setting] = "true";
     notes.push_back(
         fmt::format("WARNING: this plan is for text alone (--{}). To take images, {} needs more; "
@@ -205,6 +211,11 @@ Request completed(const RentalRequest& asked, std::vector<std::string>& notes) {
 
 std::vector<Workload> workloads_of(const RentalRequest& asked, const LoadedModel& loaded) {
   const ModelSpec& model = *loaded.spec();
+  // Whole experts need not divide.
+  ModelSpec sliced = model;
+  for (LayerSpec& layer : sliced.layers) {
+    if (loaded.request.options.ep) layer.experts.reset();
+  }
   std::vector<Workload> by_dtype = loaded.workloads;
   if (asked.tries_fp8 && !model.stored && loaded.workloads[0].dtype != Dtype::fp8)
     by_dtype.emplace_back(loaded.workloads[0]).dtype = Dtype::fp8;
@@ -213,12 +224,12 @@ std::vector<Workload> workloads_of(const RentalRequest& asked, const LoadedModel
     std::set<std::int64_t> degrees(asked.degrees.begin(), asked.degrees.end());
     const Dtype held =
         model.stored && !is_quantized(workload.dtype) ? Dtype::stored : workload.dtype;
-    for (const std::int64_t degree : tp_degrees(model, held)) {
+    for (const std::int64_t degree : tp_degrees(sliced, held)) {
       if (asked.degrees.empty() && gpus_in_a_machine % degree == 0) degrees.insert(degree);
     }
     for (const std::int64_t degree : degrees) {
       workload.options.tp = degree;
-      if (!workload.options.ep) check_tp(model, held, degree);
+      check_tp(sliced, held, degree);
       all.push_back(workload);
     }
   }

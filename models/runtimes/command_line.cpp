@@ -64,11 +64,13 @@ std::string our_value(const FlagRow& row, const std::string& flag, const std::st
 /// One more use of a flag whose value is a JSON object: FLAG {...}, or FLAG.KEY VALUE.
 std::string merged_json(const std::string& so_far, const Words& words) {
   const std::size_t dot = words[0].find('.');
-  const Json value = Json::parse(words.back(), nullptr, false);
+  // As FlexibleArgumentParser, which takes a key's value as text if it is not JSON.
+  const bool is_json = dot == std::string::npos || Json::accept(words.back());
+  const Json value = is_json ? parse_json(words.back()) : Json(words.back());
   Json object = so_far.empty() || dot == std::string::npos ? value : parse_json(so_far);
   if (dot != std::string::npos) {
     if (so_far.empty()) object = Json::object();
-    object[words[0].substr(dot + 1)] = value.is_discarded() ? Json(words.back()) : value;
+    object[words[0].substr(dot + 1)] = value;
   }
   if (!object.is_object()) throw InputError(printable(words[0]) + " takes a JSON object");
   return object.dump(-1, ' ', false, Json::error_handler_t::replace);
@@ -335,7 +337,12 @@ Reading FlagTable::read(const Invocation& invocation, const RunnerOptions& optio
         throw InputError(flag +
                          " is an address with a password or a query, which memprof does not fetch");
       if (row->type == "json") {
-        store(*row, merged_json(stored_value(*row, reading.deployment), words), reading);
+        // Its keys, wherever they stand, replace a whole object.
+        const auto is_key = [&](const Given& one) {
+          return one.row == all[i].row && one.words[0].find('.') != std::string::npos;
+        };
+        if (is_key(all[i]) || std::ranges::none_of(all, is_key))
+          store(*row, merged_json(stored_value(*row, reading.deployment), words), reading);
       } else if (row->effect == Effect::modelled) {
         const std::string typed_value = row->values == Values::many
                                             ? joined(Words(words.begin() + 1, words.end()), " ")

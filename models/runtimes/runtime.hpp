@@ -166,7 +166,9 @@ struct RuntimeModule {
   /// For such a one: the setting with which it takes no images.
   const char* text_only_setting = "";
   /// And the draft model that those options name, if any. Throws InputError.
-  std::string (*draft_of)(const RunnerOptions&) = [](const RunnerOptions&) { return std::string(); };
+  std::string (*draft_of)(const RunnerOptions&) = [](const RunnerOptions&) {
+    return std::string();
+  };
   /// Null if it has no command line.
   const FlagTable& (*flags)() = nullptr;
   /// Throws InputError.

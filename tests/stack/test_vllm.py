@@ -117,7 +117,9 @@ UNCHANGED = {
 @pytest.mark.parametrize("name", UNCHANGED)
 def test_a_report_has_the_split_and_the_pool_of_the_log_with_no_false_alarm(memprof, name):
     config, layers, gpu, cards, flags = UNCHANGED[name]
-    memprof.write("config.json", config_of_cut({"config": f"configs/{config}.json", "layers": layers}))
+    memprof.write(
+        "config.json", config_of_cut({"config": f"configs/{config}.json", "layers": layers})
+    )
     serve(memprof, "vllm-0.36", cards, "--max-model-len 8192", flags, gpu=gpu)
     log = (memprof.folder / "vllm.log").read_text()
     tokens = int(re.findall(r"KV cache size: ([\d,]+) tokens", log)[-1].replace(",", ""))
@@ -145,12 +147,16 @@ def test_a_repeated_start_has_the_pool_of_the_first(memprof):
 
 
 def test_one_start_of_an_unknown_model_answers_for_other_contexts_and_cards(memprof):
-    memprof.write("config.json", SMALL | {"model_type": "olmo2", "architectures": ["Olmo2ForCausalLM"]})
+    memprof.write(
+        "config.json", SMALL | {"model_type": "olmo2", "architectures": ["Olmo2ForCausalLM"]}
+    )
     memprof.environment["MEMPROF_CACHE"] = str(memprof.folder / "cache")
     python = programs_of("vllm-0.36") / "python"
 
     def run(flags):
-        process = memprof.start("run --model config.json --runtime vllm", EAGER, flags, "--python", python)
+        process = memprof.start(
+            "run --model config.json --runtime vllm", EAGER, flags, "--python", python
+        )
         assert process.wait(3600) == 0
         return memprof.saved()["runs"][0]
 

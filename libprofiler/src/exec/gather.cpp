@@ -328,7 +328,8 @@ Profile gather(const std::filesystem::path& folder, const Subject& subject) {
     }
   }
   if (profile.runs.empty()) profile.runs.push_back(idle_run(subject, note));
-  for (Run& run : profile.runs) add_pool(run, smallest.value_or(ServerPool{}), std::ssize(replicas));
+  for (Run& run : profile.runs)
+    add_pool(run, smallest.value_or(ServerPool{}), std::ssize(replicas));
   name_runs(profile.runs, subject);
   return profile;
 }

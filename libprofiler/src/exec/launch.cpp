@@ -153,8 +153,7 @@ Outcome profile_program(const Program& program) {
                                            .was_healthy = program.is_healthy && !never_healthy,
                                            .never_healthy = never_healthy});
   if (never_healthy && exit.succeeded()) exit.status = 1;
-  if (gpu != nullptr)
-    std::ranges::copy(notes_on_settings(*gpu), std::back_inserter(notes));
+  if (gpu != nullptr) std::ranges::copy(notes_on_settings(*gpu), std::back_inserter(notes));
   if (ending.reason() == Ending::Reason::healthy)
     notes.emplace_back("The server was ended once it was healthy, before any request.");
   if (ending.reason() == Ending::Reason::stuck)

@@ -62,7 +62,8 @@ std::map<long, Process> read_leavings(const std::filesystem::path& folder) {
     if (path.extension() == ".note") process.note = read_bytes(path, mib);
     if (path.extension() == ".pool") {
       const Json pool = parse_json(read_text(path, mib));
-      process.pool = {pool.at("tokens"), pool.at("context"), pool.at("sequences"), pool.at("replica")};
+      process.pool = {pool.at("tokens"), pool.at("context"), pool.at("sequences"),
+                      pool.at("replica")};
     }
     if (path.extension() == virtual_gpu::tally_extension)
       process.tally = read_mapped<virtual_gpu::Tally>(path);

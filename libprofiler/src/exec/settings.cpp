@@ -18,10 +18,9 @@ namespace {
 constexpr std::int64_t first_cudnn_attention = 90;
 
 /// Hollow kernels, and what a tuner chose among them, must not reach the user's own caches.
-constexpr std::array cache_variables = {"TRITON_CACHE_DIR",   "VLLM_CACHE_ROOT",
-                                        "SGLANG_CACHE_DIR",   "FLASHINFER_WORKSPACE_BASE",
-                                        "TILELANG_CACHE_DIR", "TVM_FFI_CACHE_DIR",
-                                        "DG_JIT_CACHE_DIR"};
+constexpr std::array cache_variables = {
+    "TRITON_CACHE_DIR",   "VLLM_CACHE_ROOT",   "SGLANG_CACHE_DIR", "FLASHINFER_WORKSPACE_BASE",
+    "TILELANG_CACHE_DIR", "TVM_FFI_CACHE_DIR", "DG_JIT_CACHE_DIR"};
 /// Compiling has a peak of its own, which a run must not lose to an earlier run's cache.
 constexpr const char* inductor_cache_variable = "TORCHINDUCTOR_CACHE_DIR";
 /// These would lead past the folders above.

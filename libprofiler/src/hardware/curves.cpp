@@ -107,7 +107,8 @@ CardCurves curves_of(const Gpu& gpu, std::int64_t ranks) {
   CardCurves curves{.gpu = gpu,
                     .sibling = twin.key == gpu.key ? "" : twin.name,
                     .link = has_network ? "a network between machines, priced as PCIe"
-                            : is_linked ? "NVLink" : "PCIe",
+                            : is_linked ? "NVLink"
+                                        : "PCIe",
                     .by_kind = {{plain_product, product}}};
   for (const Fitted* card : nearest) {
     for (const auto& [kind, fit] : card->curves) {

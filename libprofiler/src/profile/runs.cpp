@@ -4,8 +4,8 @@
 
 #include <limits>
 
-#include "base/units.hpp"
 #include "base/text.hpp"
+#include "base/units.hpp"
 #include "memprof/error.hpp"
 
 namespace memprof {

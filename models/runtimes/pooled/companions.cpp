@@ -15,16 +15,20 @@ LinearSpec projection(std::int64_t hidden, std::int64_t inputs) {
   return {.parts = {"fc"}, .rows = hidden, .columns = inputs, .quantizable = false};
 }
 
-bool predicts_further(const Json& config) {
+/// With several such layers, the engines differ in how many they build.
+bool has_one_prediction_layer(const Json& config) {
   const Json& text = config.contains("text_config") ? config["text_config"] : config;
   return std::ranges::any_of(
       std::array{"num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_modules"},
-      [&](const char* key) { return member(text, key).is_number() && text[key] > 0; });
+      [&](const char* key) { return member(text, key).is_number() && text[key] == 1; });
 }
 
 ModelSpec prediction_layer(const ModelSource& target) {
-  if (!predicts_further(parse_json(target.config)))
-    throw InputError("the command speculates by MTP, and the config has no layer for that");
+  if (!has_one_prediction_layer(parse_json(target.config))) {
+    throw InputError(
+        "the command speculates by MTP, and the rules know that only for a config with one layer "
+        "for it; add --engine installed");
+  }
   ModelSpec draft = target.spec;
   const auto last = std::ranges::find_if(
       draft.layers.rbegin(), draft.layers.rend(),

@@ -73,7 +73,8 @@ std::string run_until_ready(const Words& command, const fs::path& folder,
 
 /// The first exception that is no warning, since the later ones only say that a process died.
 std::string error_in(const std::string& log) {
-  static const std::regex exception(R"((?:^|[\] .])(\w*(?:Error|Exception|OutOfResources))(: .+|$))");
+  static const std::regex exception(
+      R"((?:^|[\] .])(\w*(?:Error|Exception|OutOfResources))(: .+|$))");
   const std::vector<std::string> lines = split_at(log, '\n');
   for (std::size_t i = 0; i < lines.size(); ++i) {
     std::string line = lines[i].substr(0, longest_error);

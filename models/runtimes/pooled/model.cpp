@@ -26,8 +26,11 @@ Model::Model(const Request& asked, std::string_view takes) : CheckpointModel(ask
   if (const std::string name = runtime.draft_of(options); !name.empty())
     draft = load_model_source(request.draft.empty() ? name : request.draft, Weights::synthetic);
   if (options.gpus() > gpus_in_a_machine) {
-    notes.push_back(fmt::format("Its {} GPUs are {} machines of {}, with a network between them.",
-                                options.gpus(), machines_for(options.gpus()), gpus_in_a_machine));
+    notes.push_back(
+        fmt::format("Its {} GPUs are {} machines of {}, with a network between them. Each runs the "
+                    "command, with its "
+                    "own --node-rank and the first one's address.",
+                    options.gpus(), machines_for(options.gpus()), gpus_in_a_machine));
   }
   const std::string_view rules = runtime.versions[version_index(options)].name;
   if (const auto& version = options.runtime_version;
@@ -47,10 +50,11 @@ Deployment Model::named_deployment(const Workload& workload) const {
     return {.model = served_name_of(request),
             .revision = request.revision,
             .options = workload.options};
-  return {.model = fmt::format("YOUR-{}-CHECKPOINT", workload.dtype == Dtype::int8   ? "W8A8"
-                                                     : workload.dtype == Dtype::int4 ? "GPTQ"
-                                                                                     : "UNQUANTISED"),
-          .options = workload.options};
+  return {
+      .model = fmt::format("YOUR-{}-CHECKPOINT", workload.dtype == Dtype::int8   ? "W8A8"
+                                                 : workload.dtype == Dtype::int4 ? "GPTQ"
+                                                                                 : "UNQUANTISED"),
+      .options = workload.options};
 }
 
 }  // namespace memprof::pooled

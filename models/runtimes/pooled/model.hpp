@@ -41,8 +41,8 @@ inline bool loads_as(const ModelSpec& model, Dtype dtype) {
 }
 
 /// Starts the user's own engine above virtual cards. The run is that of the card that has least to
-/// spare, with the pool that the engine chose. Throws InputError where the Python has no such engine
-/// or another version, or Stopped.
+/// spare, with the pool that the engine chose. Throws InputError where the Python has no such
+/// engine or another version, or Stopped.
 Run start_installed(const Model& model, const Deployment& deployment, const Gpu& gpu,
                     const Workload& workload, const std::function<bool()>& should_stop);
 

@@ -121,11 +121,12 @@ class Server {
     if (const std::int64_t needed = needed_pool_bytes(start, workload);
         (start.refusal.empty() || start.lacks_pool) && start.pool_bytes < needed &&
         needed <= start.later_pool_bytes) {
-      warn(run, "first_start",
-           "That is a first start, which compiles and has a pool of {first_bytes}. A later one that "
-           "finds the compilation cached has {later_bytes}, which is enough.",
-           {{"first_bytes", std::max<std::int64_t>(0, start.pool_bytes)},
-            {"later_bytes", start.later_pool_bytes}});
+      warn(
+          run, "first_start",
+          "That is a first start, which compiles and has a pool of {first_bytes}. A later one that "
+          "finds the compilation cached has {later_bytes}, which is enough.",
+          {{"first_bytes", std::max<std::int64_t>(0, start.pool_bytes)},
+           {"later_bytes", start.later_pool_bytes}});
     }
     if (purpose == Purpose::sweep) std::ranges::copy(start.notes, std::back_inserter(run.notes));
 
@@ -162,11 +163,11 @@ class Server {
                     std::int64_t sequences) const {
     run.status = Status::out_of_memory;
     drop_findings(run, "too_close");
-    run.error = workload.batch <= held
-                    ? fmt::format("{} starts, but runs only {} at once; raise {}", name_,
-                                  counted(sequences, "user"), model_.sequences_flag)
-                    : fmt::format(
-                          "{} starts, but holds only {} at this context, and the others would wait",
+    run.error =
+        workload.batch <= held
+            ? fmt::format("{} starts, but runs only {} at once; raise {}", name_,
+                          counted(sequences, "user"), model_.sequences_flag)
+            : fmt::format("{} starts, but holds only {} at this context, and the others would wait",
                           name_, counted(held, "user"));
   }
 

@@ -44,12 +44,11 @@ std::vector<Change> Model::changes(const Run& baseline) const {
   add(start.largest_utilization > 0 && start.largest_utilization != used.gpu_memory_utilization,
       set("{} of the card", "gpu_memory_utilization", start.largest_utilization));
   const std::int64_t users = divide_up(workload.batch, used.dp);
-  const std::int64_t sequences = std::max(
-      users, std::min(modest_sequences, start.most_sequences.value_or(modest_sequences)));
+  const std::int64_t sequences =
+      std::max(users, std::min(modest_sequences, start.most_sequences.value_or(modest_sequences)));
   add(sequences < used.max_num_seqs || users > used.max_num_seqs,
       set("at most {} sequences at once", "max_num_seqs", sequences));
-  const std::int64_t step =
-      std::max({modest_step_tokens, users, used.max_num_seqs.value_or(0)});
+  const std::int64_t step = std::max({modest_step_tokens, users, used.max_num_seqs.value_or(0)});
   add(step < used.prefill_chunk ||
           std::max(users, used.max_num_seqs.value_or(0)) > used.prefill_chunk,
       set("steps of {} tokens", "prefill_chunk", step));

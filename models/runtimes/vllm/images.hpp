@@ -29,7 +29,7 @@ struct ImageTrial {
 
 /// Whether the command lets in no image and no video, so that the tower is not built. Throws
 /// InputError for limits that are not modelled.
-bool takes_text_alone(const RunnerOptions& options);
+bool takes_text_alone(const ModelSpec& model, const RunnerOptions& options);
 
 Tower tower_of(const ModelSource& model, const RunnerOptions& options);
 

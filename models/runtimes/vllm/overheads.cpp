@@ -70,7 +70,8 @@ class OverheadRules {
   /// With no compilation cached, Inductor times its first kernel on a copy of the embedding. vLLM
   /// leaves that out of its peak only where it compiles ahead of time.
   std::int64_t compiling_bytes() const {
-    const bool counts = s_.has_graphs && (s_.version.counts_compiling || s_.has_transformers_layers);
+    const bool counts =
+        s_.has_graphs && (s_.version.counts_compiling || s_.has_transformers_layers);
     // A model that takes images is given embeddings.
     const std::int64_t rows = s_.stage.is_first && image_.kept == 0 ? model_.vocabulary() : 0;
     // The experts' workspace is made afterwards.
@@ -119,8 +120,8 @@ class OverheadRules {
       const Scoring* scoring = scoring_of(layer.mixer);
       layers.at(scoring == nullptr ? 2 : scoring->window > 0) += layer.mixes();
     }
-    const std::int64_t group =
-        std::ranges::min(layers, {}, [](std::int64_t count) { return count > 0 ? count : INT64_MAX; });
+    const std::int64_t group = std::ranges::min(
+        layers, {}, [](std::int64_t count) { return count > 0 ? count : INT64_MAX; });
     return group > 0 ? divide_up(layers[0], group) + divide_up(layers[1], group) : 0;
   }
 
@@ -137,18 +138,19 @@ class OverheadRules {
   }
 
   std::int64_t workspace_bytes() const {
-    // One buffer serves the experts, sparse attention, and the recurrent states of a step's prompts.
+    // One buffer serves the experts, sparse attention, and the recurrent states of a step's
+    // prompts.
     const std::int64_t shared = s_.widest([&](const LayerSpec& layer) {
       const auto* a = std::get_if<LinearAttentionSpec>(&layer.mixer);
-      const bool keeps_states = a != nullptr && s_.version.measures_after_warm_up &&
-                                s_.capability < hopper;
+      const bool keeps_states =
+          a != nullptr && s_.version.measures_after_warm_up && s_.capability < hopper;
       const auto* latent = std::get_if<LatentAttentionSpec>(&layer.mixer);
       const bool is_sparse = latent != nullptr && latent->sparse != SparseSpec{};
-      return std::max(
-          {layer.experts ? expert_workspace_bytes(*layer.experts) : 0,
-           is_sparse ? sparse_workspace_bytes(*latent) : 0,
-           keeps_states ? s_.sequences * a->value_heads * a->value_dim * a->key_dim * fp32_bytes
-                        : 0});
+      return std::max({layer.experts ? expert_workspace_bytes(*layer.experts) : 0,
+                       is_sparse ? sparse_workspace_bytes(*latent) : 0,
+                       keeps_states
+                           ? s_.sequences * a->value_heads * a->value_dim * a->key_dim * fp32_bytes
+                           : 0});
     });
     const std::int64_t entries = s_.stage.is_last ? s_.vocabulary : 0;
     // Model Runner V1 has a row of scores for each multiprocessor, to find the top k. V2's
@@ -191,8 +193,10 @@ class OverheadRules {
         at_start += custom_all_reduce_bytes + (granule > 0 ? symmetric_memory_bytes : 0);
       // Model Runner V1 makes one more, PyTorch's, and its FlashInfer has three buffers for one.
       const bool is_recent = s_.version.has_runner_v2;
-      later += (is_recent ? 0 : communicator(options.tp)) +
-               (!s_.has_graphs ? 0 : is_recent ? 1 : 3) * granule;
+      later += (is_recent ? 0 : communicator(options.tp)) + (!s_.has_graphs ? 0
+                                                             : is_recent    ? 1
+                                                                            : 3) *
+                                                                granule;
     }
     if (!is_alone) costs.at_start_bytes += kernels + at_start;
     costs.outside_parts["communication"] = at_start + later;
@@ -211,7 +215,8 @@ class OverheadRules {
     const auto chosen = counted_setting(s_.options, "max-cudagraph-capture-size");
     const std::int64_t usual = std::min(2 * s_.sequences * s_.decoded, largest_graph_tokens);
     const std::int64_t largest = std::min(
-        s_.tokens, chosen.value_or(model_.architecture == "gpt_oss" ? largest_graph_tokens_of_gpt_oss : usual));
+        s_.tokens, chosen.value_or(
+                       model_.architecture == "gpt_oss" ? largest_graph_tokens_of_gpt_oss : usual));
     const bool has_prefill = s_.version.measures_after_warm_up && s_.is_blackwell() && !chosen;
     const std::int64_t decoded =
         std::min(has_prefill ? s_.tokens : largest, s_.sequences * s_.decoded);
@@ -223,12 +228,14 @@ class OverheadRules {
     const std::int64_t drafts = has_draft() ? wholes + graph_sizes(decoded / s_.decoded) : 0;
     std::int64_t nodes = 0;
     for (const LayerSpec& layer : model_.layers)
-      nodes += (layer.experts ? expert_layer_nodes : dense_layer_nodes) + (cases - 1) * adapter_nodes;
+      nodes +=
+          (layer.experts ? expert_layer_nodes : dense_layer_nodes) + (cases - 1) * adapter_nodes;
     costs.outside_parts["graphs"] =
         (pieces * (std::ssize(model_.layers) + 1) + wholes + drafts) * listed_["graph"] +
         ((pieces + wholes) * nodes + drafts * drafting_nodes) * listed_["graph_node"];
     if (s_.has_flashinfer && s_.capability < blackwell)
-      costs.graph_pool_bytes += ((wholes + 1) * attention_groups() + drafts) * flashinfer_plan_bytes;
+      costs.graph_pool_bytes +=
+          ((wholes + 1) * attention_groups() + drafts) * flashinfer_plan_bytes;
     if (has_draft()) costs.graph_pool_bytes += decoded * s_.vocabulary * s_.floats;
     // On Hopper, attention in a graph keeps partial sums for each split of the keys.
     const bool splits = s_.capability == hopper && s_.floats == 2;
@@ -239,8 +246,8 @@ class OverheadRules {
     });
     // Its stream has a workspace of cuBLAS's too.
     costs.graph_pool_bytes +=
-        graph_pool_bytes(s_, has_prefill ? std::min(s_.tokens, largest_prefill_graph_tokens)
-                                         : largest) +
+        graph_pool_bytes(
+            s_, has_prefill ? std::min(s_.tokens, largest_prefill_graph_tokens) : largest) +
         (s_.capability >= hopper ? 32 : 8) * mib +
         (splits ? attention_splits * decoded * outputs * fp32_bytes : 0);
   }

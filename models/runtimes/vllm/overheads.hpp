@@ -24,6 +24,7 @@ struct Overheads {
 };
 
 /// The workload's options must have vLLM's defaults.
-Overheads overheads_of(const Pipeline& pipeline, const Stage& stage, const Workload& workload, const Gpu& gpu);
+Overheads overheads_of(const Pipeline& pipeline, const Stage& stage, const Workload& workload,
+                       const Gpu& gpu);
 
 }  // namespace memprof::vllm

@@ -1,5 +1,6 @@
 // The runtime `vllm`: how it reads a request, and the command that it writes.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "models/runtimes/vllm/model.hpp"
 #include "models/runtimes/vllm/start.hpp"
@@ -10,7 +11,8 @@ namespace {
 /// EngineArgs.get_batch_defaults: the cards that get more sequences and a larger step.
 constexpr std::int64_t large_card_bytes = 70 * gib;
 constexpr std::int64_t largest_card_bytes = 160 * gib;
-constexpr std::int64_t largest_adapter_rank = 512;
+/// LoRAConfig's MaxLoRARanks.
+constexpr std::array adapter_ranks = {1, 8, 16, 32, 64, 128, 256, 320, 512};
 
 constexpr const char* takes =
     "--runtime --dtype --new-tokens --repeats --engine --python --tp --kv-cache=static "
@@ -28,8 +30,16 @@ void check_settings(const RunnerOptions& options, const ModelSpec& model) {
                 largest_context);
   if (const auto [slots, rank] = adapter_slots(options); slots + rank > 0) {
     check_range("--max-loras", slots, 1, most_batch);
-    check_range("--max-lora-rank", rank, 1, largest_adapter_rank);
+    check_range("--max-cpu-loras", counted_setting(options, "max-cpu-loras").value_or(slots), slots,
+                largest_context);
+    if (std::ranges::count(adapter_ranks, rank) == 0)
+      throw InputError(fmt::format("--max-lora-rank is one of {}", fmt::join(adapter_ranks, ", ")));
   }
+  check_range("--data-parallel-size-local",
+              counted_setting(options, "data-parallel-size-local").value_or(0), 0, options.dp);
+  if (const auto machines = counted_setting(options, "nnodes");
+      machines && (*machines == 0 || options.gpus() % *machines != 0))
+    throw InputError(fmt::format("--nnodes must divide the server's {} GPUs", options.gpus()));
   if (setting_of(options, "quantization") == "bitsandbytes" && !model.stored)
     throw InputError(unmodelled("--quantization bitsandbytes for an unquantised checkpoint"));
 }
@@ -58,7 +68,7 @@ Model::Model(const Request& asked) : pooled::Model(asked, takes) {
     notes.push_back(fmt::format(
         "Its vision tower has {} M parameters, which {}.",
         format_figure(real(model.vision_parameters) / 1e6),
-        takes_text_alone(options)
+        takes_text_alone(model, options)
             ? "a server for text alone leaves out"
             : "count among the weights, unquantised. vLLM tries its largest image or video as it "
               "starts, at the processor's usual limits; --language-model-only avoids both"));
@@ -136,11 +146,14 @@ Deployment Model::deployment_of(const Workload& workload, const Gpu& gpu) const 
   Deployment deployment = named_deployment(workload);
   // Its dtype depends on no layer.
   const ModelSpec outline{.architecture = source.spec.architecture,
-                    .checkpoint_dtype = source.spec.checkpoint_dtype,
-                    .stored = source.spec.stored};
+                          .checkpoint_dtype = source.spec.checkpoint_dtype,
+                          .stored = source.spec.stored};
   const Shard shard = load_shard(outline, workload, gpu);
   auto& settings = deployment.options.settings;
   settings["max-model-len"] = std::to_string(max_model_len(workload));
+  if (const std::int64_t gpus = workload.options.gpus();
+      gpus > gpus_in_a_machine && request.arguments.empty())
+    settings.emplace("nnodes", std::to_string(machines_for(gpus)));
   const Dtype floats = shard.floats();
   if (floats == Dtype::fp32 ||
       (workload.dtype != Dtype::stored && floats != shard.share.checkpoint_dtype))
@@ -149,20 +162,20 @@ Deployment Model::deployment_of(const Workload& workload, const Gpu& gpu) const 
   return deployment;
 }
 
-extern "C" const bool memprof_runtime_vllm =
-    add_runtime({.keys = {"vllm"},
-                 .name = "vLLM",
-                 .description = "`vllm serve`",
-                 .versions = version_names(),
-                 .takes = takes,
-                 .batch_noun = "user",
-                 .follows_rules = true,
-                 .has_pool = true,
-                 .text_only_setting = "language-model-only",
-                 .draft_of = [](const RunnerOptions& options) { return speculation_of(options).model; },
-                 .flags = flag_table,
-                 .load = [](const Request& request) -> std::unique_ptr<LoadedModel> {
-                   return std::make_unique<Model>(request);
-                 }});
+extern "C" const bool memprof_runtime_vllm = add_runtime(
+    {.keys = {"vllm"},
+     .name = "vLLM",
+     .description = "`vllm serve`",
+     .versions = version_names(),
+     .takes = takes,
+     .batch_noun = "user",
+     .follows_rules = true,
+     .has_pool = true,
+     .text_only_setting = "language-model-only",
+     .draft_of = [](const RunnerOptions& options) { return speculation_of(options).model; },
+     .flags = flag_table,
+     .load = [](const Request& request) -> std::unique_ptr<LoadedModel> {
+       return std::make_unique<Model>(request);
+     }});
 
 }  // namespace memprof::vllm

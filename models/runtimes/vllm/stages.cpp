@@ -20,10 +20,10 @@ constexpr std::int64_t usual_adapter_rank = 16;
 Drafter drafter_of(std::string method, const std::string& model) {
   const std::string name = lower_case(model);
   if (method.empty()) {
-    method = name == "ngram" || name == "[ngram]"          ? "ngram"
-             : name.find("eagle3") != std::string::npos    ? "eagle3"
-             : name.find("eagle-") != std::string::npos    ? "eagle"
-                                                           : "draft_model";
+    method = name == "ngram" || name == "[ngram]"       ? "ngram"
+             : name.find("eagle3") != std::string::npos ? "eagle3"
+             : name.find("eagle-") != std::string::npos ? "eagle"
+                                                        : "draft_model";
   }
   if (method == "ngram" || method == "suffix") return Drafter::lookup;
   if (method.ends_with("mtp")) return Drafter::mtp;
@@ -31,6 +31,22 @@ Drafter drafter_of(std::string method, const std::string& model) {
   if (method == "eagle3") return Drafter::eagle3;
   if (method == "draft_model") return Drafter::model;
   throw InputError(unmodelled("speculation by " + in_quotes(method)));
+}
+
+/// SpeculativeConfig's checks, and VllmConfig._limit_max_model_len_to_draft.
+std::string why_draft_is_refused(Drafter drafter, const ModelSource& target,
+                                 const std::optional<ModelSource>& draft,
+                                 const Workload& workload) {
+  if (workload.options.pp > 1 && !version_of(workload.options).has_runner_v2)
+    return "in this version a draft takes no pipeline; use a later one";
+  if (drafter != Drafter::model || !draft) return "";
+  if (draft->spec.vocabulary() != target.spec.vocabulary()) {
+    return fmt::format("the draft has {} tokens in its vocabulary, and the model {}",
+                       draft->spec.vocabulary(), target.spec.vocabulary());
+  }
+  if (workload.context <= draft->spec.max_context) return "";
+  return fmt::format("with this draft it takes contexts of up to {0}; set --max-model-len to {0}",
+                     draft->spec.max_context);
 }
 
 /// get_pp_indices: the layers that are left over go to the stages before the last.
@@ -50,11 +66,13 @@ Speculation speculation_of(const RunnerOptions& options) {
                           : key == "num_speculative_tokens"
                               ? value.is_number_integer()
                               : key.starts_with("prompt_lookup") || key.starts_with("suffix_") ||
+                                    key == "max_model_len" ||
                                     (key == "draft_tensor_parallel_size" && value == options.tp);
     if (!is_known) throw InputError(unmodelled("--speculative-config with " + in_quotes(key)));
   }
   Speculation speculation{.tokens = config.value("num_speculative_tokens", std::int64_t{0}),
-                          .model = config.value("model", "")};
+                          .model = config.value("model", ""),
+                          .is_inferred = !config.contains("method")};
   speculation.drafter = drafter_of(config.value("method", ""), speculation.model);
   if (speculation.drafter == Drafter::lookup || speculation.drafter == Drafter::mtp)
     speculation.model.clear();
@@ -73,15 +91,24 @@ std::pair<std::int64_t, std::int64_t> adapter_slots(const RunnerOptions& options
 Pipeline load_pipeline(const ModelSource& model, const std::optional<ModelSource>& draft,
                        const Workload& workload, const Gpu& gpu) {
   const RunnerOptions& options = workload.options;
-  const Speculation speculation = speculation_of(options);
+  Speculation speculation = speculation_of(options);
+  // _resolve_checkpoint_config_class.
+  if (speculation.is_inferred && draft && parse_json(draft->config).contains("draft_vocab_size"))
+    speculation.drafter = Drafter::eagle3;
   Pipeline pipeline{.whole = load_shard(model.spec, workload, gpu),
                     .tower = tower_of(model, options),
                     .draft_tokens = speculation.tokens};
   Shard& whole = pipeline.whole;
   // Its tower is split as its layers are, and is not built for text alone.
   whole.share.vision_parameters =
-      takes_text_alone(options) ? 0 : whole.share.vision_parameters / options.tp;
+      takes_text_alone(model.spec, options) ? 0 : whole.share.vision_parameters / options.tp;
   Shard guesser{.share = pooled::draft_share(speculation.drafter, model, draft, options)};
+  // build_target_embed_for_drafter: the last stage has no embedding to share.
+  if (options.pp > 1 && whole.share.head && !guesser.share.layers.empty() &&
+      speculation.drafter != Drafter::model)
+    guesser.share.embedding.rows = whole.share.vocabulary();
+  if (whole.refusal.empty() && !guesser.share.layers.empty())
+    whole.refusal = why_draft_is_refused(speculation.drafter, model, draft, workload);
   guesser.dtype = guesser.share.stored ? Dtype::stored : whole.floats();
   const auto add_draft = [&](Shard& shard) {
     if (guesser.share.layers.empty()) return;

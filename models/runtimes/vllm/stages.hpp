@@ -14,6 +14,8 @@ struct Speculation {
   std::int64_t tokens = 0;
   /// Empty unless it needs a checkpoint of its own.
   std::string model;
+  /// Whether the command leaves the method to the draft's config.
+  bool is_inferred = false;
 };
 /// Throws InputError.
 Speculation speculation_of(const RunnerOptions& options);

@@ -125,9 +125,8 @@ class Starter {
     start.largest_utilization = share_of(worst_.safe_budget());
     // With fewer sequences the pool only grows. The error is allowed for, so that it does start.
     if (blocks_for_states() > 0) {
-      start.most_sequences =
-          std::max<std::int64_t>(1, (start.pool_bytes - safe_errors * pool_error_bytes) /
- worst_.block_bytes);
+      start.most_sequences = std::max<std::int64_t>(
+          1, (start.pool_bytes - safe_errors * pool_error_bytes) / worst_.block_bytes);
     }
     const std::string& unloadable = pipeline_.whole.refusal;
     start.refusal = unloadable.empty() ? why_not(start) : unloadable;
@@ -163,7 +162,8 @@ class Starter {
   /// resolve_cudagraph_mode_and_sizes).
   std::int64_t blocks_for_states() const {
     const RunnerOptions& options = workload_.options;
-    const bool checks = version_of(options).needs_state_blocks && !options.enforce_eager.value_or(false);
+    const bool checks =
+        version_of(options).needs_state_blocks && !options.enforce_eager.value_or(false);
     return checks && has_mixer<LinearAttentionSpec>(pipeline_.whole.share)
                ? options.max_num_seqs.value_or(0)
                : 0;

@@ -149,8 +149,8 @@ class Pass {
   Tensor branch_;
 };
 
-/// Latent attention expands a long past in pieces. Model Runner V2 really attends to one, so it also
-/// has whole keys, and values in the form that the card's kernel takes.
+/// Latent attention expands a long past in pieces. Model Runner V2 really attends to one, so it
+/// also has whole keys, and values in the form that the card's kernel takes.
 std::int64_t expanded_past_bytes(const Setup& setup) {
   return setup.widest([&](const LayerSpec& layer) -> std::int64_t {
     const auto* a = std::get_if<LatentAttentionSpec>(&layer.mixer);
@@ -175,9 +175,9 @@ StepCost largest_step(const Setup& setup, const ImageTrial& image) {
   const std::int64_t forward = profile.cost().peak_bytes + (measures ? 0 : past);
   if (samples)
     profile.make_logits(setup.sequences, setup.has_runner_v2 && !measures ? 1 : sampler_copies);
-  StepCost cost{.peak_bytes =
-                    std::max(image.peak * setup.floats, std::max(forward, profile.cost().peak_bytes) +
-                                                            image.cached * setup.floats)};
+  StepCost cost{.peak_bytes = std::max(
+                    image.peak * setup.floats,
+                    std::max(forward, profile.cost().peak_bytes) + image.cached * setup.floats)};
   if (!measures) return cost;
 
   const auto count = [&](const StepCost& step, bool is_sizing = true) {

@@ -9,7 +9,8 @@ namespace memprof::vllm {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Version, name, utilization, block_tokens, steps_in_flight,
                                    runner_v2, estimates_graphs, measures_after_warm_up,
                                    counts_compiling, caches_recurrent_prefixes, has_largest_cards,
-                                   needs_state_blocks, has_cute_experts, logprobs_chunks, transformers_layers)
+                                   needs_state_blocks, has_cute_experts, logprobs_chunks,
+                                   transformers_layers)
 
 // VllmConfig._is_default_v2_model_runner_model.
 bool Version::takes_runner_v2(const ModelSpec& model) const {
@@ -41,6 +42,17 @@ const std::vector<Version>& versions() {
 
 const Version& version_of(const RunnerOptions& options) {
   return versions().at(version_index(options));
+}
+
+std::string first_release_with(std::string family) {
+  static const Json releases = parse_json(
+#include "embedded/first_releases.json.inc"
+  );
+  if (family.ends_with("_text")) family.erase(family.rfind('_'));
+  for (const auto& [release, families] : releases.items()) {
+    if (std::ranges::count(families, Json(family)) > 0) return release;
+  }
+  return "";
 }
 
 }  // namespace memprof::vllm

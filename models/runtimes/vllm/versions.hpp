@@ -13,8 +13,8 @@ struct Version {
   std::int64_t block_tokens = 0;
   /// The steps whose tokens a window must hold besides its own.
   std::int64_t steps_in_flight = 0;
-  /// The families that get Model Runner V2, or "dense" or "all". It counts each sequence's tokens on
-  /// the card, and samples in less memory.
+  /// The families that get Model Runner V2, or "dense" or "all". It counts each sequence's tokens
+  /// on the card, and samples in less memory.
   std::vector<std::string> runner_v2;
   /// Whether it sets memory aside for its graphs: "never", "runner_v1" or "always".
   std::string estimates_graphs;
@@ -44,5 +44,8 @@ struct Version {
 /// The newest first.
 const std::vector<Version>& versions();
 const Version& version_of(const RunnerOptions& options);
+
+/// The first whose ModelRegistry has that model_type. Empty if that is 0.7 or earlier.
+std::string first_release_with(std::string family);
 
 }  // namespace memprof::vllm

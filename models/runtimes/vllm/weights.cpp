@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <climits>
 
+#include "base/text.hpp"
 #include "base/units.hpp"
 #include "models/footprint/footprint.hpp"
 #include "models/footprint/layout.hpp"
@@ -197,17 +198,21 @@ class Loader {
 };
 
 /// What its ModelRegistry, and the Transformers beside it, do not know.
-std::string why_family_is_refused(const ModelSpec& model, const Version& version, const Gpu& gpu) {
-  constexpr auto later_families =
-      std::to_array<std::string_view>({"deepseek_v4", "gemma4_unified", "gemma4_unified_text",
-                                       "kimi_k3", "minimax_m3_vl", "muse_glimmer", "step3p7"});
+std::string why_family_is_refused(const ModelSpec& model, const RunnerOptions& options,
+                                  const Gpu& gpu) {
   const std::string& type = model.architecture;
   if (type == "deepseek_ref" || type == "minimax_m3") {
     return fmt::format("it does not know the model_type {}; use the checkpoint whose type is {}",
                        type, type == "minimax_m3" ? "minimax_m3_vl" : "deepseek_v4");
   }
-  if (version.name == "0.19" && std::ranges::count(later_families, type) > 0)
-    return fmt::format("this version does not have {}; use a later one", type);
+  const std::string asked = options.runtime_version.value_or("");
+  if (const std::string first = first_release_with(type);
+      version_order(asked) > 0 && version_order(asked) < version_order(first))
+    return fmt::format("it has {} from {} on; use a later one", type, first);
+  // Their classes lack SupportsLoRA.
+  if (setting_of(options, "enable-lora") == "true" &&
+      (type == "mimo_v2_flash" || type == "kimi_k3" || type == "minimax_m3_vl"))
+    return "it takes no adapters for this family; leave out --enable-lora";
   // Each sparse MLA back end's supports_compute_capability.
   const bool has_sparse_latent = std::ranges::any_of(model.layers, [](const LayerSpec& layer) {
     const auto* latent = std::get_if<LatentAttentionSpec>(&layer.mixer);
@@ -268,7 +273,7 @@ bool names_format(std::string_view asked, const std::optional<StoredFormat>& for
 std::string why_unloadable(const Shard& loaded, const Workload& workload, const Gpu& gpu) {
   const ModelSpec& share = loaded.share;
   const RunnerOptions& options = workload.options;
-  if (std::string reason = why_family_is_refused(share, version_of(options), gpu); !reason.empty())
+  if (std::string reason = why_family_is_refused(share, options, gpu); !reason.empty())
     return reason;
   if (max_model_len(workload) > share.max_context &&
       setting_of(options, "VLLM_ALLOW_LONG_MAX_MODEL_LEN") != "true")

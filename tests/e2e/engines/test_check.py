@@ -99,7 +99,7 @@ def test_an_automatic_length_is_the_longest_that_fits(memprof):
         ("--enable-dbo", "does not model --enable-dbo"),
         ("-dcp 2", "does not model -dcp other than 1"),
         ("-sc.method medusa -sc.num_speculative_tokens 2", "does not model speculation by"),
-        ("-sc.method mtp", "has no layer for that"),
+        ("-sc.method mtp", "one layer for it"),
         ("-sc [1]", "takes a JSON object"),
         ("--speculative-config.method ngram --cpu-offload-gb 4", "does not model --cpu-offload-gb"),
         ("-O0", "does not model -O"),

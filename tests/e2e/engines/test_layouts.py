@@ -42,7 +42,9 @@ def test_the_stage_with_the_most_layers_limits_a_pipeline(memprof):
 
 
 def test_a_plan_pays_for_every_gpu_of_its_layout(memprof):
-    flags = "plan --model qwen3-30b-a3b --gpu h100 --context 8k --users 8 --dtype bf16 --tp 1 --json"
+    flags = (
+        "plan --model qwen3-30b-a3b --gpu h100 --context 8k --users 8 --dtype bf16 --tp 1 --json"
+    )
     one, four = (
         json.loads(memprof(flags, layout).stdout)["results"][0]
         for layout in ("", "--pp 2 --dp 2 --ep")
@@ -50,6 +52,31 @@ def test_a_plan_pays_for_every_gpu_of_its_layout(memprof):
     assert (four["gpus"], four["users"]) == (4, 8)
     assert four["cost_per_hour"] > 3 * one["cost_per_hour"]
     assert memprof("check --gpu h100 --users 8 --", four["command"]).returncode == 0
+
+
+def test_a_plan_on_several_machines_is_priced_and_its_command_says_so(memprof):
+    flags = "plan --model qwen3-30b-a3b --gpu h100 --context 8k --users 64 --dtype bf16 --ep --json"
+    one, two = (json.loads(memprof(flags, f"--dp {n}").stdout)["results"][0] for n in (8, 16))
+    assert two["cost_per_hour"] == pytest.approx(2 * one["cost_per_hour"])
+    assert "--nnodes 2" in two["command"]
+    assert "between replicas" in two["caveat"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--enable-lora --max-lora-rank 48", "is one of 1, 8, 16"),
+        ("--enable-lora --max-loras 8 --max-cpu-loras 2", "--max-cpu-loras"),
+        ("--enable-lora --lora-target-modules o_proj", "does not model"),
+        ("--enable-tower-connector-lora", "does not model"),
+        ("-tp 2 --nnodes 3", "must divide"),
+        ("-dp 2 -dpl 4", "--data-parallel-size-local"),
+        ("--limit-mm-per-prompt.image " + "[" * 20000 + "]" * 20000, "nested"),
+    ],
+    ids=range(7),
+)
+def test_what_vllm_refuses_or_the_rules_do_not_count_is_refused(memprof, flags, cause):
+    assert cause in memprof.refusal("check --gpu h100 --", LLAMA, flags)
 
 
 def test_adapters_take_their_slots_at_full_rank(memprof):
@@ -64,9 +91,16 @@ def test_a_draft_model_adds_its_weights_and_its_cache(memprof):
     (memprof.folder / "small").mkdir()
     shape = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16}
     shape |= {"num_key_value_heads": 8, "head_dim": 128, "vocab_size": 128256}
-    memprof.write("small/config.json", {"model_type": "llama", "torch_dtype": "bfloat16"} | shape)
+    shape |= {"model_type": "llama", "torch_dtype": "bfloat16", "max_position_embeddings": 8192}
+    speculating = LLAMA + " -sc.model small -sc.num_speculative_tokens 3"
+    for change, cause in [("vocab_size", "vocabulary"), ("max_position_embeddings", "up to 4096")]:
+        memprof.write("small/config.json", shape | {change: 4096})
+        assert cause in " ".join(
+            memprof("check --gpu h100 --", speculating, status=1).stdout.split()
+        )
+    memprof.write("small/config.json", shape)
     plain = checked(memprof, LLAMA)
-    drafted = checked(memprof, LLAMA + " -sc.model small -sc.num_speculative_tokens 3")
+    drafted = checked(memprof, speculating)
     assert drafted["weights_bytes"] - plain["weights_bytes"] > 2 * GIB
     assert drafted["kv_pool_bytes"] == drafted["kv_pool_tokens"] * (32 + 16) * 8 * 128 * 2 * 2
 
@@ -77,5 +111,8 @@ def test_no_images_and_no_videos_is_text_alone(memprof):
     text = checked(memprof, command + " --language-model-only")
     limits = " --limit-mm-per-prompt.image 0 --limit-mm-per-prompt.video 0"
     assert checked(memprof, command + limits) == text
+    # vLLM drops an object for any key that is given by itself.
+    mixed = ' --limit-mm-per-prompt {"image":0} --limit-mm-per-prompt.video 0'
+    assert checked(memprof, command + mixed) == with_images
     assert text["weights_bytes"] < with_images["weights_bytes"]
     assert text["activations_bytes"] < with_images["activations_bytes"]

@@ -69,7 +69,10 @@ def command_of(row, memprof):
     (memprof.folder / "model").mkdir(exist_ok=True)
     stored = {"quantization_config": quantisation} if quantisation else {}
     memprof.write("model/config.json", config | stored)
-    words = ["vllm serve model", f"--dtype {row['dtype']} -tp {row['tp'] or 1} -pp {row['pp'] or 1}"]
+    words = [
+        "vllm serve model",
+        f"--dtype {row['dtype']} -tp {row['tp'] or 1} -pp {row['pp'] or 1}",
+    ]
     names = "max_model_len gpu_memory_utilization max_num_seqs max_num_batched_tokens"
     words += [f"--{name} {row[name]}" for name in [*names.split(), "kv_cache_dtype"] if row[name]]
     words += ["-ep"] * (row["ep"] == "true") + ["-q fp8"] * (row["quantization"] == "fp8")

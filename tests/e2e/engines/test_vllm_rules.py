@@ -49,7 +49,9 @@ def test_0_19_has_the_pools_that_real_cards_logged(memprof):
 @pytest.mark.parametrize("start", STARTS, ids=lambda start: start["name"])
 def test_the_rules_have_the_pool_of_the_real_engine(memprof, start):
     [run] = memprof.runs("--model", DATA / "configs" / start["config"], start["flags"])
-    assert run["memory"]["kv_pool_bytes"] / GIB == pytest.approx(start["pool_gib"], rel=0.01, abs=0.15)
+    assert run["memory"]["kv_pool_bytes"] / GIB == pytest.approx(
+        start["pool_gib"], rel=0.01, abs=0.15
+    )
     assert users_of(run) == pytest.approx(start["users"], rel=0.015)
 
 
@@ -231,6 +233,14 @@ def test_any_version_is_accepted_and_its_rules_are_named(memprof, asked, rules):
     [run] = memprof.runs(f"--model llama-3.1-8b --runtime vllm@{asked} --gpu h100 --context 4k")
     assert run["workload"]["runtime_version"] == asked
     assert f"The rules of vLLM {rules} stand for vLLM {asked}" in memprof.report()
+
+
+@pytest.mark.parametrize(
+    ("version", "verdict"), [("0.11.2", "does_not_fit"), ("0.17", "fits")], ids=str
+)
+def test_a_version_from_before_a_family_does_not_start(memprof, version, verdict):
+    [run] = memprof.runs(f"--model qwen3.5-0.8b --runtime vllm@{version} --gpu h100 --context 4k")
+    assert run["verdict"] == verdict
 
 
 def test_a_python_without_vllm_is_named(memprof):

@@ -134,8 +134,8 @@ std::vector<std::string> notes_on(const Run& run, const Facts& facts) {
   return notes;
 }
 
-/// It grows after the warm-up, and the steps that follow need as much as the warm-up's did. A higher
-/// peak, as that of compiling, came before it and does not come again.
+/// It grows after the warm-up, and the steps that follow need as much as the warm-up's did. A
+/// higher peak, as that of compiling, came before it and does not come again.
 void add_pool(Run& run, const Facts& facts, Split serving) {
   Memory& m = run.memory;
   const std::int64_t bytes = facts.pool_bytes;

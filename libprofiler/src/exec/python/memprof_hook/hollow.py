@@ -167,7 +167,9 @@ def leave_kernels_unbuilt(values: Values) -> None:
     after_import("triton.runtime.autotuner", _skip_tuning)
     after_import("cutlass.base_dsl.compiler", hollow_cute)
     after_import("cutlass.base_dsl.dsl", hollow_cute_calls)
-    after_import("flashinfer.jit.core", lambda m: replace(m.JitSpec, "build_and_load", flashinfer_module))
+    after_import(
+        "flashinfer.jit.core", lambda m: replace(m.JitSpec, "build_and_load", flashinfer_module)
+    )
     for module, name in _DOWNLOADS.items():
         after_import(module, functools.partial(undownloaded, name))
     after_import("flashinfer.autotuner", lambda m: around(m.AutoTuner, "choose_one", _untuned))

@@ -1,6 +1,7 @@
 """Adapters for the engines that serve from a pool: vLLM and SGLang."""
 
 import contextlib
+import gc
 import json
 import multiprocessing
 import os
@@ -111,6 +112,12 @@ def _with_scales(_: Any, layer: Any) -> Iterator[None]:
     yield
 
 
+def _freeze_imports(_: Any) -> None:
+    """vLLM collects garbage hundreds of times as it starts, and would walk every module each time."""
+    if not torch.cuda.is_initialized():
+        gc.freeze()
+
+
 def _answer_lengths(backend: Any) -> None:
     """With a draft, a kernel works the lengths out. The host has a bound, which they could reach."""
 
@@ -162,6 +169,7 @@ def _watch_vllm(watch: Watch, facts: Facts, values: Values | None) -> None:
             "vllm.model_executor.layers.quantization.kv_cache",
             lambda m: around(m.BaseKVCacheMethod, "process_weights_after_loading", _with_scales),
         )
+        after_import("vllm.v1.worker.gpu_worker", _freeze_imports)
         after_import("vllm.utils.mem_utils", lambda m: _keep_to_first_starts(m, facts))
         after_import(
             "vllm.compilation.backends",

@@ -43,7 +43,7 @@ class Meter:
         self._values = None if counters is None else follow_values(counters)
         self.is_virtual = self._values is not None
         if self._values is not None:
-            follow_kernels(self._values, [])
+            follow_kernels(self._values)
         self._device = device
         self.watch = Watch(None, range(device, device + 1), Facts(self._values))
         watch_calls(self.watch)

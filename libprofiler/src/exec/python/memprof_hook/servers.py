@@ -30,7 +30,6 @@ _FIRST_START = (
 )
 # These read a scale as it is loaded, or the few tokens of a warm-up. Neither sizes a large tensor.
 _IDLE_READS = re.compile(r"vllm/.*(/quantization/|lora_kernel_metadata|gdn_linear_attn)")
-_START_METHOD = "VLLM_WORKER_MULTIPROC_METHOD"
 _inspection: list[Callable[[], Any]] = []
 
 
@@ -112,14 +111,19 @@ def _with_scales(_: Any, layer: Any) -> Iterator[None]:
     yield
 
 
+def _fork_workers(_: Any) -> None:
+    """The library's own default. Its command would spawn, and import everything again."""
+    os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "fork")
+
+
 def _freeze_imports(_: Any) -> None:
-    """vLLM collects garbage hundreds of times as it starts, and would walk every module each time."""
+    """vLLM often collects garbage as it starts, and would walk every module each time."""
     if not torch.cuda.is_initialized():
         gc.freeze()
 
 
 def _answer_lengths(backend: Any) -> None:
-    """With a draft, a kernel works the lengths out. The host has a bound, which they could reach."""
+    """With a draft, a kernel works the lengths out. The host has a bound that they may reach."""
 
     def build(usual: Any, *args: Any, **kwargs: Any) -> Any:
         for step in (*args, *kwargs.values()):
@@ -162,8 +166,7 @@ def _watch_vllm(watch: Watch, facts: Facts, values: Values | None) -> None:
         lambda module: replace(module, "get_max_concurrency_for_kv_cache_config", concurrency),
     )
     if values:
-        # The library's own default. Its command would spawn, and import everything again.
-        after_import("vllm", lambda _: os.environ.setdefault(_START_METHOD, "fork"))
+        after_import("vllm", _fork_workers)
         after_import("vllm.v1.attention.backends.flashinfer", _answer_lengths)
         after_import(
             "vllm.model_executor.layers.quantization.kv_cache",

@@ -11,6 +11,8 @@ using Tensor = pooled::Segments::Tensor;
 /// The copies in FP32 that the sampler makes of its logits. Until it measured after its warm-up,
 /// Model Runner V2 profiled a sampler that makes one.
 constexpr std::int64_t sampler_copies = 3;
+/// apply_top_k_top_p_pytorch: its one copy, and the values and 64-bit indices of a radix sort.
+constexpr std::int64_t sorting_copies = 9;
 /// compute_prompt_logprobs_with_chunking.
 constexpr std::int64_t logprobs_chunk_tokens = 1024;
 /// The tokens that the delta rule's kernels solve for at once.
@@ -173,8 +175,11 @@ StepCost largest_step(const Setup& setup, const ImageTrial& image) {
   Pass profile(setup, setup.tokens, 0);
   const std::int64_t past = expanded_past_bytes(setup);
   const std::int64_t forward = profile.cost().peak_bytes + (measures ? 0 : past);
-  if (samples)
-    profile.make_logits(setup.sequences, setup.has_runner_v2 && !measures ? 1 : sampler_copies);
+  const bool sorts = setup.version.sorts_on_turing && setup.capability < ampere;
+  const std::int64_t copies = sorts                               ? sorting_copies
+                              : setup.has_runner_v2 && !measures ? 1
+                                                                 : sampler_copies;
+  if (samples) profile.make_logits(setup.sequences, copies);
   StepCost cost{.peak_bytes = std::max(
                     image.peak * setup.floats,
                     std::max(forward, profile.cost().peak_bytes) + image.cached * setup.floats)};
@@ -187,7 +192,7 @@ StepCost largest_step(const Setup& setup, const ImageTrial& image) {
   count({past, past});
   const std::int64_t rows = std::min(setup.tokens, setup.sequences * setup.decoded);
   Pass decode(setup, rows, 0);
-  if (samples) decode.make_logits(rows, /*fp32_copies=*/1);
+  if (samples) decode.make_logits(rows, sorts ? sorting_copies : 1);
   count(decode.cost(), /*is_sizing=*/false);
 
   const std::int64_t prompt = std::min(setup.tokens, setup.context);

@@ -30,6 +30,8 @@ struct Version {
   bool has_largest_cards = false;
   /// Whether unquantised experts get CuTe DSL's kernels on Hopper.
   bool has_cute_experts = false;
+  /// Whether its sampler sorts all the logits on Turing, where it has no kernel for the top k.
+  bool sorts_on_turing = false;
   /// The chunks of a prompt's logits that its warm-up holds at once.
   std::int64_t logprobs_chunks = 0;
   /// The families that it runs with Transformers' layers, which only compiling fuses.

@@ -56,10 +56,11 @@ def _prefill_once(scheduler: Any, facts: Facts) -> None:
     """A server with no weights gets no request, and only prefill graphs would run a full step."""
     runner, given = scheduler.tp_worker.model_runner, scheduler.server_args
     eager = getattr(runner, "eager_runner", None)
-    if given.load_format != "dummy" or getattr(runner, "prefill_cuda_graph_runner", 0) is not eager:
+    if given.load_format != "dummy" or eager is None:
         return
-    from sglang.srt.model_executor.forward_batch_info import ForwardMode
-
+    if runner.prefill_cuda_graph_runner is not eager:
+        return
+    extend = sys.modules["sglang.srt.model_executor.forward_batch_info"].ForwardMode.EXTEND
     context = scheduler.model_config.context_len
     tokens = scheduler.chunked_prefill_size or max(scheduler.max_prefill_tokens, context)
     requests = min(-(-tokens // context), scheduler.max_running_requests)
@@ -70,7 +71,7 @@ def _prefill_once(scheduler: Any, facts: Facts) -> None:
         )
         with torch.inference_mode(), eager.model_context():
             eager._dummy_run(
-                requests, None, ForwardMode.EXTEND, buffers=buffers, extend_num_tokens_per_req=each
+                requests, None, extend, buffers=buffers, extend_num_tokens_per_req=each
             )
     except Exception as error:
         # A request would meet these too. Any other is of SGLang's stand-in for one.

@@ -39,11 +39,12 @@ def test_the_table_has_each_flag_of_the_parser_and_no_other(tmp_path):
 
 @pytest.mark.skipif(not DATA.is_dir(), reason="the public test data is absent")
 def test_the_allocator_holds_what_its_log_says_and_the_rules_agree(memprof):
-    config = json.loads((DATA / "configs" / "Qwen--Qwen3-8B.json").read_text())
+    config = json.loads((DATA / "configs" / "meta-llama--Llama-3.2-1B-Instruct.json").read_text())
     (memprof.folder / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 2}))
     port, programs = free_port(), programs_of(STACK)
     flags = f"--model-path {memprof.folder} --context-length 8192 --max-running-requests 8"
     flags += f" --load-format dummy --skip-tokenizer-init --host 127.0.0.1 --port {port}"
+    flags += " --quantization fp8 --cuda-graph-max-bs-prefill 64"
     log = memprof.folder / "sglang.log"
     with log.open("w") as output:
         memprof.start(

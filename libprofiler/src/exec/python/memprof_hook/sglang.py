@@ -145,6 +145,15 @@ def _stand_in() -> None:
         "sglang.srt.model_executor.runner_backend_utils.breakable_cuda_graph.breakable_cuda_graph",
         lambda module: replace(module, "_is_stream_capturing", is_capturing),
     )
+
+    # It would read the cache's scales as 0, which is neither a scale nor the mark of none.
+    def unit_scales(_usual: Any, _method: Any, layer: Any) -> None:
+        layer.k_scale_float = layer.v_scale_float = 1.0
+
+    after_import(
+        "sglang.srt.layers.quantization.kv_cache",
+        lambda m: replace(m.BaseKVCacheMethod, "process_weights_after_loading", unit_scales),
+    )
     # It would launch a product for each of 16,384 sizes, in memory that it then frees.
     after_import(
         "sglang.srt.layers.deep_gemm_wrapper.compile_utils",

@@ -146,7 +146,7 @@ def _stand_in() -> None:
         lambda module: replace(module, "_is_stream_capturing", is_capturing),
     )
 
-    # It would read the cache's scales as 0, which is neither a scale nor the mark of none.
+    # It compares the cache's scales on the card, where they are neither above 0 nor up to it.
     def unit_scales(_usual: Any, _method: Any, layer: Any) -> None:
         layer.k_scale_float = layer.v_scale_float = 1.0
 

@@ -16,7 +16,7 @@ namespace {
 
 /// By so much the rules can miss the pool, and what comes after it. docs/runtimes/sglang.md has the
 /// starts.
-constexpr std::int64_t pool_error_bytes = 192 * mib;
+constexpr std::int64_t pool_error_bytes = 384 * mib;
 constexpr double pool_error_of_weights = 0.01;
 constexpr std::int64_t stranded_error_divisor = 4;
 constexpr std::int64_t least_rest_error_bytes = 256 * mib;

@@ -14,7 +14,7 @@ namespace {
 constexpr std::int64_t custom_all_reduce_bytes = 34 * mib;
 constexpr std::int64_t symmetric_memory_bytes = 66 * mib;
 /// Its inputs and block tables, and the rest of the allocator's segments that they lie in.
-constexpr std::int64_t small_buffers_bytes = 40 * mib;
+constexpr std::int64_t small_buffers_bytes = 64 * mib;
 /// VllmConfig._set_cudagraph_sizes. Its config for gpt-oss raises the
 /// limit, and a B200 has graphs of prefill steps too.
 constexpr std::int64_t largest_graph_tokens = 512;

@@ -129,7 +129,7 @@ Paging uniform_paging(const Kinds& kinds, const User& user, std::int64_t step_to
   // Groups have one size too, so a kind's last group is padded.
   const std::int64_t group = 2 * most < 3 * fewest ? most : fewest;
 
-  Paging paging{.block_tokens = tokens, .block_bytes = group * page};
+  Paging paging{.block_tokens = tokens, .block_bytes = group * page, .block_pages = group};
   for (const auto& [cache, layers] : kinds) {
     std::int64_t pages = state_pages;
     if (cache.state_bytes() == 0) {

@@ -10,6 +10,8 @@ struct Paging {
   std::int64_t block_bytes = 0;
   /// What one user takes at the full context.
   std::int64_t blocks_a_user = 0;
+  /// The pages of a block, where they are alike. Else 0.
+  std::int64_t block_pages = 0;
 };
 
 /// The workload's `prefill_chunk` must be set.

@@ -30,6 +30,14 @@ constexpr std::int64_t context_step = 256;
 
 double two_places_down(double share) { return std::floor(100 * share) / 100; }
 
+/// A stage has its part of each group of layers, and its block holds the largest of those.
+std::int64_t block_bytes_of(const Pipeline& pipeline, const Stage& stage, const Paging& paging) {
+  const std::int64_t own = std::ssize(stage.loaded.share.layers);
+  const std::int64_t all = std::ssize(pipeline.cached.share.layers);
+  if (paging.block_pages == 0) return divide_up(paging.block_bytes * own, all);
+  return paging.block_bytes / paging.block_pages * divide_up(paging.block_pages * own, all);
+}
+
 /// One GPU of one stage.
 class Rank {
  public:
@@ -37,8 +45,7 @@ class Rank {
        const Gpu& gpu)
       : costs(overheads_of(pipeline, stage, workload, gpu)),
         weights_bytes(stage.loaded.weights_bytes),
-        block_bytes(paging.block_bytes * std::ssize(stage.loaded.share.layers) /
-                    std::ssize(pipeline.cached.share.layers)),
+        block_bytes(block_bytes_of(pipeline, stage, paging)),
         free_bytes(gpu.capacity_bytes - costs.at_start_bytes),
         version_(&version_of(workload.options)),
         counts_graphs_(version_->sets_graphs_aside(pipeline.whole.share)),

@@ -128,6 +128,11 @@ class Pass {
       const std::array apart = {is_unfused ? hidden() : Tensor(), is_unfused ? hidden() : Tensor()};
       const Tensor product = floats(width);
       inner.release();
+      // From Ada on, an FP8 product takes its input in FP8 too.
+      const auto& storage = layer.mlp->output.storage;
+      const bool narrows = setup_.stage.loaded.dtype == Dtype::stored && storage &&
+                           storage->layout == Layout::fp8 && setup_.capability >= ada;
+      const Tensor narrow = memory_.take(narrows ? tokens_ * width : 0);
       shared = hidden();
     }
     if (!layer.experts) return shared;

@@ -173,7 +173,6 @@ def test_dtype_never_undoes_a_format(memprof):
 
 
 @needs_data
-@pytest.mark.xfail(strict=True, reason="the rules give 6.6 GiB, for a log whose version is unknown")
 def test_the_pool_of_that_real_t4(memprof):
     assert awq_on_a_t4(memprof)["memory"]["kv_pool_bytes"] / GIB == pytest.approx(5.73, abs=0.35)
 

@@ -134,6 +134,16 @@ def _answer_lengths(backend: Any) -> None:
     replace(backend.FlashInferMetadataBuilder, "build", build)
 
 
+def _show_image_lengths(wrappers: Any) -> None:
+    """Before Ampere a tower's attention reads them in a custom op, where no value is tracked."""
+
+    def attend(usual: Any, *args: Any, **kwargs: Any) -> Any:
+        call = usual if torch.compiler.is_compiling() else wrappers.torch_sdpa_wrapper
+        return call(*args, **kwargs)
+
+    replace(wrappers, "vit_torch_sdpa_wrapper", attend)
+
+
 def _watch_vllm(watch: Watch, facts: Facts, values: Values | None) -> None:
     @contextlib.contextmanager
     def growing(pool: Any, *_: Any, **__: Any) -> Iterator[None]:
@@ -168,6 +178,7 @@ def _watch_vllm(watch: Watch, facts: Facts, values: Values | None) -> None:
     if values:
         after_import("vllm", _fork_workers)
         after_import("vllm.v1.attention.backends.flashinfer", _answer_lengths)
+        after_import("vllm.v1.attention.ops.vit_attn_wrappers", _show_image_lengths)
         after_import(
             "vllm.model_executor.layers.quantization.kv_cache",
             lambda m: around(m.BaseKVCacheMethod, "process_weights_after_loading", _with_scales),

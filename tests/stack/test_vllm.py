@@ -101,6 +101,17 @@ def test_wide_heads_stop_it_on_a_t4_as_the_rules_say(memprof, stack, config, sta
     assert run["status"] == "ok" if starts else "shared memory" in run["error"]
 
 
+def test_it_tries_its_image_on_a_t4(memprof):
+    memprof.write(
+        "config.json", config_of_cut({"config": "configs/Qwen--Qwen3.5-35B-A3B.json", "layers": 4})
+    )
+    flags = "run --model config.json --runtime vllm --gpu t4 --context 4k --engine installed"
+    memprof.start(flags, "--python", programs_of("vllm-0.36") / "python").communicate(timeout=3600)
+    [run] = memprof.saved()["runs"]
+    assert run["status"] == "ok", run["error"]
+    assert any(group["module"].startswith("visual") for group in run["memory"]["groups_at_peak"])
+
+
 MOE_FP8 = "Qwen--Qwen3-30B-A3B-FP8"
 EAGER = "--enforce-eager --max-num-seqs 8"
 # Each cut to a few layers: its config, its layers, the card, how many, and its flags.
@@ -129,7 +140,7 @@ def test_a_report_has_the_split_and_the_pool_of_the_log_with_no_false_alarm(memp
     for run in runs:
         memory = run["memory"]
         assert run["verdict"] == "fits"
-        assert {found["code"] for found in run["findings"]} <= {"other_kernels"}
+        assert {found["code"] for found in run.get("findings", [])} <= {"other_kernels"}
         assert memory["at_peak"]["kv_cache"] / GIB == pytest.approx(pool, abs=0.02)
         assert memory["kv_pool_tokens"] == pytest.approx(tokens, abs=1)
         assert memory["footprint_bytes"] <= run["device"]["capacity_bytes"]

@@ -181,7 +181,7 @@ StepCost largest_step(const Setup& setup, const ImageTrial& image) {
   const std::int64_t past = expanded_past_bytes(setup);
   const std::int64_t forward = profile.cost().peak_bytes + (measures ? 0 : past);
   const bool sorts = setup.version.sorts_on_turing && setup.capability < ampere;
-  const std::int64_t copies = sorts                               ? sorting_copies
+  const std::int64_t copies = sorts                              ? sorting_copies
                               : setup.has_runner_v2 && !measures ? 1
                                                                  : sampler_copies;
   if (samples) profile.make_logits(setup.sequences, copies);

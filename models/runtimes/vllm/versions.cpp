@@ -9,8 +9,8 @@ namespace memprof::vllm {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Version, name, utilization, block_tokens, steps_in_flight,
                                    runner_v2, estimates_graphs, measures_after_warm_up,
                                    counts_compiling, caches_recurrent_prefixes, has_largest_cards,
-                                   needs_state_blocks, has_cute_experts, sorts_on_turing, logprobs_chunks,
-                                   transformers_layers)
+                                   needs_state_blocks, has_cute_experts, sorts_on_turing,
+                                   logprobs_chunks, transformers_layers)
 
 // VllmConfig._is_default_v2_model_runner_model.
 bool Version::takes_runner_v2(const ModelSpec& model) const {

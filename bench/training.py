@@ -52,7 +52,9 @@ def number(pattern: str, text: str, otherwise: int) -> int:
 
 def program_of(row: Row, folder: Path) -> tuple[str, ...]:
     if row["method"] == "pretraining":
-        return str(HERE / "training_pretrain.py"), str(number(r"steps 1-(\d+)", row["other"], 0))
+        return str(HERE / "trainers" / "pretrain.py"), str(
+            number(r"steps 1-(\d+)", row["other"], 0)
+        )
     name, changes = MODELS[row["model"]]
     config = json.loads((DATA / "configs" / f"{name}.json").read_text())
     model = folder / row["model"]
@@ -75,7 +77,7 @@ def program_of(row: Row, folder: Path) -> tuple[str, ...]:
         "prefetch": "no prefetch" not in row["other"],
         "steps": 3 if is_loop else 1,
     }
-    return str(HERE / "training_finetune.py"), str(model), json.dumps(case)
+    return str(HERE / "trainers" / "finetune.py"), str(model), json.dumps(case)
 
 
 def launcher(ranks: int) -> list[str]:

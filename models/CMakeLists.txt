@@ -1,6 +1,6 @@
 # None of these needs LibTorch.
 memprof_folder(architecture USES profile EMBEDS families.json presets.json)
-memprof_folder(formats USES architecture PARTS gguf quantization)
+memprof_folder(formats USES architecture PARTS gguf layers quantization)
 memprof_folder(footprint USES architecture analysis kernel_format)
 memprof_folder(workers USES hardware)
 memprof_folder(runtimes USES footprint formats workers PARTS timing)

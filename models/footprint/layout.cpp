@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <utility>
+
 #include "base/units.hpp"
 #include "memprof/error.hpp"
 #include "models/footprint/shard.hpp"
@@ -81,7 +83,7 @@ ModelSpec stage_of(ModelSpec model, std::int64_t first, std::int64_t end) {
   model.layers.erase(model.layers.begin() + end, model.layers.end());
   model.layers.erase(model.layers.begin(), model.layers.begin() + first);
   // A head that is tied needs the embedding on the last stage too.
-  if (first > 0 && !(is_last && !model.head)) model.embedding.rows = 0;
+  if (first > 0 && (!is_last || model.head)) model.embedding.rows = 0;
   if (!is_last) model.head.reset();
   return model;
 }

@@ -4,8 +4,8 @@
 
 #include "base/json_fields.hpp"
 #include "base/units.hpp"
-#include "models/formats/layers.hpp"
-#include "models/formats/mixers.hpp"
+#include "models/formats/layers/layers.hpp"
+#include "models/formats/layers/mixers.hpp"
 #include "models/formats/quantization/quantization.hpp"
 #include "models/formats/quantization/quantization_schemes.hpp"
 #include "models/formats/rope.hpp"

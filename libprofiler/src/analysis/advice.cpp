@@ -95,9 +95,10 @@ std::string speed_action(const Run& run, const PhaseResult& phase, Bound bound) 
   }
   // Of a pool, only what its users hold is read.
   const Memory& m = run.memory;
-  const double held = run.workload && m.kv_pool_tokens > 0
+  const std::int64_t pool_tokens = m.kv_pool_tokens.value_or(0);
+  const double held = run.workload && pool_tokens > 0
                           ? static_cast<double>(run.workload->batch * run.workload->context) /
-                                static_cast<double>(run.workload->options.dp * *m.kv_pool_tokens)
+                                static_cast<double>(run.workload->options.dp * pool_tokens)
                           : 1;
   const bool cache = held * static_cast<double>(m.kv_cache_bytes.value_or(0)) >
                      static_cast<double>(m.weights_bytes.value_or(0));

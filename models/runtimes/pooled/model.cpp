@@ -28,15 +28,14 @@ Model::Model(const Request& asked, std::string_view takes) : CheckpointModel(ask
   if (options.gpus() > gpus_in_a_machine) {
     notes.push_back(
         fmt::format("Its {} GPUs are {} machines of {}, with a network between them. Each runs the "
-                    "command, with its "
-                    "own --node-rank and the first one's address.",
+                    "command, with its own --node-rank and the first one's address.",
                     options.gpus(), machines_for(options.gpus()), gpus_in_a_machine));
   }
   const std::string_view rules = runtime.versions[version_index(options)].name;
-  if (const auto& version = options.runtime_version;
-      !installed && version && !(*version + '.').starts_with(std::string(rules) + '.')) {
+  const std::string version = options.runtime_version.value_or(std::string(rules));
+  if (!installed && !(version + '.').starts_with(std::string(rules) + '.')) {
     notes.push_back(fmt::format("The rules of {0} {1} stand for {0} {2}.", runtime.name, rules,
-                                printable(*version)));
+                                printable(version)));
   }
 }
 

@@ -40,7 +40,8 @@ void read(RunnerOptions& options) {
   options.ep = dealt > 1;
   if (dealt == gpus) settings.erase("ep-size");
   for (auto* total : {&options.max_num_seqs, &options.prefill_chunk}) {
-    if (*total > 0 && *total != unchunked) **total = std::max<std::int64_t>(1, **total / joined);
+    const std::int64_t given = total->value_or(0);
+    if (given > 0 && given != unchunked) *total = std::max<std::int64_t>(1, given / joined);
   }
   if (settings.contains(cache_dtype)) options.kv_dtype = KvDtype::fp8;
   if (setting_of(options, cache_dtype) == usual_fp8) settings.erase(cache_dtype);

@@ -67,7 +67,7 @@ class Scales {
     // post_load_weights copies the expansion as w_kc and w_vc. vLLM does so for a quantised one.
     for (const LayerSpec& layer : part.share.layers) {
       const auto* latent = std::get_if<LatentAttentionSpec>(&layer.mixer);
-      if (latent != nullptr && !(part.dtype == Dtype::stored && latent->expansion.storage))
+      if (latent != nullptr && (part.dtype != Dtype::stored || !latent->expansion.storage))
         own += latent->expansion.rows * latent->expansion.columns * part.float_bytes();
     }
     for (LayerSpec& layer : part.share.layers) {
@@ -135,11 +135,12 @@ void split_over_replicas(ModelSpec& share, const RunnerOptions& options) {
   const bool has_whole_mlps = options.settings.contains("moe-dense-tp-size");
   for (LayerSpec& layer : share.layers) {
     if (!layer.mlp) continue;
-    const std::int64_t whole = layer.mlp->output.columns;
+    auto& mlp = *layer.mlp;
+    const std::int64_t whole = mlp.output.columns;
     const std::int64_t width =
         has_whole_mlps && !layer.experts ? whole * options.tp : divide_up(whole, replicas);
-    for (LinearSpec& input : layer.mlp->inputs) input.rows = input.rows / whole * width;
-    layer.mlp->output.columns = width;
+    for (LinearSpec& input : mlp.inputs) input.rows = input.rows / whole * width;
+    mlp.output.columns = width;
   }
   if (share.head && !is_set(options, "enable-dp-lm-head"))
     share.head->rows = divide_up(share.head->rows, replicas);

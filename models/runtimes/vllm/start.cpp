@@ -194,7 +194,7 @@ class Starter {
     }
     if (start.refusal.empty() && budget_bytes_ > worst_.safe_budget()) {
       start.findings.push_back(
-          {.code = FindingCode("too_close").text.data(),
+          {.code = std::string(FindingCode("too_close").text),
            .text = fmt::format(
                "Its graphs leave so little that fragmentation can fail its sampler's warm-up, "
                "which these rules cannot foresee. --gpu-memory-utilization {} leaves room.",
@@ -202,7 +202,7 @@ class Starter {
     }
     if (!worst_.costs.unchecked.empty()) {
       start.findings.push_back(
-          {.code = FindingCode("unchecked_rules").text.data(),
+          {.code = std::string(FindingCode("unchecked_rules").text),
            .text = fmt::format("The rules for {} are checked against no real start of this vLLM, "
                                "so its pool may be smaller.",
                                worst_.costs.unchecked)});

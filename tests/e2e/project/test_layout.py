@@ -66,6 +66,10 @@ def test_only_a_runtimes_own_folder_asks_for_it():
         if path.suffix in (".cpp", ".hpp") and asks.search(path.read_text())
     }
     outside = {path for path in askers if not re.match(f"models/runtimes/{names}/", path)}
+    # SGLang's layers are a fork of vLLM's, and hold their weights by its rules.
+    for path in [path for path in outside if path.startswith("models/runtimes/sglang/")]:
+        if not asks.search((ROOT / path).read_text().replace("runtimes/vllm/weights.hpp", "")):
+            outside.remove(path)
     # The first reads what old releases wrote, and `top` recognises other people's processes.
     assert {path for path in outside if not path.startswith("cli/top/")} == {
         "libprofiler/src/profile/migrate.cpp"

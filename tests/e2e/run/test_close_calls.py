@@ -47,7 +47,8 @@ def test_it_is_rare(memprof):
         for run in memprof.runs(
             "--model",
             DATA / "configs" / f"{model}.json",
-            "--runtime vllm --gpu l4,rtx4090,l40s,a100-80gb,h100 --context 2k,8k,32k --batch 1,8",
+            "--runtime vllm --gpu l4,rtx4090,l40s,a100-80gb,h100",
+            "--context 2k,8k,28k,32k --batch 1,8",
         )
     ]
     assert 0 < verdicts.count("too_close") < len(verdicts) / 10

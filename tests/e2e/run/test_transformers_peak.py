@@ -92,11 +92,19 @@ def test_peak_and_cache_match_transformers(
     assert not [f"{key}: {error:+.2%}" for key, error in errors.items() if abs(error) > 0.005]
 
 
+def is_decoded(families, name):
+    family = families[name]
+    if "footprint_only" in family:
+        return not family["footprint_only"]
+    return "like" not in family or is_decoded(families, family["like"])
+
+
 def test_every_family_is_held_to_transformers():
     families = json.loads((ROOT / "models" / "architecture" / "families.json").read_text())
     # Kimi K2 is DeepSeek-V3 under another name, which Transformers does not have.
     held = {*FAMILIES, "kimi_k2", *(f"{name}_text" for name in FAMILIES)}
-    assert set(families) <= held
+    # test_footprints.py has the others, which the decoder never runs.
+    assert {name for name in families if is_decoded(families, name)} <= held
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -1,11 +1,11 @@
-#include "models/formats/mixers.hpp"
+#include "models/formats/layers/mixers.hpp"
 
 #include <cmath>
 
 #include "base/json_fields.hpp"
-#include "models/formats/recurrent.hpp"
+#include "models/formats/layers/recurrent.hpp"
+#include "models/formats/layers/sparse_attention.hpp"
 #include "models/formats/rope.hpp"
-#include "models/formats/sparse_attention.hpp"
 
 namespace memprof {
 namespace {

@@ -1,8 +1,8 @@
-#include "models/formats/feed_forward.hpp"
+#include "models/formats/layers/feed_forward.hpp"
 
 #include "base/json_fields.hpp"
 #include "base/text.hpp"
-#include "models/formats/mixers.hpp"
+#include "models/formats/layers/mixers.hpp"
 
 namespace memprof {
 namespace {

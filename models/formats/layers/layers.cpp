@@ -1,13 +1,13 @@
-#include "models/formats/layers.hpp"
+#include "models/formats/layers/layers.hpp"
 
 #include <ranges>
 
 #include "base/json_fields.hpp"
 #include "base/units.hpp"
 #include "models/formats/config.hpp"
-#include "models/formats/feed_forward.hpp"
-#include "models/formats/mixers.hpp"
-#include "models/formats/recurrent.hpp"
+#include "models/formats/layers/feed_forward.hpp"
+#include "models/formats/layers/mixers.hpp"
+#include "models/formats/layers/recurrent.hpp"
 
 namespace memprof {
 namespace {

@@ -1,6 +1,6 @@
 """The fine-tunes that engines/training.csv describes. Prints each rank's figures, in bytes.
 
-usage: training_finetune.py FOLDER CASE, where CASE is JSON from training.py
+usage: finetune.py FOLDER CASE, where CASE is JSON from training.py
 """
 
 import json

@@ -1,6 +1,6 @@
 """The pretraining of GPT-2 124M that engines/training.csv describes. Prints its figures, in bytes.
 
-usage: training_pretrain.py STAGE, the number of the source's speed-ups that are applied
+usage: pretrain.py STAGE, the number of the source's speed-ups that are applied
 """
 
 import json

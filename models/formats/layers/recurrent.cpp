@@ -1,4 +1,4 @@
-#include "models/formats/recurrent.hpp"
+#include "models/formats/layers/recurrent.hpp"
 
 #include "base/json_fields.hpp"
 

@@ -1,4 +1,4 @@
-#include "models/formats/sparse_attention.hpp"
+#include "models/formats/layers/sparse_attention.hpp"
 
 #include "base/json_fields.hpp"
 #include "models/formats/config.hpp"

@@ -85,9 +85,9 @@ struct Splitter {
     }
     for (LayerSpec& layer : layers) {
       for (LinearSpec& extra : layer.split_extras) extra.rows = divide_up(extra.rows, ranks);
-      if (layer.mlp) (*this)(*layer.mlp);
+      if (auto& mlp = layer.mlp) (*this)(*mlp);
       // Every rank holds a slice of every expert, and the whole router.
-      if (layer.experts) (*this)(layer.experts->stacked);
+      if (auto& experts = layer.experts) (*this)(experts->stacked);
     }
   }
 };

@@ -56,6 +56,20 @@ def test_values_are_true_or_counted(memprof):
     assert run["warnings"][0].startswith("This result may be wrong")
 
 
+def test_an_operator_may_wait_for_threads_that_use_the_card(memprof):
+    program = """
+import concurrent.futures, signal
+signal.alarm(60)
+@torch.library.custom_op("own::pooled", mutates_args=())
+def pooled(x: torch.Tensor) -> torch.Tensor:
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        return torch.cat(list(pool.map(lambda _: x + 1, range(2))))
+pooled(torch.ones(2**18, device="cuda"))
+"""
+    _, run = execute(memprof, *code(program))
+    assert run["memory"]["peak_bytes"] == 5 * MIB
+
+
 def test_out_of_memory_is_that_of_the_card(memprof):
     result, run = execute(
         memprof,

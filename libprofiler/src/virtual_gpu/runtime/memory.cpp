@@ -1,4 +1,4 @@
-// The CUDA runtime's allocations: on a card, pinned, managed, and of other processes.
+// The CUDA runtime's allocations: on a card, managed, and of other processes.
 #include <cuda_runtime_api.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -61,35 +61,6 @@ cudaError_t cudaMemGetInfo(size_t* free_bytes, size_t* total_bytes) {
   *total_bytes = card().properties.totalGlobalMem;
   const auto used = static_cast<size_t>(used_bytes(visible_cards()[current_device()]));
   return answer(free_bytes, *total_bytes - std::min(*total_bytes, used));
-}
-
-cudaError_t cudaHostRegister(void* pointer, size_t bytes, unsigned /*flags*/) {
-  allocations().add(pointer, bytes, cudaMemoryTypeHost);
-  return cudaSuccess;
-}
-
-cudaError_t cudaHostUnregister(void* pointer) {
-  allocations().remove(pointer);
-  return cudaSuccess;
-}
-
-cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned flags) {
-  if (posix_memalign(pointer, 4096, bytes) != 0) return last_error() = cudaErrorMemoryAllocation;
-  return cudaHostRegister(*pointer, bytes, flags);
-}
-
-cudaError_t cudaMallocHost(void** pointer, size_t bytes) {
-  return cudaHostAlloc(pointer, bytes, 0);
-}
-
-cudaError_t cudaFreeHost(void* pointer) {
-  allocations().remove(pointer);
-  std::free(pointer);
-  return cudaSuccess;
-}
-
-cudaError_t cudaHostGetDevicePointer(void** on_device, void* pointer, unsigned /*flags*/) {
-  return answer(on_device, pointer);
 }
 
 // Field by field, since CUDA 12's structure is shorter.

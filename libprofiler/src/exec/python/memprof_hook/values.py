@@ -192,6 +192,17 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             self._lock = held
 
     @contextlib.contextmanager
+    def waiting(self, *_: Any, **__: Any) -> Iterator[None]:
+        """An operator may wait for threads that make calls too, as some do to compile kernels."""
+        lock: Any = self._lock
+        held = lock._release_save() if lock._is_owned() else None
+        try:
+            yield
+        finally:
+            if held:
+                lock._acquire_restore(held)
+
+    @contextlib.contextmanager
     def following_floats(self, *_: Any, **__: Any) -> Iterator[None]:
         """For a moment's work on a few numbers."""
         floats = {torch.float16, torch.bfloat16, torch.float32, torch.float64} - TRACKED
@@ -419,6 +430,8 @@ def follow_values(counters: Any) -> Values:
     after_import("torch.utils.checkpoint", functools.partial(_follow_recomputation, values))
     # Its checks read the probabilities back.
     torch.distributions.Distribution.set_default_validate_args(False)
+    around(threading.Condition, "wait", values.waiting)
+    around(threading.Thread, "join", values.waiting)
     bootstrap = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
 
     def bootstrap_in_mode(thread: threading.Thread) -> None:

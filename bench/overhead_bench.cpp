@@ -10,7 +10,7 @@
 #include <chrono>
 #include <iostream>
 
-#include "capture/torch_history.hpp"
+#include "capture/torch/torch_history.hpp"
 #include "memprof/profiler.hpp"
 #include "models/engine/device.hpp"
 #include "models/engine/generation.hpp"

@@ -4,6 +4,7 @@
 #
 #   CudaParts_ROOT or CMAKE_PREFIX_PATH   where to look: nvidia/cu13, site-packages or a toolkit
 #   CudaParts::headers, ::nvml            CUDA 13's headers, for the virtual GPU; and nvml.h alone
+#   CudaParts::tools, ::nvtx              those with CUPTI's and NVTX's; and NVTX's alone
 #   CudaParts_NVCC                        the compiler, if there is one
 #   CudaParts::cudart, ::cupti            after FindLibTorch: those that LibTorch loads, of CUDA 12 or 13
 #   CudaParts_RUNTIME_VERSION             their version
@@ -39,7 +40,10 @@ find_path(CudaParts_INCLUDE_DIR cuda_runtime_api.h VALIDATOR _is_whole_cuda_13
 cmake_path(GET CudaParts_INCLUDE_DIR PARENT_PATH _root)
 find_path(CudaParts_NVML_INCLUDE_DIR nvml.h HINTS "${_root}" PATH_SUFFIXES include)
 find_program(CudaParts_NVCC nvcc PATHS "${_root}/bin" "${_root}/../../bin" NO_DEFAULT_PATH)
-set(_required CudaParts_INCLUDE_DIR CudaParts_NVML_INCLUDE_DIR)
+find_path(CudaParts_CUPTI_13_INCLUDE_DIR cupti_callbacks.h HINTS "${_root}" "${_root}/extras/CUPTI"
+  "${_root}/../../extras/CUPTI" PATH_SUFFIXES include)
+find_path(CudaParts_NVTX_INCLUDE_DIR nvtx3/nvToolsExt.h HINTS "${_root}" PATH_SUFFIXES include)
+set(_required CudaParts_INCLUDE_DIR CudaParts_NVML_INCLUDE_DIR CudaParts_CUPTI_13_INCLUDE_DIR CudaParts_NVTX_INCLUDE_DIR)
 
 if(LibTorch_FOUND)
   # A wheel's own come first: another minor version of CUPTI fills other records.
@@ -58,7 +62,7 @@ endif()
 
 include(FindPackageHandleStandardArgs)
 find_package_handle_standard_args(CudaParts REQUIRED_VARS ${_required} REASON_FAILURE_MESSAGE
-  "Every build needs CUDA 13's headers, and one with LibTorch also that LibTorch's own CUDA and CUPTI. \
+  "Every build needs CUDA 13's headers with CUPTI's and NVTX's, and one with LibTorch also that LibTorch's own CUDA and CUPTI. \
 Without a toolkit, `pip install --target DIR -r ${PROJECT_SOURCE_DIR}/cmake/requirements/light.txt` \
 gets the headers, and CudaParts_ROOT=DIR finds them.")
 
@@ -70,6 +74,11 @@ if(CudaParts_FOUND AND NOT TARGET CudaParts::headers)
   configure_file("${CudaParts_NVML_INCLUDE_DIR}/nvml.h" "${PROJECT_BINARY_DIR}/headers/nvml/nvml.h" COPYONLY)
   add_library(CudaParts::nvml INTERFACE IMPORTED GLOBAL)
   target_include_directories(CudaParts::nvml INTERFACE "${PROJECT_BINARY_DIR}/headers/nvml")
+  add_library(CudaParts::nvtx INTERFACE IMPORTED GLOBAL)
+  target_include_directories(CudaParts::nvtx INTERFACE "${CudaParts_NVTX_INCLUDE_DIR}")
+  add_library(CudaParts::tools INTERFACE IMPORTED GLOBAL)
+  target_link_libraries(CudaParts::tools INTERFACE CudaParts::headers CudaParts::nvtx)
+  target_include_directories(CudaParts::tools INTERFACE "${CudaParts_CUPTI_13_INCLUDE_DIR}")
   if(LibTorch_FOUND)
     # The last supplies crt/, which torch's wheels do not bring.
     set(_folders "${CudaParts_RUNTIME_INCLUDE_DIR}" ${LibTorch_CUDA_INCLUDE_DIRS}

@@ -112,11 +112,14 @@ function(memprof_export_only target exports)
   set_target_properties(${target} PROPERTIES LINK_DEPENDS "${exports}")
 endfunction()
 
-# One of the two libraries that programs link. The SOVERSION goes up when a public struct grows.
+# It goes up when a public struct grows.
+set(MEMPROF_SOVERSION 2)
+
+# One of the libraries that programs link.
 function(memprof_public_library name)
   add_library(memprof::${name} ALIAS memprof_${name})
   memprof_export_only(memprof_${name} "${PROJECT_SOURCE_DIR}/cmake/exports.map")
-  set_target_properties(memprof_${name} PROPERTIES EXPORT_NAME ${name} SOVERSION 2)
+  set_target_properties(memprof_${name} PROPERTIES EXPORT_NAME ${name} SOVERSION ${MEMPROF_SOVERSION})
 endfunction()
 
 # Compiles a .cu file for every card from sm_75 to sm_120, and sets `variable` to the object.

@@ -43,7 +43,7 @@ foreach(licence LICENSE licenses/LICENSE-jsonhpp vendor/cpp-httplib/LICENSE)
   string(REPLACE "/" "-" name "${licence}")
   install(FILES "${MEMPROF_LLAMA_CPP_TREE}/${licence}" DESTINATION lib/memprof/licences/llama.cpp RENAME "${name}" OPTIONAL)
 endforeach()
-memprof_install(memprof_agent lib/memprof)
+memprof_install(memprof_cuda lib EXPORT memprof RUNTIME_DEPENDENCY_SET bundled)
 memprof_install(memprof_hook lib/memprof/exec)
 memprof_install(memprof_stored lib/memprof/exec)
 install(TARGETS memprof_exec memprof_shortcut LIBRARY DESTINATION lib/memprof/exec)
@@ -55,7 +55,7 @@ install(DIRECTORY "${PROJECT_SOURCE_DIR}/libprofiler/src/exec/python/" "${PROJEC
 # A wheel carries the libraries that a machine may lack, with their licences.
 if(SKBUILD)
   # Those of the targets that link LibTorch, whose own libraries must stay out.
-  set(beside_libtorch ${Highway_LINK_LIBRARIES} ${Libdw_LINK_LIBRARIES} ${Libunwind_LINK_LIBRARIES})
+  set(beside_libtorch ${Highway_LINK_LIBRARIES} ${Libunwind_LINK_LIBRARIES})
   foreach(library IN LISTS beside_libtorch)
     cmake_path(GET library STEM name)
     file(REAL_PATH "${library}" real)
@@ -71,16 +71,14 @@ if(SKBUILD)
   install(SCRIPT "${PROJECT_SOURCE_DIR}/cmake/wheel/TidyBundle.cmake")
 endif()
 
-# A library with a C++ library of its own inside is not one to link, so that wheel has only commands.
 if(MEMPROF_LIGHT_WHEEL)
   install(FILES "${PROJECT_SOURCE_DIR}/cmake/wheel/memprof/__init__.py" DESTINATION .)
-  return()
+else()
+  memprof_install(memprof_core lib EXPORT memprof)
+  install(DIRECTORY "${PROJECT_SOURCE_DIR}/models/include/memprof" DESTINATION include)
 endif()
-
-memprof_install(memprof_core lib EXPORT memprof)
 memprof_install(memprof_profiler lib EXPORT memprof)
-install(DIRECTORY "${PROJECT_SOURCE_DIR}/libprofiler/include/memprof" "${PROJECT_SOURCE_DIR}/models/include/memprof"
-  DESTINATION include)
+install(DIRECTORY "${PROJECT_SOURCE_DIR}/libprofiler/include/memprof" DESTINATION include)
 configure_file("${PROJECT_SOURCE_DIR}/cmake/memprofConfig.cmake.in" memprofConfig.cmake @ONLY)
 write_basic_package_version_file(memprofConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(EXPORT memprof NAMESPACE memprof:: FILE memprofTargets.cmake DESTINATION lib/cmake/memprof)

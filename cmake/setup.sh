@@ -25,6 +25,7 @@ build_libraries=(
   'header:CLI/CLI.hpp libcli11-dev cli11'
   'header:fmt/format.h libfmt-dev fmt'
   'header:tsl/robin_map.h robin-map-dev tsl_robin_map'
+  'header:elfutils/libdwfl.h libdw-dev elfutils'
   'header:curl/curl.h libcurl4-openssl-dev libcurl'
   'header:httplib.h libcpp-httplib-dev cpp-httplib'
   'header:ncurses.h libncurses-dev ncurses'
@@ -33,7 +34,6 @@ build_libraries=(
 )
 engine_libraries=(
   'header:hwy/highway.h libhwy-dev libhwy'
-  'header:elfutils/libdwfl.h libdw-dev elfutils'
   'header:libunwind.h libunwind-dev libunwind'
 )
 test_libraries=(

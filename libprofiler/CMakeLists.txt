@@ -9,7 +9,5 @@ memprof_folder(src/analysis USES hardware PARTS timing EMBEDS hosts.json)
 memprof_folder(src/sandbox USES base LEVEL -O1)
 memprof_folder(src/exec USES analysis sandbox)
 
-if(LibTorch_FOUND)
-  add_subdirectory(src/capture)
-endif()
+add_subdirectory(src/capture)
 add_subdirectory(src/exec/inside)

@@ -46,7 +46,7 @@ set_target_properties(nvml_fleet PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1
 
 # Everything that needs no LibTorch. ./dev runs it, and the fuzzers, from a build under sanitizers.
 add_executable(core_tests kernels/cpu_test.cpp kernels/cuda_on_host_test.cpp capture/activity_log_test.cpp
-  ../libprofiler/src/capture/activity_log.cpp ../libprofiler/src/virtual_gpu/arena.cpp)
+  ../libprofiler/src/capture/torch/activity_log.cpp ../libprofiler/src/virtual_gpu/arena.cpp)
 memprof_sources(core_tests
   analysis architecture base formats profile questions recording render top virtual_gpu)
 set_source_files_properties(kernels/cuda_on_host_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
@@ -103,10 +103,25 @@ add_executable(plain_cuda support/plain_cuda.cpp)
 target_link_libraries(plain_cuda PRIVATE own_kernel CudaParts::cudart)
 add_executable(static_writer support/static_writer.cpp)
 target_link_options(static_writer PRIVATE -static)
-add_executable(static_cuda support/plain_cuda.cpp)
-cmake_path(REPLACE_FILENAME CudaParts_CUDART libcudart_static.a OUTPUT_VARIABLE static_runtime)
-target_link_libraries(static_cuda PRIVATE own_kernel "${static_runtime}" Threads::Threads ${CMAKE_DL_LIBS})
-foreach(double cupti nvml nvtx)
+cmake_path(REPLACE_FILENAME CudaParts_CUDART libcudart_static.a OUTPUT_VARIABLE CUDA_RUNTIME)
+set(CUDA_HEADERS "${CudaParts_INCLUDE_DIR}")
+add_subdirectory(../docs/examples/cuda cuda_example)
+add_executable(stripped_cuda support/plain_cuda.cpp)
+target_link_libraries(stripped_cuda PRIVATE own_kernel "${CUDA_RUNTIME}" Threads::Threads ${CMAKE_DL_LIBS} -s)
+add_executable(cuda_calls support/cuda_calls.cpp)
+target_link_libraries(cuda_calls PRIVATE own_kernel CudaParts::tools "${CUDA_RUNTIME}" Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_options(cuda_calls PRIVATE -g1)
+add_executable(shared_cuda_calls support/cuda_calls.cpp)
+target_link_libraries(shared_cuda_calls PRIVATE own_kernel CudaParts::cudart)
+add_executable(cuda_tests capture/cuda_profiler_test.cpp)
+target_link_libraries(cuda_tests PRIVATE test_support memprof::cuda CudaParts::cudart)
+set(virtual_t4 "LD_LIBRARY_PATH=${MEMPROF_VIRTUAL_GPU_DIR};MEMPROF_VIRTUAL_GPU=7.5,40,15637086208,139460608,Tesla T4;MEMPROF_VIRTUAL_GPU_COUNT=2")
+add_test(NAME cuda_on_virtual_gpu COMMAND cuda_tests)
+set_tests_properties(cuda_on_virtual_gpu PROPERTIES ENVIRONMENT "${virtual_t4};LD_PRELOAD=libmemprof_virtual_gpu.so")
+add_test(NAME cuda_through_cupti COMMAND cuda_tests)
+set_tests_properties(cuda_through_cupti PROPERTIES ENVIRONMENT
+  "${virtual_t4};LD_PRELOAD=$<TARGET_FILE:callbacks_double>:libmemprof_virtual_gpu.so")
+foreach(double callbacks cupti nvml nvtx)
   add_library(${double}_double SHARED doubles/${double}.cpp)
   target_link_libraries(${double}_double PRIVATE memprof_options memprof.capture test_headers CudaParts::runtime_headers)
   set_target_properties(${double}_double PROPERTIES CXX_VISIBILITY_PRESET default)
@@ -117,6 +132,6 @@ memprof_missing_calls(nvml_double "${CudaParts_NVML_INCLUDE_DIR}/nvml.h" "nvml[A
 set_target_properties(nvml_double PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1
   LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/nvml")
 
-add_custom_target(gpu_check DEPENDS torch_tests kernel_bench)
+add_custom_target(gpu_check DEPENDS torch_tests kernel_bench cuda_calls)
 add_dependencies(tests gpu_check thread_tests dump_logits job_from_core memprof_with_toy random_commands toy_server leaky_server plain_cuda plain_libtorch
-  static_cuda static_writer cupti_double nvml_double nvtx_double nvml_fleet)
+  stripped_cuda shared_cuda_calls cuda_tests cuda_engine static_writer callbacks_double cupti_double nvml_double nvtx_double nvml_fleet)

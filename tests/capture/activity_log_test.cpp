@@ -1,5 +1,5 @@
 // Real record structs, read by the real cuptiActivityGetNextRecord.
-#include "capture/activity_log.hpp"
+#include "capture/torch/activity_log.hpp"
 
 #include <gtest/gtest.h>
 

@@ -37,6 +37,7 @@ STACK_PROGRAMS = [
     "compiled",
     "compiled_graph",
 ]
+CUDA_CALLS = ("plain", "managed", "small", "pitched", "pool", "kept-pool", "mapped", "reset")
 TWIN_TOLERANCES = {"peak_bytes": 0, "peak_allocated_bytes": 0.005, "peak_reserved_bytes": 0.03}
 RANDOM_MODEL = """
 import transformers as t
@@ -101,8 +102,14 @@ def profile(name: str, flags: str, extra_environment: dict[str, str] | None = No
     return runs
 
 
-def execute(name: str, flags: str, *python: str, above: dict[str, str] | None = None) -> Run:
-    command = [str(MEMPROF), "exec", *flags.split(), "-o", name, "--", sys.executable, *python]
+def execute(
+    name: str,
+    flags: str,
+    *arguments: str,
+    above: dict[str, str] | None = None,
+    program: str = sys.executable,
+) -> Run:
+    command = [str(MEMPROF), "exec", *flags.split(), "-o", name, "--", program, *arguments]
     environment = os.environ | (above or {})
     result = subprocess.run(command, cwd=RESULTS, env=environment, capture_output=True, text=True)
     require(result.returncode == 0, result.stderr[-2000:])
@@ -323,6 +330,7 @@ STEPS: list[tuple[str, Callable[[Checks], str]]] = [
     ("card against its virtual twin", Checks.twin),
     ("other families against it", Checks.families),
     ("exec against its virtual twin", Checks.own_program),
+    ("CUDA's own calls through CUPTI against it", Checks.cuda_calls),
     ("top", Checks.monitor),
     ("a model that does not fit", Checks.too_large),
     ("quality", Checks.quality),

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "capture/cupti_records.hpp"
+#include "capture/torch/cupti_records.hpp"
 
 namespace memprof::testing {
 

@@ -6,6 +6,10 @@
 //   profiler.finish().save("profile.json");
 #pragma once
 
+#ifdef MEMPROF_WITHOUT_LIBTORCH
+#include "memprof/cuda_profiler.hpp"
+#else
+
 #include <c10/core/Device.h>
 
 #include <chrono>
@@ -19,6 +23,7 @@
 #include "memprof/export.hpp"
 #include "memprof/profile.hpp"
 #include "memprof/scope.hpp"
+#include "memprof/stats.hpp"
 
 namespace at {
 class Tensor;
@@ -47,13 +52,6 @@ struct ProfilerOptions {
   /// Takes the call stack of each allocation, so that a profile names lines. Build with -g for
   /// those.
   bool stacks = true;
-};
-
-struct Stats {
-  Split live;
-  std::int64_t peak_bytes = 0;
-  /// Unset on the CPU.
-  std::optional<std::int64_t> reserved_bytes;
 };
 
 /// One Profiler can watch a device at a time; use one for each GPU. Its methods may be called from
@@ -112,3 +110,5 @@ class MEMPROF_API Profiler {
 };
 
 }  // namespace memprof
+
+#endif

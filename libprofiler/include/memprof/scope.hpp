@@ -46,7 +46,7 @@ class MEMPROF_API Region {
 /// A stage of the work, such as "prefill". Phases of one name are added up into one result.
 ///
 /// It is timed without making the program wait: on a GPU, by events on the stream that is current
-/// when it begins. It is also an NVTX range.
+/// when it begins, or without LibTorch by the host's clock. It is also an NVTX range.
 ///
 /// A phase's peak is the highest total of the whole device while it was open, so where phases
 /// overlap, each one's peak includes the other's tensors.

@@ -1,14 +1,14 @@
-// The part of a Profiler that differs between the CPU and a CUDA device.
+// What differs between the sources of a Profiler's events: LibTorch's allocators for the CPU and
+// for CUDA in torch/, and CUDA's own calls in cuda/. Each folder is a library.
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <vector>
 
+#include "capture/thread_context.hpp"
+#include "memprof/profile.hpp"
 #include "recording/recorder.hpp"
-
-namespace c10 {
-class DataPtr;
-}
 
 namespace memprof::capture {
 
@@ -21,27 +21,55 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual int slot() const = 0;
-  virtual const Device& device() const = 0;
-  virtual WorkspaceProbe workspace_probe() const = 0;
+  virtual Device device() const = 0;
+  virtual WorkspaceProbe workspace_probe() const { return {}; }
   /// Resets the allocator's peaks, and lists what it holds. Unset if it keeps no such list.
   virtual std::optional<AllocatorState> restart() = 0;
-  /// Takes on a block that the recorder has not seen, if it is one that the hooks could have
-  /// missed.
-  virtual bool adopt(c10::DataPtr& data) = 0;
-  virtual std::vector<std::uintptr_t> workspaces() const = 0;
+  virtual std::vector<std::uintptr_t> workspaces() const { return {}; }
   /// Waits for the work that has been queued, so that every phase has its time.
-  virtual void synchronize() const noexcept = 0;
+  virtual void synchronize() const noexcept {}
   /// Adds the allocator's own figures to a run that has been summarised.
   /// Returns the allocator's own peak of requested bytes, if it keeps one.
   virtual std::optional<std::int64_t> describe(Run& run) const = 0;
+  /// Adds what can be had only at the end, once the recorder has left its slot.
+  virtual void stop(Run& /*run*/, const Recorder& /*recorder*/) {}
+  /// Of its own, after `stop`. Throws RunError.
+  virtual bool has_files() const { return false; }
+  virtual void write_files() const {}
 };
 
-std::unique_ptr<Backend> make_cpu_backend();
+/// Times a phase by the host's clock.
+class ClockTimer final : public PhaseTimer {
+ public:
+  void stop() noexcept override { end_ = Clock::now(); }
+  bool done() const override { return true; }
+  std::optional<double> elapsed_ms() const override {
+    return std::chrono::duration<double, std::milli>(end_ - start_).count();
+  }
 
-/// `index` is -1 for the current device. Throws InputError.
-std::unique_ptr<Backend> make_cuda_backend(int index);
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
+  Clock::time_point end_;
+};
 
-/// In a CUDA device's cache.
-std::optional<std::int64_t> largest_free_block(int index) noexcept;
+// Each library defines the rest.
+
+/// For `memprof exec`. Throws InputError.
+std::unique_ptr<Backend> make_agent_backend(int device);
+
+/// Adds the library's versions, and its notes on the one run.
+void describe_library(Profile& profile);
+
+/// It never makes the program wait. Null where nothing can be timed, as while a graph is captured.
+std::unique_ptr<PhaseTimer> start_phase_timer(int slot) noexcept;
+
+/// In the cache of a slot's allocator.
+std::optional<std::int64_t> largest_free_block(int slot) noexcept;
+
+/// Ties what this thread launches from now on to its phase and region. False, and not to be popped,
+/// when no kernels are being traced.
+bool push_trace_marker(const ThreadContext& context) noexcept;
+void pop_trace_marker() noexcept;
 
 }  // namespace memprof::capture

@@ -1,6 +1,6 @@
 #include "capture/native_stacks.hpp"
 
-#include <c10/util/Type.h>
+#include <cxxabi.h>
 #include <dlfcn.h>
 #include <dwarf.h>
 #include <elfutils/libdwfl.h>
@@ -13,6 +13,7 @@
 #include <ranges>
 #include <string_view>
 
+#include "base/text.hpp"
 #include "recording/frames.hpp"
 
 namespace memprof::capture {
@@ -39,11 +40,19 @@ ThreadId number_thread() {
 
 std::string text_or_empty(const char* text) { return text != nullptr ? text : ""; }
 
+std::string demangled(const std::string& name) {
+  // A C function's name could be read as that of a type.
+  if (!name.starts_with("_Z")) return name;
+  const std::unique_ptr<char, decltype(&std::free)> plain(
+      abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr), &std::free);
+  return plain ? plain.get() : name;
+}
+
 std::string function_of(Dwarf_Die& scope) {
   Dwarf_Attribute attribute;
   const char* mangled =
       dwarf_formstring(dwarf_attr_integrate(&scope, DW_AT_linkage_name, &attribute));
-  return mangled != nullptr ? c10::demangle(mangled) : text_or_empty(dwarf_diename(&scope));
+  return mangled != nullptr ? demangled(mangled) : text_or_empty(dwarf_diename(&scope));
 }
 
 std::int64_t number_of(Dwarf_Die& scope, unsigned name) {
@@ -82,12 +91,14 @@ void NativeStacks::add_caller(Origin& origin) {
 
 StackId NativeStacks::take() {
   std::array<void*, deepest_stack> addresses;
-  const int depth = unwind_(addresses.data(), deepest_stack);
-  const std::size_t hash = std::hash<std::string_view>()(
-      {reinterpret_cast<const char*>(addresses.data()), depth * sizeof(void*)});
+  const int depth = python_stack != nullptr ? 0 : unwind_(addresses.data(), deepest_stack);
+  const std::string_view python = python_stack != nullptr ? python_stack : "";
+  const std::string_view native(reinterpret_cast<const char*>(addresses.data()),
+                                depth * sizeof(void*));
+  const std::size_t hash = std::hash<std::string_view>()(depth > 0 ? native : python);
   if (const auto known = by_hash_.find(hash); known != by_hash_.end()) return known->second;
   if (stacks_.size() >= most_stacks) return 0;
-  stacks_.emplace_back(addresses.begin(), addresses.begin() + depth);
+  stacks_.push_back({{addresses.begin(), addresses.begin() + depth}, std::string(python)});
   return by_hash_[hash] = stacks_.size() - 1;
 }
 
@@ -104,13 +115,24 @@ class Symbols::Reader {
     std::vector<Frame> found = {
         {.file = text_or_empty(dwfl_module_info(binary, nullptr, nullptr, nullptr, nullptr, nullptr,
                                                 nullptr, nullptr)),
-         .function = c10::demangle(text_or_empty(dwfl_module_addrname(binary, address)).c_str())}};
+         .function = demangled(text_or_empty(dwfl_module_addrname(binary, address)))}};
+    const std::string name = std::filesystem::path(found[0].file).filename();
+    if (name.starts_with("python") || name.starts_with("libpython")) return {};
     add_lines(binary, address, found);
     std::vector<Frame> frames;
     for (const Frame& frame : found) {
       if (auto worded = native_frame(frame, project_)) frames.push_back(std::move(*worded));
     }
     return frames;
+  }
+
+  std::optional<Frame> frame_in_python(const std::string& line) const {
+    const std::vector<std::string> fields = split_at(line, '\t');
+    if (fields.size() != 3) return std::nullopt;
+    return python_frame({.file = fields[2],
+                         .line = std::strtoll(fields[0].c_str(), nullptr, 10),
+                         .function = fields[1]},
+                        project_);
   }
 
  private:
@@ -163,10 +185,15 @@ Symbols::Symbols() : reader_(std::make_unique<Reader>()) {}
 
 Symbols::~Symbols() = default;
 
-std::vector<Frame> Symbols::frames(const Addresses& addresses) {
+std::vector<Frame> Symbols::frames(const Stack& stack) {
   const std::scoped_lock lock(mutex_);
   std::vector<Frame> frames;
-  for (void* address : addresses | std::views::reverse) {
+  for (const std::string& line : split_at(stack.python, '\n')) {
+    const auto [known, is_new] = known_in_python_.try_emplace(line);
+    if (is_new) known->second = reader_->frame_in_python(line);
+    if (const std::optional<Frame>& frame = known->second) frames.push_back(*frame);
+  }
+  for (void* address : stack.addresses | std::views::reverse) {
     const auto [known, is_new] = known_.try_emplace(address);
     // A return address is that of the instruction after the call.
     if (is_new) known->second = reader_->frames(reinterpret_cast<Dwarf_Addr>(address) - 1);

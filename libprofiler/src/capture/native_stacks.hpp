@@ -8,28 +8,37 @@
 #include <mutex>
 #include <vector>
 
+#include "memprof/stacks.hpp"
 #include "recording/ledger.hpp"
 
 namespace memprof::capture {
 
-/// Return addresses, innermost first.
-using Addresses = std::vector<void*>;
+struct Stack {
+  /// Return addresses, innermost first.
+  std::vector<void*> addresses;
+  /// In their place: a line for each Python frame, outermost first, with its line's number, its
+  /// function and its file between tabs.
+  std::string python;
+};
 
 /// Not thread-safe.
 class NativeStacks {
  public:
+  /// While a thread has one, it stands for that thread's calls.
+  static inline constinit thread_local const char* python_stack = nullptr;
+
   NativeStacks();
 
   /// Sets the calling thread, and its stack, which is 0 once there are too many different ones.
   [[gnu::noinline]] void add_caller(Origin& origin);
-  const Addresses& addresses(StackId stack) const { return stacks_[stack]; }
+  const Stack& operator[](StackId stack) const { return stacks_[stack]; }
 
  private:
   StackId take();
 
   int (*unwind_)(void** addresses, int room);
   tsl::robin_map<std::size_t, StackId> by_hash_;
-  std::vector<Addresses> stacks_ = {{}};
+  std::vector<Stack> stacks_ = {Stack{}};
 };
 
 /// Reads symbols and DWARF through elfutils. Thread-safe.
@@ -41,13 +50,14 @@ class Symbols {
   ~Symbols();
 
   /// Outermost first, with the calls that were inlined.
-  std::vector<Frame> frames(const Addresses& addresses);
+  std::vector<Frame> frames(const Stack& stack);
 
  private:
   class Reader;
   std::mutex mutex_;
   std::unique_ptr<Reader> reader_;
   std::map<void*, std::vector<Frame>> known_;
+  std::map<std::string, std::optional<Frame>> known_in_python_;
 };
 
 }  // namespace memprof::capture

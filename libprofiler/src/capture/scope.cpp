@@ -5,8 +5,6 @@
 #include <utility>
 
 #include "capture/backend.hpp"
-#include "capture/cupti_tracer.hpp"
-#include "capture/phase_timer.hpp"
 #include "capture/slots.hpp"
 #include "capture/thread_context.hpp"
 
@@ -59,6 +57,7 @@ struct Phase::State {
   };
   NameId outer = thread_context().phase;
   std::uint32_t outer_serial = thread_context().phase_serial;
+  bool outer_has_only_ranges = std::exchange(thread_context().has_only_ranges, false);
   bool traced = false;
   std::vector<Entry> entries;
 };
@@ -75,7 +74,9 @@ Phase::Phase(std::string_view name, std::int64_t tokens) : state_(std::make_uniq
     });
   }
   for (State::Entry& entry : state_->entries) entry.timer = capture::start_phase_timer(entry.slot);
+  thread_context().is_marking = true;
   nvtxRangePushA(std::string(name).c_str());
+  thread_context().is_marking = false;
   thread_context().phase = id;
   thread_context().phase_serial = ++serial;
   state_->traced = capture::push_trace_marker(thread_context());
@@ -85,7 +86,10 @@ Phase::~Phase() {
   if (state_->traced) capture::pop_trace_marker();
   thread_context().phase = state_->outer;
   thread_context().phase_serial = state_->outer_serial;
+  thread_context().has_only_ranges = state_->outer_has_only_ranges;
+  thread_context().is_marking = true;
   nvtxRangePop();
+  thread_context().is_marking = false;
   for (State::Entry& entry : state_->entries) {
     bool wants_sample = false;
     const auto in_same_recorder = [&](auto action) {

@@ -15,9 +15,13 @@ struct ThreadContext {
   NameId phase = 0;
   /// Tells one Phase object from the next of the same name.
   std::uint32_t phase_serial = 0;
+  /// Set while a Phase tells NVTX of itself, which must not come back as another phase.
+  bool is_marking = false;
+  /// Whether the phases that are open are all NVTX ranges, which say nothing of roles.
+  bool has_only_ranges = false;
 
   Origin origin() const {
-    return {.role = role.value_or(phase != 0 ? Role::activations : Role::other),
+    return {.role = role.value_or(phase != 0 && !has_only_ranges ? Role::activations : Role::other),
             .region = region,
             .phase = phase};
   }

@@ -23,8 +23,10 @@ inline constexpr const char* exec_steps_variable = "MEMPROF_EXEC_STEPS";
 inline constexpr const char* exec_stepped_name = "stepped";
 /// Set when Transformers should load zeros in place of every checkpoint.
 inline constexpr const char* exec_synthetic_variable = "MEMPROF_EXEC_SYNTHETIC";
-/// The path of the library that watches a C++ program.
-inline constexpr const char* exec_agent_variable = "MEMPROF_EXEC_AGENT";
+/// The folder of the libraries that watch a program which has no Python hook.
+inline constexpr const char* exec_libraries_variable = "MEMPROF_EXEC_LIBRARIES";
+/// In a process that has this library, they leave CUDA's own calls alone.
+inline constexpr const char* libtorch_cuda_name = "libtorch_cuda.so";
 
 // In the folder, a process leaves PID.N.json, a profile of each stretch or device that was watched;
 // PID.done if the last of those is complete; and PID.note, the reason why it could not be watched.

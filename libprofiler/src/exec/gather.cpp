@@ -9,6 +9,7 @@
 #include "analysis/timing/latency.hpp"
 #include "base/units.hpp"
 #include "exec/leavings.hpp"
+#include "hardware/context.hpp"
 #include "memprof/error.hpp"
 #include "profile/finalise.hpp"
 #include "profile/findings.hpp"
@@ -175,13 +176,7 @@ void add_outside(Run& run, const Seat& seat, std::int64_t direct_bytes) {
                     "unless their channels come last. Allow {} either way at the peak.",
                     format_size(seat.cudnn_workspace_bytes)));
   }
-  if (seat.managed.peak > 0) {
-    warn(run, "managed_memory",
-         "{bytes} of managed memory is not counted. A real card holds as much of it as there is "
-         "room for, "
-         "and runs slowly on the rest.",
-         {{"bytes", seat.managed.peak}});
-  }
+  if (seat.managed.peak > 0) warn_of_managed_memory(run, seat.managed.peak);
 }
 
 void add_times(Run& run, const Gpu& gpu) {

@@ -96,8 +96,7 @@ void prepare_environment(const Program& program, const DeviceChoice& device,
   const fs::path hooks = private_folder() / "exec";
   setenv(exec_folder_variable, folder.c_str(), 1);
   setenv(exec_device_variable, std::to_string(real != nullptr ? real->index : 0).c_str(), 1);
-  setenv(exec_agent_variable, (private_folder() / "libmemprof_agent.so").c_str(), 1);
-  preload(hooks, "libmemprof_exec.so");
+  inject_agent(hooks);
   prepend_to_list("PYTHONPATH", hooks);
   setenv(exec_count_variable, std::to_string(program.gpu_count).c_str(), 1);
   setenv(exec_no_split_variable, program.split ? "" : "1", 1);

@@ -7,6 +7,7 @@
 #include "base/os/installation.hpp"
 #include "base/os/preload.hpp"
 #include "base/text.hpp"
+#include "exec/environment.hpp"
 #include "hardware/devices.hpp"
 #include "hardware/driver_costs.hpp"
 #include "virtual_gpu/control.hpp"
@@ -41,6 +42,15 @@ constexpr auto offline_trackers = std::to_array<std::pair<const char*, const cha
 });
 
 }  // namespace
+
+void inject_agent(const std::filesystem::path& hooks) {
+  constexpr const char* name = "libmemprof_exec.so";
+  preload(hooks, name);
+  setenv(exec_libraries_variable, (installation_root() / "lib").c_str(), 1);
+  // A tool that the user has injected, such as Nsight, keeps its place.
+  for (const char* variable : {"CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"})
+    setenv(variable, (hooks / name).c_str(), 0);
+}
 
 void present_virtual_cards(const Gpu& gpu, int count, const std::filesystem::path& folder) {
   preload_virtual_gpu(describe_card(gpu));

@@ -7,6 +7,9 @@
 
 namespace memprof::exec {
 
+/// On a real card too. `hooks` is the folder of what goes into a program.
+void inject_agent(const std::filesystem::path& hooks);
+
 /// `folder` is the run's own, and is removed afterwards.
 void present_virtual_cards(const Gpu& gpu, int count, const std::filesystem::path& folder);
 

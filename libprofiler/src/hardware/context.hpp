@@ -10,4 +10,7 @@ namespace memprof {
 void measure_context(Run& run, const std::string& uuid, std::int64_t used_bytes,
                      std::int64_t reserved_bytes);
 
+/// It is left out of the need, since the driver moves it to the host when the card is full.
+void warn_of_managed_memory(Run& run, std::int64_t bytes);
+
 }  // namespace memprof

@@ -36,6 +36,8 @@ constexpr std::array plumbing_prefixes = {"c10::",
                                           "at::wrapper",
                                           "torch::unwind",
                                           "_start",
+"libcudart_static_",
+"memprof_",
                                           "__",
                                           "start_thread",
                                           "clone",
@@ -170,8 +172,10 @@ std::optional<Frame> native_frame(Frame frame, const fs::path& project) {
   static const std::regex operator_call(R"(^at::_ops::(\w+)::call$)");
   name = std::regex_replace(name, operator_call, "at::$1");
   const std::string binary = fs::path(frame.file).filename();
+  const bool is_in_static_runtime = frame.line == 0 && name.starts_with("cuda");
   const bool is_library = starts_with_any(name, library_prefixes) || binary.starts_with("libcu") ||
-                          binary.starts_with("libtorch") || binary.starts_with("libmemprof");
+                          binary.starts_with("libtorch") || binary.starts_with("libmemprof") ||
+     is_in_static_runtime;
   return placed(std::move(frame), project, !is_library);
 }
 

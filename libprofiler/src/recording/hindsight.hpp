@@ -22,6 +22,10 @@ struct Instant {
     split[block.role] -= block.bytes;
     split[role] += block.bytes;
   }
+
+  void withdraw(const Ledger::Block& block) {
+    if (block.sequence <= sequence) split[block.role] -= block.bytes;
+  }
 };
 
 /// For each phase, the highest total that a block of each role has made.

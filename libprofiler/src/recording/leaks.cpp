@@ -20,7 +20,7 @@ struct Site {
   /// For each, the round of its loop: a new one starts once something since the last is freed.
   std::vector<std::int64_t> rounds;
   /// How many older blocks had been freed, at its newest.
-  std::uint64_t freed_before = 0;
+  std::int64_t freed_before = 0;
 };
 
 /// These are made once for each parameter or thread, and may be made late.
@@ -50,7 +50,7 @@ std::map<StackId, Site> sites_of(Ledger::Blocks live, std::uint64_t last_sequenc
     const Ledger::Block& block = live[older];
     if (block.stack == 0 || is_meant_to_stay(block.role)) continue;
     Site& site = sites[block.stack];
-    const std::uint64_t freed = block.sequence - older;
+    const auto freed = static_cast<std::int64_t>(block.sequence - older);
     site.rounds.push_back(
         site.rounds.empty() ? 0 : site.rounds.back() + (freed > site.freed_before ? 1 : 0));
     site.freed_before = freed;
@@ -106,7 +106,7 @@ std::optional<Leak> growth_by_rounds(const Site& site, const Ledger& ledger, con
   const std::int64_t count = site.rounds.back() + 1;
   // A loop in a phase is one over layers, and one around or before phases loads or generates.
   if (count < fewest_leaking_steps || site.blocks[0].role != Role::other ||
-      oldest <= steps.last_phase)
+      (oldest <= steps.last_phase && !steps.has_ranges))
     return std::nullopt;
   const Ledger::StackCount& made = ledger.count_of(site.blocks[0].stack);
   if ((!keeps_everything(site, made) && made.last_high < made.last) ||

@@ -28,6 +28,8 @@ struct Steps {
   StepEnds updates;
   /// The ledger's sequence number when a phase last began or ended.
   std::uint64_t last_phase = 0;
+  /// With NVTX ranges as phases, one may lie around the whole loop.
+  bool has_ranges = false;
 };
 
 struct LeakedBlocks {

@@ -66,6 +66,12 @@ void Ledger::allocate(std::uintptr_t address, std::int64_t bytes, const Origin& 
 
   for (OpenWatch& watch : watches_) watch.peak_bytes = std::max(watch.peak_bytes, total_bytes_);
   if (total_bytes_ > peak_bytes_) {
+    if (!freed_since_peak_.empty()) {
+      earlier_.bytes = peak_bytes_;
+      earlier_.sequence = peak_sequence_;
+      earlier_.phase = peak_phase_;
+      earlier_.freed.swap(freed_since_peak_);
+    }
     peak_bytes_ = total_bytes_;
     at_peak_ = roles_;
     peak_sequence_ = sequence_;
@@ -81,7 +87,54 @@ void Ledger::adopt(std::uintptr_t address, std::int64_t bytes, Role role) {
   count(block, 1);
   count_at_peak(block, 1);
   peak_bytes_ += bytes;
+  earlier_.bytes += bytes;
   for (OpenWatch& watch : watches_) watch.peak_bytes += bytes;
+}
+
+void Ledger::split(std::uintptr_t address, std::uintptr_t rest) {
+  auto found = blocks_.find(address);
+  if (found == blocks_.end()) return;
+  Block part = found->second;
+  found.value().bytes = static_cast<std::int64_t>(rest - address);
+  part.bytes -= found->second.bytes;
+  blocks_[rest] = part;
+  if (part.stack != 0) ++stacks_[part.stack].live;
+}
+
+void Ledger::withdraw(std::uintptr_t address) {
+  const auto found = blocks_.find(address);
+  if (found == blocks_.end()) return;
+  const Block block = found->second;
+  blocks_.erase(found);
+  count(block, -1);
+  count_at_peak(block, -1);
+  if (block.stack != 0) {
+    threads_.remove(block.thread, block.bytes);
+    --stacks_[block.stack].live;
+  }
+  const auto lower = [&](std::int64_t& most, std::int64_t now) {
+    most = std::max(most - block.bytes, now);
+  };
+  lower(high_water_[category_of(block.role)], current_[category_of(block.role)]);
+  for (OpenWatch& watch : watches_) lower(watch.peak_bytes, total_bytes_);
+  peak_bytes_ = at_peak_.total();
+  if (earlier_.bytes > peak_bytes_) prefer_earlier_peak();
+}
+
+void Ledger::prefer_earlier_peak() {
+  Blocks freed = earlier_.freed;
+  std::ranges::copy_if(freed_since_peak_, std::back_inserter(freed),
+                       [&](const Block& block) { return block.sequence <= earlier_.sequence; });
+  RoleSplit split;
+  for (const Block& block : with_live(freed, earlier_.sequence)) split[block.role] += block.bytes;
+  earlier_.bytes = split.total();
+  if (earlier_.bytes <= peak_bytes_) return;
+  at_peak_ = split;
+  peak_bytes_ = earlier_.bytes;
+  peak_sequence_ = earlier_.sequence;
+  peak_phase_ = earlier_.phase;
+  freed_since_peak_ = std::move(freed);
+  earlier_ = {};
 }
 
 bool Ledger::free(std::uintptr_t address) {

@@ -76,6 +76,12 @@ class Ledger {
   /// Adds a block that is taken to have been live from the start, in every past total too.
   void adopt(std::uintptr_t address, std::int64_t bytes, Role role);
 
+  /// Makes a block of its own of what lies from `rest` on in a live one.
+  void split(std::uintptr_t address, std::uintptr_t rest);
+  /// Takes a live block out of the totals since its birth too. The peak keeps its instant,
+  /// unless the one before it is now higher.
+  void withdraw(std::uintptr_t address);
+
   /// Watches the total, as for a phase. Watches may overlap.
   Watch begin_watch();
   /// The highest total since begin_watch.
@@ -120,6 +126,16 @@ class Ledger {
     std::int64_t peak_bytes;
   };
 
+  /// The last peak after which anything was freed.
+  struct EarlierPeak {
+    std::int64_t bytes = 0;
+    std::uint64_t sequence = 0;
+    NameId phase = 0;
+    /// Up to the next peak.
+    Blocks freed;
+  };
+
+  void prefer_earlier_peak();
   Blocks with_live(Blocks freed, std::uint64_t last_sequence) const;
   void retire(const Block& block);
   /// For a block with a stack.
@@ -132,6 +148,7 @@ class Ledger {
   /// Of the blocks that were live then.
   Blocks freed_since_peak_;
   Blocks freed_since_allocation_;
+  EarlierPeak earlier_;
   /// By StackId.
   std::vector<StackCount> stacks_;
   std::vector<OpenWatch> watches_;

@@ -19,8 +19,11 @@ Ledger::Watch PhaseBook::begin(NameId phase, std::int64_t tokens, Ledger& ledger
 void PhaseBook::end(Ledger::Watch watch, std::unique_ptr<PhaseTimer> timer, Ledger& ledger) {
   const auto open = open_.extract(watch);
   if (open.empty()) return;
-  std::int64_t& peak_bytes = totals_[open.mapped()].peak_bytes;
-  peak_bytes = std::max(peak_bytes, ledger.watched_peak(watch));
+  Totals& totals = totals_[open.mapped()];
+  if (ledger.watched_peak(watch) > totals.peak_bytes) {
+    totals.peak_bytes = ledger.watched_peak(watch);
+    totals.peak_sequence = ledger.sequence();
+  }
   ledger.end_watch(watch);
   if (timer && unfinished_.size() < most_unfinished) {
     unfinished_.emplace_back(open.mapped(), std::move(timer));
@@ -30,6 +33,14 @@ void PhaseBook::end(Ledger::Watch watch, std::unique_ptr<PhaseTimer> timer, Ledg
 
 void PhaseBook::raise(std::int64_t bytes) {
   for (const NameId phase : order_) totals_[phase].peak_bytes += bytes;
+}
+
+void PhaseBook::withdraw(const Ledger::Block& block) {
+  for (const NameId phase : order_) {
+    Totals& totals = totals_[phase];
+    if (block.sequence <= totals.peak_sequence)
+      totals.peak_bytes = std::max<std::int64_t>(0, totals.peak_bytes - block.bytes);
+  }
 }
 
 void PhaseBook::collect_times() {

@@ -41,6 +41,8 @@ class PhaseBook {
   }
   /// Adds a block that was live all along.
   void raise(std::int64_t bytes);
+  /// Takes a live block out of the peaks that were reached since its birth.
+  void withdraw(const Ledger::Block& block);
 
   /// Those that are ready.
   void collect_times();
@@ -55,6 +57,8 @@ class PhaseBook {
     std::int64_t repetitions = 0;
     std::int64_t allocations = 0;
     std::int64_t peak_bytes = 0;
+    /// The ledger's, when the repetition with that peak ended.
+    std::uint64_t peak_sequence = 0;
     SampleSet times_ms;
   };
 

@@ -116,6 +116,16 @@ void Recorder::adopt(const LiveBlock& block, Role role) {
   phases_.raise(block.bytes);
 }
 
+void Recorder::withdraw(std::uintptr_t address) {
+  const Ledger::Block* found = settled().find(address);
+  if (found == nullptr) return;
+  const Ledger::Block block = *found;
+  timeline_.withdraw(block);
+  phases_.withdraw(block);
+  ledger_.withdraw(address);
+  held_roles_[block.role] = std::min(held_roles_[block.role], ledger_.roles()[block.role]);
+}
+
 void Recorder::out_of_memory(std::int64_t request_bytes, NameId phase) {
   // A size that came from an overflow must not make the profile unreadable.
   constexpr std::int64_t largest_request = 1'000'000'000'000'000'000;

@@ -92,6 +92,10 @@ class Recorder {
   void describe_elements(std::uintptr_t address, std::int64_t bits);
   /// Counts a block from before the recorder as having been live all along.
   void adopt(const LiveBlock& block, Role role);
+  /// As the Ledger's.
+  void split(std::uintptr_t address, std::uintptr_t rest) { settled().split(address, rest); }
+  /// For a block that turns out to be an arena, whose own blocks will count in its place.
+  void withdraw(std::uintptr_t address);
   /// An event could not be recorded.
   void lose_event() noexcept { ++lost_events_; }
 
@@ -116,6 +120,8 @@ class Recorder {
   void end_phase(Ledger::Watch watch, std::unique_ptr<PhaseTimer> timer);
   /// Between two requests, where a leak shows. True when record_largest_free_block is due.
   bool idle();
+  /// Some phases are a program's NVTX ranges, which need not follow its steps.
+  void note_range() { steps_.has_ranges = true; }
   /// After an optimiser's step.
   void end_update() { steps_.updates.add(settled().sequence()); }
   void set_time(double ms) { timeline_.set_time(ms); }

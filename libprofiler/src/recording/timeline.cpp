@@ -71,6 +71,14 @@ void Timeline::retag(const Ledger::Block& block, Role role) {
   }
 }
 
+void Timeline::withdraw(const Ledger::Block& block) {
+  for (Point& point : points_) {
+    point.peak.withdraw(block);
+    if (point.idle) point.idle->withdraw(block);
+  }
+  if (!points_.empty()) point_peak_bytes_ = points_.back().peak.split.total();
+}
+
 void Timeline::raise(Role role, std::int64_t bytes) {
   point_peak_bytes_ += bytes;
   for (Point& point : points_) {

@@ -36,6 +36,8 @@ class Timeline {
 
   /// Moves a live block to `role` at every point since its birth.
   void retag(const Ledger::Block& block, Role role);
+  /// Takes a live block out of every point since its birth.
+  void withdraw(const Ledger::Block& block);
   /// For events that are replayed: the time of those that follow, in place of the clock's.
   void set_time(double ms) { replayed_ms_ = ms; }
 

@@ -1,43 +1,17 @@
 #include "virtual_gpu/arena.hpp"
 
-#include <iterator>
 #include <ranges>
 
 namespace memprof::virtual_gpu {
-namespace {
-
-void add_gap(std::map<std::uintptr_t, std::size_t>& gaps, std::uintptr_t address,
-             std::size_t bytes) {
-  const auto gap = gaps.emplace(address, bytes).first;
-  const auto join_next = [&](auto lower) {
-    const auto upper = std::next(lower);
-    if (upper == gaps.end() || lower->first + lower->second != upper->first) return;
-    lower->second += upper->second;
-    gaps.erase(upper);
-  };
-  join_next(gap);
-  if (gap != gaps.begin()) join_next(std::prev(gap));
-}
-
-}  // namespace
 
 std::uintptr_t Arena::take_from(Chunks::iterator chunk, std::size_t bytes) {
-  std::uintptr_t address = 0;
-  std::size_t room = SIZE_MAX;
-  for (const auto& [start, size] : chunk->gaps) {
-    if (size < bytes || size >= room) continue;
-    address = start;
-    room = size;
-  }
-  if (address == 0) return 0;
-  chunk->gaps.erase(address);
-  if (room > bytes) chunk->gaps[address + bytes] = room - bytes;
-  taken_[address] = {.bytes = bytes, .chunk = chunk};
+  const std::uintptr_t address = take_gap(chunk->gaps, bytes);
+  if (address != 0) taken_[address] = {.bytes = bytes, .chunk = chunk};
   return address;
 }
 
 bool Arena::open_chunk(std::size_t bytes) {
-  bytes = (bytes + chunk_bytes - 1) / chunk_bytes * chunk_bytes;
+  bytes = round_up(bytes, chunk_bytes);
   for (auto& [start, size] : std::views::reverse(free_)) {
     // The driver asks Linux for more than it keeps, to align the chunk.
     if (size < bytes + chunk_bytes) continue;

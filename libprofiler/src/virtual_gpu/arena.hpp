@@ -7,6 +7,9 @@
 #include <map>
 #include <mutex>
 
+#include "virtual_gpu/gaps.hpp"
+#include "virtual_gpu/memory_event.hpp"
+
 namespace memprof::virtual_gpu {
 
 /// Places ranges as the driver does; LibTorch's allocator breaks ties by address, so the order
@@ -19,7 +22,7 @@ class Arena {
  public:
   static constexpr std::uintptr_t bottom = std::uintptr_t{1} << 47;
   static constexpr std::uintptr_t top = (std::uintptr_t{1} << 48) - (std::uintptr_t{1} << 30);
-  static constexpr std::size_t page_bytes = std::size_t{2} << 20;
+  static constexpr std::size_t page_bytes = device_page_bytes;
   /// A chunk's size and address are multiples of this.
   static constexpr std::size_t chunk_bytes = std::size_t{32} << 20;
 
@@ -28,7 +31,7 @@ class Arena {
     return address >= bottom && address < top;
   }
   static std::size_t whole_pages(std::size_t bytes) {
-    return (bytes + page_bytes - 1) / page_bytes * page_bytes;
+    return round_up(bytes, page_bytes);
   }
 
   /// Returns 0 when no range is large enough.
@@ -39,8 +42,6 @@ class Arena {
   std::pair<std::uintptr_t, std::size_t> range_around(std::uintptr_t address) const;
 
  private:
-  /// Sizes by their addresses.
-  using Gaps = std::map<std::uintptr_t, std::size_t>;
   struct Chunk {
     std::size_t bytes = 0;
     Gaps gaps;

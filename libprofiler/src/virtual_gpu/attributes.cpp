@@ -70,6 +70,7 @@ int attribute(int id, int device) {
     case cudaDevAttrCooperativeLaunch:
     case cudaDevAttrHostRegisterSupported:
     case cudaDevAttrManagedMemory:
+    case cudaDevAttrMemoryPoolsSupported:
     case cudaDevAttrStreamPrioritiesSupported:
     case cudaDevAttrUnifiedAddressing:
     case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
@@ -80,7 +81,6 @@ int attribute(int id, int device) {
     case cudaDevAttrIntegrated:
     case cudaDevAttrIsMultiGpuBoard:
     case cudaDevAttrKernelExecTimeout:
-    case cudaDevAttrMemoryPoolsSupported:
     case cudaDevAttrPageableMemoryAccess:
     case cudaDevAttrPciDeviceId:
     case cudaDevAttrPciDomainId:

@@ -142,13 +142,13 @@ bool open_context(int device) {
 
 bool has_context(int device) { return Turn().find(device) != nullptr; }
 
-bool commit(int device, std::size_t bytes) {
+bool commit(int device, std::size_t page_bytes, std::size_t asked_bytes) {
   if (is_tally_kept() && !tally().has_libtorch) {
     runtime_major();
     tally().has_libtorch = is_libtorch_loaded();
   }
-  const auto asked = static_cast<std::int64_t>(std::min(bytes, std::size_t{1} << 62));
-  const auto pages = static_cast<std::int64_t>(Arena::whole_pages(asked));
+  const auto asked = static_cast<std::int64_t>(asked_bytes);
+  const auto pages = static_cast<std::int64_t>(page_bytes);
   Turn turn;
   Seat& seat = turn.seat(device);
   if (!turn.open_context(seat) || !turn.admit(seat, pages, asked)) return false;
@@ -157,12 +157,12 @@ bool commit(int device, std::size_t bytes) {
   return true;
 }
 
-void uncommit(int device, std::size_t bytes) {
+void uncommit(int device, std::size_t page_bytes, std::size_t asked_bytes) {
   Turn turn;
   // A forked child has no seat, and frees nothing of its parent's.
   if (Seat* seat = turn.find(device)) {
-    seat->committed.add(-static_cast<std::int64_t>(Arena::whole_pages(bytes)));
-    seat->requested.add(-static_cast<std::int64_t>(bytes));
+    seat->committed.add(-static_cast<std::int64_t>(page_bytes));
+    seat->requested.add(-static_cast<std::int64_t>(asked_bytes));
   }
 }
 

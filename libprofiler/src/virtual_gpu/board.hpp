@@ -12,9 +12,9 @@ namespace memprof::virtual_gpu {
 bool open_context(int device);
 bool has_context(int device);
 
-/// Whole pages for `bytes`.
-bool commit(int device, std::size_t bytes);
-void uncommit(int device, std::size_t bytes);
+/// `page_bytes` more of the card, for a request of `asked_bytes`.
+bool commit(int device, std::size_t page_bytes, std::size_t asked_bytes);
+void uncommit(int device, std::size_t page_bytes, std::size_t asked_bytes);
 
 /// Makes the driver hold at least this much for a part, on the current device.
 bool hold(Part part, std::int64_t bytes);

@@ -16,6 +16,7 @@
 
 #include "virtual_gpu/card.hpp"
 #include "virtual_gpu/control.hpp"
+#include "virtual_gpu/redirect.hpp"
 #include "virtual_gpu/state.hpp"
 
 namespace memprof::virtual_gpu {
@@ -31,6 +32,7 @@ struct Frame {
   /// Empty unless it is exported.
   std::string function;
   std::uintptr_t offset = 0;
+  const void* address = nullptr;
 
   bool is_in(std::initializer_list<std::string_view> libraries) const {
     return std::ranges::any_of(libraries,
@@ -54,7 +56,8 @@ std::vector<Frame> stack() {
     const Frame frame{.file = std::string(file_name(info.dli_fname)),
                       .function = info.dli_sname != nullptr ? info.dli_sname : "",
                       .offset = reinterpret_cast<std::uintptr_t>(address) -
-                                reinterpret_cast<std::uintptr_t>(info.dli_fbase)};
+                                reinterpret_cast<std::uintptr_t>(info.dli_fbase),
+ .address = address};
     if (!frame.is_in({"libmemprof_virtual_gpu"})) frames.push_back(frame);
   }
   return frames;
@@ -113,7 +116,7 @@ std::string calling_place() {
 bool is_libtorch_loaded() { return !loaded("libc10_cuda").empty(); }
 
 int runtime_major() {
-  int newest = 0;
+  int newest = static_runtime_major();
   for (const std::string& rest : loaded("libcudart")) {
     const std::size_t at = rest.find(".so.");
     if (at == std::string::npos) continue;
@@ -139,10 +142,14 @@ void refuse_real_runtime() {
   const auto entry =
       std::find_if(frames.rbegin(), frames.rend(), [](const Frame& f) { return f.is_nvidia(); });
   if (entry == frames.rend()) {
+    for (const Frame& frame : frames) {
+      if (const std::string call = static_call_at(frame.address); !call.empty())
+        unsupported((call + " in " + frame.file).c_str());
+    }
     stop((frames.empty() ? "the program" : frames[0].file) +
-         " has a static CUDA runtime, and so bypasses the virtual GPU; build it with "
-         "nvcc -cudart shared (CUDA_RUNTIME_LIBRARY Shared in CMake), or use a real GPU with "
-         "--device cuda");
+         " has a static CUDA runtime that is stripped of its symbols, or older than CUDA 12, and so "
+         "bypasses the virtual GPU; use a build that is not stripped, or one with nvcc -cudart "
+         "shared (CUDA_RUNTIME_LIBRARY Shared in CMake), or a real GPU with --device cuda");
   }
   unsupported(
       ((entry->function.empty() ? "a call" : entry->function) + " in " + entry->file).c_str());

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "virtual_gpu/memory_event.hpp"
+
 namespace memprof::virtual_gpu {
 
 /// Describes the card as "MAJOR.MINOR,MULTIPROCESSORS,CAPACITY_BYTES,OUTSIDE_BYTES,NAME", and
@@ -43,6 +45,12 @@ struct Control {
 /// Null unless this process runs above the virtual GPU.
 inline const Control* control() {
   return static_cast<const Control*>(dlsym(RTLD_DEFAULT, "memprof_virtual_gpu_control"));
+}
+
+/// Sends this process's events to `listener`, or with null to nobody. False on a real card.
+inline bool listen(MemoryListener listener) {
+  void* found = dlsym(RTLD_DEFAULT, "memprof_virtual_gpu_listen");
+  return found != nullptr && reinterpret_cast<bool (*)(MemoryListener)>(found)(listener);
 }
 
 }  // namespace memprof::virtual_gpu

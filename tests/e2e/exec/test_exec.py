@@ -91,7 +91,7 @@ def python(code):
 @pytest.mark.parametrize(
     ("program", "cause"),
     [
-        ((TESTS / "static_cuda",), "static CUDA runtime"),
+        ((TESTS / "stripped_cuda",), "use a build that is not stripped"),
         (python("torch.fft.fft(torch.ones(8, device='cuda'))"), "at <string>:2, the virtual GPU"),
         (python("torch.nn.LSTM(8, 8).cuda()(torch.ones(1, 8).cuda())"), "(cuDNN)"),
         (python("import ctypes; ctypes.CDLL('libcuda.so.1').cuLinkComplete()"), "cuLinkComplete"),

@@ -22,7 +22,7 @@ def packed(tmp_path_factory):
 def test_without_a_gpu_everything_is_skipped(packed):
     folder, output = packed
     assert (folder / "memprof-gpu-check.tar.gz").stat().st_size < 40 * MIB
-    assert output.endswith("0 passed, 0 failed, 17 skipped\n")
+    assert output.endswith("0 passed, 0 failed, 18 skipped\n")
 
 
 def test_a_rehearsal_runs_every_check_that_needs_no_hardware(packed):
@@ -44,6 +44,7 @@ def test_a_rehearsal_runs_every_check_that_needs_no_hardware(packed):
         "CUPTI",
         "card against",
         "exec against",
+        "CUDA's own calls",
         "a model that",
         "LoRA",
     ]:

@@ -20,7 +20,12 @@ CUcontext context_of(int device) { return reinterpret_cast<CUcontext>(first_cont
 int device_of(CUcontext context) {
   return static_cast<int>(reinterpret_cast<std::uintptr_t>(context) - first_context);
 }
-thread_local std::vector<int> pushed_devices;
+
+std::vector<int>& pushed_devices() {
+  // Never destroyed: programs push a context as they exit.
+  thread_local auto* const devices = new std::vector<int>;
+  return *devices;
+}
 
 }  // namespace
 
@@ -62,14 +67,14 @@ CUresult cuCtxSetCurrent(CUcontext context) {
   return CUDA_SUCCESS;
 }
 CUresult cuCtxPushCurrent(CUcontext context) {
-  pushed_devices.push_back(current_device());
+  pushed_devices().push_back(current_device());
   return cuCtxSetCurrent(context);
 }
 CUresult cuCtxPopCurrent(CUcontext* context) {
-  if (pushed_devices.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  if (pushed_devices().empty()) return CUDA_ERROR_INVALID_CONTEXT;
   cuCtxGetCurrent(context);
-  current_device() = pushed_devices.back();
-  pushed_devices.pop_back();
+  current_device() = pushed_devices().back();
+  pushed_devices().pop_back();
   return CUDA_SUCCESS;
 }
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
@@ -85,6 +90,9 @@ CUresult cuCtxGetLimit(size_t* bytes, CUlimit limit) {
   return answer(bytes, 1 << 20);
 }
 
+CUresult cuStreamCreate(CUstream* stream, unsigned) { return make_handle(stream); }
+CUresult cuCtxSynchronize() { return static_cast<CUresult>(cudaDeviceSynchronize()); }
+CUresult cuStreamSynchronize(CUstream) { return cuCtxSynchronize(); }
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
   cudaStreamCaptureStatus theirs{};
   cudaStreamIsCapturing(stream, &theirs);

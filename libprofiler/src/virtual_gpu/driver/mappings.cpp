@@ -6,9 +6,9 @@
 #include <memory>
 #include <mutex>
 
-#include "virtual_gpu/board.hpp"
 #include "virtual_gpu/callers.hpp"
 #include "virtual_gpu/card.hpp"
+#include "virtual_gpu/heap.hpp"
 #include "virtual_gpu/runtime/allocations.hpp"
 #include "virtual_gpu/state.hpp"
 
@@ -20,19 +20,17 @@ namespace {
 struct Pages {
   int device = current_device();
   std::size_t bytes = 0;
+  /// Where the listener was told that they are, or 0. A second mapping takes no memory.
+  CUdeviceptr announced = 0;
   ~Pages() {
-    if (bytes > 0) uncommit(device, bytes);
+    if (bytes > 0) heap::give_pages(device, bytes);
   }
 };
 using Share = std::shared_ptr<Pages>;
 
-struct Mappings {
-  std::mutex mutex;
-  std::map<CUdeviceptr, Share> by_address;
-};
-
-Mappings& mappings() {
-  static auto* const instance = new Mappings;
+/// By their addresses. The heap's lock guards them.
+std::map<CUdeviceptr, Share>& mappings() {
+  static auto* const instance = new std::map<CUdeviceptr, Share>;
   return *instance;
 }
 
@@ -60,6 +58,34 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
 }
 CUresult cuMemFree(CUdeviceptr address) {
   return through_runtime([&] { return cudaFree(pointer_to(address)); });
+}
+CUresult cuMemAllocPitch(CUdeviceptr* address, size_t* pitch, size_t width, size_t height,
+                         unsigned) {
+  return through_runtime(
+      [&] { return cudaMallocPitch(reinterpret_cast<void**>(address), pitch, width, height); });
+}
+CUresult cuMemAllocManaged(CUdeviceptr* address, size_t bytes, unsigned flags) {
+  return through_runtime(
+      [&] { return cudaMallocManaged(reinterpret_cast<void**>(address), bytes, flags); });
+}
+CUresult cuMemAllocAsync(CUdeviceptr* address, size_t bytes, CUstream stream) {
+  return through_runtime(
+      [&] { return cudaMallocAsync(reinterpret_cast<void**>(address), bytes, stream); });
+}
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream) { return cuMemFree(address); }
+CUresult cuDeviceGetDefaultMemPool(CUmemoryPool* pool, CUdevice device) {
+  return through_runtime([&] { return cudaDeviceGetDefaultMemPool(pool, device); });
+}
+CUresult cuDeviceGetMemPool(CUmemoryPool* pool, CUdevice device) {
+  return through_runtime([&] { return cudaDeviceGetMemPool(pool, device); });
+}
+CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute id, void* value) {
+  return through_runtime(
+      [&] { return cudaMemPoolGetAttribute(pool, static_cast<cudaMemPoolAttr>(id), value); });
+}
+CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute id, void* value) {
+  return through_runtime(
+      [&] { return cudaMemPoolSetAttribute(pool, static_cast<cudaMemPoolAttr>(id), value); });
 }
 CUresult cuMemGetInfo(size_t* free_bytes, size_t* total_bytes) {
   return through_runtime([&] { return cudaMemGetInfo(free_bytes, total_bytes); });
@@ -123,7 +149,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t bytes,
                      const CUmemAllocationProp* wanted, unsigned long long) {
   if (wanted->requestedHandleTypes == CU_MEM_HANDLE_TYPE_FABRIC) return CUDA_ERROR_NOT_SUPPORTED;
   if (wanted->location.type != CU_MEM_LOCATION_TYPE_DEVICE) unsupported("cuMemCreate on the host");
-  if (!commit(wanted->location.id, bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (!heap::take_pages(wanted->location.id, bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
   return give_share(handle, Share(new Pages{wanted->location.id, bytes}));
 }
 
@@ -136,17 +162,26 @@ CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t, CUmemGenericAllocat
                   unsigned long long) {
   const Share& share = *reinterpret_cast<Share*>(handle);
   allocations().add(pointer_to(address), bytes, cudaMemoryTypeDevice, share->device);
-  const std::scoped_lock lock(mappings().mutex);
-  mappings().by_address[address] = share;
+  const std::scoped_lock lock(heap::mutex());
+  mappings()[address] = share;
+  if (share->bytes > 0 && share->announced == 0) {
+    share->announced = address;
+    heap::announce(MemoryEvent::Kind::allocate, share->device, pointer_to(address), bytes);
+  }
   return CUDA_SUCCESS;
 }
 
 CUresult cuMemUnmap(CUdeviceptr address, size_t bytes) {
-  const std::scoped_lock lock(mappings().mutex);
-  auto& mapped = mappings().by_address;
+  const std::scoped_lock lock(heap::mutex());
+  auto& mapped = mappings();
   for (auto each = mapped.lower_bound(address);
-       each != mapped.end() && each->first < address + bytes; each = mapped.erase(each))
-    allocations().remove(pointer_to(each->first));
+       each != mapped.end() && each->first < address + bytes; each = mapped.erase(each)) {
+    const auto& [start, share] = *each;
+    allocations().remove(pointer_to(start));
+    if (share->announced != start) continue;
+    share->announced = 0;
+    heap::announce(MemoryEvent::Kind::free, share->device, pointer_to(start), share->bytes);
+  }
   return CUDA_SUCCESS;
 }
 

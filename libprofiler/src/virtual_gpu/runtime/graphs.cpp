@@ -140,7 +140,7 @@ cudaError_t cudaUserObjectCreate(cudaUserObject_t* object, void*, cudaHostFn_t, 
   return make_handle(object);
 }
 
-// Of allocations by cudaMallocAsync in a graph, which there cannot be.
+// What a graph allocates is counted with the pools.
 cudaError_t cudaDeviceGetGraphMemAttribute(int, cudaGraphMemAttributeType, void* bytes) {
   return answer(static_cast<std::uint64_t*>(bytes), 0);
 }

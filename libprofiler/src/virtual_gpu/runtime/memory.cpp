@@ -1,58 +1,63 @@
 // The CUDA runtime's allocations: on a card, managed, and of other processes.
 #include <cuda_runtime_api.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <bit>
 #include <cstdlib>
-#include <optional>
 
 #include "virtual_gpu/board.hpp"
 #include "virtual_gpu/card.hpp"
+#include "virtual_gpu/heap.hpp"
 #include "virtual_gpu/runtime/allocations.hpp"
 #include "virtual_gpu/state.hpp"
 
 using namespace memprof::virtual_gpu;
 
+namespace {
+
+constexpr std::size_t pitch_alignment = 512;
+
+cudaError_t give_memory(void** pointer, std::size_t bytes, void* (*allocate)(int, std::size_t)) {
+  *pointer = bytes > 0 ? allocate(current_device(), bytes) : nullptr;
+  return *pointer != nullptr || bytes == 0 ? cudaSuccess : last_error() = cudaErrorMemoryAllocation;
+}
+
+std::size_t saturated_product(std::size_t first, std::size_t second) {
+  std::size_t product = 0;
+  return __builtin_mul_overflow(first, second, &product) ? SIZE_MAX : product;
+}
+
+}  // namespace
+
 extern "C" {
 
 cudaError_t cudaMalloc(void** pointer, size_t bytes) {
-  *pointer = nullptr;
-  if (bytes == 0) return cudaSuccess;
-  if (!commit(current_device(), bytes)) return last_error() = cudaErrorMemoryAllocation;
-  *pointer = reinterpret_cast<void*>(arena().reserve(bytes));
-  if (*pointer == nullptr) {
-    uncommit(current_device(), bytes);
-    return last_error() = cudaErrorMemoryAllocation;
-  }
-  allocations().add(*pointer, bytes, cudaMemoryTypeDevice);
-  return cudaSuccess;
+  return give_memory(pointer, bytes, &heap::allocate);
 }
 
-// The host may touch it, so it is the host's memory. It takes nothing of the card, because the
-// driver moves it out when the card runs short.
 cudaError_t cudaMallocManaged(void** pointer, size_t bytes, unsigned /*flags*/) {
-  *pointer = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
-                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (*pointer == MAP_FAILED) return last_error() = cudaErrorMemoryAllocation;
-  allocations().add(*pointer, bytes, cudaMemoryTypeManaged);
-  update_seat(current_device(),
-              [&](Seat& seat) { seat.managed.add(static_cast<std::int64_t>(bytes)); });
-  return cudaSuccess;
+  return give_memory(pointer, bytes, &heap::allocate_managed);
+}
+
+cudaError_t cudaMallocPitch(void** pointer, size_t* pitch, size_t width, size_t height) {
+  *pitch = std::max(width, round_up(width, pitch_alignment));
+  return cudaMalloc(pointer, saturated_product(*pitch, height));
+}
+
+cudaError_t cudaMalloc3D(cudaPitchedPtr* made, cudaExtent extent) {
+  *made = {.xsize = extent.width, .ysize = extent.height};
+  return cudaMallocPitch(&made->ptr, &made->pitch, extent.width,
+                         saturated_product(extent.height, extent.depth));
 }
 
 cudaError_t cudaFree(void* pointer) {
-  if (pointer == nullptr) return cudaSuccess;
-  const std::optional<Allocation> freed = allocations().remove(pointer);
-  if (!freed) return last_error() = cudaErrorInvalidValue;
-  if (freed->type == cudaMemoryTypeManaged) {
-    munmap(pointer, freed->bytes);
-    update_seat(freed->device,
-                [&](Seat& seat) { seat.managed.add(-static_cast<std::int64_t>(freed->bytes)); });
-  } else {
-    arena().release(reinterpret_cast<std::uintptr_t>(pointer));
-    uncommit(freed->device, freed->bytes);
-  }
+  // Programs free nothing to open their context.
+  if (pointer == nullptr) return cudaSetDevice(current_device());
+  return heap::release(pointer) ? cudaSuccess : last_error() = cudaErrorInvalidValue;
+}
+
+cudaError_t cudaDeviceReset() {
+  heap::release_all(current_device());
   return cudaSuccess;
 }
 

@@ -3,6 +3,7 @@
 
 #include <chrono>
 
+#include "virtual_gpu/heap.hpp"
 #include "virtual_gpu/runtime/graphs.hpp"
 #include "virtual_gpu/state.hpp"
 
@@ -33,8 +34,14 @@ cudaError_t cudaStreamGetDevice(cudaStream_t, int* device) {
   return answer(device, current_device());
 }
 
+cudaError_t cudaDeviceSynchronize() {
+  heap::synchronize();
+  return cudaSuccess;
+}
+cudaError_t cudaEventSynchronize(cudaEvent_t) { return cudaDeviceSynchronize(); }
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  return capture_of(stream) == 0 ? cudaSuccess : last_error() = cudaErrorStreamCaptureUnsupported;
+  if (capture_of(stream) != 0) return last_error() = cudaErrorStreamCaptureUnsupported;
+  return cudaDeviceSynchronize();
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {

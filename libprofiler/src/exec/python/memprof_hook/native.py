@@ -1,12 +1,12 @@
 """Joins Python's native calls to the virtual GPU, where there is one."""
 
+import importlib
+from collections.abc import Callable
 from typing import Any
 
 from . import calling_line
 from .patching import after_import
 
-# The libraries that programs open by name, and the virtual GPU stands in for.
-_STOOD_IN = ("libcudart", "libcublas", "libcudnn", "libnccl")
 # cuda.bindings has a runtime of its own, linked statically. These take integers, and give so many.
 _BOUND = {
     "cudaDeviceGetAttribute": 1,
@@ -21,22 +21,17 @@ _BOUND = {
 _callbacks = []
 
 
+def _follow_library(name: str) -> Callable[[Any], None]:
+    """Other programs do not pay for its imports."""
+    return lambda module: getattr(importlib.import_module(".libraries", __package__), name)(module)
+
+
 def lead_to_stand_ins(ctypes: Any) -> None:
-    """A function that is taken from a library's own handle would pass over the preloaded one."""
+    after_import("cupy", _follow_library("follow_cupy"))
+    after_import("onnxruntime", _follow_library("follow_onnx_runtime"))
     process = ctypes.CDLL(None)
     if not hasattr(process, "memprof_virtual_gpu_on_stop"):
         return
-    look_up = ctypes.CDLL.__getitem__
-
-    def prefer_stand_in(library: Any, name: Any) -> Any:
-        if str(library._name).rpartition("/")[2].startswith(_STOOD_IN):
-            try:
-                return look_up(process, name)
-            except AttributeError:
-                pass
-        return look_up(library, name)
-
-    ctypes.CDLL.__getitem__ = prefer_stand_in
 
     def forward(runtime: Any, name: str, results: int) -> None:
         def word(argument: Any) -> Any:

@@ -2,9 +2,9 @@
 #include <c10/core/CPUAllocator.h>
 
 #include "base/os/host.hpp"
-#include "capture/backend.hpp"
 #include "capture/slots.hpp"
 #include "capture/thread_context.hpp"
+#include "capture/torch/backends.hpp"
 #include "memprof/error.hpp"
 #include "profile/finalise.hpp"
 
@@ -74,35 +74,37 @@ class WatchedAllocator final : public c10::Allocator {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend() { WatchedAllocator::install(); }
+  explicit CpuBackend(bool wants_trace) : wants_trace_(wants_trace) { WatchedAllocator::install(); }
 
   int slot() const override { return cpu_slot; }
-  const Device& device() const override { return device_; }
-  WorkspaceProbe workspace_probe() const override { return {}; }
+  Device device() const override { return device_; }
   std::optional<AllocatorState> restart() override { return std::nullopt; }
-  bool adopt(c10::DataPtr& data) override {
-    WatchedAllocator::watch(data);
-    return true;
-  }
-  std::vector<std::uintptr_t> workspaces() const override { return {}; }
-
-  void synchronize() const noexcept override {}
 
   std::optional<std::int64_t> describe(Run& run) const override {
     run.memory.peak_allocated_bytes = run.memory.peak_bytes;
     explain(run, {"peak_reserved_bytes"}, "LibTorch keeps no cache of CPU memory");
     explain(run, {"outside_allocator_bytes", "footprint_bytes"},
             "only tensors are measured on the CPU");
+    if (wants_trace_) explain(run, {"trace"}, "CUPTI traces only GPUs");
     return std::nullopt;
   }
 
  private:
+  bool wants_trace_;
   Device device_ = {
       .kind = DeviceKind::cpu, .name = cpu_name(), .capacity_bytes = available_host_bytes()};
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> make_cpu_backend() { return std::make_unique<CpuBackend>(); }
+std::unique_ptr<Backend> make_cpu_backend(const ProfilerOptions& options) {
+  if (!options.torch_snapshot_path.empty()) {
+    throw InputError(
+        "torch_snapshot_path needs a CUDA device: LibTorch keeps no history of the CPU");
+  }
+  return std::make_unique<CpuBackend>(options.trace_kernels);
+}
+
+void watch_cpu_block(c10::DataPtr& data) { WatchedAllocator::watch(data); }
 
 }  // namespace memprof::capture

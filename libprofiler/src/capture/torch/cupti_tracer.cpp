@@ -1,4 +1,4 @@
-#include "capture/cupti_tracer.hpp"
+#include "capture/torch/cupti_tracer.hpp"
 
 #include <c10/util/StringUtil.h>
 #include <cuda_runtime_api.h>
@@ -10,7 +10,8 @@
 #include <utility>
 
 #include "base/text.hpp"
-#include "capture/cupti_records.hpp"
+#include "capture/backend.hpp"
+#include "capture/torch/cupti_records.hpp"
 
 namespace memprof::capture {
 namespace {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <stdexcept>
 
-#include "capture/activity_log.hpp"
+#include "capture/torch/activity_log.hpp"
 
 struct CUpti_Subscriber_st;
 
@@ -34,10 +34,5 @@ class CuptiTracer {
   ActivityLog log_;
   CUpti_Subscriber_st* subscriber_ = nullptr;
 };
-
-/// Ties what this thread launches from now on to its phase and region. False, and not to be popped,
-/// when no tracer is running.
-bool push_trace_marker(const ThreadContext& context) noexcept;
-void pop_trace_marker() noexcept;
 
 }  // namespace memprof::capture

@@ -1,4 +1,4 @@
-#include "capture/activity_log.hpp"
+#include "capture/torch/activity_log.hpp"
 
 #include <cxxabi.h>
 
@@ -7,7 +7,7 @@
 #include <functional>
 #include <utility>
 
-#include "capture/cupti_records.hpp"
+#include "capture/torch/cupti_records.hpp"
 
 namespace memprof::capture {
 namespace {

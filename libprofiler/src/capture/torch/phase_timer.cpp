@@ -1,27 +1,11 @@
-#include "capture/phase_timer.hpp"
-
+// Times a Phase on a card by events on the thread's current stream.
 #include <c10/cuda/CUDAGuard.h>
 
-#include <chrono>
-
+#include "capture/backend.hpp"
 #include "capture/slots.hpp"
 
 namespace memprof::capture {
 namespace {
-
-class ClockTimer final : public PhaseTimer {
- public:
-  void stop() noexcept override { end_ = Clock::now(); }
-  bool done() const override { return true; }
-  std::optional<double> elapsed_ms() const override {
-    return std::chrono::duration<double, std::milli>(end_ - start_).count();
-  }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start_ = Clock::now();
-  Clock::time_point end_;
-};
 
 /// Leaves no error behind for the program's next launch to find.
 bool succeeds(cudaError_t result) {

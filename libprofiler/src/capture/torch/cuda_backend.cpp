@@ -8,10 +8,12 @@
 #include <bit>
 
 #include <c10/core/AllocatorConfig.h>
-#include "capture/backend.hpp"
+#include "capture/agent.hpp"
 #include "capture/slots.hpp"
 #include "capture/thread_context.hpp"
-#include "capture/torch_versions.hpp"
+#include "capture/torch/backends.hpp"
+#include "capture/torch/extras.hpp"
+#include "capture/torch/torch_versions.hpp"
 #include "hardware/context.hpp"
 #include "hardware/nvml.hpp"
 #include "memprof/error.hpp"
@@ -98,6 +100,7 @@ void on_out_of_memory(std::int64_t device, std::size_t, std::size_t limit,
     record(index, [](Recorder& r) { r.lose_event(); });
   }
   announce_out_of_memory(index);
+  agent::save();
 }
 
 /// Never waits: a hook may call this on the very thread that is clearing the workspaces.
@@ -139,7 +142,7 @@ void install_hook() {
 
 class CudaBackend final : public Backend {
  public:
-  explicit CudaBackend(c10::DeviceIndex index) : index_(index) {
+  CudaBackend(c10::DeviceIndex index, const ProfilerOptions& options) : index_(index), extras_(options) {
     install_hook();
     Run idle;
     describe_device(idle, 0);
@@ -148,7 +151,7 @@ class CudaBackend final : public Backend {
   }
 
   int slot() const override { return index_; }
-  const Device& device() const override { return device_; }
+  Device device() const override { return device_; }
 
   WorkspaceProbe workspace_probe() const override {
     const c10::cuda::CUDAGuard guard(index_);
@@ -172,11 +175,9 @@ class CudaBackend final : public Backend {
         address += block.size;
       }
     }
+    extras_.start(index_);
     return state;
   }
-
-  // Memory that is not the allocator's is already in the figure for what is outside it.
-  bool adopt(c10::DataPtr&) override { return false; }
 
   std::vector<std::uintptr_t> workspaces() const override { return list_workspaces(); }
 
@@ -203,8 +204,13 @@ class CudaBackend final : public Backend {
       warn(run, "cuda_failed",
            "CUDA has failed in this process, so the headroom leaves out its context.");
     }
+    extras_.describe(run);
     return stats.requested_bytes[all_pools].peak;
   }
+
+  void stop(Run& run, const Recorder& recorder) override { extras_.stop(run, recorder); }
+  bool has_files() const override { return extras_.has_file(); }
+  void write_files() const override { extras_.write_file(); }
 
  private:
   void describe_device(Run& run, std::int64_t reserved_bytes) const {
@@ -227,29 +233,32 @@ class CudaBackend final : public Backend {
 
   c10::DeviceIndex index_;
   Device device_;
+  Extras extras_;
 };
 
 }  // namespace
 
-std::optional<std::int64_t> largest_free_block(int index) noexcept {
+std::optional<std::int64_t> largest_free_block(int slot) noexcept {
+  if (slot == cpu_slot) return std::nullopt;
   try {
     // From 0, LibTorch would count the free memory outside its cache too.
     std::size_t bytes = 1;
-    allocator::cacheInfo(static_cast<c10::DeviceIndex>(index), &bytes);
+    allocator::cacheInfo(static_cast<c10::DeviceIndex>(slot), &bytes);
     return bytes > 1 ? static_cast<std::int64_t>(bytes) : 0;
   } catch (...) {
     return std::nullopt;
   }
 }
 
-std::unique_ptr<Backend> make_cuda_backend(int index) {
+std::unique_ptr<Backend> make_cuda_backend(const ProfilerOptions& options) {
+  const int index = options.device.index();
   const int count = std::min<int>(c10::cuda::device_count(), cpu_slot);
   if (count == 0) throw InputError("there is no usable CUDA device to profile");
   if (index >= count) {
     throw InputError(c10::str("there is no CUDA device ", index, ": this process sees ", count));
   }
   return std::make_unique<CudaBackend>(index < 0 ? c10::cuda::current_device()
-                                                 : static_cast<c10::DeviceIndex>(index));
+                                                 : static_cast<c10::DeviceIndex>(index), options);
 }
 
 }  // namespace memprof::capture

@@ -1,0 +1,55 @@
+"""ONNX Runtime and CuPy, which use CUDA with no PyTorch."""
+
+from pathlib import Path
+
+import pytest
+from harness import MIB, SHARED
+from stacks import programs_of
+
+PROGRAMS = SHARED / "cases" / "programs"
+
+
+def profile(memprof, *arguments):
+    result = memprof("exec --gpu t4 --", programs_of("cuda-libraries") / "python", *arguments)
+    [run] = memprof.saved()["runs"]
+    assert run["status"] == "ok"
+    return result, run
+
+
+def own_lines(run, of):
+    lines = {}
+    for stack in run["stacks"][of]:
+        frames = [run["stacks"]["frames"][place] for place in stack["frames"]]
+        line = [frame["line"] for frame in frames if frame["own"]][-1]
+        lines[line] = lines.get(line, 0) + stack["bytes"]
+    return lines
+
+
+@pytest.mark.skipif(not PROGRAMS.exists(), reason="it needs the shared cases")
+def test_onnx_runtime(memprof):
+    result, run = profile(memprof, PROGRAMS / "ort_infer.py")
+    assert "['CUDAExecutionProvider'" in result.stdout
+    lines = own_lines(run, "at_peak")
+    # The session has 256 MiB of weights, and a run needs two activations of 32 MiB.
+    assert (lines[10], sum(lines.values())) == (256 * MIB, run["memory"]["peak_bytes"])
+    assert lines[12] >= 64 * MIB
+
+
+@pytest.mark.skipif(not PROGRAMS.exists(), reason="it needs the shared cases")
+def test_cupy(memprof):
+    result, run = profile(memprof, PROGRAMS / "cupy_job.py")
+    assert run["memory"]["peak_reserved_bytes"] == float(result.stdout) * MIB
+    assert own_lines(run, "at_peak") == {2: 3 * 256 * MIB}
+
+
+def test_a_leak_inside_cupys_pool(memprof):
+    code = """import cupy
+cupy.empty(2**30, "u1")
+kept = []
+for _ in range(50):
+    scratch = cupy.empty(2**24, "u1")
+    kept.append(cupy.empty(2**22, "u1"))
+"""
+    _, run = profile(memprof, "-c", Path(code))
+    assert run["memory"]["peak_reserved_bytes"] == 1024 * MIB
+    assert own_lines(run, "leaking") == {6: 200 * MIB}

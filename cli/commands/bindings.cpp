@@ -208,7 +208,10 @@ void bind_compare(CLI::App& app, CompareFlags& flags) {
            "Of the peak, or the loss of a KV pool [2%]");
   add_flag(app, "--max-reserved-growth", flags.max_reserved_growth, "PERCENT|SIZE",
            "Of reserved memory [not gated]");
+  add_flag(app, "--max-host-growth", flags.max_host_growth, "PERCENT|SIZE",
+           "Of the host's peak [not gated]");
   add_flag(app, "--budget", flags.budget, "SIZE", "The largest footprint that a run may have");
+  add_flag(app, "--ram", flags.ram, "SIZE", "The machine's RAM, which must hold the host's peak");
   add_flag(app, "--max-slowdown", flags.max_slowdown, "PERCENT",
            "Of a measured phase [time is not gated]");
   app.add_flag("--no-leaks", flags.no_leaks, "Fail if a run of the new profile leaks");
@@ -230,6 +233,7 @@ void bind_exec(CLI::App& app, ExecFlags& flags) {
   add_flag(app, "--gpu-memory", flags.gpu_memory, "SIZE", "The virtual GPU's capacity, as 12GiB");
   add_flag(app, "--device", flags.device, "cuda[:N]", "A real GPU [cuda, or else a virtual T4]");
   add_flag(app, "--gpu-count", flags.gpu_count, "N", "How many cards, each a run of its own [1]");
+  add_flag(app, "--ram", flags.ram, "SIZE", "The RAM of the machine that it is for [no limit]");
   add_flag(app, "--until-healthy", flags.until_healthy, "URL",
            "End a local server once this answers");
   add_flag(app, "--weights", flags.weights, "real|synthetic",

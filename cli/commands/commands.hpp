@@ -43,7 +43,9 @@ struct CompareFlags {
   std::string next;
   Flag max_growth;
   Flag max_reserved_growth;
+  Flag max_host_growth;
   Flag budget;
+  Flag ram;
   Flag max_slowdown;
   bool across_devices = false;
   bool no_leaks = false;
@@ -76,6 +78,7 @@ struct ExecFlags {
   Flag gpu;
   Flag gpu_memory;
   Flag gpu_count;
+  Flag ram;
   Flag device;
   Flag until_healthy;
   Flag weights;

@@ -23,6 +23,9 @@ Gate read_gate(const CompareFlags& flags) {
   if (flags.max_growth) gate.max_growth = read_limit(*flags.max_growth, "--max-growth");
   if (flags.max_reserved_growth)
     gate.max_reserved_growth = read_limit(*flags.max_reserved_growth, "--max-reserved-growth");
+  if (flags.max_host_growth)
+    gate.max_host_growth = read_limit(*flags.max_host_growth, "--max-host-growth");
+  gate.ram_bytes = read_ram(flags.ram);
   if (flags.budget) gate.budget_bytes = parse_size(*flags.budget, "--budget");
   if (flags.max_slowdown) gate.max_slowdown = parse_percent(*flags.max_slowdown, "--max-slowdown");
   return gate;
@@ -31,7 +34,7 @@ Gate read_gate(const CompareFlags& flags) {
 /// A live card's memory moves all the time, so only a limit that was given is a gate.
 int compare_snapshots(const Json& base, const Json& next, const CompareFlags& flags,
                       const Gate& gate) {
-  if (flags.max_slowdown || flags.across_devices || flags.no_leaks || flags.max_reserved_growth ||
+  if (flags.max_slowdown || flags.across_devices || flags.no_leaks || flags.max_reserved_growth || flags.max_host_growth || flags.ram ||
       (flags.max_growth && !gate.max_growth.bytes)) {
     throw InputError("snapshots of `memprof top` take only --budget, and --max-growth as a size");
   }

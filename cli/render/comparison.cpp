@@ -12,12 +12,13 @@
 #include "cli/render/sections/sections.hpp"
 #include "profile/lines.hpp"
 #include "profile/names.hpp"
+#include "profile/runs.hpp"
 
 namespace memprof {
 
 constexpr auto spellings(TimeVerdict) { return std::array{"within", "slower", "inconclusive"}; }
 constexpr auto spellings(Fault) {
-  return std::array{"missing", "status", "growth", "budget", "slowdown", "leak", "pool"};
+  return std::array{"missing", "status", "growth", "budget", "slowdown", "leak", "pool", "ram"};
 }
 
 namespace render {
@@ -45,6 +46,7 @@ std::string failure_text(const RunChange& change, const Failure& failure, Units 
     case Fault::status:
       if (change.runs.next->status == Status::ok)
         return "it now runs out of memory, and catches the error";
+      if (lacks_only_ram(*change.runs.next)) return "it now needs more RAM than the host has";
       return change.runs.next->status == Status::failed
                  ? "it now fails: " + change.runs.next->error.value_or("no reason given")
                  : "it is now out of memory";
@@ -57,6 +59,11 @@ std::string failure_text(const RunChange& change, const Failure& failure, Units 
       if (figure.name.empty()) return "it has no footprint to hold against the budget";
       return fmt::format("its footprint of {} is {} over the budget",
                          format_size(figure.next, units), format_size(figure.growth(), units));
+    case Fault::ram:
+      if (figure.name.empty()) return "it has no whole peak on the host to hold against --ram";
+      return fmt::format("its host peak of {} needs {} more RAM, with {} left for the system",
+                         format_size(figure.next, units), format_size(figure.growth(), units),
+                         format_size(system_ram_bytes, units));
     case Fault::slowdown:
       return figure.name + " is slower than allowed";
     case Fault::leak:
@@ -239,6 +246,8 @@ Section heading_of(const Comparison& comparison, Units units) {
   std::string limits = "Limits: growth " + words(gate.max_growth);
   if (gate.max_reserved_growth)
     limits += ", of reserved memory " + words(*gate.max_reserved_growth);
+  if (gate.max_host_growth) limits += ", of the host's " + words(*gate.max_host_growth);
+  if (gate.ram_bytes) limits += ", RAM " + format_size(*gate.ram_bytes, units);
   if (gate.budget_bytes) limits += ", budget " + format_size(*gate.budget_bytes, units);
   if (gate.no_leaks) limits += ", no leaks";
   if (gate.max_slowdown) limits += fmt::format(", slowdown {:g}%", 100 * *gate.max_slowdown);

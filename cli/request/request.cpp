@@ -78,12 +78,7 @@ Request read_flags(const RequestFlags& f) {
   if (const Flag runtime = f["--runtime"]) choose_runtime(request.options, *runtime);
   if (const Flag size = f["--gpu-memory"])
     request.gpu_memory_bytes = parse_size(*size, "--gpu-memory");
-  // RAM is sold in GB that are GiB.
-  if (const Flag size = f["--ram"])
-    request.ram_bytes =
-        parse_size(std::regex_replace(size->substr(0, longest_figure),
-                                      std::regex("([GT])B", std::regex::icase), "$1"),
-                   "--ram");
+  request.ram_bytes = read_ram(f["--ram"]);
   if (const Flag rate = f["--ram-bandwidth"]) request.ram_gb_per_s = read_gb_per_s(*rate);
   if (const Flag list = f["--gpu"]) request.gpus = split_at(*list, ',');
   if (f.command) apply_command(*f.command, f["--runtime"].has_value(), request);
@@ -137,6 +132,15 @@ std::vector<std::int64_t> take_degrees(RequestFlags& flags) {
 }
 
 }  // namespace
+
+std::optional<std::int64_t> read_ram(const Flag& size) {
+  if (!size) return std::nullopt;
+  const std::int64_t bytes = parse_size(
+      std::regex_replace(size->substr(0, longest_figure), std::regex("([GT])B", std::regex::icase), "$1"),
+      "--ram");
+  check_range("--ram, in GiB,", bytes / gib, 1, mib);
+  return bytes;
+}
 
 Request make_request(const RequestFlags& flags, std::vector<std::vector<RemoteGguf>>* files) {
   Request request = read_flags(flags);

@@ -27,6 +27,9 @@ struct RequestFlags {
   }
 };
 
+/// The value of --ram. RAM is sold in GB that are GiB. Throws InputError.
+std::optional<std::int64_t> read_ram(const Flag& size);
+
 /// Each fetches a hub model; its weights only once the rest has proved sound. They throw
 /// InputError, or RunError where the hub is at fault.
 /// If `files` is given, a repository that names no quantisation fills it with all of its models.

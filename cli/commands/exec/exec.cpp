@@ -119,6 +119,7 @@ int exec_command(const ExecFlags& flags) {
                         .split = !flags.no_split,
                         .stacks = !flags.no_stacks,
                         .gpu_count = static_cast<int>(gpu_count),
+                        .ram_bytes = read_ram(flags.ram),
                         .policy = policy_of(flags),
                         .start_hub_relay = start_hub_relay};
   program.is_healthy = health_check(flags.until_healthy);

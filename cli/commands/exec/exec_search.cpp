@@ -11,6 +11,7 @@
 #include "memprof/error.hpp"
 #include "models/questions/search.hpp"
 #include "profile/findings.hpp"
+#include "profile/runs.hpp"
 
 namespace memprof::cli {
 namespace {
@@ -25,7 +26,7 @@ std::optional<Run> deciding_run(const exec::Outcome& outcome) {
   const std::vector<Run>& runs = outcome.profile.runs;
   if (exec::was_interrupted()) return std::nullopt;
   const auto short_of_memory =
-      std::ranges::find_if(runs, [](const Run& run) { return !!run.out_of_memory; });
+      std::ranges::find_if(runs, [](const Run& run) { return run.out_of_memory || lacks_only_ram(run); });
   if (short_of_memory != runs.end()) {
     Run run = *short_of_memory;
     run.status = Status::out_of_memory;

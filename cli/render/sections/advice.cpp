@@ -90,6 +90,8 @@ std::string effects(const View& view, const Recommendation& advice) {
   if (advice.pool_users > 0 && advice.pool_users != baseline->memory.pool_users)
     words.push_back("serves " + counted(advice.pool_users.value_or(0), "user"));
   words.push_back(quality_words(view, advice));
+  if (advice.host_bytes)
+    words.push_back("takes about " + view.size(*advice.host_bytes) + " more of the host's RAM");
   if (!advice.fits.value_or(true)) words.emplace_back("but still does not fit");
   std::erase(words, "");
   return words.empty() ? "" : ": " + joined(words);
@@ -101,6 +103,8 @@ void add_settings(const Recommendation& advice, Section& section) {
   if (settings.contains("pytorch")) section.emplace_back(remark(settings.at("pytorch")));
   if (settings.contains("trainer"))
     section.emplace_back(remark("With Trainer: " + settings.at("trainer")));
+  if (settings.contains("deepspeed"))
+    section.emplace_back(remark("With DeepSpeed: " + settings.at("deepspeed")));
   const auto with_speed = [&](const char* library) {
     const auto speed = advice.setting_speeds.find(library);
     return settings.at(library) +
@@ -141,6 +145,8 @@ std::string speed_source(const Recommendation& advice) {
 }  // namespace
 
 std::optional<Figure> advice_figure(const View& view) {
+  // The changes that are advised save memory on the card.
+  if (lacks_only_ram(view.first)) return std::nullopt;
   for (const Goal goal : {Goal::fit, Goal::memory}) {
     const std::vector<const Recommendation*> advice = advice_of(view, goal);
     if (advice.empty()) continue;

@@ -14,6 +14,7 @@ namespace memprof::render {
 namespace {
 
 std::string shortfall(const View& view, const Run& run) {
+  if (lacks_only_ram(run)) return ", in the host's RAM";
   const auto& headroom = run.memory.headroom_bytes;
   if (!run.out_of_memory || !run.out_of_memory->rerun_uncapped || !headroom) return "";
   if (*headroom < 0) {
@@ -73,6 +74,8 @@ void add_failure(const View& view, const Series& series, const std::string& wher
                                     runtime_words(view, run)),
                 .tone = verdict.tone});
   std::string text = run.error.value_or("out of memory") + ".";
+  if (const auto& headroom = run.memory.headroom_bytes; headroom && lacks_only_ram(run))
+    text += fmt::format(" The card has {} spare.", view.size(*headroom));
   if (const auto& failure = run.out_of_memory) {
     text =
         fmt::format("Out of memory{}{}, on a request of {}.", failure->phase.empty() ? "" : " in ",
@@ -136,8 +139,22 @@ std::optional<Figure> largest_figure(const View& view) {
 
 std::optional<Figure> ram_figure(const View& view) {
   const std::vector<const Series*> shown = view.focused();
-  if (shown.empty() || !shown[0]->focus->placement) return std::nullopt;
-  return host_figure(*shown[0]->focus, view.units);
+  if (shown.empty()) return std::nullopt;
+  const Run& run = *shown[0]->focus;
+  if (run.placement) return host_figure(run, view.units);
+  const Memory& m = run.memory;
+  if (!m.host_peak_bytes) return std::nullopt;
+  Figure figure{.label = "On the host",
+                .value = (is_cut_short(run) ? "over " : "") + view.size(*m.host_peak_bytes) + " of RAM"};
+  if (view.profile.runs.size() > 1) figure.rest = " in all";
+  if (const std::int64_t pinned = m.host_pinned_bytes.value_or(0); pinned >= mib)
+    figure.rest += fmt::format(", {} of it pinned", view.size(pinned));
+  if (const std::int64_t spare = spare_ram(run).value_or(0); spare < 0) {
+    figure.rest += fmt::format("; {} more than the machine has for it", view.size(-spare));
+  } else if (spare > 0 && !is_cut_short(run)) {
+    figure.rest += fmt::format("; {} spare", view.size(spare));
+  }
+  return figure;
 }
 
 }  // namespace

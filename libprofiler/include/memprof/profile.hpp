@@ -75,8 +75,8 @@ struct Recommendation {
   std::optional<Quality> quality;
   /// An estimate of the catalogue's smallest GPU that then holds the run.
   std::optional<std::string> smallest_gpu;
-  /// The nearest setting in "transformers" and in "vllm", in "trainer" for training, or in
-  /// "pytorch" for any program.
+  /// The nearest setting in "transformers" and in "vllm", in "trainer" or "deepspeed" for training,
+  /// or in "pytorch" for any program.
   std::map<std::string, std::string> settings;
   /// For a setting that takes other kernels than `flags` do: what it does to speed, estimated.
   std::map<std::string, std::string> setting_speeds;
@@ -84,6 +84,8 @@ struct Recommendation {
   std::optional<std::string> command;
   /// As Memory::pool_users, with this change.
   std::optional<std::int64_t> pool_users;
+  /// What a change that offloads adds to the host's memory, over all ranks. Estimated.
+  std::optional<std::int64_t> host_bytes;
 };
 
 /// What follows from a phase's verdict. It was not tried.

@@ -114,8 +114,10 @@ struct Memory {
   std::optional<std::int64_t> pool_sequences;
   /// Where several threads allocated.
   std::optional<ThreadPeaks> threads;
-  /// The sum of host_buffers.
+  /// The sum of host_buffers. Under `exec`, the most RAM that all of the program's processes held.
   std::optional<std::int64_t> host_peak_bytes;
+  /// Under `exec`, the most of it that was page-locked.
+  std::optional<std::int64_t> host_pinned_bytes;
 };
 
 struct CardBuffers {
@@ -327,6 +329,19 @@ struct Engine {
   std::optional<bool> fills_card;
 };
 
+/// DeepSpeed's settings.
+struct Zero {
+  /// From 1 on a rank has its shard of the optimiser's state, from 2 of the gradients, and at 3 of
+  /// the weights.
+  std::int64_t stage = 0;
+  bool offloads_optimizer = false;
+  bool offloads_parameters = false;
+  /// reduce_bucket_size
+  std::int64_t bucket_elements = 0;
+  /// The most that one call of the optimiser updates.
+  std::int64_t sub_group_elements = 0;
+};
+
 /// How a Python program under `exec` trains. A count that could not be seen is 0.
 struct Training {
   /// Its class, or several joined by commas.
@@ -359,6 +374,8 @@ struct Training {
   bool fused_optimizer = false;
   /// Whether Liger's kernels are on.
   bool fused_loss = false;
+  /// Set under DeepSpeed.
+  std::optional<Zero> zero;
 };
 
 /// What `exec` kept from the user's files and from the network, since the run computed zeros.

@@ -128,6 +128,11 @@ void compare_memory(const Run& base, const Run& next, const Gate& gate, RunChang
     if (!change.totals.empty())
       add("footprint", base.memory.footprint_bytes, next.memory.footprint_bytes, {});
   }
+  if (gate.max_host_growth && is_gated) {
+    if (!base.memory.host_peak_bytes && !next.memory.host_peak_bytes)
+      notes.insert("The host's memory was NOT gated in a pair of runs that has no figure for it.");
+    add("host", base.memory.host_peak_bytes, next.memory.host_peak_bytes, gate.max_host_growth);
+  }
   const bool grew = has_pool ? pool_bytes(next) <= pool_bytes(base)
                              : next.memory.peak_bytes >= base.memory.peak_bytes;
   const int direction = grew ? 1 : -1;
@@ -184,6 +189,15 @@ void check_budget(const Run& run, std::int64_t budget, RunChange& change, Notes&
         {.fault = Fault::budget,
          .figure = {.name = "footprint", .base = budget, .next = *footprint}});
   }
+}
+
+void check_ram(const Run& run, std::int64_t ram, RunChange& change) {
+  const Bytes spare = is_whole(run) ? spare_ram(run, ram) : std::nullopt;
+  if (spare >= 0) return;
+  change.failures.push_back({.fault = Fault::ram,
+                             .figure = {.name = spare ? "host" : "",
+                                        .base = ram - system_ram_bytes,
+                                        .next = run.memory.host_peak_bytes.value_or(0)}});
 }
 
 void check_for_leak(const Run& run, const Gate& gate, RunChange& change, Notes& notes) {
@@ -282,6 +296,7 @@ Comparison compare(const Profile& base, const Profile& next, const Gate& gate) {
     }
     if (pair.next != nullptr && gate.budget_bytes)
       check_budget(*pair.next, *gate.budget_bytes, change, notes);
+    if (pair.next != nullptr && gate.ram_bytes) check_ram(*pair.next, *gate.ram_bytes, change);
     if (pair.next != nullptr) check_for_leak(*pair.next, gate, change, notes);
     result.passed = result.passed && change.failures.empty();
     const bool is_alike =

@@ -24,14 +24,18 @@ struct Gate {
   /// Reserved memory follows the timing of threads and the allocator's luck, so it is gated only on
   /// request.
   std::optional<GrowthLimit> max_reserved_growth;
+  /// So is the host's peak, which is sampled.
+  std::optional<GrowthLimit> max_host_growth;
   std::optional<std::int64_t> budget_bytes;
+  /// Of the machine, which leaves some of it to the system.
+  std::optional<std::int64_t> ram_bytes;
   std::optional<double> max_slowdown;
   bool across_devices = false;
   bool no_leaks = false;
 };
 
 struct ByteChange {
-  /// A category, a module, or peak, allocated, reserved, footprint, pool or in_turns.
+  /// A category, a module, or peak, allocated, reserved, footprint, pool, in_turns or host.
   std::string name;
   std::int64_t base = 0;
   std::int64_t next = 0;
@@ -47,11 +51,11 @@ struct TimeChange {
   std::optional<TimeVerdict> verdict;
 };
 
-enum class Fault : std::uint8_t { missing, status, growth, budget, slowdown, leak, pool };
+enum class Fault : std::uint8_t { missing, status, growth, budget, slowdown, leak, pool, ram };
 
 struct Failure {
   Fault fault = Fault::missing;
-  /// For growth and the budget (which is then `base`), the figure; for a slowdown, the phase.
+  /// For growth, and for the budget or the RAM (which is then `base`), the figure; for a slowdown, the phase.
   ByteChange figure;
 };
 

@@ -3,14 +3,16 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
 #include <csignal>
-#include <filesystem>
 #include <fstream>
 #include <set>
 #include <thread>
+
+#include "exec/resident.hpp"
 
 namespace memprof::exec {
 namespace {
@@ -26,15 +28,8 @@ constexpr timespec time_between_checks{.tv_sec = 0, .tv_nsec = 250'000'000};
 /// SIGINT, SIGTERM or 0.
 int interruption = 0;
 
-/// The program's orphans become our children too, under any of our threads.
-std::set<pid_t> children() {
-  std::set<pid_t> all;
-  for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task")) {
-    std::ifstream list(thread.path() / "children");
-    for (pid_t child = 0; list >> child;) all.insert(child);
-  }
-  return all;
-}
+/// The program's orphans become our children too.
+std::set<pid_t> children() { return children_of(getpid()); }
 
 /// A shell's background jobs ignore Ctrl-C, and a daemon does not get it.
 bool heeds_ctrl_c(pid_t process) {

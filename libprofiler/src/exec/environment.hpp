@@ -25,6 +25,10 @@ inline constexpr const char* exec_stepped_name = "stepped";
 inline constexpr const char* exec_synthetic_variable = "MEMPROF_EXEC_SYNTHETIC";
 /// The path of the library that watches a C++ program.
 inline constexpr const char* exec_agent_variable = "MEMPROF_EXEC_AGENT";
+/// After a process's id: files in which Python's hook keeps a number of bytes. They are those of
+/// the weights that stay on the host in a checkpoint's pages, and on a real card the most pinned.
+inline constexpr const char* exec_mapped_extension = ".mapped";
+inline constexpr const char* exec_pinned_extension = ".pinned";
 
 // In the folder, a process leaves PID.N.json, a profile of each stretch or device that was watched;
 // PID.done if the last of those is complete; and PID.note, the reason why it could not be watched.

@@ -15,10 +15,13 @@
 #include "exec/ending.hpp"
 #include "exec/environment.hpp"
 #include "exec/gather.hpp"
+#include "exec/host_verdict.hpp"
+#include "exec/host_watch.hpp"
 #include "exec/protection.hpp"
 #include "exec/settings.hpp"
 #include "memprof/error.hpp"
 #include "profile/findings.hpp"
+#include "profile/runs.hpp"
 
 namespace memprof::exec {
 namespace {
@@ -140,9 +143,11 @@ Outcome profile_program(const Program& program) {
   if (needs_protection(program, gpu != nullptr)) protection.emplace(program, folder.path());
 
   Ending ending(program, folder.path());
+  HostWatch host(folder.path());
   const std::optional<Exit> own_exit =
       run_in_foreground(program.command, protection ? protection->sandbox() : nullptr,
                         [&] { return ending.signal(); });
+  host.stop();
   const bool never_healthy =
       program.is_healthy && (own_exit || ending.reason() == Ending::Reason::stuck);
   Exit exit = own_exit.value_or(Exit{});
@@ -152,7 +157,10 @@ Outcome profile_program(const Program& program) {
                                            .ending = exit,
                                            .was_healthy = program.is_healthy && !never_healthy,
                                            .never_healthy = never_healthy});
-  if (never_healthy && exit.succeeded()) exit.status = 1;
+  host.describe(profile);
+  for (Run& run : profile.runs) judge_host(run, program.ram_bytes);
+  if ((never_healthy || std::ranges::any_of(profile.runs, lacks_only_ram)) && exit.succeeded())
+    exit.status = 1;
   if (gpu != nullptr) std::ranges::copy(notes_on_settings(*gpu), std::back_inserter(notes));
   if (ending.reason() == Ending::Reason::healthy)
     notes.emplace_back("The server was ended once it was healthy, before any request.");

@@ -25,6 +25,8 @@ struct Program {
   bool split = true;
   bool stacks = true;
   int gpu_count = 1;
+  /// Of the machine that it is meant for, where that is a limit.
+  std::optional<std::int64_t> ram_bytes;
   /// If given, the program is a server, which is ended once this holds.
   std::function<bool()> is_healthy;
   /// Ends a Python program after so many steps of its optimiser.

@@ -6,6 +6,7 @@
 #include "base/units.hpp"
 #include "profile/finalise.hpp"
 #include "profile/findings.hpp"
+#include "profile/runs.hpp"
 
 namespace memprof::exec {
 namespace {
@@ -26,16 +27,18 @@ std::string fault_of(const Run* rerun) {
 
 bool is_worth_rerun(const Profile& profile) {
   return std::ranges::any_of(profile.runs, [](const Run& run) {
-    return run.status == Status::out_of_memory && find_finding(run, "memory_fraction") == nullptr;
+    return run.status == Status::out_of_memory && !lacks_only_ram(run) &&
+           find_finding(run, "memory_fraction") == nullptr;
   });
 }
 
 void add_true_need(Profile& profile, Program program, Gpu card) {
   card.capacity_bytes = roomy_card_bytes;
   program.devices = {card};
+  program.ram_bytes.reset();
   const Profile roomy = profile_program(program).profile;
   for (Run& run : profile.runs) {
-    if (run.status != Status::out_of_memory) continue;
+    if (run.status != Status::out_of_memory || lacks_only_ram(run)) continue;
     const auto found = std::ranges::find(roomy.runs, run.id, &Run::id);
     drop_findings(run, "cut_short");
     if (const std::string fault = fault_of(found != roomy.runs.end() ? &*found : nullptr);

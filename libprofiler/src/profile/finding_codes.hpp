@@ -50,6 +50,7 @@ inline constexpr auto finding_kinds = std::to_array<FindingKind>({
     {"outside_allocator", "Nothing: it is counted, but has no split."},
     {"peaks_differ", "Do not reset PyTorch's peak statistics while it is profiled."},
     {"products_outside", "Put those matrix products in a module's forward."},
+    {"ram_unchecked", "Run it on a Linux that lists a process's children in /proc."},
     {"recovered", "Check that the program did all of its work after the error."},
     {"reserved_near_capacity", "Run it again with a slightly smaller --gpu-memory."},
     {"search_stopped", "Run the program at that value, and fix what fails."},

@@ -50,6 +50,7 @@ void describe(auto& f, Recommendation& recommendation) {
   f.if_set("setting_speeds", recommendation.setting_speeds);
   f.if_set("command", recommendation.command);
   f.if_set("pool_users", recommendation.pool_users);
+  f.if_set("host_bytes", recommendation.host_bytes);
 }
 
 void describe(auto& f, SpeedAdvice& advice) {

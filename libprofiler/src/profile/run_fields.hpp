@@ -109,6 +109,7 @@ void describe(auto& f, Memory& memory) {
   f.if_set("threads", memory.threads);
   f.if_set("host_buffers", memory.host_buffers);
   f.if_set("host_peak_bytes", memory.host_peak_bytes);
+  f.if_set("host_pinned_bytes", memory.host_pinned_bytes);
   f.if_set("groups_at_peak", memory.groups_at_peak);
   f.if_set("high_points", memory.high_points);
 }
@@ -257,6 +258,14 @@ void describe(auto& f, Engine& engine) {
   f.if_set("fills_card", engine.fills_card);
 }
 
+void describe(auto& f, Zero& zero) {
+  f.always("stage", zero.stage);
+  f.always("offloads_optimizer", zero.offloads_optimizer);
+  f.always("offloads_parameters", zero.offloads_parameters);
+  f.always("bucket_elements", zero.bucket_elements);
+  f.always("sub_group_elements", zero.sub_group_elements);
+}
+
 void describe(auto& f, Training& training) {
   f.always("optimizer", training.optimizer);
   f.always("steps", training.steps);
@@ -278,6 +287,7 @@ void describe(auto& f, Training& training) {
   f.if_set("transformers", training.transformers);
   f.always("fused_optimizer", training.fused_optimizer);
   f.always("fused_loss", training.fused_loss);
+  f.if_set("zero", training.zero);
 }
 
 void describe(auto& f, Withheld& withheld) {
@@ -335,6 +345,12 @@ void describe(Fields& f, Run& run) {
   f.always("error", run.error);
   f.if_set("unanswered_reads", run.unanswered_reads);
   f.always("memory", run.memory);
+  // Only `exec` looks for these, and so has a reason where they are unknown.
+  if constexpr (std::is_same_v<Fields, FieldWriter>) {
+    for (const char* figure : {"host_peak_bytes", "host_pinned_bytes"}) {
+      if (run.unavailable.contains(figure)) f.object["memory"].emplace(figure, nullptr);
+    }
+  }
   f.always("phases", run.phases);
   f.if_set("out_of_memory", run.out_of_memory);
   f.if_set("ceilings", run.ceilings);

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/units.hpp"
 #include "memprof/run.hpp"
 
 namespace memprof {
@@ -66,9 +67,27 @@ inline bool has_installed_engine(const Run& run) {
 }
 inline bool fills_card(const Run& run) { return run.engine && run.engine->fills_card == true; }
 
+/// What is left for the system of a machine's RAM.
+inline constexpr std::int64_t system_ram_bytes = 2 * gib;
+
+/// What the host's peak and the system leave of so much RAM. Unset unless both are known.
+inline std::optional<std::int64_t> spare_ram(const Run& run, std::optional<std::int64_t> ram) {
+  const auto& peak = run.memory.host_peak_bytes;
+  return ram && peak ? std::optional(*ram - system_ram_bytes - *peak) : std::nullopt;
+}
+inline std::optional<std::int64_t> spare_ram(const Run& run) {
+  return spare_ram(run, run.device.ram_bytes);
+}
+
+/// Of a program that ran to its end, and took more of the host's memory than it may.
+inline bool lacks_only_ram(const Run& run) {
+  return run.status == Status::out_of_memory && !run.workload && !run.out_of_memory &&
+         spare_ram(run).value_or(0) < 0;
+}
+
 /// A run that was cut short shows less than it needs.
 inline bool is_whole(const Run& run) {
-  return run.status == Status::ok || (run.out_of_memory && run.out_of_memory->rerun_uncapped);
+  return run.status == Status::ok || lacks_only_ram(run) || (run.out_of_memory && run.out_of_memory->rerun_uncapped);
 }
 
 /// Of an engine that gives its KV cache whatever is left of the card.

@@ -12,6 +12,13 @@ inline constexpr const char* exec_folder_variable = "MEMPROF_EXEC_FOLDER";
 /// After the process's id.
 inline constexpr const char* tally_extension = ".tally";
 
+/// Bytes that come and go faster than `memprof exec` can look.
+struct HostGauge {
+  std::int64_t now;
+  /// Since it last looked, when it sets this to 0.
+  std::int64_t most;
+};
+
 struct Tally {
   /// The hook in Python reads these two by their offsets. A write to the device is a launch too.
   std::int64_t launches;
@@ -26,6 +33,12 @@ struct Tally {
   };
   /// The first places in native code that read values back.
   std::array<Place, 16> places;
+
+  /// The host's memory that a real run would hold, whether or not this one has touched it. The
+  /// kernel lists its pages as MADV_DONTDUMP, so that those which are touched count only once.
+  HostGauge declared;
+  /// The page-locked part of that.
+  HostGauge pinned;
 };
 
 }  // namespace memprof::virtual_gpu

@@ -140,7 +140,7 @@ std::vector<Change> Model::changes(const Run& baseline) const {
         option_change(fmt::format("a ubatch of {}, which slows prompts", small_ubatch),
                       "prefill_chunk", std::to_string(small_ubatch)));
   }
-  if (ram_left(baseline).value_or(0) < 0 && !is_ollama())
+  if (spare_ram(baseline).value_or(0) < 0 && !is_ollama())
     changes.push_back(setting_change(
         "the least caching of prompts on the host",
         {{"cache-ram", "0"}, {"ctx-checkpoints", std::to_string(least_checkpoints)}}));

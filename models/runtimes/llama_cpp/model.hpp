@@ -51,9 +51,6 @@ void judge_start(Run& run, const Start& start, const Model& model, const Gpu& ma
 /// Returns the users that the server holds at once, and fails a run that has more.
 std::int64_t judge_users(Run& run, const Start& start);
 void add_caveats(Run& run, const Start& start, const Request& request);
-/// What the RAM has left for llama-server. Unset if that is no limit.
-std::optional<std::int64_t> ram_left(const Run& run);
-
 /// Starts the user's own llama-server above virtual cards. Its Start has no work, and has an error
 /// if memory ran out. Throws InputError or Stopped.
 Start start_installed(const Model& model, const Deployment& deployment, const Gpu& machine,

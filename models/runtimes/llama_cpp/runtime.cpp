@@ -44,7 +44,7 @@ RunnerOptions with_settings_as_options(RunnerOptions options) {
 
 /// A step towards host caches that the RAM has room for. Unset if it has, or there is none left.
 std::optional<Workload> with_less_caching(const Run& run, Workload workload) {
-  const std::int64_t left = ram_left(run).value_or(0);
+  const std::int64_t left = spare_ram(run).value_or(0);
   if (left >= 0) return std::nullopt;
   auto host = run.memory.host_buffers;
   auto& settings = workload.options.settings;

@@ -15,8 +15,6 @@ namespace {
 constexpr std::int64_t loaded_kernels_bytes = 38 * mib;
 constexpr std::int64_t hopper_workspace_bytes = 28 * mib;
 constexpr std::int64_t hopper_capability = 90;
-/// Assumed for the operating system and the server's own code.
-constexpr std::int64_t system_bytes = 2 * gib;
 /// The table reads these for the sake of older builds.
 constexpr const char* removed_flags =
     "--mmap --no-mmap --mlock -dio --direct-io -ndio --no-direct-io -dt --defrag-thold -cd "
@@ -69,11 +67,6 @@ void add_buffers(Run& run, const Start& start, const Model& model, const std::ve
 
 }  // namespace
 
-std::optional<std::int64_t> ram_left(const Run& run) {
-  if (!run.device.ram_bytes) return std::nullopt;
-  return *run.device.ram_bytes - system_bytes - sum_of(run.memory.host_buffers);
-}
-
 void judge_start(Run& run, const Start& start, const Model& model, const Gpu& machine,
                  double margin) {
   add_buffers(run, start, model, cards_in(machine));
@@ -91,14 +84,14 @@ void judge_start(Run& run, const Start& start, const Model& model, const Gpu& ma
                       cards.size() > 1 ? fmt::format("CUDA{} ({})", i, cards[i].gpu) : "the card",
                       margin > 0 ? " within the margin" : ""));
   }
-  if (const std::int64_t lacking = -ram_left(run).value_or(0); lacking > 0) {
+  if (const std::int64_t lacking = -spare_ram(run).value_or(0); lacking > 0) {
     auto& host = run.memory.host_buffers;
     refuse(fmt::format("The host needs {} more RAM{}, with {} left for the system",
                        format_size(lacking),
                        lacking <= host["prompt_cache"] + host["checkpoints"]
                            ? " once its caches of prompts have filled"
                            : "",
-                       format_size(system_bytes)));
+                       format_size(system_ram_bytes)));
   } else if (start.error) {
     refuse(*start.error);
   } else if (std::ranges::count_if(cards, [](auto& card) { return spare_bytes(card) < 0; }) < 2) {

@@ -3,6 +3,7 @@
 
 #include <cstring>
 
+#include "virtual_gpu/runtime/host_ranges.hpp"
 #include "virtual_gpu/state.hpp"
 
 using namespace memprof::virtual_gpu;
@@ -21,7 +22,7 @@ cudaError_t copy_rows(void* to, std::size_t to_pitch, const void* from, std::siz
   for (std::size_t row = 0; row < height; ++row) {
     char* target = static_cast<char*>(to) + row * to_pitch;
     if (read_back) {
-      std::memset(target, 0, width);
+      zero_host_bytes(target, width);
     } else {
       std::memmove(target, static_cast<const char*>(from) + row * from_pitch, width);
     }

@@ -1,9 +1,9 @@
 // The CUDA runtime's page-locked memory on the host.
 #include <cuda_runtime_api.h>
-
-#include <cstdlib>
+#include <sys/mman.h>
 
 #include "virtual_gpu/runtime/allocations.hpp"
+#include "virtual_gpu/runtime/host_ranges.hpp"
 #include "virtual_gpu/state.hpp"
 
 using namespace memprof::virtual_gpu;
@@ -12,17 +12,25 @@ extern "C" {
 
 cudaError_t cudaHostRegister(void* pointer, size_t bytes, unsigned /*flags*/) {
   allocations().add(pointer, bytes, cudaMemoryTypeHost);
+  declare_host_range(pointer, bytes, HostUse::registered);
   return cudaSuccess;
 }
 
 cudaError_t cudaHostUnregister(void* pointer) {
   allocations().remove(pointer);
+  forget_host_range(pointer, HostUse::registered);
   return cudaSuccess;
 }
 
-cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned flags) {
-  if (posix_memalign(pointer, 4096, bytes) != 0) return last_error() = cudaErrorMemoryAllocation;
-  return cudaHostRegister(*pointer, bytes, flags);
+cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned /*flags*/) {
+  if (bytes == 0) return answer(pointer, nullptr);
+  // It may be far larger than this machine's RAM.
+  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start == MAP_FAILED) return last_error() = cudaErrorMemoryAllocation;
+  allocations().add(start, bytes, cudaMemoryTypeHost);
+  declare_host_range(start, bytes, HostUse::pinned);
+  return answer(pointer, start);
 }
 
 cudaError_t cudaMallocHost(void** pointer, size_t bytes) {
@@ -31,7 +39,7 @@ cudaError_t cudaMallocHost(void** pointer, size_t bytes) {
 
 cudaError_t cudaFreeHost(void* pointer) {
   allocations().remove(pointer);
-  std::free(pointer);
+  if (const std::size_t bytes = forget_host_range(pointer, HostUse::pinned)) munmap(pointer, bytes);
   return cudaSuccess;
 }
 

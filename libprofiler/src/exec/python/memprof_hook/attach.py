@@ -16,6 +16,9 @@ from .facts import Facts
 from .hollow import leave_kernels_unbuilt
 from .kernels import follow_kernels
 from .native import virtual_counters
+from .offload.deepspeed import watch_deepspeed
+from .offload.reports import MappedWeights
+from .offload.zeros import spare_zeros
 from .patching import around_compiled, before
 from .servers import watch_servers
 from .stacks import Stacks, number_threads
@@ -25,7 +28,7 @@ from .values import follow_values
 from .watch import Watch
 
 
-def watch_calls(watch: Watch, stacks: Stacks | None = None) -> None:
+def watch_calls(watch: Watch, stacks: Stacks | None = None, mapped: MappedWeights | None = None) -> None:
     """The outermost call of a module, or of a compiled function, which may hide any number."""
     call = torch.nn.Module.__call__
     inside = threading.local()
@@ -43,7 +46,11 @@ def watch_calls(watch: Watch, stacks: Stacks | None = None) -> None:
 
     @functools.wraps(call)
     def watched_call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling() or not watch.recording:
+        if torch.compiler.is_compiling():
+            return call(module, *args, **kwargs)
+        if mapped and mapped.loaded:
+            mapped.count()
+        if not watch.recording:
             return call(module, *args, **kwargs)
         if vars(inside) or watch.in_backward:
             if watch.follows_parts:
@@ -91,9 +98,10 @@ def attach() -> None:
         follow_kernels(values)
         leave_kernels_unbuilt(values)
         carry_values(values)
+        spare_zeros(values.stand_ins)
         values.operators.stacks = stacks
-    watch_calls(watch, stacks)
-    watch_steps(watch, facts, values)
+    watch_calls(watch, stacks, MappedWeights())
+    watch_deepspeed(watch, facts, values, watch_steps(watch, facts, values))
     watch_servers(watch, facts, values)
     if os.environ.get("MEMPROF_EXEC_SYNTHETIC"):
         load_zeros(facts)

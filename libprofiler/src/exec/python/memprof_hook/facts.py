@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from .offload.reports import leave_pinned_peak
 from .training import Training
 from .values import Values
 
@@ -72,6 +73,8 @@ class Facts:
 
     def describe(self, device: int) -> dict[str, Any]:
         values = self._values
+        if values is None:
+            leave_pinned_peak()
         reads = values.reads + values.floats.decisions if values else {}
         for place in [p for p in reads if self.idle_reads and self.idle_reads.match(p)]:
             reads[""] = reads.get("", 0) + reads.pop(place)

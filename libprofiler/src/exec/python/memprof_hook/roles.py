@@ -15,13 +15,26 @@ _CACHE_NAME = re.compile(
 )
 # As memprof::recurrent_module.
 STATE = "layers.*.linear_attention"
+# As the report's gathered_module.
+GATHERED = "gathered from shards"
 _STATE_NAMES = {"conv_states", "recurrent_states", "ssm_states"}
 _DEEPEST = 5
 _WIDEST = 1024
 
 
+def shard_of(tensor: Any) -> Any:
+    """ZeRO-3 keeps a parameter empty, and this rank's part of it aside."""
+    shard = getattr(tensor, "ds_tensor", None)
+    return tensor if shard is None else shard
+
+
+def whole_shape(parameter: Any) -> Any:
+    return getattr(parameter, "ds_shape", parameter.shape)
+
+
 def _addresses(tensor: Any) -> Iterator[tuple[int, int]]:
     """With the bits of the floats there, or 0 for integers."""
+    tensor = shard_of(tensor)
     if hasattr(tensor, "__tensor_flatten__"):
         for name in tensor.__tensor_flatten__()[0]:
             if isinstance(inner := getattr(tensor, name), torch.Tensor):

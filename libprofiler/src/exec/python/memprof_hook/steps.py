@@ -14,7 +14,7 @@ import torch
 from .events import COMMUNICATION, GRADIENTS
 from .facts import Facts
 from .patching import after_import, around
-from .roles import as_role, as_weights
+from .roles import GATHERED, as_role, as_weights
 from .training import Steps, parameters_of
 from .values import Values
 from .watch import Watch
@@ -64,46 +64,57 @@ def _with_gradients(optimizer: Any) -> list[Any]:
         return [p for p in parameters_of(optimizer) if p.grad is not None]
 
 
-def _watch_optimizers(watch: Watch, facts: Facts) -> None:
-    training = facts.training
-    wanted = int(os.environ.get("MEMPROF_EXEC_STEPS") or 0)
+class Stepper:
+    def __init__(self, watch: Watch, facts: Facts) -> None:
+        self._watch, self._facts = watch, facts
+        self._wanted = int(os.environ.get("MEMPROF_EXEC_STEPS") or 0)
+        self._is_stepping = False
+
+    def step(self, optimizer: Any, take: Callable[[], Any], stepped: list[Any] | None = None) -> Any:
+        """`stepped` are the parameters that it updates, if those are not the ones with gradients."""
+        if self._is_stepping:
+            return take()
+        training = self._facts.training
+        stepped = stepped or _with_gradients(optimizer)
+        may_end = self._wanted and not self._watch.in_backward
+        if may_end and training.steps_of(optimizer).of_any(stepped) >= self._wanted:
+            self._end_if_enough(Steps.most)
+        self._is_stepping = True
+        try:
+            with self._watch.stepping():
+                result = take()
+        finally:
+            self._is_stepping = False
+        # A closure makes the gradients inside the step.
+        training.note_optimizer(optimizer, stepped or _with_gradients(optimizer))
+        if may_end:
+            self._end_if_enough(Steps.whole)
+        return result
+
+    def _end_if_enough(self, count: Callable[[Steps], int]) -> None:
+        taken = [count(steps) for steps in self._facts.training.optimizers.values()]
+        if taken and (min(taken) >= self._wanted or max(taken) >= _PATIENCE * self._wanted):
+            _end_program(self._watch, self._facts, max(taken))
+
+
+def _watch_optimizers(stepper: Stepper, facts: Facts) -> None:
     hooked = torch.optim.Optimizer.profile_hook_step
-    open_steps: list[None] = []
 
     def watched(step: Any) -> Any:
         step = hooked(step)
 
         @functools.wraps(step)
         def watched_step(optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_compiling() or open_steps:
+            if torch.compiler.is_compiling():
                 return step(optimizer, *args, **kwargs)
-            stepped = _with_gradients(optimizer)
-            may_end = wanted and not watch.in_backward
-            if may_end and training.steps_of(optimizer).of_any(stepped) >= wanted:
-                end_if_enough(Steps.most)
-            open_steps.append(None)
-            try:
-                with watch.stepping():
-                    result = step(optimizer, *args, **kwargs)
-            finally:
-                open_steps.pop()
-            # A closure makes the gradients inside the step.
-            training.note_optimizer(optimizer, stepped or _with_gradients(optimizer))
-            if may_end:
-                end_if_enough(Steps.whole)
-            return result
+            return stepper.step(optimizer, functools.partial(step, optimizer, *args, **kwargs))
 
         return watched_step
-
-    def end_if_enough(count: Callable[[Steps], int]) -> None:
-        taken = [count(steps) for steps in training.optimizers.values()]
-        if taken and (min(taken) >= wanted or max(taken) >= _PATIENCE * wanted):
-            _end_program(watch, facts, max(taken))
 
     @contextlib.contextmanager
     def made(optimizer: Any, *_: Any, **__: Any) -> Iterator[None]:
         yield
-        training.note_optimizer(optimizer)
+        facts.training.note_optimizer(optimizer)
 
     torch.optim.Optimizer.profile_hook_step = staticmethod(watched)
     around(torch.optim.Optimizer, "__init__", made)
@@ -122,7 +133,7 @@ def _watch_ranks(watch: Watch, facts: Facts) -> None:
 
     def gathered(tensors: list[Any]) -> None:
         facts.training.facts["sharded"] = True
-        watch.mark(lambda: as_weights(tensors, "gathered from shards"))
+        watch.mark(lambda: as_weights(tensors, GATHERED))
 
     @contextlib.contextmanager
     def group(self: Any) -> Iterator[None]:
@@ -163,7 +174,7 @@ def _watch_ranks(watch: Watch, facts: Facts) -> None:
     after_import("torch.nn.parallel.distributed", replicate)
 
 
-def watch_steps(watch: Watch, facts: Facts, values: Values | None) -> None:
+def watch_steps(watch: Watch, facts: Facts, values: Values | None) -> Stepper:
     def note_losses(losses: Any) -> None:
         facts.training.active = True
         if values is not None:
@@ -185,5 +196,7 @@ def watch_steps(watch: Watch, facts: Facts, values: Values | None) -> None:
     after_import("transformers.trainer", lambda module: around(module.Trainer, "train", train))
     around(torch.autograd, "backward", backward)
     around(torch.amp.GradScaler, "scale", scale)
-    _watch_optimizers(watch, facts)
+    stepper = Stepper(watch, facts)
+    _watch_optimizers(stepper, facts)
     _watch_ranks(watch, facts)
+    return stepper

@@ -8,7 +8,6 @@ import functools
 import importlib.util
 import inspect
 import json
-import mmap
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -17,10 +16,11 @@ from typing import Any
 import torch
 
 from .facts import Facts
+from .offload.pages import untouched
 from .patching import after_import
+from .roles import whole_shape
 
 _FLOATS = {"BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32}
-_NO_RESERVE = 0x4000
 _BNB_BLOCK, _BNB_NESTED_BLOCK = 64, 256
 
 
@@ -51,14 +51,6 @@ class _NoFiles(list[str]):
         return None
 
 
-def _zeros(shape: Any, dtype: Any) -> Any:
-    size = torch.Size(shape).numel() * dtype.itemsize
-    if size == 0:
-        return torch.zeros(shape, dtype=dtype, device="cpu")
-    pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
-    return torch.frombuffer(pages, dtype=dtype).view(shape)
-
-
 def _packed_4bit(layer: Any, dtype: Any) -> dict[str, Any]:
     """What bitsandbytes saves of a matrix, by the end of each name."""
     weight, count = layer.weight, layer.in_features * layer.out_features
@@ -66,15 +58,15 @@ def _packed_4bit(layer: Any, dtype: Any) -> dict[str, Any]:
     state = {"quant_type": weight.quant_type, "blocksize": _BNB_BLOCK}
     state |= {"dtype": str(dtype)[6:], "shape": [layer.out_features, layer.in_features]}
     tensors = {
-        "": _zeros((-(-count // (2 * weight.quant_storage.itemsize)), 1), weight.quant_storage),
-        ".absmax": _zeros((blocks,), torch.uint8 if weight.compress_statistics else torch.float32),
-        ".quant_map": _zeros((16,), torch.float32),
+        "": untouched((-(-count // (2 * weight.quant_storage.itemsize)), 1), weight.quant_storage),
+        ".absmax": untouched((blocks,), torch.uint8 if weight.compress_statistics else torch.float32),
+        ".quant_map": untouched((16,), torch.float32),
     }
     if weight.compress_statistics:
         state |= {"nested_blocksize": _BNB_NESTED_BLOCK, "nested_dtype": "float32"}
         state |= {"nested_offset": 0.0}
-        tensors[".nested_absmax"] = _zeros((-(-blocks // _BNB_NESTED_BLOCK),), torch.float32)
-        tensors[".nested_quant_map"] = _zeros((256,), torch.float32)
+        tensors[".nested_absmax"] = untouched((-(-blocks // _BNB_NESTED_BLOCK),), torch.float32)
+        tensors[".nested_quant_map"] = untouched((256,), torch.float32)
     text = torch.tensor(list(json.dumps(state).encode()), dtype=torch.uint8, device="cpu")
     return tensors | {f".quant_state.bitsandbytes__{weight.quant_type}": text}
 
@@ -94,19 +86,19 @@ def _checkpoint_of(model: Any, dtype: Any, quantizer: Any, device_map: Any) -> d
             # A layer that quantises as it loads has been drawn in 32 bits.
             is_wide = kind in ("Params4bit", "Int8Params") and not is_stored
             stored = dtype if is_wide else tensor.dtype
-            drawn[name] = torch.empty(tensor.shape, dtype=stored, device="meta")
+            drawn[name] = torch.empty(whole_shape(tensor), dtype=stored, device="meta")
             if is_stored and kind == "Int8Params":
-                packed[name.removesuffix("weight") + "SCB"] = _zeros(
+                packed[name.removesuffix("weight") + "SCB"] = untouched(
                     tensor.shape[:1], torch.float32
                 )
-                packed[name + "_format"] = _zeros((), torch.uint8)
+                packed[name + "_format"] = untouched((), torch.uint8)
     # Checkpoints hold experts one by one. To stack them takes memory where they are loaded to.
     if device_map and not is_stored and any(tensor.dim() == 3 for tensor in drawn.values()):
         with contextlib.suppress(ImportError):
             from transformers.core_model_loading import revert_weight_conversion
 
             drawn = revert_weight_conversion(model, drawn)
-    return packed | {name: _zeros(tensor.shape, tensor.dtype) for name, tensor in drawn.items()}
+    return packed | {name: untouched(tensor.shape, tensor.dtype) for name, tensor in drawn.items()}
 
 
 def _saved_buffers(model: Any) -> list[tuple[str, Any]]:

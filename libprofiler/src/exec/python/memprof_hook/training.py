@@ -1,5 +1,6 @@
 """What a program trains and how: its optimisers, their tensors, and the shape of its model."""
 
+import abc
 import collections
 import weakref
 from typing import Any
@@ -16,7 +17,7 @@ from .events import (
     Roles,
     Settle,
 )
-from .roles import as_role
+from .roles import as_role, shard_of, whole_shape
 from .shadows import tensors_in
 
 # Transformers' attribute, before and since 5.27.
@@ -42,7 +43,7 @@ class Outline:
         self.copies = collections.Counter(2 * _size(m) for m in linears if _width(m) == 4)
         wide = [m for m in linears if m is not head and _width(m) > 1]
         # What LoRA, 4 bits and sharding do to stacked experts varies, so none is estimated.
-        stacked = sum(p.numel() for p in root.parameters() if p.dim() == 3)
+        stacked = sum(whole_shape(p).numel() for p in root.parameters() if len(whole_shape(p)) == 3)
         if 10 * stacked > sum(map(_size, wide)):
             wide = []
         stacks = [m for _, m in named if _is_stack(m)]
@@ -54,7 +55,7 @@ class Outline:
             "linear_features": sum(sum(_shape(m)) for m in wide),
             "head_parameters": _size(head) if head else 0,
             "trainable_embedding_parameters": sum(
-                p.numel() for m in embeddings for p in m.parameters() if p.requires_grad
+                whole_shape(p).numel() for m in embeddings for p in m.parameters() if p.requires_grad
             ),
         }
 
@@ -88,6 +89,19 @@ def _width(module: Any) -> int:
 def _is_stack(module: Any) -> bool:
     is_list = isinstance(module, (torch.nn.ModuleList, torch.nn.Sequential))
     return is_list and len({type(layer) for layer in module}) == 1
+
+
+class Wrapper(abc.ABC):
+    """Stands for a library's engine, which steps through optimisers of its own.
+
+    It has an optimiser's `param_groups`, with the model's parameters, and its `state`.
+    """
+
+    name = ""
+
+    @abc.abstractmethod
+    def roles(self) -> Roles:
+        """Of what else it holds."""
 
 
 def parameters_of(optimizer: Any) -> list[Any]:
@@ -211,19 +225,19 @@ class Training:
         trainable = list({id(p): p for p in optimised or of_models if p.requires_grad}.values())
         if trainable:
             self.facts["trainable_parameters"] = sum(
-                getattr(p, "_local_tensor", p).numel() for p in trainable
+                getattr(p, "_local_tensor", shard_of(p)).numel() for p in trainable
             )
         gradients = [p.grad for p in (*trainable, *of_models) if p.is_leaf and p.grad is not None]
         states = tensors_in([dict(optimizer.state) for optimizer in self.optimizers])
-        return (
-            as_role(states, OPTIMIZER_STATE)
-            | as_role(gradients, GRADIENTS)
-            | as_role(trainable, TRAINABLE_WEIGHTS)
-        )
+        roles = as_role(states, OPTIMIZER_STATE) | as_role(gradients, GRADIENTS)
+        for optimizer in self.optimizers:
+            if isinstance(optimizer, Wrapper):
+                roles |= optimizer.roles()
+        return roles | as_role(trainable, TRAINABLE_WEIGHTS)
 
 
 def _name_of(optimizer: Any) -> str:
     """bitsandbytes has one class for each of several widths."""
-    name = type(optimizer).__name__
+    name = optimizer.name if isinstance(optimizer, Wrapper) else type(optimizer).__name__
     is_8bit = getattr(getattr(optimizer, "args", None), "optim_bits", None) == 8
     return name + "8bit" if is_8bit and "8bit" not in name else name

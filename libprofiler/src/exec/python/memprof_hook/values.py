@@ -91,6 +91,8 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self.reads: collections.Counter[str] = collections.Counter()
         self._counted = 0
         self.floats = Floats()
+        # What runs in place of some of PyTorch's functions, to the same effect.
+        self.stand_ins: dict[Any, Callable[..., Any]] = {}
         self.operators = Operators(counters)
         # The counters are the whole process's, so one call runs at a time.
         self._lock = threading.RLock()
@@ -253,7 +255,7 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         counters = self._counters
         reads, launches = counters[1] - self._counted, counters[0]
         try:
-            result = func(*args, **kwargs)
+            result = self.stand_ins.get(func, func)(*args, **kwargs)
             if launches := counters[0] - launches:
                 with torch._C.DisableTorchFunction():
                     self.operators.note(func, args, kwargs, result, launches)

@@ -25,6 +25,10 @@ _HARMLESS = (
     "vllm/v1/worker/gpu/async_utils.py",
     # Zeros tell these that no gradient overflowed, and that no draw is out of range.
     "grad_scaler.py",
+    "deepspeed/runtime/zero/stage_1_and_2.py",
+    "deepspeed/runtime/zero/stage3.py",
+    "deepspeed/runtime/bf16_optimizer.py",
+    "deepspeed/runtime/fp16/fused_optimizer.py",
     "torch/nn/init.py",
 )
 # These read where each expert's rows begin, to write into an output that is made already.

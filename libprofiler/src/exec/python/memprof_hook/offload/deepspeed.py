@@ -120,6 +120,8 @@ def _watch_engine(watch: Watch, facts: Facts, stepper: Stepper, module: Any) -> 
         return stepper.step(wrapper, call, parameters_of(wrapper)) if wrapper else call()
 
     around(module.DeepSpeedEngine, "_configure_optimizer", configuring)
+    # It reduces the last gradients once autograd has returned.
+    around(module.DeepSpeedEngine, "backward", lambda *_, **__: watch.going_backward())
     replace(module.DeepSpeedEngine, "_take_model_step", step)
 
 
@@ -200,6 +202,11 @@ def _leave_unbuilt(facts: Facts, values: Values, module: Any) -> None:
     replace(module.OpBuilder, "load", load)
 
 
+def _start_groups_afresh(_: Any) -> None:
+    """The virtual NCCL does not know the ranks of a communicator that was split from another."""
+    replace(torch.distributed.distributed_c10d, "_get_split_source", lambda *_: None)
+
+
 def watch_deepspeed(watch: Watch, facts: Facts, values: Values | None, stepper: Stepper) -> None:
     @contextlib.contextmanager
     def fetching(_: Any, current_submodule: Any, *__: Any, **___: Any) -> Iterator[None]:
@@ -217,3 +224,4 @@ def watch_deepspeed(watch: Watch, facts: Facts, values: Values | None, stepper: 
     after_import(f"{zero}.partitioned_param_coordinator", gathering)
     if values is not None:
         after_import("deepspeed.ops.op_builder.builder", lambda m: _leave_unbuilt(facts, values, m))
+        after_import("deepspeed.comm.torch", _start_groups_afresh)

@@ -27,6 +27,10 @@ inline constexpr const char* exec_synthetic_variable = "MEMPROF_EXEC_SYNTHETIC";
 inline constexpr const char* exec_libraries_variable = "MEMPROF_EXEC_LIBRARIES";
 /// In a process that has this library, they leave CUDA's own calls alone.
 inline constexpr const char* libtorch_cuda_name = "libtorch_cuda.so";
+/// After a process's id: files in which Python's hook keeps a number of bytes. They are those of
+/// the weights that stay on the host in a checkpoint's pages, and on a real card the most pinned.
+inline constexpr const char* exec_mapped_extension = ".mapped";
+inline constexpr const char* exec_pinned_extension = ".pinned";
 
 // In the folder, a process leaves PID.N.json, a profile of each stretch or device that was watched;
 // PID.done if the last of those is complete; and PID.note, the reason why it could not be watched.

@@ -5,7 +5,7 @@ memprof_folder(src/base PARTS os LEVEL -O1 LINKS nlohmann_json::nlohmann_json fm
 memprof_folder(src/profile USES base LEVEL -O1)
 memprof_folder(src/recording USES profile LINKS tsl::robin_map PARTS snapshot LEVEL -O1)
 memprof_folder(src/hardware USES profile virtual_gpu LINKS CudaParts::nvml EMBEDS gpus.json driver_costs.json curves.json)
-memprof_folder(src/analysis USES hardware PARTS timing EMBEDS hosts.json)
+memprof_folder(src/analysis USES hardware PARTS estimates timing EMBEDS hosts.json)
 memprof_folder(src/sandbox USES base LEVEL -O1)
 memprof_folder(src/exec USES analysis sandbox)
 

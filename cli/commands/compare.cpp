@@ -34,8 +34,8 @@ Gate read_gate(const CompareFlags& flags) {
 /// A live card's memory moves all the time, so only a limit that was given is a gate.
 int compare_snapshots(const Json& base, const Json& next, const CompareFlags& flags,
                       const Gate& gate) {
-  if (flags.max_slowdown || flags.across_devices || flags.no_leaks || flags.max_reserved_growth || flags.max_host_growth || flags.ram ||
-      (flags.max_growth && !gate.max_growth.bytes)) {
+  if (flags.max_slowdown || flags.across_devices || flags.no_leaks || flags.max_reserved_growth ||
+      flags.max_host_growth || flags.ram || (flags.max_growth && !gate.max_growth.bytes)) {
     throw InputError("snapshots of `memprof top` take only --budget, and --max-growth as a size");
   }
   const top::SnapshotComparison result = top::compare_snapshots(base, next, flags.output.units());

@@ -135,9 +135,10 @@ std::vector<std::int64_t> take_degrees(RequestFlags& flags) {
 
 std::optional<std::int64_t> read_ram(const Flag& size) {
   if (!size) return std::nullopt;
-  const std::int64_t bytes = parse_size(
-      std::regex_replace(size->substr(0, longest_figure), std::regex("([GT])B", std::regex::icase), "$1"),
-      "--ram");
+  const std::int64_t bytes =
+      parse_size(std::regex_replace(size->substr(0, longest_figure),
+                                    std::regex("([GT])B", std::regex::icase), "$1"),
+                 "--ram");
   check_range("--ram, in GiB,", bytes / gib, 1, mib);
   return bytes;
 }

@@ -15,6 +15,7 @@ BUILD = Path(os.environ.get("MEMPROF_BUILD", ROOT / "build"))
 MEMPROF = BUILD / "bin" / "memprof"
 VIRTUAL_GPU = BUILD / "lib" / "memprof" / "virtual-gpu"
 DATA = Path(os.environ.get("MEMPROF_TEST_DATA", ROOT.parent / "shared" / "data")).resolve()
+SHARED = DATA.parent
 MIB = 1 << 20
 GIB = 1 << 30
 

@@ -223,6 +223,17 @@ class Checks:
         execute("untouched.json", "--gpu t4", "-c", UNTOUCHED)
         return compare_twins([(real, twin)]) + "; --gpu left the card alone"
 
+    def cuda_calls(self) -> str:
+        """A rehearsal has no CUPTI, so there the virtual card records both runs."""
+        program = str(HERE / "bin" / "cuda_calls")
+        pairs: list[tuple[Run, Run]] = []
+        for mode in CUDA_CALLS:
+            real = execute(f"{mode}.json", "--device cuda", mode, program=program)
+            require(real["memory"]["peak_bytes"], f"CUPTI gave no events: {real['warnings']}")
+            twin = execute(f"{mode}-twin.json", self.catalogue_card(), mode, program=program)
+            pairs.append((real, twin))
+        return compare_twins(pairs)
+
     def catalogue_card(self) -> str:
         """The flags for the catalogue's virtual card of this kind."""
         return f"--gpu {self.device['name'].replace(' ', '')}"

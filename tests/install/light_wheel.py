@@ -85,6 +85,20 @@ def check_alone(shop: Workshop) -> None:
         expect(remedy in refusal, refusal)
 
 
+def check_cuda_library(shop: Workshop) -> None:
+    """Builds the plain CUDA example as an outside project, where no torch can be seen."""
+    tools = shop.cache / "env-none"
+    shop.kept.append(tools)
+    cuda = next(tools.glob("lib/*/site-packages/nvidia/cu13"))
+    prefix = shop.run("python", "-c", "import memprof_lite; print(memprof_lite.cmake_prefix_path)")
+    source = shop.copy(ROOT / "docs" / "examples" / "cuda")
+    cmake = tools / "bin" / "cmake"
+    shop.run(cmake, "-S", source, "-B", "built", f"-DCMAKE_PREFIX_PATH={prefix};{cuda}")
+    shop.run(cmake, "--build", "built")
+    shop.run("memprof", "exec", "--gpu", "t4", "--", "built/cuda_engine")
+    shop.check_saved("kv_cache_bytes", 512 << 20)
+
+
 def check_with_torch(shop: Workshop) -> None:
     shop.kept.append(shop.cache / "env")
     python = shop.cache / "env" / "bin" / "python"
@@ -117,6 +131,7 @@ def check_light_wheel(shop: Workshop) -> None:
     expect(len(packages) == 1, f"the light wheel brings others: {packages}")
     check_alone(shop)
     check_on_glibc_2_28(shop, next(shop.folder.glob("env/lib/*/site-packages/memprof_lite")))
+    check_cuda_library(shop)
     check_with_torch(shop)
     check_as_the_action_installs_it(shop, wheel)
     print(f"passed: lite, {size / 1e6:.1f} MB, {shop.run('memprof', '--version')}", flush=True)

@@ -19,7 +19,8 @@ PINS = {
     "torch-2.8": "torch==2.8.0 numpy==2.4.6",
     "torch-2.16": "torch==2.16.0 torchvision==0.29.2 transformers==5.27.1 trl==1.20.0 "
     "accelerate==1.16.0 bitsandbytes==0.51.0 datasets==5.2.0 peft==0.22.0 liger-kernel==0.8.7 "
-    "torchao==0.18.0",
+    "torchao==0.18.0 deepspeed==0.20.4 diffusers==0.44.0",
+    "cuda-libraries": "onnx==1.24.0 onnxruntime-gpu[cuda,cudnn]==1.32.0 cupy-cuda13x[ctk]==14.2.0",
     "llama.cpp": "llama.cpp=7880=cuda129*",
 }
 

@@ -25,8 +25,8 @@ struct NoVerdict {
 std::optional<Run> deciding_run(const exec::Outcome& outcome) {
   const std::vector<Run>& runs = outcome.profile.runs;
   if (exec::was_interrupted()) return std::nullopt;
-  const auto short_of_memory =
-      std::ranges::find_if(runs, [](const Run& run) { return run.out_of_memory || lacks_only_ram(run); });
+  const auto short_of_memory = std::ranges::find_if(
+      runs, [](const Run& run) { return run.out_of_memory || lacks_only_ram(run); });
   if (short_of_memory != runs.end()) {
     Run run = *short_of_memory;
     run.status = Status::out_of_memory;

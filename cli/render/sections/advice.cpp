@@ -100,11 +100,13 @@ std::string effects(const View& view, const Recommendation& advice) {
 /// How to make the change in the user's own stack.
 void add_settings(const Recommendation& advice, Section& section) {
   const auto& settings = advice.settings;
-  if (settings.contains("pytorch")) section.emplace_back(remark(settings.at("pytorch")));
-  if (settings.contains("trainer"))
-    section.emplace_back(remark("With Trainer: " + settings.at("trainer")));
-  if (settings.contains("deepspeed"))
-    section.emplace_back(remark("With DeepSpeed: " + settings.at("deepspeed")));
+  for (const auto& [library, lead] : {std::pair("pytorch", ""),
+                                      {"cuda", ""},
+                                      {"trainer", "With Trainer: "},
+                                      {"deepspeed", "With DeepSpeed: "},
+                                      {"diffusers", "With Diffusers: "}}) {
+    if (settings.contains(library)) section.emplace_back(remark(lead + settings.at(library)));
+  }
   const auto with_speed = [&](const char* library) {
     const auto speed = advice.setting_speeds.find(library);
     return settings.at(library) +

@@ -144,8 +144,9 @@ std::optional<Figure> ram_figure(const View& view) {
   if (run.placement) return host_figure(run, view.units);
   const Memory& m = run.memory;
   if (!m.host_peak_bytes) return std::nullopt;
-  Figure figure{.label = "On the host",
-                .value = (is_cut_short(run) ? "over " : "") + view.size(*m.host_peak_bytes) + " of RAM"};
+  Figure figure{
+      .label = "On the host",
+      .value = (is_cut_short(run) ? "over " : "") + view.size(*m.host_peak_bytes) + " of RAM"};
   if (view.profile.runs.size() > 1) figure.rest = " in all";
   if (const std::int64_t pinned = m.host_pinned_bytes.value_or(0); pinned >= mib)
     figure.rest += fmt::format(", {} of it pinned", view.size(pinned));

@@ -105,7 +105,9 @@ Section timeline_chart(const View& view) {
   const Scale scale(run.memory.peak_bytes.value_or(0), view.units);
   Chart chart{.title = "Timeline of " + view.title_at(*shown[0], run), .y_label = scale.unit};
   const std::vector<double> places = lay_out(run, chart);
-  Curve reserved{.name = "with PyTorch's cache", .style = Style::guide};
+  Curve reserved{
+      .name = is_plain_cuda(view.profile) ? "taken from the card" : "with PyTorch's cache",
+      .style = Style::guide};
   for (std::size_t top = all_categories.size(); top-- > 0;) {
     const Category category = all_categories[top];
     const Part part = part_of(category, 0);

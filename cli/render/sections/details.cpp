@@ -47,7 +47,9 @@ Section totals_section(const View& view) {
         {{.text = name},
          {.text = view.size(*bytes), .bar = Bar{.share = share_of(*bytes, whole)}}});
   };
-  add("  tensors, as requested", m.peak_bytes);
+  add(is_plain_cuda(view.profile) ? "  buffers, as requested" : "  tensors, as requested",
+      m.peak_bytes);
+  add("  managed", m.managed_bytes);
   add("  allocated", m.peak_allocated_bytes);
   add("  reserved", m.peak_reserved_bytes);
   for (const Part& part : outside_parts(view.first)) add("  " + part.name, part.bytes);

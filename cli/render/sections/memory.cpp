@@ -24,7 +24,7 @@ struct Line {
   std::optional<Hue> hue;
 };
 
-std::vector<Line> split_lines(const Run& run) {
+std::vector<Line> split_lines(const Run& run, bool is_cuda) {
   const Memory& m = run.memory;
   std::vector<Line> lines;
   for (const auto& parts : {tensor_parts(run), outside_parts(run)}) {
@@ -34,15 +34,20 @@ std::vector<Line> split_lines(const Run& run) {
     lines.push_back({.name = "= tensors", .bytes = m.peak_bytes});
     return lines;
   }
-  lines.push_back({"rounding", minus(m.peak_allocated_bytes, m.peak_bytes), Hue::overhead});
+  const Bytes unused = minus(m.peak_allocated_bytes, m.peak_bytes);
+  if (is_cuda && unused < 0) {
+    lines.push_back({.name = "less managed memory", .bytes = unused});
+  } else {
+    lines.push_back({is_cuda ? "rounding, free in arenas" : "rounding", unused, Hue::overhead});
+  }
   lines.push_back({.name = is_cut_short(run) ? "= reached when it failed"
                            : m.kv_pool_bytes && run.status == Status::ok ? "= taken, with its pool"
                                                                          : "= needed at the least",
                    .bytes = needed_bytes(m)});
   // On a card with no limit, nothing makes the allocator reuse its cache.
   if (m.peak_reserved_bytes && !is_rerun(run)) {
-    lines.push_back(
-        {"cached by PyTorch", minus(m.peak_reserved_bytes, m.peak_allocated_bytes), Hue::overhead});
+    lines.push_back({is_cuda ? "cached in pools" : "cached by PyTorch",
+                     minus(m.peak_reserved_bytes, m.peak_allocated_bytes), Hue::overhead});
     lines.push_back({.name = "= nvidia-smi would show", .bytes = m.footprint_bytes});
   }
   return lines;
@@ -51,10 +56,10 @@ std::vector<Line> split_lines(const Run& run) {
 /// A name, and each series' line of that name.
 using SplitRows = std::vector<std::pair<std::string, std::vector<Line>>>;
 
-SplitRows split_rows(const std::vector<const Series*>& shown) {
+SplitRows split_rows(const std::vector<const Series*>& shown, bool is_cuda) {
   SplitRows rows;
   for (std::size_t i = 0; i < shown.size(); ++i) {
-    for (const Line& line : split_lines(*shown[i]->focus)) {
+    for (const Line& line : split_lines(*shown[i]->focus, is_cuda)) {
       auto row = std::ranges::find(rows, line.name, &SplitRows::value_type::first);
       if (row == rows.end()) row = rows.insert(row, {line.name, std::vector<Line>(shown.size())});
       row->second[i] = line;
@@ -62,7 +67,7 @@ SplitRows split_rows(const std::vector<const Series*>& shown) {
   }
   std::erase_if(rows, [&](const auto& row) {
     const std::int64_t negligible = need_of(*shown[0]->focus).value_or(0) / 200;
-    return row.first == "rounding" &&
+    return row.first.starts_with("rounding") &&
            std::ranges::all_of(row.second, [&](const Line& one) { return one.bytes < negligible; });
   });
   return rows;
@@ -193,7 +198,7 @@ Section split_section(const View& view) {
   std::vector<const Series*> shown = view.focused();
   std::erase_if(shown, [](const Series* series) { return !series->focus->memory.at_peak; });
   if (shown.empty()) return {};
-  const SplitRows rows = split_rows(shown);
+  const SplitRows rows = split_rows(shown, is_plain_cuda(view.profile));
   std::int64_t largest = 0;
   for (const auto& [name, lines] : rows) {
     for (const Line& line : lines)
@@ -235,7 +240,7 @@ Section split_section(const View& view) {
                            leading.kv_cache_bytes.value_or(0)) > 1.1) {
     section.emplace_back(remark("Once decode starts, the KV cache shrinks to the sliding window."));
   }
-  if (leading.peak_reserved_bytes && !is_rerun(*shown[0]->focus)) {
+  if (leading.peak_reserved_bytes && !is_rerun(*shown[0]->focus) && !is_plain_cuda(view.profile)) {
     section.emplace_back(
         aside("Plan for what is needed, and a little more: PyTorch keeps freed blocks only while "
               "there is room."));

@@ -35,8 +35,9 @@ std::string method_of(const View& view) {
   const bool is_virtual = view.first.device.kind == DeviceKind::virtual_gpu;
   std::string text = is_virtual ? "Bytes: PyTorch's allocator on a virtual card."
                                 : "Bytes: measured in PyTorch's allocator.";
-  if (is_virtual && view.profile.producer == Producer::exec && !view.profile.environment.libtorch)
-    text = "Bytes: what the program asked of a virtual card.";
+  if (is_plain_cuda(view.profile))
+    text = is_virtual ? "Bytes: what the program asked of a virtual card."
+                      : "Bytes: CUDA's own calls, from CUPTI.";
   if (is_by_rule(view.first)) text = "Bytes: by rule, with nothing run.";
   if (view.first.engine && view.first.engine->name == library_engine)
     text = "Bytes: llama.cpp's own, with nothing run; scratch by rule.";

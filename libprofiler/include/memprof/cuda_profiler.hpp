@@ -74,8 +74,8 @@ class MEMPROF_API Profiler {
 };
 
 /// For an engine that cuts its own blocks from a large buffer. Each block then has its own line and
-/// category, and the rest of that buffer is unused. A block ends with `arena_free`, with a new block
-/// that overlaps it, or with its buffer. With no Profiler running, these record nothing.
+/// category, and the rest of that buffer is unused. A block ends with `arena_free`, with a new
+/// block that overlaps it, or with its buffer. With no Profiler running, these record nothing.
 MEMPROF_API void arena_allocate(const void* pointer, std::size_t bytes) noexcept;
 MEMPROF_API void arena_free(const void* pointer) noexcept;
 

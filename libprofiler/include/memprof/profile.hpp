@@ -76,7 +76,7 @@ struct Recommendation {
   /// An estimate of the catalogue's smallest GPU that then holds the run.
   std::optional<std::string> smallest_gpu;
   /// The nearest setting in "transformers" and in "vllm", in "trainer" or "deepspeed" for training,
-  /// or in "pytorch" for any program.
+  /// in "diffusers" for a pipeline, or in "pytorch" or "cuda" for any program.
   std::map<std::string, std::string> settings;
   /// For a setting that takes other kernels than `flags` do: what it does to speed, estimated.
   std::map<std::string, std::string> setting_speeds;

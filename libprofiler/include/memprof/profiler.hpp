@@ -76,7 +76,7 @@ class MEMPROF_API Profiler {
 
   /// Tags each tensor of a list, or the parameters and buffers of a torch::nn::Module, a
   /// TorchScript module or a pointer to one.
-  template <class Tensors = std::initializer_list<at::Tensor>>
+  template <class Tensors = std::initializer_list<at::Tensor> >
     requires(!std::derived_from<Tensors, at::Tensor>)
   void tag(const Tensors& tensors, Role role) {
     if constexpr (requires { tensors.parameters(); }) {
@@ -88,7 +88,7 @@ class MEMPROF_API Profiler {
       for (const at::Tensor& tensor : tensors) tag(tensor, role);
     }
   }
-  template <class Tensors = std::initializer_list<at::Tensor>>
+  template <class Tensors = std::initializer_list<at::Tensor> >
     requires(!std::derived_from<Tensors, at::Tensor>)
   void tag(const Tensors& tensors, Category category) {
     tag(tensors, role_of(category));

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "memprof/category.hpp"
+#include "memprof/program_facts.hpp"
 #include "memprof/stacks.hpp"
 #include "memprof/workload.hpp"
 
@@ -118,6 +119,8 @@ struct Memory {
   std::optional<std::int64_t> host_peak_bytes;
   /// Under `exec`, the most of it that was page-locked.
   std::optional<std::int64_t> host_pinned_bytes;
+  /// The most that came from cudaMallocManaged. It is no part of the need.
+  std::optional<std::int64_t> managed_bytes;
 };
 
 struct CardBuffers {
@@ -329,55 +332,6 @@ struct Engine {
   std::optional<bool> fills_card;
 };
 
-/// DeepSpeed's settings.
-struct Zero {
-  /// From 1 on a rank has its shard of the optimiser's state, from 2 of the gradients, and at 3 of
-  /// the weights.
-  std::int64_t stage = 0;
-  bool offloads_optimizer = false;
-  bool offloads_parameters = false;
-  /// reduce_bucket_size
-  std::int64_t bucket_elements = 0;
-  /// The most that one call of the optimiser updates.
-  std::int64_t sub_group_elements = 0;
-};
-
-/// How a Python program under `exec` trains. A count that could not be seen is 0.
-struct Training {
-  /// Its class, or several joined by commas.
-  std::string optimizer;
-  std::int64_t steps = 0;
-  /// The sequences and the tokens of the largest forward pass.
-  std::int64_t micro_batch = 0;
-  std::int64_t tokens = 0;
-  /// The processes that train together, and whether each has only its shard of the model.
-  std::int64_t ranks = 1;
-  bool sharded = false;
-  bool checkpointing = false;
-  bool autocast = false;
-  /// This rank's, and the embeddings among them.
-  std::int64_t trainable_parameters = 0;
-  std::int64_t trainable_embedding_parameters = 0;
-  std::int64_t layers = 0;
-  /// Of the hidden states between two layers.
-  std::int64_t hidden_bytes = 0;
-  /// Of the whole model's unquantised linear layers, but for the head and any adapters.
-  std::int64_t linear_parameters = 0;
-  std::int64_t linear_bytes = 0;
-  /// Their inputs and outputs: what LoRA adds for each unit of its rank.
-  std::int64_t linear_features = 0;
-  std::int64_t head_parameters = 0;
-  /// The library whose Trainer runs it: "transformers", "trl", or "none" for a loop of its own.
-  std::string trainer;
-  /// Its version, if the program has imported it.
-  std::string transformers;
-  bool fused_optimizer = false;
-  /// Whether Liger's kernels are on.
-  bool fused_loss = false;
-  /// Set under DeepSpeed.
-  std::optional<Zero> zero;
-};
-
 /// What `exec` kept from the user's files and from the network, since the run computed zeros.
 struct Withheld {
   std::int64_t files_written = 0;
@@ -423,6 +377,7 @@ struct Run {
   /// What predicted times rest on, in words: "curves", "host", "products", "setting" and "link".
   std::map<std::string, std::string> time_basis;
   std::optional<Training> training;
+  std::optional<Pipeline> pipeline;
   std::optional<Withheld> withheld;
   std::optional<Stacks> stacks;
   /// As the stacks show it.

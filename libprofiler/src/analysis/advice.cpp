@@ -6,8 +6,8 @@
 #include <map>
 #include <set>
 
+#include "analysis/estimates/estimates.hpp"
 #include "analysis/holder_advice.hpp"
-#include "analysis/training_advice.hpp"
 #include "hardware/catalogue.hpp"
 #include "profile/finalise.hpp"
 #include "profile/runs.hpp"
@@ -35,8 +35,9 @@ std::int64_t bits_of(Dtype dtype) {
 
 /// Only what the profile shows to be possible. It knows no library's settings for a model that it
 /// cannot rerun.
-std::vector<Recommendation> estimate_from_split(const Run& run) {
+std::vector<Recommendation> estimate_from_split(const Run& run, bool is_cuda = false) {
   if (run.training) return advise_training(run);
+  if (run.pipeline) return advise_pipeline(run);
   Memory memory = run.memory;
   // A linked program that trains: narrower weights and fewer tokens are advice for inference.
   if (memory.gradients_bytes || memory.optimizer_state_bytes) memory.weight_bits.reset();
@@ -69,7 +70,7 @@ std::vector<Recommendation> estimate_from_split(const Run& run) {
   add(tokens ? "half as many tokens a step" : "half as much input a call",
       half(Category::activations));
   // What a card with no limit reserves says nothing of a real one.
-  if (!memory.expandable_segments.value_or(false) && !is_rerun(run)) {
+  if (!is_cuda && !memory.expandable_segments.value_or(false) && !is_rerun(run)) {
     const Bytes used =
         memory.peak_allocated_bytes ? memory.peak_allocated_bytes : memory.peak_bytes;
     add(memory.expandable_segments ? "expandable segments (at best)"
@@ -163,6 +164,7 @@ void estimate_advice_for_sweep(Profile& profile) {
 }
 
 void add_advice_without_reruns(Profile& profile) {
+  const bool is_cuda = is_plain_cuda(profile);
   std::set<std::string> advised;
   for (const Recommendation& advice : profile.recommendations) advised.insert(advice.baseline_run);
   // For each device, the most demanding run with a verdict, of the first dtype that has one.
@@ -170,10 +172,10 @@ void add_advice_without_reruns(Profile& profile) {
   for (const Run& run : profile.runs) {
     if (!run.workload && !fills_card(run) && !advised.contains(run.id)) {
       std::vector<Recommendation> advice;
-      if (const auto first = advise_holder(run)) advice.push_back(*first);
+      if (const auto first = advise_holder(run, is_cuda)) advice.push_back(*first);
       // Any other saving would only put off the day on which a leak fills the card.
       if (!run.leak || !run.leak->has_phases)
-        std::ranges::copy(estimate_from_split(run), std::back_inserter(advice));
+        std::ranges::copy(estimate_from_split(run, is_cuda), std::back_inserter(advice));
       profile.recommendations.insert(profile.recommendations.end(), advice.begin(), advice.end());
     }
     if (std::ranges::none_of(run.phases, [](const PhaseResult& p) { return p.bound.has_value(); }))

@@ -55,7 +55,8 @@ enum class Fault : std::uint8_t { missing, status, growth, budget, slowdown, lea
 
 struct Failure {
   Fault fault = Fault::missing;
-  /// For growth, and for the budget or the RAM (which is then `base`), the figure; for a slowdown, the phase.
+  /// For growth, and for the budget or the RAM (which is then `base`), the figure; for a slowdown,
+  /// the phase.
   ByteChange figure;
 };
 

@@ -38,7 +38,7 @@ std::int64_t bytes_of(const std::vector<CallStack>& list) {
 
 }  // namespace
 
-std::optional<Recommendation> advise_holder(const Run& run) {
+std::optional<Recommendation> advise_holder(const Run& run, bool is_cuda) {
   if (!run.stacks) return std::nullopt;
   const Stacks& stacks = *run.stacks;
   const auto advice = [&](const std::string& action, const std::string& how, std::int64_t bytes) {
@@ -47,7 +47,7 @@ std::optional<Recommendation> advise_holder(const Run& run) {
                           .baseline_run = run.id,
                           .saves = {.allocated_bytes = bytes},
                           .goal = is_cure ? Goal::fit : Goal::memory,
-                          .settings = {{"pytorch", how}}};
+                          .settings = {{is_cuda ? "cuda" : "pytorch", how}}};
   };
   const auto first_place = [&](const std::vector<CallStack>& list) {
     return location_of(by_line(stacks, list)[0].frame);
@@ -78,6 +78,10 @@ std::optional<Recommendation> advise_holder(const Run& run) {
         "Drop each cache, and any output that holds one. If those sequences are still open, limit "
         "their number.",
         held);
+  }
+  if (is_cuda) {
+    return advice("free the buffers of " + first_place(stacks.leaking),
+                  "Free each when its step ends, or allocate one and use it again.", held);
   }
   if (bytes_of(graph) > run.leak->bytes / parts_worth_moving) {
     return advice(

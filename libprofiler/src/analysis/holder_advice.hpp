@@ -6,6 +6,6 @@
 namespace memprof {
 
 /// For a leak, or for a graph that no backward pass uses. Unset if there is neither.
-std::optional<Recommendation> advise_holder(const Run& run);
+std::optional<Recommendation> advise_holder(const Run& run, bool is_cuda);
 
 }  // namespace memprof

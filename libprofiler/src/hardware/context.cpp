@@ -28,6 +28,7 @@ void measure_context(Run& run, const std::string& uuid, std::int64_t used_bytes,
 }
 
 void warn_of_managed_memory(Run& run, std::int64_t bytes) {
+  run.memory.managed_bytes = bytes;
   drop_findings(run, "managed_memory");
   warn(run, "managed_memory",
        "{bytes} is managed memory, which is not part of the need. A real card holds as much of it "

@@ -110,6 +110,7 @@ void describe(auto& f, Memory& memory) {
   f.if_set("host_buffers", memory.host_buffers);
   f.if_set("host_peak_bytes", memory.host_peak_bytes);
   f.if_set("host_pinned_bytes", memory.host_pinned_bytes);
+  f.if_set("managed_bytes", memory.managed_bytes);
   f.if_set("groups_at_peak", memory.groups_at_peak);
   f.if_set("high_points", memory.high_points);
 }
@@ -266,6 +267,13 @@ void describe(auto& f, Zero& zero) {
   f.always("sub_group_elements", zero.sub_group_elements);
 }
 
+void describe(auto& f, Rollouts& rollouts) {
+  f.always("sequences", rollouts.sequences);
+  f.always("per_prompt", rollouts.per_prompt);
+  f.always("completion_tokens", rollouts.completion_tokens);
+  f.always("reference_bytes", rollouts.reference_bytes);
+}
+
 void describe(auto& f, Training& training) {
   f.always("optimizer", training.optimizer);
   f.always("steps", training.steps);
@@ -288,6 +296,20 @@ void describe(auto& f, Training& training) {
   f.always("fused_optimizer", training.fused_optimizer);
   f.always("fused_loss", training.fused_loss);
   f.if_set("zero", training.zero);
+  f.if_set("rollouts", training.rollouts);
+}
+
+void describe(auto& f, PipelineModel& model) {
+  f.always("name", model.name);
+  f.always("weights_bytes", model.weights_bytes);
+  f.always("layer_bytes", model.layer_bytes);
+}
+
+void describe(auto& f, Pipeline& pipeline) {
+  f.always("offload", pipeline.offload);
+  f.always("models", pipeline.models);
+  f.always("decoded_images", pipeline.decoded_images);
+  f.always("tile_share", pipeline.tile_share);
 }
 
 void describe(auto& f, Withheld& withheld) {
@@ -340,6 +362,7 @@ void describe(Fields& f, Run& run) {
   f.always("workload", run.workload);
   f.if_set("engine", run.engine);
   f.if_set("training", run.training);
+  f.if_set("pipeline", run.pipeline);
   f.required("status", run.status);
   if constexpr (!Fields::reading) f.always("verdict", verdict_of(run));
   f.always("error", run.error);

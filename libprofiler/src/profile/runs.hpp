@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/units.hpp"
-#include "memprof/run.hpp"
+#include "memprof/profile.hpp"
 
 namespace memprof {
 
@@ -67,6 +67,12 @@ inline bool has_installed_engine(const Run& run) {
 }
 inline bool fills_card(const Run& run) { return run.engine && run.engine->fills_card == true; }
 
+/// Whether its bytes come from CUDA's own calls, and not from PyTorch's allocator.
+inline bool is_plain_cuda(const Profile& profile) {
+  return (profile.producer == Producer::exec || profile.producer == Producer::library) &&
+         !profile.environment.libtorch;
+}
+
 /// What is left for the system of a machine's RAM.
 inline constexpr std::int64_t system_ram_bytes = 2 * gib;
 
@@ -87,7 +93,8 @@ inline bool lacks_only_ram(const Run& run) {
 
 /// A run that was cut short shows less than it needs.
 inline bool is_whole(const Run& run) {
-  return run.status == Status::ok || lacks_only_ram(run) || (run.out_of_memory && run.out_of_memory->rerun_uncapped);
+  return run.status == Status::ok || lacks_only_ram(run) ||
+         (run.out_of_memory && run.out_of_memory->rerun_uncapped);
 }
 
 /// Of an engine that gives its KV cache whatever is left of the card.

@@ -36,8 +36,8 @@ constexpr std::array plumbing_prefixes = {"c10::",
                                           "at::wrapper",
                                           "torch::unwind",
                                           "_start",
-"libcudart_static_",
-"memprof_",
+                                          "libcudart_static_",
+                                          "memprof_",
                                           "__",
                                           "start_thread",
                                           "clone",
@@ -175,7 +175,7 @@ std::optional<Frame> native_frame(Frame frame, const fs::path& project) {
   const bool is_in_static_runtime = frame.line == 0 && name.starts_with("cuda");
   const bool is_library = starts_with_any(name, library_prefixes) || binary.starts_with("libcu") ||
                           binary.starts_with("libtorch") || binary.starts_with("libmemprof") ||
-     is_in_static_runtime;
+                          is_in_static_runtime;
   return placed(std::move(frame), project, !is_library);
 }
 

@@ -30,9 +30,7 @@ class Arena {
     const auto address = reinterpret_cast<std::uintptr_t>(pointer);
     return address >= bottom && address < top;
   }
-  static std::size_t whole_pages(std::size_t bytes) {
-    return round_up(bytes, page_bytes);
-  }
+  static std::size_t whole_pages(std::size_t bytes) { return round_up(bytes, page_bytes); }
 
   /// Returns 0 when no range is large enough.
   std::uintptr_t reserve(std::size_t bytes);

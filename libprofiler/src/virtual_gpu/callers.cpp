@@ -57,7 +57,7 @@ std::vector<Frame> stack() {
                       .function = info.dli_sname != nullptr ? info.dli_sname : "",
                       .offset = reinterpret_cast<std::uintptr_t>(address) -
                                 reinterpret_cast<std::uintptr_t>(info.dli_fbase),
- .address = address};
+                      .address = address};
     if (!frame.is_in({"libmemprof_virtual_gpu"})) frames.push_back(frame);
   }
   return frames;
@@ -146,10 +146,11 @@ void refuse_real_runtime() {
       if (const std::string call = static_call_at(frame.address); !call.empty())
         unsupported((call + " in " + frame.file).c_str());
     }
-    stop((frames.empty() ? "the program" : frames[0].file) +
-         " has a static CUDA runtime that is stripped of its symbols, or older than CUDA 12, and so "
-         "bypasses the virtual GPU; use a build that is not stripped, or one with nvcc -cudart "
-         "shared (CUDA_RUNTIME_LIBRARY Shared in CMake), or a real GPU with --device cuda");
+    stop(
+        (frames.empty() ? "the program" : frames[0].file) +
+        " has a static CUDA runtime that is stripped of its symbols, or older than CUDA 12, and so "
+        "bypasses the virtual GPU; use a build that is not stripped, or one with nvcc -cudart "
+        "shared (CUDA_RUNTIME_LIBRARY Shared in CMake), or a real GPU with --device cuda");
   }
   unsupported(
       ((entry->function.empty() ? "a call" : entry->function) + " in " + entry->file).c_str());

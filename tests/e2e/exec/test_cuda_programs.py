@@ -53,6 +53,7 @@ def test_figures_are_the_arithmetic(source, mode, requested, needed, reserved, m
     beyond = [memory[name] - 64 * MIB for name in FIGURES]
     assert beyond == [requested, needed * MIB, reserved * MIB]
     assert memory["outside_allocator_bytes"] == T4_CONTEXT
+    assert memory.get("managed_bytes") == (10 * MIB if mode == "managed" else None)
 
 
 def test_nvtx_ranges_are_phases_and_hide_no_leak(memprof):
@@ -106,19 +107,27 @@ torch.nn.Linear(1024, 1024, bias=False).cuda()(torch.ones(1, 1024, device="cuda"
     assert (memory["weights_bytes"], memory["outside_parts"]["direct"]) == (4 * MIB, 32 * MIB)
 
 
-@pytest.fixture(scope="module")
-def engine(tmp_path_factory):
-    """engine.cu, built as nvcc does by default."""
+def built_by_default(source, folder):
     if not PROGRAMS.exists():
         pytest.skip("it needs the shared cases")
     cuda = Path(pytest.importorskip("nvidia.cu13").__path__[0])
-    program = tmp_path_factory.mktemp("engine") / "engine"
+    program = folder / Path(source).stem
     libraries = [f"-L{cuda}/lib", "-l:libcublas.so.13", "-l:libcublasLt.so.13"]
     # In place of a toolkit's stub of the driver.
     linker = f"-Xlinker=-rpath={cuda}/lib,--export-dynamic,--unresolved-symbols=ignore-all"
-    nvcc = [cuda / "bin" / "nvcc", "-g", PROGRAMS / "engine.cu", "-o", program]
+    nvcc = [cuda / "bin" / "nvcc", "-g", PROGRAMS / source, "-o", program]
     subprocess.check_call([*nvcc, *libraries, linker])
     return program
+
+
+@pytest.fixture(scope="module")
+def engine(tmp_path_factory):
+    return built_by_default("engine.cu", tmp_path_factory.mktemp("engine"))
+
+
+def test_small_buffers_share_pages(memprof):
+    memprof(EXEC, built_by_default("small_malloc.cpp", memprof.folder))
+    assert only_run(memprof)["memory"]["footprint_bytes"] == T4_CONTEXT + 10 * MIB
 
 
 # In MiB, beyond its 2 GiB of weights.

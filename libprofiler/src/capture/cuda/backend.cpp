@@ -101,9 +101,7 @@ class CallsBackend final : public Backend {
     return device;
   }
 
-  std::optional<AllocatorState> restart() override {
-    return Buffers::of_process().restart(index_);
-  }
+  std::optional<AllocatorState> restart() override { return Buffers::of_process().restart(index_); }
 
   std::optional<std::int64_t> describe(Run& run) const override {
     const Buffers::Figures figures = Buffers::of_process().figures(index_);

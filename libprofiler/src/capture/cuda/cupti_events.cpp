@@ -276,7 +276,8 @@ void CUPTIAPI on_call(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id,
   if (domain == CUPTI_CB_DOMAIN_RESOURCE)
     return translator.load()->end_context(static_cast<const CUpti_ResourceData*>(data)->context);
   const auto& call = *static_cast<const CUpti_CallbackData*>(data);
-  if (call.callbackSite == CUPTI_API_ENTER) return translator.load()->before(id, call.functionParams);
+  if (call.callbackSite == CUPTI_API_ENTER)
+    return translator.load()->before(id, call.functionParams);
   translator.load()->after(id, call);
 }
 
@@ -311,7 +312,8 @@ void listen_to_cupti(virtual_gpu::MemoryListener listener) {
   if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED)
     throw InputError("a real card is watched through CUPTI, and another tool has that");
   const auto enable = [&](CUpti_CallbackDomain domain, CUpti_CallbackId id) {
-    if (result == CUPTI_SUCCESS) result = CUPTI_CALL(cuptiEnableCallback)(1, subscriber, domain, id);
+    if (result == CUPTI_SUCCESS)
+      result = CUPTI_CALL(cuptiEnableCallback)(1, subscriber, domain, id);
   };
   translator = new Translator(listener);
   for (const CUpti_CallbackId id : watched_calls) enable(CUPTI_CB_DOMAIN_DRIVER_API, id);

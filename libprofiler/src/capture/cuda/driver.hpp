@@ -16,9 +16,9 @@ inline void* find_driver_call(const char* name) {
 // cuda.h renames some calls to their versions, so the name is expanded before it is quoted.
 #define MEMPROF_QUOTED(name) #name
 /// Whether the driver has the call, and it succeeded.
-#define DRIVER_DOES(call, ...)                                            \
-  [&] {                                                                   \
-    static const auto function = reinterpret_cast<decltype(&call)>(       \
-        memprof::capture::find_driver_call(MEMPROF_QUOTED(call)));        \
-    return function != nullptr && function(__VA_ARGS__) == CUDA_SUCCESS;  \
+#define DRIVER_DOES(call, ...)                                           \
+  [&] {                                                                  \
+    static const auto function = reinterpret_cast<decltype(&call)>(      \
+        memprof::capture::find_driver_call(MEMPROF_QUOTED(call)));       \
+    return function != nullptr && function(__VA_ARGS__) == CUDA_SUCCESS; \
   }()

@@ -1,5 +1,4 @@
 // Makes a Phase of each NVTX range that a program under `memprof exec` pushes and pops.
-#define NVTX_NO_IMPL
 #include <nvtx3/nvToolsExt.h>
 
 #include <cctype>
@@ -101,7 +100,8 @@ const void* NVTX_API create_domain(const char* name) {
 }  // namespace
 
 extern "C" MEMPROF_API int memprof_take_nvtx(NvtxGetExportTableFunc_t find_table) {
-  const auto* tables = static_cast<const NvtxExportTableCallbacks*>(find_table(NVTX_ETID_CALLBACKS));
+  const auto* tables =
+      static_cast<const NvtxExportTableCallbacks*>(find_table(NVTX_ETID_CALLBACKS));
   const auto set = [&](NvtxCallbackModule module, unsigned id, auto* function) {
     NvtxFunctionTable table = nullptr;
     unsigned size = 0;

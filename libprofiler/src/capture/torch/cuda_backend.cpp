@@ -142,7 +142,8 @@ void install_hook() {
 
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(c10::DeviceIndex index, const ProfilerOptions& options) : index_(index), extras_(options) {
+  CudaBackend(c10::DeviceIndex index, const ProfilerOptions& options)
+      : index_(index), extras_(options) {
     install_hook();
     Run idle;
     describe_device(idle, 0);
@@ -257,8 +258,8 @@ std::unique_ptr<Backend> make_cuda_backend(const ProfilerOptions& options) {
   if (index >= count) {
     throw InputError(c10::str("there is no CUDA device ", index, ": this process sees ", count));
   }
-  return std::make_unique<CudaBackend>(index < 0 ? c10::cuda::current_device()
-                                                 : static_cast<c10::DeviceIndex>(index), options);
+  return std::make_unique<CudaBackend>(
+      index < 0 ? c10::cuda::current_device() : static_cast<c10::DeviceIndex>(index), options);
 }
 
 }  // namespace memprof::capture

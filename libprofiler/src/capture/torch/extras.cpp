@@ -10,19 +10,19 @@
 namespace memprof::capture {
 namespace {
 
-  void add_trace(Run& run, const Trace& trace) {
-    run.trace = trace.run;
-    explain(run, {"trace"}, "CUPTI recorded no work in the phase");
-    for (PhaseResult& phase : run.phases) {
-      const auto found = trace.phases.find(phase.name);
-      if (found != trace.phases.end()) phase.trace = found->second;
-    }
-    if (const auto lost = trace.run.dropped_records + trace.run.incomplete_records; lost > 0) {
-      warn(run, "lost_trace_records",
-           "CUPTI lost {records} records, so launches and busy time are lower bounds.",
-           {{"records", lost}});
-    }
+void add_trace(Run& run, const Trace& trace) {
+  run.trace = trace.run;
+  explain(run, {"trace"}, "CUPTI recorded no work in the phase");
+  for (PhaseResult& phase : run.phases) {
+    const auto found = trace.phases.find(phase.name);
+    if (found != trace.phases.end()) phase.trace = found->second;
   }
+  if (const auto lost = trace.run.dropped_records + trace.run.incomplete_records; lost > 0) {
+    warn(run, "lost_trace_records",
+         "CUPTI lost {records} records, so launches and busy time are lower bounds.",
+         {{"records", lost}});
+  }
+}
 
 }  // namespace
 

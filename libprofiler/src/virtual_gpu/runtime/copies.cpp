@@ -46,6 +46,19 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
   return copy_rows(to, bytes, from, bytes, bytes, 1);
 }
 
+cudaError_t cudaMemcpy2D(void* to, size_t to_pitch, const void* from, size_t from_pitch,
+                         size_t width, size_t height, cudaMemcpyKind /*kind*/) {
+  return copy_rows(to, to_pitch, from, from_pitch, width, height);
+}
+
+cudaError_t cudaMemcpyFromSymbol(void* to, const void* /*symbol*/, size_t bytes, size_t /*offset*/,
+                                 cudaMemcpyKind /*kind*/) {
+  if (Arena::contains(to)) return cudaSuccess;
+  count_read_back();
+  zero_host_bytes(to, bytes);
+  return cudaSuccess;
+}
+
 cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch,
                               size_t width, size_t height, cudaMemcpyKind /*kind*/,
                               cudaStream_t /*stream*/) {

@@ -160,7 +160,9 @@ void memprof_host_declare(void* start, std::size_t bytes) {
   declare_host_range(start, bytes, HostUse::zeros);
 }
 
-void memprof_host_forget(void* start, std::size_t /*bytes*/) { forget_host_range(start, HostUse::zeros); }
+void memprof_host_forget(void* start, std::size_t /*bytes*/) {
+  forget_host_range(start, HostUse::zeros);
+}
 
 bool memprof_host_is_declared(char* start, std::size_t bytes) {
   return host_ranges().is_private(start, bytes);

@@ -1,8 +1,8 @@
 // The stream-ordered allocator. Streams are always idle, so a freed buffer can be used at once.
 #include <cuda_runtime_api.h>
 
-#include "virtual_gpu/card.hpp"
 #include "virtual_gpu/callers.hpp"
+#include "virtual_gpu/card.hpp"
 #include "virtual_gpu/control.hpp"
 #include "virtual_gpu/heap.hpp"
 #include "virtual_gpu/runtime/graphs.hpp"

@@ -28,7 +28,9 @@ from .values import follow_values
 from .watch import Watch
 
 
-def watch_calls(watch: Watch, stacks: Stacks | None = None, mapped: MappedWeights | None = None) -> None:
+def watch_calls(
+    watch: Watch, stacks: Stacks | None = None, mapped: MappedWeights | None = None
+) -> None:
     """The outermost call of a module, or of a compiled function, which may hide any number."""
     call = torch.nn.Module.__call__
     inside = threading.local()
@@ -103,6 +105,7 @@ def attach() -> None:
     watch_calls(watch, stacks, MappedWeights())
     watch_deepspeed(watch, facts, values, watch_steps(watch, facts, values))
     watch_servers(watch, facts, values)
+    facts.pipelines.watch()
     if os.environ.get("MEMPROF_EXEC_SYNTHETIC"):
         load_zeros(facts)
     for reset in ("_cuda_resetPeakMemoryStats", "_accelerator_resetPeakStats"):

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from .offload.reports import leave_pinned_peak
+from .pipelines import Pipelines
 from .training import Training
 from .values import Values
 
@@ -34,6 +35,7 @@ class Facts:
         # The texts of warnings, by their codes.
         self.findings: dict[str, str] = {}
         self.training = Training()
+        self.pipelines = Pipelines()
         # The package's name, once it has begun to load a model. Libraries import it without that.
         self.server = ""
         self.server_notes: list[str] = []
@@ -107,6 +109,8 @@ class Facts:
             notes += self.server_notes
             if self.other_experts:
                 findings["other_kernels"] = self.other_experts
+        if pipeline := self.pipelines.describe():
+            run["pipeline"] = pipeline
         if self.training.active:
             run["training"] = self.training.facts
             if self.training.facts["steps"] == 1 and not failures:

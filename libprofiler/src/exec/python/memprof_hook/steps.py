@@ -70,8 +70,10 @@ class Stepper:
         self._wanted = int(os.environ.get("MEMPROF_EXEC_STEPS") or 0)
         self._is_stepping = False
 
-    def step(self, optimizer: Any, take: Callable[[], Any], stepped: list[Any] | None = None) -> Any:
-        """`stepped` are the parameters that it updates, if those are not the ones with gradients."""
+    def step(
+        self, optimizer: Any, take: Callable[[], Any], stepped: list[Any] | None = None
+    ) -> Any:
+        """`stepped` are the parameters that it updates, if not the ones with gradients."""
         if self._is_stepping:
             return take()
         training = self._facts.training

@@ -1,4 +1,4 @@
-"""`--weights synthetic`: Transformers loads zeros, in the shapes that a checkpoint would have.
+"""`--weights synthetic`: Transformers and Diffusers load zeros, in the shapes of a checkpoint.
 
 The zeros are pages that nobody has touched, so they take no memory, and no file is written.
 """
@@ -17,11 +17,13 @@ import torch
 
 from .facts import Facts
 from .offload.pages import untouched
-from .patching import after_import
+from .patching import after_import, replace
 from .roles import whole_shape
 
 _FLOATS = {"BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32}
 _BNB_BLOCK, _BNB_NESTED_BLOCK = 64, 256
+_NO_FILE = "synthetic"
+_CHECKPOINTS = ["*.safetensors", "*.bin", "*.index*.json"]
 
 
 class _NoFiles(list[str]):
@@ -29,7 +31,7 @@ class _NoFiles(list[str]):
 
     def __init__(self, source: str, options: dict[str, Any]) -> None:
         # A quantiser opens any file whose name ends as a checkpoint's does.
-        super().__init__(["synthetic"])
+        super().__init__([_NO_FILE])
         self.source, self.options = source, options
 
     def stored_dtype(self) -> Any:
@@ -59,7 +61,9 @@ def _packed_4bit(layer: Any, dtype: Any) -> dict[str, Any]:
     state |= {"dtype": str(dtype)[6:], "shape": [layer.out_features, layer.in_features]}
     tensors = {
         "": untouched((-(-count // (2 * weight.quant_storage.itemsize)), 1), weight.quant_storage),
-        ".absmax": untouched((blocks,), torch.uint8 if weight.compress_statistics else torch.float32),
+        ".absmax": untouched(
+            (blocks,), torch.uint8 if weight.compress_statistics else torch.float32
+        ),
         ".quant_map": untouched((16,), torch.float32),
     }
     if weight.compress_statistics:
@@ -121,12 +125,50 @@ def _with_arguments(function: Any, call: Callable[[dict[str, Any], Any], Any]) -
     return wrapper
 
 
-def load_zeros(facts: Facts) -> None:
-    facts.findings["not_synthetic"] = (
-        "--weights synthetic had no effect: it stands in only for from_pretrained of "
-        "Transformers 4.56 or later, and not for GGUF files."
-    )
+def _note_load(facts: Facts, source: Any, quantizer: Any) -> None:
+    facts.findings.pop("not_synthetic", None)
+    facts.notes.append(f"The weights of {source} are synthetic: zeros, from its config.")
+    if getattr(quantizer, "pre_quantized", False) and "bnb" not in type(quantizer).__name__.lower():
+        facts.findings["synthetic_quantised"] = (
+            f"{source} is stored quantised. Its synthetic weights have the loaded "
+            "model's layout, so any conversion during the real load is not covered."
+        )
 
+
+def _wrap_loader(model_class: Any, load: Callable[[dict[str, Any], Any], Any]) -> None:
+    method = vars(model_class)["_load_pretrained_model"]
+    model_class._load_pretrained_model = type(method)(_with_arguments(method.__func__, load))
+
+
+def _in_diffusers(facts: Facts) -> None:
+    def load(given: dict[str, Any], really: Any) -> Any:
+        quantizer = given.get("hf_quantizer")
+        dtype = given.get("dtype") or torch.get_default_dtype()
+        given["state_dict"] = _checkpoint_of(given["model"], dtype, quantizer, None)
+        given["loaded_keys"] = list(given["state_dict"])
+        _note_load(facts, type(given["model"]).__name__, quantizer)
+        return really()
+
+    def patch_models(module: Any) -> None:
+        for name in ("_fetch_index_file", "_fetch_index_file_legacy"):
+            replace(module, name, lambda *_, **__: None)
+        replace(module, "_get_model_file", lambda *_, **__: _NO_FILE)
+        replace(module, "load_state_dict", lambda *_, **__: {})
+        _wrap_loader(module.ModelMixin, load)
+
+    def download(really: Any, *args: Any, ignore_patterns: Any = None, **kwargs: Any) -> Any:
+        return really(*args, ignore_patterns=[*(ignore_patterns or ()), *_CHECKPOINTS], **kwargs)
+
+    def patch_pipelines(module: Any) -> None:
+        replace(module, "snapshot_download", download)
+        # It looks for the files of a variant, such as fp16.
+        replace(module, "_identify_model_variants", lambda *_, **__: {"": None})
+
+    after_import("diffusers.models.modeling_utils", patch_models)
+    after_import("diffusers.pipelines.pipeline_utils", patch_pipelines)
+
+
+def _in_transformers(facts: Facts) -> None:
     def find(given: dict[str, Any], really: Any) -> Any:
         source = given["pretrained_model_name_or_path"]
         if source is None or given.get("gguf_file"):
@@ -157,17 +199,11 @@ def load_zeros(facts: Facts) -> None:
         given["state_dict"] = _checkpoint_of(
             given["model"], dtype, quantizer, options.get("device_map")
         )
-        facts.findings.pop("not_synthetic", None)
-        facts.notes.append(f"The weights of {files.source} are synthetic: zeros, from its config.")
+        _note_load(facts, files.source, quantizer)
         if os.environ.get("USE_HUB_KERNELS") == "0" and importlib.util.find_spec("kernels"):
             facts.notes.append(
                 "Transformers took no kernels from the hub (USE_HUB_KERNELS=0). With them, "
                 "activations may be smaller."
-            )
-        if getattr(quantizer, "pre_quantized", False) and "Bnb" not in type(quantizer).__name__:
-            facts.findings["synthetic_quantised"] = (
-                f"{files.source} is stored quantised. Its synthetic weights have the loaded "
-                "model's layout, so any conversion during the real load is not covered."
             )
         return really()
 
@@ -178,9 +214,15 @@ def load_zeros(facts: Facts) -> None:
             module._get_resolved_checkpoint_files, find
         )
         module._get_dtype = _with_arguments(module._get_dtype, choose_dtype)
-        method = vars(module.PreTrainedModel)["_load_pretrained_model"]
-        module.PreTrainedModel._load_pretrained_model = type(method)(
-            _with_arguments(method.__func__, load)
-        )
+        _wrap_loader(module.PreTrainedModel, load)
 
     after_import("transformers.modeling_utils", patch)
+
+
+def load_zeros(facts: Facts) -> None:
+    facts.findings["not_synthetic"] = (
+        "--weights synthetic had no effect: it stands in only for from_pretrained of Diffusers and "
+        "of Transformers 4.56 or later, and not for GGUF or single files."
+    )
+    _in_transformers(facts)
+    _in_diffusers(facts)

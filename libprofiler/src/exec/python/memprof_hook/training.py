@@ -55,7 +55,10 @@ class Outline:
             "linear_features": sum(sum(_shape(m)) for m in wide),
             "head_parameters": _size(head) if head else 0,
             "trainable_embedding_parameters": sum(
-                whole_shape(p).numel() for m in embeddings for p in m.parameters() if p.requires_grad
+                whole_shape(p).numel()
+                for m in embeddings
+                for p in m.parameters()
+                if p.requires_grad
             ),
         }
 
@@ -173,6 +176,17 @@ class Training:
         is_trl = any(kind.__module__.startswith("trl.") for kind in type(trainer).__mro__)
         self.facts["trainer"] = "trl" if is_trl else "transformers"
         self.facts["fused_loss"] = bool(getattr(trainer.args, "use_liger_kernel", False))
+        if is_trl and (sequences := getattr(trainer.args, "generation_batch_size", None)):
+            reference = getattr(trainer, "ref_model", None)
+            frozen = reference.parameters() if reference is not None else ()
+            self.facts["rollouts"] = {
+                "sequences": sequences // trainer.args.world_size,
+                "per_prompt": trainer.args.num_generations,
+                "completion_tokens": trainer.args.max_completion_length or 0,
+                "reference_bytes": sum(
+                    getattr(p, "_local_tensor", shard_of(p)).nbytes for p in frozen
+                ),
+            }
 
     def note_model(self, root: Any, inputs: Any) -> None:
         """As a forward pass begins that a backward pass may follow."""

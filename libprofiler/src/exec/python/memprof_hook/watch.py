@@ -277,6 +277,7 @@ class Watch:
                 self.follows_parts = True
                 training.note_model(module, (kwargs.get("input_ids"), args, kwargs))
                 history.add_roles(training.roles())
+            self._facts.pipelines.note_call(module, args)
             self._facts.begin_phase()
 
     def leave_module(self, module: Any, args: Any, kwargs: Any, output: Any) -> None:
@@ -292,6 +293,7 @@ class Watch:
             caches = any(role == KV_CACHE for role, _ in roles.values())
             if ids is not None and caches and kwargs.get("labels") is None:
                 phase = "decode" if ids.shape[1] == 1 else "prefill"
+            phase = (not learns and self._facts.pipelines.phase_of(module)) or phase
             self._facts.end_phase(phase)
             batch, length = (0, 0) if ids is None else ids.shape
             awaits_backward = learns and training.active and module.training

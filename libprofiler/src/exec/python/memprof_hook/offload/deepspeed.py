@@ -20,7 +20,7 @@ from ..values import Values
 from ..watch import Watch
 from .zeros import holds_only_zeros
 
-# The attributes of its optimisers: of stage 3, of stages 1 and 2, and of BF16 and FP16 without ZeRO.
+# Its optimisers' attributes: of stage 3, of stages 1 and 2, and of BF16 and FP16 without ZeRO.
 _MASTERS = (
     "fp32_partitioned_groups_flat",
     "single_partition_of_fp32_groups",

@@ -15,7 +15,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, Trainer, TrainingArguments
 
 zero, arguments, calls = {}, {"per_device_train_batch_size": 1}, []
-for setting in sys.argv[2].split("; "):
+for setting in filter(None, sys.argv[2].split("; ")):
     if setting.startswith('"'):
         zero |= json.loads("{" + re.split(" in zero_optimization|, under", setting)[0] + "}")
     elif setting.startswith("get_peft_model"):

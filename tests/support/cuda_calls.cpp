@@ -105,7 +105,7 @@ int main(int count, char** arguments) {
       {"reset", &reset},
       {"requests", &requests},
       {"texture", &texture},
-      {"too-much", [] { take(mib * mib); }},
+      {"too-much", [] { take(102'400 * mib); }},
   };
   if (count != 2 || !modes.contains(arguments[1])) return EXIT_FAILURE;
   take(64 * mib);

@@ -233,7 +233,8 @@ std::optional<Figure> speed_figure(const View& view) {
         (view.series.size() > 1 ? " in " + title : "") +
             (setting != run->time_basis.end() ? " with " + setting->second : ""));
   }
-  if (figure.value.empty()) {
+  // Of a pipeline, only the quickest model would have one.
+  if (figure.value.empty() && !leading.pipeline) {
     for (const PhaseResult& phase : leading.phases | std::views::take(phases_told)) {
       if (phase.time) add(time_words(phase.time->median_ms), "", " for each " + phase.name);
     }

@@ -58,13 +58,12 @@ Run merge_stretches(const CardUse& use) {
 }
 
 Run from_seat(const Process& process, const Seat& seat) {
-  Run run;
+  Run run{.device = {.kind = DeviceKind::cuda, .name = "a GPU"}};
   const bool has_libtorch = process.tally && process.tally->has_libtorch;
-  const char* unhooked = process.complete
-                             ? "memprof watched PyTorch on another card, or saw nothing of it here"
-                             : not_hooked;
-  forget_memory(
-      run, has_libtorch ? process.note.value_or(unhooked) : "the program does not use LibTorch");
+  const char* unhooked = !has_libtorch      ? "the program ended before its allocations were saved"
+                         : process.complete ? "memprof watched PyTorch on another card, or saw nothing of it here"
+                                            : not_hooked;
+  forget_memory(run, process.note.value_or(unhooked));
   run.memory.peak_reserved_bytes = seat.committed.peak;
   if (!has_libtorch) {
     run.memory.peak_bytes = seat.requested.peak;
@@ -261,7 +260,7 @@ Run idle_run(const Subject& subject, const std::string& note) {
        !subject.ending.succeeded() ? "The program failed before it allocated anything on the GPU."
        : subject.gpu ? "The program allocated nothing on the GPU. It may have a CPU-only "
                        "PyTorch, or clear LD_PRELOAD."
-                     : "No allocation through PyTorch was seen on that GPU" + note + ".");
+                     : "No allocation was seen on that GPU" + note + ".");
   settle_status(run, false, subject);
   return run;
 }

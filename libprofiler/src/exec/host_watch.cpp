@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,6 +11,7 @@
 #include <csignal>
 #include <fstream>
 
+#include "base/units.hpp"
 #include "exec/environment.hpp"
 #include "exec/resident.hpp"
 #include "profile/finalise.hpp"
@@ -113,6 +115,9 @@ void HostWatch::glance() {
 void HostWatch::stop() {
   thread_ = {};
   glance();
+  // It ended before the first look. The kernel's own figure has the pages of its files too.
+  if (rusage usage{}; !peak_bytes_ && can_list_children() && getrusage(RUSAGE_CHILDREN, &usage) == 0)
+    peak_bytes_ = usage.ru_maxrss * kib;
 }
 
 void HostWatch::describe(Profile& profile) const {
@@ -135,7 +140,7 @@ void HostWatch::describe(Profile& profile) const {
         run.device.kind == DeviceKind::virtual_gpu ? virtually_pinned : really_pinned;
     if (peak) m.host_peak_bytes = std::max(*peak, m.host_pinned_bytes.value_or(0));
     if (!peak)
-      explain(run, {"host_peak_bytes"}, "the program ended at once, or /proc does not show it");
+      explain(run, {"host_peak_bytes"}, "/proc does not list a process's children");
     if (!m.host_pinned_bytes)
       explain(run, {"host_pinned_bytes"}, "on a real card, only PyTorch in Python tells it");
   }

@@ -50,6 +50,8 @@ std::int64_t touched_declared_bytes(pid_t process) {
 
 }  // namespace
 
+bool can_list_children() { return access("/proc/thread-self/children", R_OK) == 0; }
+
 std::set<pid_t> children_of(pid_t parent) {
   std::set<pid_t> all;
   std::error_code ended;

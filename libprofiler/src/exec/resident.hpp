@@ -12,6 +12,9 @@
 
 namespace memprof::exec {
 
+/// A kernel may be built without those lists.
+bool can_list_children();
+
 /// Under any of its threads.
 std::set<pid_t> children_of(pid_t parent);
 

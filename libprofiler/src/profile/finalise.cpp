@@ -127,6 +127,7 @@ void take_uncapped_figures(Run& run, Run rerun) {
   run.unavailable = std::move(rerun.unavailable);
   run.unanswered_reads = std::move(rerun.unanswered_reads);
   run.training = std::move(rerun.training);
+  run.pipeline = std::move(rerun.pipeline);
   run.stacks = std::move(rerun.stacks);
   run.leak = rerun.leak;
   explain(run, {"time", "bound"}, "the run does not fit");

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import BUILD, MIB, ROOT, SHARED, above_virtual_gpu, phase
+from harness import BUILD, GIB, MIB, ROOT, SHARED, above_virtual_gpu, phase
 
 TESTS = BUILD / "tests"
 PROGRAMS = SHARED / "cases" / "programs"
@@ -64,14 +64,14 @@ def test_nvtx_ranges_are_phases_and_hide_no_leak(memprof):
     assert (run["leak"]["bytes"], run["leak"]["bytes_per_step"]) == (100 * MIB, 2 * MIB)
     source = (ROOT / "tests" / "support" / "cuda_calls.cpp").read_text().splitlines()
     assert source[holder(run, "leaking")["line"] - 1].endswith("// leaks")
-    memprof("compare profile.json --no-leaks", status=1)
+    memprof("compare profile.json profile.json --no-leaks", status=1)
 
 
 def test_a_failure_has_a_post_mortem_and_a_rerun(memprof):
     memprof("exec --gpu t4 --rerun --", TESTS / "cuda_calls", "too-much", status=2)
     run = only_run(memprof)
-    assert (run["status"], run["out_of_memory"]["request_bytes"]) == ("out_of_memory", MIB * MIB)
-    assert run["memory"]["peak_allocated_bytes"] == MIB * MIB + 64 * MIB
+    assert (run["status"], run["out_of_memory"]["request_bytes"]) == ("out_of_memory", 100 * GIB)
+    assert run["memory"]["peak_allocated_bytes"] == 100 * GIB + 64 * MIB
 
 
 def test_a_call_with_no_stand_in_is_named(memprof):

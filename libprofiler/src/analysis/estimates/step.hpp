@@ -16,6 +16,8 @@ namespace memprof {
 struct EstimatedStep {
   Training facts;
   std::int64_t trainable_bytes = 0;
+  /// Of a frozen copy of the model.
+  std::int64_t reference_bytes = 0;
   std::vector<RoleSplit> points;
   /// What changes have moved to the host, on this rank.
   double offloaded_bytes = 0;
@@ -33,6 +35,7 @@ struct EstimatedStep {
   std::int64_t shards() const { return facts.sharded ? std::max<std::int64_t>(1, facts.ranks) : 1; }
   /// The bytes of a weight, and so of a hidden state.
   double width() const { return 1.0 * facts.linear_bytes / facts.linear_parameters; }
+  bool is_generating(const RoleSplit& point) const { return facts.rollouts && point[Role::kv_cache] > 0; }
   bool is_in_a_layer(const RoleSplit& point) const {
     return point[Role::saved_activations] > 0 && 2 * point[Role::logits] <= most(Role::logits);
   }

@@ -12,6 +12,7 @@ EstimatedStep step_of(const Run& run) {
   EstimatedStep step{.facts = run.training.value_or(Training{}),
                      .trainable_bytes = m.trainable_weights_bytes.value_or(0),
                      .points = {RoleSplit::of(m.roles_at_peak)}};
+  step.reference_bytes = step.facts.rollouts.value_or(Rollouts{}).reference_bytes;
   for (const HighPoint& point : m.high_points) step.points.push_back(RoleSplit::of(point.roles));
   // The backward pass through the first layer, where every gradient exists.
   RoleSplit late = step.points[0];
@@ -19,6 +20,7 @@ EstimatedStep step_of(const Run& run) {
   late[Role::optimizer_state] = step.most(Role::optimizer_state);
   late[Role::saved_activations] =
       step.most(Role::saved_activations) / std::max<std::int64_t>(1, step.facts.layers);
+  if (step.is_generating(late)) late[Role::kv_cache] = late[Role::activations] = 0;
   late[Role::logits] = late[Role::weight_copies] = late[Role::optimizer_temporaries] = 0;
   if (late.total() <= step.peak()) step.points.push_back(late);
   return step;

@@ -11,6 +11,9 @@ std::vector<EstimatedChange> changes_on_one_card(const Training& facts);
 /// In DeepSpeed's own settings.
 std::vector<EstimatedChange> changes_of_zero(const Training& facts);
 
+/// False if there is no such model.
+bool drop_reference(EstimatedStep& step);
+
 /// Over so many cards: with FSDP, and with ZeRO.
 EstimatedChange sharding_over(std::int64_t ranks);
 EstimatedChange zero_over(std::int64_t ranks);

@@ -32,11 +32,15 @@ bool halve_batch(EstimatedStep& step) {
   Training& t = step.facts;
   if (t.micro_batch < 2) return false;
   const std::int64_t half = t.micro_batch / 2;
-  step.scale({Role::activations, Role::saved_activations, Role::logits, Role::kv_cache},
-             1.0 * half / t.micro_batch);
-  // They now last from one micro-batch to the next.
   const std::int64_t gradients = step.most(Role::gradients);
-  for (RoleSplit& point : step.points) point[Role::gradients] = gradients;
+  for (RoleSplit& point : step.points) {
+    // A whole step's completions are still generated at once.
+    if (step.is_generating(point)) continue;
+    for (const Role role : {Role::activations, Role::saved_activations, Role::logits, Role::kv_cache})
+      point[role] = std::llround(1.0 * half / t.micro_batch * point[role]);
+    // They now last from one micro-batch to the next.
+    point[Role::gradients] = gradients;
+  }
   return true;
 }
 
@@ -49,7 +53,7 @@ bool chunk_loss(EstimatedStep& step) {
 }
 
 bool fuse_optimizer(EstimatedStep& step) {
-  if (!step.has_adam() || step.facts.fused_optimizer || step.is_8bit() ||
+  if (!step.has_adam() || step.facts.fused_optimizer || step.facts.zero || step.is_8bit() ||
       step.most(Role::optimizer_temporaries) == 0)
     return false;
   step.scale({Role::optimizer_temporaries}, 0);
@@ -63,7 +67,7 @@ bool narrow_optimizer(EstimatedStep& step) {
       adam_8bit_bytes * (t.trainable_parameters - t.trainable_embedding_parameters) +
       8.0 * t.trainable_embedding_parameters;
   const std::int64_t state = step.most(Role::optimizer_state);
-  if (!step.has_adam() || step.is_8bit() || t.sharded || (state > 0 && 1.05 * bytes >= state))
+  if (!step.has_adam() || step.is_8bit() || t.sharded || t.zero || (state > 0 && 1.05 * bytes >= state))
     return false;
   step.resize(Role::optimizer_state, bytes);
   step.scale({Role::optimizer_temporaries}, 0);
@@ -75,16 +79,19 @@ bool adapt(EstimatedStep& step) {
   if (!step.trains_all() || t.linear_features == 0 || step.trainable_bytes == 0) return false;
   t.trainable_parameters = lora_rank * t.linear_features / step.shards();
   t.trainable_embedding_parameters = 0;
-  const std::int64_t bytes = 4 * t.trainable_parameters;
-  step.scale(
-      {Role::gradients, Role::optimizer_state, Role::optimizer_temporaries, Role::communication},
-      1.0 * bytes / step.trainable_bytes);
+  // TRL turns the adapters off in its place.
+  drop_reference(step);
+  // DeepSpeed narrows the adapters to the model's dtype, and its bucket keeps its size.
+  const std::int64_t bytes = (t.zero ? 2 : 4) * t.trainable_parameters;
+  const double share = 1.0 * bytes / step.trainable_bytes;
+  step.scale({Role::gradients, Role::optimizer_state, Role::optimizer_temporaries}, share);
+  if (!t.zero) step.scale({Role::communication}, share);
   step.add(Role::weights, step.trainable_bytes = bytes);
   // Two frozen norms no longer save their results.
   step.save_more(-step.width());
   if (t.autocast) {
     step.save_more(step.width() > 2 ? 1 : 4);
-  } else if (step.width() <= 2 && !t.checkpointing) {
+  } else if (step.width() <= 2 && !t.checkpointing && !t.zero) {
     // Each adapter keeps its input in 32 bits, where the frozen layers give up theirs.
     const double more = 1.25 * t.tokens * t.linear_features;
     step.resize(Role::saved_activations, step.most(Role::saved_activations) + more);
@@ -94,7 +101,8 @@ bool adapt(EstimatedStep& step) {
 
 bool quantise_base(EstimatedStep& step) {
   const Training& t = step.facts;
-  if (t.linear_bytes == 0) return false;
+  // ZeRO-3 cannot shard 4-bit weights as that setting stores them.
+  if (t.linear_bytes == 0 || (t.zero && t.sharded)) return false;
   adapt(step);
   step.share_adapters_inputs();
   step.add(Role::weights, (nf4_bytes * t.linear_parameters - t.linear_bytes) / step.shards());

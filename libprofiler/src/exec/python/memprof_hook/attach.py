@@ -105,7 +105,7 @@ def attach() -> None:
     watch_calls(watch, stacks, MappedWeights())
     watch_deepspeed(watch, facts, values, watch_steps(watch, facts, values))
     watch_servers(watch, facts, values)
-    facts.pipelines.watch()
+    facts.pipelines.watch(values)
     if os.environ.get("MEMPROF_EXEC_SYNTHETIC"):
         load_zeros(facts)
     for reset in ("_cuda_resetPeakMemoryStats", "_accelerator_resetPeakStats"):

@@ -16,7 +16,9 @@ from . import calling_line
 from .shadows import rebuilt, tensors_in
 
 _HARMLESS = (
-    # What these read goes into a file, a metric, a scale or a server's answer.
+    # What these read goes into a file, an image, a metric, a scale or a server's answer.
+    "diffusers/image_processor.py",
+    "stable_diffusion/safety_checker.py",
     "torch/serialization.py",
     "safetensors/torch.py",
     "transformers/trainer_pt_utils.py",
@@ -29,6 +31,7 @@ _HARMLESS = (
     "deepspeed/runtime/zero/stage3.py",
     "deepspeed/runtime/bf16_optimizer.py",
     "deepspeed/runtime/fp16/fused_optimizer.py",
+    "deepspeed/runtime/fp16/unfused_optimizer.py",
     "torch/nn/init.py",
 )
 # These read where each expert's rows begin, to write into an output that is made already.

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from .patching import after_import, around
+from .values import Values
 
 _VAE = "vae"
 
@@ -27,6 +28,16 @@ def _tile_share(vae: Any, latents: Any) -> float:
     return share
 
 
+def _follow_timesteps(values: Values, module: Any) -> None:
+    """A scheduler looks each one up among the floats that it has put on the card."""
+
+    def defined(scheduler: Any) -> None:
+        for name in vars(scheduler).keys() & {"set_timesteps", "index_for_timestep"}:
+            around(scheduler, name, values.following_floats)
+
+    module.SchedulerMixin.__init_subclass__ = classmethod(defined)
+
+
 class Pipelines:
     """All of a program's are taken for one, as a refiner shares models with its base."""
 
@@ -38,7 +49,7 @@ class Pipelines:
         self._sizes: dict[str, dict[str, Any]] = {}
         self._facts: dict[str, Any] = {"offload": "none", "decoded_images": 0, "tile_share": 1}
 
-    def watch(self) -> None:
+    def watch(self, values: Values | None) -> None:
         @contextlib.contextmanager
         def registering(_: Any, **parts: Any) -> Iterator[None]:
             yield
@@ -59,6 +70,8 @@ class Pipelines:
                 around(pipeline, name, offloading("sequential"))
 
         after_import("diffusers.pipelines.pipeline_utils", patch)
+        if values is not None:
+            after_import("diffusers.schedulers.scheduling_utils", lambda m: _follow_timesteps(values, m))
 
     def _weigh(self, name: str) -> None:
         model = self._models[name]

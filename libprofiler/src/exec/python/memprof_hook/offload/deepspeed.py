@@ -26,6 +26,7 @@ _MASTERS = (
     "single_partition_of_fp32_groups",
     "fp32_groups_flat_partition",
     "fp32_groups_flat",
+    "fp32_groups",
 )
 _GRADIENTS = (
     "grad_partitions_flat_buffers",
@@ -125,7 +126,7 @@ def _watch_engine(watch: Watch, facts: Facts, stepper: Stepper, module: Any) -> 
     replace(module.DeepSpeedEngine, "_take_model_step", step)
 
 
-def _watch_zero(watch: Watch, optimizer: Any) -> None:
+def _watch_zero(watch: Watch, values: Values | None, optimizer: Any) -> None:
     """Its hooks make and free blocks in the middle of a backward pass."""
 
     def allocating(role: int) -> Callable[..., Any]:
@@ -137,6 +138,10 @@ def _watch_zero(watch: Watch, optimizer: Any) -> None:
     around(optimizer, "reduce_independent_p_g_buckets_and_remove_grads", reducing)
     for name in ("setup_buckets", "reduce_ipg_grads", "independent_gradient_partition_epilogue"):
         around(optimizer, name, allocating(COMMUNICATION))
+    if values is not None:
+        # What they read are gradients on their way to the host.
+        for name in ("partition_grads", "copy_grads_in_partition"):
+            around(optimizer, name, values.harmless)
     for name in ("copy_grads_in_partition", "_build_compact_grad_partition_buffer"):
         around(optimizer, name, allocating(GRADIENTS))
     around(optimizer, "get_flat_partition", allocating(GRADIENTS))
@@ -219,8 +224,9 @@ def watch_deepspeed(watch: Watch, facts: Facts, values: Values | None, stepper: 
 
     zero = "deepspeed.runtime.zero"
     after_import("deepspeed.runtime.engine", lambda m: _watch_engine(watch, facts, stepper, m))
-    after_import(f"{zero}.stage_1_and_2", lambda m: _watch_zero(watch, m.DeepSpeedZeroOptimizer))
-    after_import(f"{zero}.stage3", lambda m: _watch_zero(watch, m.DeepSpeedZeroOptimizer_Stage3))
+    watch_zero = functools.partial(_watch_zero, watch, values)
+    after_import(f"{zero}.stage_1_and_2", lambda m: watch_zero(m.DeepSpeedZeroOptimizer))
+    after_import(f"{zero}.stage3", lambda m: watch_zero(m.DeepSpeedZeroOptimizer_Stage3))
     after_import(f"{zero}.partitioned_param_coordinator", gathering)
     if values is not None:
         after_import("deepspeed.ops.op_builder.builder", lambda m: _leave_unbuilt(facts, values, m))

@@ -26,7 +26,10 @@ def _is_zero(value: Any) -> bool:
 def _zeros(empty: Any, real: Any, *args: Any, **kwargs: Any) -> Any:
     like = args[0] if args and isinstance(args[0], Tensor) else None
     device = kwargs.get("device")
-    is_for_host = (like is None or like.is_cpu) if device is None else str(device) == "cpu"
+    if device is None:
+        is_for_host = like is None or like.is_cpu
+    else:
+        is_for_host = torch.device(device).type == "cpu"
     is_plain = kwargs.keys().isdisjoint(("out", "layout")) and (like is None or is_large(like))
     if not (is_for_host and is_plain) or torch._C._len_torch_dispatch_stack():
         return real(*args, **kwargs)

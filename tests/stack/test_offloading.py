@@ -2,16 +2,24 @@
 
 import json
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
-from harness import GIB, torchrun
+from harness import A100, GIB, above_virtual_gpu, free_port, torchrun
 from stacks import programs_of
 from test_training import LLAMA_8B, SMALL, execute
 
 ZERO = Path(__file__).with_name("zero.py")
 PINNED = '{"device": "cpu", "pin_memory": true}'
 OPTIMIZER, WEIGHTS = f'"offload_optimizer": {PINNED}', f'"offload_param": {PINNED}'
+SAVE_WEIGHTS = """import transformers as t
+t.AutoModelForCausalLM.from_config(t.AutoConfig.from_pretrained("model")).save_pretrained("model")"""
+
+
+def measured_in(printed):
+    found = re.search(r"measured (\{.*?\})", printed)
+    return found and json.loads(found[1])
 
 
 def train(memprof, config, *settings, ranks=2, flags=""):
@@ -21,8 +29,7 @@ def train(memprof, config, *settings, ranks=2, flags=""):
     result = execute(memprof, config, flags, *launch, Path("; ".join(settings)))
     runs = memprof.saved()["runs"]
     assert [(run["status"], run.get("unanswered_reads")) for run in runs] == [("ok", None)] * ranks
-    measured = re.search(r"measured (\{.*?\})", result.stdout)
-    return runs[0], measured and json.loads(measured[1])
+    return runs[0], measured_in(result.stdout)
 
 
 def highest_peak(memprof):
@@ -83,3 +90,22 @@ def test_an_offloaded_8b_model_is_sized_in_little_ram(stage, memprof):
     assert measured["host"] < 6 * GIB
     # The 32-bit weights, their gradients and two moments.
     assert run["memory"]["host_peak_bytes"] > 16 * 8_030_261_248
+
+
+@pytest.mark.parametrize("stage", ['"stage": 2', f'"stage": 3; {WEIGHTS}'], ids=["2", "3"])
+def test_the_hosts_peak_is_that_of_a_run_that_touches_its_memory(stage, memprof):
+    """That run has no hook, real weights, and PyTorch's Adam at work on the host."""
+    settings = stage, OPTIMIZER, 'config={"zero_force_ds_cpu_optimizer": False}'
+    run, _ = train(memprof, SMALL | {"num_hidden_layers": 2}, *settings, ranks=1)
+    python, folder = programs_of("torch-2.16") / "python", memprof.folder
+    subprocess.check_call([python, "-c", SAVE_WEIGHTS], cwd=folder)
+    library = folder / "resident_pinned.so"
+    subprocess.check_call(["cc", "-shared", "-fPIC", ZERO.with_name(library.stem + ".c"), "-o", library])
+    rank = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}
+    rank |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    environment = memprof.environment | rank | above_virtual_gpu(A100, preload=[str(library)])
+    command = [python, ZERO, "model", "; ".join(settings)]
+    printed = subprocess.check_output(command, cwd=folder, env=environment, text=True)
+    touched = measured_in(printed)["host"]
+    print(run["memory"]["host_peak_bytes"], touched)
+    assert run["memory"]["host_peak_bytes"] == pytest.approx(touched, rel=0.1)

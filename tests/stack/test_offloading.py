@@ -100,7 +100,9 @@ def test_the_hosts_peak_is_that_of_a_run_that_touches_its_memory(stage, memprof)
     python, folder = programs_of("torch-2.16") / "python", memprof.folder
     subprocess.check_call([python, "-c", SAVE_WEIGHTS], cwd=folder)
     library = folder / "resident_pinned.so"
-    subprocess.check_call(["cc", "-shared", "-fPIC", ZERO.with_name(library.stem + ".c"), "-o", library])
+    subprocess.check_call(
+        ["cc", "-shared", "-fPIC", ZERO.with_name(library.stem + ".c"), "-o", library]
+    )
     rank = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}
     rank |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     environment = memprof.environment | rank | above_virtual_gpu(A100, preload=[str(library)])

@@ -56,7 +56,8 @@ std::string suspect_text(const View& view, const Run& run) {
   });
   if (suspect == run.survivors.end()) return "";
   std::string place = "in " + suspect->module;
-  if (suspect->module.empty() && (view.profile.producer != Producer::exec || is_plain_cuda(view.profile))) {
+  if (suspect->module.empty() &&
+      (view.profile.producer != Producer::exec || is_plain_cuda(view.profile))) {
     place = "outside every Region";
   } else if (suspect->module.empty()) {
     place = suspect->category == Category::activations ? "inside the model's calls"

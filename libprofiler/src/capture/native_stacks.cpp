@@ -98,7 +98,8 @@ StackId NativeStacks::take() {
   const std::size_t hash = std::hash<std::string_view>()(depth > 0 ? native : python);
   if (const auto known = by_hash_.find(hash); known != by_hash_.end()) return known->second;
   if (stacks_.size() >= most_stacks) return 0;
-  stacks_.push_back({std::vector(addresses.begin(), addresses.begin() + depth), std::string(python)});
+  stacks_.push_back(
+      {std::vector(addresses.begin(), addresses.begin() + depth), std::string(python)});
   return by_hash_[hash] = stacks_.size() - 1;
 }
 

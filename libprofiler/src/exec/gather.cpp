@@ -60,9 +60,10 @@ Run merge_stretches(const CardUse& use) {
 Run from_seat(const Process& process, const Seat& seat) {
   Run run{.device = {.kind = DeviceKind::cuda, .name = "a GPU"}};
   const bool has_libtorch = process.tally && process.tally->has_libtorch;
-  const char* unhooked = !has_libtorch      ? "the program ended before its allocations were saved"
-                         : process.complete ? "memprof watched PyTorch on another card, or saw nothing of it here"
-                                            : not_hooked;
+  const char* unhooked = !has_libtorch ? "the program ended before its allocations were saved"
+                         : process.complete
+                             ? "memprof watched PyTorch on another card, or saw nothing of it here"
+                             : not_hooked;
   forget_memory(run, process.note.value_or(unhooked));
   run.memory.peak_reserved_bytes = seat.committed.peak;
   if (!has_libtorch) {

@@ -116,7 +116,8 @@ void HostWatch::stop() {
   thread_ = {};
   glance();
   // It ended before the first look. The kernel's own figure has the pages of its files too.
-  if (rusage usage{}; !peak_bytes_ && can_list_children() && getrusage(RUSAGE_CHILDREN, &usage) == 0)
+  if (rusage usage{};
+      !peak_bytes_ && can_list_children() && getrusage(RUSAGE_CHILDREN, &usage) == 0)
     peak_bytes_ = usage.ru_maxrss * kib;
 }
 
@@ -139,8 +140,7 @@ void HostWatch::describe(Profile& profile) const {
     m.host_pinned_bytes =
         run.device.kind == DeviceKind::virtual_gpu ? virtually_pinned : really_pinned;
     if (peak) m.host_peak_bytes = std::max(*peak, m.host_pinned_bytes.value_or(0));
-    if (!peak)
-      explain(run, {"host_peak_bytes"}, "/proc does not list a process's children");
+    if (!peak) explain(run, {"host_peak_bytes"}, "/proc does not list a process's children");
     if (!m.host_pinned_bytes)
       explain(run, {"host_pinned_bytes"}, "on a real card, only PyTorch in Python tells it");
   }

@@ -35,7 +35,9 @@ struct EstimatedStep {
   std::int64_t shards() const { return facts.sharded ? std::max<std::int64_t>(1, facts.ranks) : 1; }
   /// The bytes of a weight, and so of a hidden state.
   double width() const { return 1.0 * facts.linear_bytes / facts.linear_parameters; }
-  bool is_generating(const RoleSplit& point) const { return facts.rollouts && point[Role::kv_cache] > 0; }
+  bool is_generating(const RoleSplit& point) const {
+    return facts.rollouts && point[Role::kv_cache] > 0;
+  }
   bool is_in_a_layer(const RoleSplit& point) const {
     return point[Role::saved_activations] > 0 && 2 * point[Role::logits] <= most(Role::logits);
   }

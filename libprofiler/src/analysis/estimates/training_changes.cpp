@@ -36,7 +36,8 @@ bool halve_batch(EstimatedStep& step) {
   for (RoleSplit& point : step.points) {
     // A whole step's completions are still generated at once.
     if (step.is_generating(point)) continue;
-    for (const Role role : {Role::activations, Role::saved_activations, Role::logits, Role::kv_cache})
+    for (const Role role :
+         {Role::activations, Role::saved_activations, Role::logits, Role::kv_cache})
       point[role] = std::llround(1.0 * half / t.micro_batch * point[role]);
     // They now last from one micro-batch to the next.
     point[Role::gradients] = gradients;
@@ -67,7 +68,8 @@ bool narrow_optimizer(EstimatedStep& step) {
       adam_8bit_bytes * (t.trainable_parameters - t.trainable_embedding_parameters) +
       8.0 * t.trainable_embedding_parameters;
   const std::int64_t state = step.most(Role::optimizer_state);
-  if (!step.has_adam() || step.is_8bit() || t.sharded || t.zero || (state > 0 && 1.05 * bytes >= state))
+  if (!step.has_adam() || step.is_8bit() || t.sharded || t.zero ||
+      (state > 0 && 1.05 * bytes >= state))
     return false;
   step.resize(Role::optimizer_state, bytes);
   step.scale({Role::optimizer_temporaries}, 0);

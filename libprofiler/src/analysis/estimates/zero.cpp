@@ -11,23 +11,33 @@ namespace {
 constexpr double half_bytes = 2;
 /// On the host: the 32-bit weight, both moments and the gradient, and the gradient as it arrives.
 constexpr double offloaded_state_bytes = 18;
-/// The defaults of sub_group_size and stage3_max_live_parameters, and of stage3_prefetch_bucket_size.
+/// The defaults of sub_group_size and stage3_max_live_parameters, and of
+/// stage3_prefetch_bucket_size.
 constexpr double default_elements = 1e9;
 constexpr double prefetched_elements = 5e7;
 constexpr std::int64_t small_sub_group = 100'000'000;
 constexpr std::int64_t small_bucket = 50'000'000;
 
-Zero& zero_of(EstimatedStep& step) { return step.facts.zero ? *step.facts.zero : step.facts.zero.emplace(); }
+Zero& zero_of(EstimatedStep& step) {
+  return step.facts.zero ? *step.facts.zero : step.facts.zero.emplace();
+}
 
-double all_trainable(const EstimatedStep& step) { return step.facts.trainable_parameters * step.shards(); }
+double all_trainable(const EstimatedStep& step) {
+  return step.facts.trainable_parameters * step.shards();
+}
 
 /// The weights that are there when no layer is gathered.
 std::int64_t resident_weights(const EstimatedStep& step) {
-  return std::ranges::min(step.points, {}, [](const RoleSplit& p) { return p[Role::weights]; })[Role::weights];
+  return std::ranges::min(step.points, {},
+                          [](const RoleSplit& p) { return p[Role::weights]; })[Role::weights];
 }
 
-void cap(std::int64_t& bytes, double most) { bytes = std::min<std::int64_t>(bytes, std::llround(most)); }
-void lessen(std::int64_t& bytes, double by) { bytes = std::max<std::int64_t>(0, bytes - std::llround(by)); }
+void cap(std::int64_t& bytes, double most) {
+  bytes = std::min<std::int64_t>(bytes, std::llround(most));
+}
+void lessen(std::int64_t& bytes, double by) {
+  bytes = std::max<std::int64_t>(0, bytes - std::llround(by));
+}
 
 bool is_update(const RoleSplit& point) { return point[Role::optimizer_temporaries] > 0; }
 
@@ -43,15 +53,21 @@ bool partition(EstimatedStep& step, std::int64_t stage, std::int64_t ranks) {
   step.scale({Role::optimizer_state}, (zero.stage > 0 ? 1.0 * t.ranks : 1) / ranks);
   for (RoleSplit& point : step.points) {
     // The update widens its gradients to 32 bits, from a 16-bit copy.
-    cap(point[Role::optimizer_temporaries], 6 * (stage == 3 ? std::min(shard, default_elements) : shard));
-    const double arriving = is_update(point) ? 0 : std::max(t.head_parameters, zero.offloads_optimizer ? zero.bucket_elements : 0);
+    cap(point[Role::optimizer_temporaries],
+        6 * (stage == 3 ? std::min(shard, default_elements) : shard));
+    const double arriving =
+        is_update(point)
+            ? 0
+            : std::max(t.head_parameters, zero.offloads_optimizer ? zero.bucket_elements : 0);
     cap(point[Role::gradients], gradients + half_bytes * arriving);
     if (stage < 3) continue;
     lessen(point[Role::weights], weights / step.shards() - weights / ranks);
     if (zero.stage == 3) continue;
     // These buffers now last from step to step.
-    point[Role::gradients] = std::max<std::int64_t>(point[Role::gradients], std::llround(gradients));
-    point[Role::communication] = std::max<std::int64_t>(point[Role::communication], half_bytes * zero.bucket_elements);
+    point[Role::gradients] =
+        std::max<std::int64_t>(point[Role::gradients], std::llround(gradients));
+    point[Role::communication] =
+        std::max<std::int64_t>(point[Role::communication], half_bytes * zero.bucket_elements);
     if (point[Role::saved_activations] > 0)
       point[Role::weights] += std::llround(std::min(weights, half_bytes * default_elements));
   }
@@ -90,7 +106,8 @@ bool offload_parameters(EstimatedStep& step) {
 bool release_layers(EstimatedStep& step) {
   const Training& t = step.facts;
   if (zero_of(step).stage < 3 || t.layers == 0) return false;
-  const double gathered = std::max(t.head_parameters, t.linear_parameters / t.layers) + prefetched_elements;
+  const double gathered =
+      std::max(t.head_parameters, t.linear_parameters / t.layers) + prefetched_elements;
   const double most = resident_weights(step) + half_bytes * gathered;
   if (step.most(Role::weights) < 2 * most - resident_weights(step)) return false;
   for (RoleSplit& point : step.points) cap(point[Role::weights], most);
@@ -118,8 +135,12 @@ bool shrink_bucket(EstimatedStep& step) {
   return true;
 }
 
-EstimatedChange zero_setting(std::string action, const std::string& setting, std::function<bool(EstimatedStep&)> apply) {
-  return {.action = std::move(action), .setting = setting + " in zero_optimization", .apply = std::move(apply), .library = "deepspeed"};
+EstimatedChange zero_setting(std::string action, const std::string& setting,
+                             std::function<bool(EstimatedStep&)> apply) {
+  return {.action = std::move(action),
+          .setting = setting + " in zero_optimization",
+          .apply = std::move(apply),
+          .library = "deepspeed"};
 }
 
 }  // namespace
@@ -127,25 +148,30 @@ EstimatedChange zero_setting(std::string action, const std::string& setting, std
 std::vector<EstimatedChange> changes_of_zero(const Training& facts) {
   if (!facts.zero) return {};
   const auto to_stage = [&](std::int64_t stage) {
-    return zero_setting(fmt::format("ZeRO stage {}", stage), fmt::format(R"("stage": {})", stage),
-                        [=](EstimatedStep& step) { return partition(step, stage, step.facts.ranks); });
+    return zero_setting(
+        fmt::format("ZeRO stage {}", stage), fmt::format(R"("stage": {})", stage),
+        [=](EstimatedStep& step) { return partition(step, stage, step.facts.ranks); });
   };
   const std::string to_host = R"({"device": "cpu", "pin_memory": true})";
   return {
       to_stage(3),
       to_stage(2),
-      zero_setting("offloading the optimiser", R"("offload_optimizer": )" + to_host, offload_optimizer),
+      zero_setting("offloading the optimiser", R"("offload_optimizer": )" + to_host,
+                   offload_optimizer),
       zero_setting("offloading the weights", R"("offload_param": )" + to_host, offload_parameters),
-      zero_setting("releasing each layer after its use", R"("stage3_max_reuse_distance": 0)", release_layers),
-      zero_setting("smaller sub-groups", fmt::format(R"("sub_group_size": {})", small_sub_group), shrink_sub_groups),
-      zero_setting("a smaller bucket of gradients", fmt::format(R"("reduce_bucket_size": {})", small_bucket), shrink_bucket),
+      zero_setting("releasing each layer after its use", R"("stage3_max_reuse_distance": 0)",
+                   release_layers),
+      zero_setting("smaller sub-groups", fmt::format(R"("sub_group_size": {})", small_sub_group),
+                   shrink_sub_groups),
+      zero_setting("a smaller bucket of gradients",
+                   fmt::format(R"("reduce_bucket_size": {})", small_bucket), shrink_bucket),
   };
 }
 
 EstimatedChange zero_over(std::int64_t ranks) {
-  EstimatedChange change = zero_setting(fmt::format("ZeRO stage 3 over {} GPUs", ranks), R"("stage": 3)", [=](EstimatedStep& step) {
-    return ranks > step.facts.ranks && partition(step, 3, ranks);
-  });
+  EstimatedChange change = zero_setting(
+      fmt::format("ZeRO stage 3 over {} GPUs", ranks), R"("stage": 3)",
+      [=](EstimatedStep& step) { return ranks > step.facts.ranks && partition(step, 3, ranks); });
   change.setting += fmt::format(", under torchrun --nproc-per-node {}", ranks);
   return change;
 }

@@ -1,4 +1,4 @@
-// The cuDNN calls that return something, for convolutions and batch normalisation. CUDA comes
+// The cuDNN calls that return something, for convolutions and the layers around them. CUDA comes
 // without cuDNN's headers, so the numbers below are from cudnn_graph.h.
 #include <cstdint>
 #include <span>
@@ -52,6 +52,11 @@ extern "C" {
 
 int cudnnCreate(void** handle) { return make_handle(handle); }
 int cudnnCreateTensorDescriptor(void** handle) { return make_handle(handle); }
+int cudnnCreateActivationDescriptor(void** handle) { return make_handle(handle); }
+int cudnnCreateLRNDescriptor(void** handle) { return make_handle(handle); }
+int cudnnCreatePoolingDescriptor(void** handle) { return make_handle(handle); }
+int cudnnCreateReduceTensorDescriptor(void** handle) { return make_handle(handle); }
+int cudnnGetStream(void*, void** stream) { return answer(stream, nullptr); }
 
 int cudnnBackendCreateDescriptor(int kind, Operands** descriptor) {
   if (kind > tensor_kind)
@@ -107,7 +112,13 @@ int cudnnBackendGetAttribute(const Operands* own, int attribute, int type, std::
   }
 }
 
-// Batch normalisation is assumed to need no workspace.
+// Reductions and batch normalisation are assumed to need no workspace.
+int cudnnGetReductionIndicesSize(void*, void*, void*, void*, std::size_t* bytes) {
+  return answer(bytes, 0);
+}
+int cudnnGetReductionWorkspaceSize(void*, void*, void*, void*, std::size_t* bytes) {
+  return answer(bytes, 0);
+}
 int cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize(void*, int, int, void*, void*, void*,
                                                              void*, void*, std::size_t* bytes) {
   return answer(bytes, 0);

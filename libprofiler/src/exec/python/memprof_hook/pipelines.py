@@ -71,7 +71,9 @@ class Pipelines:
 
         after_import("diffusers.pipelines.pipeline_utils", patch)
         if values is not None:
-            after_import("diffusers.schedulers.scheduling_utils", lambda m: _follow_timesteps(values, m))
+            after_import(
+                "diffusers.schedulers.scheduling_utils", lambda m: _follow_timesteps(values, m)
+            )
 
     def _weigh(self, name: str) -> None:
         model = self._models[name]

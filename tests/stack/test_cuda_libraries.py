@@ -35,6 +35,25 @@ def test_onnx_runtime(memprof):
     assert lines[12] >= 64 * MIB
 
 
+def test_onnx_runtimes_convolutions_and_reductions(memprof):
+    _, run = profile(memprof, Path(__file__).with_name("onnx_layers.py"))
+    # Batch normalisation reads one feature map and writes another.
+    feature_map = 4 * 8 * 64 * 224 * 224
+    assert 2 * feature_map < run["memory"]["peak_bytes"] < 4 * feature_map
+
+
+def test_onnx_runtime_does_not_seem_to_fit_by_leaving_the_card(memprof):
+    code = """import onnxruntime as ort, onnxruntime.datasets as examples
+ort.preload_dlls()
+second_card = "CUDAExecutionProvider", {"device_id": 1}
+ort.InferenceSession(examples.get_example("sigmoid.onnx"), providers=[second_card])
+"""
+    python = programs_of("cuda-libraries") / "python"
+    result = memprof("exec --gpu t4 --", python, "-c", Path(code), status=1)
+    assert "Invalid device ID" in result.stderr
+    assert memprof.saved()["runs"][0]["status"] == "failed"
+
+
 @pytest.mark.skipif(not PROGRAMS.exists(), reason="it needs the shared cases")
 def test_cupy(memprof):
     result, run = profile(memprof, PROGRAMS / "cupy_job.py")

@@ -62,7 +62,7 @@ LAUNCHES(cudnnBatchNormalizationForwardInference) LAUNCHES(cudnnBatchNormalizati
 LAUNCHES(cudnnBatchNormalizationBackwardEx) LAUNCHES(cudnnBatchNormalizationForwardTraining)
 SUCCEEDS(cudnnDeriveBNTensorDescriptor) SUCCEEDS(cudnnSetTensor4dDescriptor)
 SUCCEEDS(cudnnSetActivationDescriptor) SUCCEEDS(cudnnDestroyActivationDescriptor)
-SUCCEEDS(cudnnSetLRNDescriptor) SUCCEEDS(cudnnDestroyLRNDescriptor)
+SUCCEEDS(cudnnDestroyFilterDescriptor) SUCCEEDS(cudnnSetLRNDescriptor) SUCCEEDS(cudnnDestroyLRNDescriptor)
 SUCCEEDS(cudnnSetPoolingNdDescriptor) SUCCEEDS(cudnnDestroyPoolingDescriptor)
 SUCCEEDS(cudnnSetReduceTensorDescriptor) SUCCEEDS(cudnnDestroyReduceTensorDescriptor)
 LAUNCHES(cudnnActivationForward) LAUNCHES(cudnnLRNCrossChannelForward) LAUNCHES(cudnnPoolingForward)
@@ -90,7 +90,8 @@ ALL(LAUNCHES, gemmStridedBatched) ALL(LAUNCHES, trsm_v2) ALL(LAUNCHES, trsmBatch
 REAL(LAUNCHES, dot_v2) COMPLEX(LAUNCHES, dotc_v2) COMPLEX(LAUNCHES, dotu_v2)
 
 // These would take one of our handles to the real library.
-UNSUPPORTED(cudnnCreateFilterDescriptor) UNSUPPORTED(cudnnCreateRNNDescriptor)
+UNSUPPORTED(cudnnSetFilterNdDescriptor) UNSUPPORTED(cudnnSetFilter4dDescriptor)
+UNSUPPORTED(cudnnCreateRNNDescriptor)
 UNSUPPORTED(cudnnCreateDropoutDescriptor) UNSUPPORTED(cudnnDropoutGetStatesSize)
 UNSUPPORTED(cudnnCreateCTCLossDescriptor)
 UNSUPPORTED(cudnnCreateSpatialTransformerDescriptor)

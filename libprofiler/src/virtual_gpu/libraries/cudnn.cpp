@@ -30,6 +30,7 @@ enum CudnnAttribute : std::uint16_t {
   heuristic_results = 202,
   chosen_engine = 300,
   engine_workspace = 303,
+  engine_shared_memory = 304,
   plan_engine = 401,
   plan_workspace = 402,
   tensor_type = 901,
@@ -53,6 +54,7 @@ extern "C" {
 int cudnnCreate(void** handle) { return make_handle(handle); }
 int cudnnCreateTensorDescriptor(void** handle) { return make_handle(handle); }
 int cudnnCreateActivationDescriptor(void** handle) { return make_handle(handle); }
+int cudnnCreateFilterDescriptor(void** handle) { return make_handle(handle); }
 int cudnnCreateLRNDescriptor(void** handle) { return make_handle(handle); }
 int cudnnCreatePoolingDescriptor(void** handle) { return make_handle(handle); }
 int cudnnCreateReduceTensorDescriptor(void** handle) { return make_handle(handle); }
@@ -104,6 +106,9 @@ int cudnnBackendGetAttribute(const Operands* own, int attribute, int type, std::
     case engine_workspace:
     case plan_workspace:
       answer(static_cast<std::int64_t*>(values), assumed_workspace(*own));
+      return answer(count, 1);
+    case engine_shared_memory:
+      answer(static_cast<std::int32_t*>(values), 0);
       return answer(count, 1);
     default:
       // An engine's index, and its lists of notes and of knobs.

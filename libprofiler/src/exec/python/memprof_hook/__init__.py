@@ -1,7 +1,9 @@
 """Watches a Python program under `memprof exec`, through PyTorch's Python API alone."""
 
+import importlib
 import os
 import sys
+from collections.abc import Callable
 
 from .patching import after_import
 
@@ -47,14 +49,15 @@ def _attach(_: object) -> None:
         give_up(f"the hook does not work with this PyTorch ({error!r})")
 
 
-def _lead_to_stand_ins(ctypes: object) -> None:
-    from .native import lead_to_stand_ins
-
-    lead_to_stand_ins(ctypes)
+def _call(module: str, function: str) -> Callable[[object], None]:
+    """Imports our `module` only then."""
+    return lambda theirs: getattr(importlib.import_module(module, __name__), function)(theirs)
 
 
 def wait_for_torch() -> None:
     """So that no other program pays for the hook."""
     if os.environ.get("MEMPROF_EXEC_FOLDER"):
-        after_import("ctypes", _lead_to_stand_ins)
+        after_import("ctypes", _call(".native", "lead_to_stand_ins"))
+        after_import("cupy", _call(".libraries", "follow_cupy"))
+        after_import("onnxruntime", _call(".libraries", "follow_onnx_runtime"))
         after_import("torch", _attach)

@@ -12,6 +12,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from .native import virtual_counters
 from .patching import around
 
 _thread = threading.local()
@@ -57,6 +58,9 @@ def follow_onnx_runtime(module: Any) -> None:
     """Its arena has no hooks, so its buffers count whole, under the call that made it grow."""
     for name in ("__init__", "run", "run_with_iobinding", "run_with_ort_values"):
         around(module.InferenceSession, name, _from_this_line)
+    if virtual_counters() is not None:
+        # Where CUDA fails it, it would go on with the processor, and so seem to fit.
+        module.InferenceSession._enable_fallback = property(lambda _: False, lambda *_: None)
 
 
 def follow_cupy(cupy: Any) -> None:

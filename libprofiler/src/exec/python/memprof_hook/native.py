@@ -1,7 +1,5 @@
 """Joins Python's native calls to the virtual GPU, where there is one."""
 
-import importlib
-from collections.abc import Callable
 from typing import Any
 
 from . import calling_line
@@ -21,14 +19,7 @@ _BOUND = {
 _callbacks = []
 
 
-def _follow_library(name: str) -> Callable[[Any], None]:
-    """Other programs do not pay for its imports."""
-    return lambda module: getattr(importlib.import_module(".libraries", __package__), name)(module)
-
-
 def lead_to_stand_ins(ctypes: Any) -> None:
-    after_import("cupy", _follow_library("follow_cupy"))
-    after_import("onnxruntime", _follow_library("follow_onnx_runtime"))
     process = ctypes.CDLL(None)
     if not hasattr(process, "memprof_virtual_gpu_on_stop"):
         return

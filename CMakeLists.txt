@@ -31,7 +31,12 @@ find_package(PkgConfig REQUIRED)
 if(MEMPROF_ENGINE)
   pkg_check_modules(Highway REQUIRED IMPORTED_TARGET libhwy>=1.0.3)
 endif()
-pkg_check_modules(Libdw REQUIRED IMPORTED_TARGET libdw)
+# Its pkg-config file asks for the headers of every compression library.
+find_library(Libdw_LIBRARY dw REQUIRED)
+find_path(Libdw_INCLUDE_DIR elfutils/libdwfl.h REQUIRED)
+add_library(Libdw SHARED IMPORTED)
+set_target_properties(Libdw PROPERTIES
+  IMPORTED_LOCATION "${Libdw_LIBRARY}" INTERFACE_INCLUDE_DIRECTORIES "${Libdw_INCLUDE_DIR}")
 if(LibTorch_FOUND)
   # It is opened at run time.
   pkg_check_modules(Libunwind REQUIRED libunwind)

@@ -140,7 +140,7 @@ Section detail_of(const RunChange& change, Units units) {
         Paragraph{.text = title_of(change) + ": " + failure_text(change, failure, units) + ".",
                   .tone = Tone::bad});
   }
-  if (const auto& better = change.improvement) {
+  if (const auto& better = change.improvement; better && change.failures.empty()) {
     section.emplace_back(Paragraph{
         .text = fmt::format("IMPROVED: the {} of {} went from {} to {} ({}). Make the new profile "
                             "the baseline, or a regression of that size would pass.",
@@ -246,7 +246,7 @@ Section heading_of(const Comparison& comparison, Units units) {
   std::string limits = "Limits: growth " + words(gate.max_growth);
   if (gate.max_reserved_growth)
     limits += ", of reserved memory " + words(*gate.max_reserved_growth);
-  if (gate.max_host_growth) limits += ", of the host's " + words(*gate.max_host_growth);
+  if (gate.max_host_growth) limits += ", of the host's peak " + words(*gate.max_host_growth);
   if (gate.ram_bytes) limits += ", RAM " + format_size(*gate.ram_bytes, units);
   if (gate.budget_bytes) limits += ", budget " + format_size(*gate.budget_bytes, units);
   if (gate.no_leaks) limits += ", no leaks";

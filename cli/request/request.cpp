@@ -139,6 +139,7 @@ std::optional<std::int64_t> read_ram(const Flag& size) {
       parse_size(std::regex_replace(size->substr(0, longest_figure),
                                     std::regex("([GT])B", std::regex::icase), "$1"),
                  "--ram");
+  if (bytes < gib) throw InputError("--ram " + in_quotes(*size) + " is less than 1 GiB");
   check_range("--ram, in GiB,", bytes / gib, 1, mib);
   return bytes;
 }

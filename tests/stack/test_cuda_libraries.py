@@ -72,3 +72,19 @@ for _ in range(50):
     _, run = profile(memprof, "-c", Path(code))
     assert run["memory"]["peak_reserved_bytes"] == 1024 * MIB
     assert own_lines(run, "leaking") == {6: 200 * MIB}
+
+
+def test_what_cupys_pool_would_free_is_no_need(memprof):
+    code = """import cupy
+for gib in (6, 7, 8):
+    cupy.empty(gib << 30, "u1")
+"""
+    _, run = profile(memprof, "-c", Path(code))
+    assert (run["verdict"], run["out_of_memory"]) == ("fits", None)
+    assert run["memory"]["peak_allocated_bytes"] == 8192 * MIB
+
+
+def test_cusolver_is_refused_by_name(memprof):
+    code = "import cupy; cupy.linalg.inv(cupy.eye(64))"
+    python = programs_of("cuda-libraries") / "python"
+    assert "cuSOLVER" in memprof("exec --gpu t4 --", python, "-c", Path(code), status=125).stderr

@@ -85,6 +85,23 @@ void requests() {
   nvtxRangePop();
 }
 
+void load_in_ranges(const std::string& name, int later_ranges) {
+  for (int layer = 0; layer < 32; ++layer) {
+    nvtxRangePushA((name + std::to_string(layer)).c_str());
+    take(8 * mib);
+    nvtxRangePop();
+  }
+  for (int token = 0; token < later_ranges; ++token) {
+    nvtxRangePushA("decode");
+    nvtxRangePop();
+  }
+}
+
+void heap() {
+  check(cudaDeviceSetLimit(cudaLimitMallocHeapSize, 512 * mib));
+  run_own_kernel(false);
+}
+
 void texture() {
   cudaArray_t array = nullptr;
   const cudaChannelFormatDesc format{.x = 32, .f = cudaChannelFormatKindFloat};
@@ -104,6 +121,9 @@ int main(int count, char** arguments) {
       {"mapped", &mapped},
       {"reset", &reset},
       {"requests", &requests},
+      {"load-ranges", [] { load_in_ranges("load layer ", 1); }},
+      {"early-ranges", [] { load_in_ranges("part ", 64); }},
+      {"heap", &heap},
       {"texture", &texture},
       {"too-much", [] { take(102'400 * mib); }},
   };

@@ -97,6 +97,8 @@ Row row_of(const NamedProfile& file, const Run& run) {
   const std::optional<Verdict> verdict = verdict_of(run);
   row.emplace_back("verdict", verdict ? name_of(*verdict) : "");
   row.emplace_back("pool_users", text_of(m.pool_users));
+  row.emplace_back("host_peak_bytes", text_of(m.host_peak_bytes));
+  row.emplace_back("host_pinned_bytes", text_of(m.host_pinned_bytes));
   return row;
 }
 

@@ -19,7 +19,8 @@ std::string shortfall(const View& view, const Run& run) {
   if (!run.out_of_memory || !run.out_of_memory->rerun_uncapped || !headroom) return "";
   if (*headroom < 0) {
     const std::string size = view.size(-*headroom);
-    return verdict_of(run) == Verdict::too_close ? ", " + size + " short" : ", by at least " + size;
+    if (verdict_of(run) == Verdict::too_close) return ", " + size + " short";
+    return (find_finding(run, "growing_arena") != nullptr ? ", by up to " : ", by at least ") + size;
   }
   return ", through fragmentation";
 }
@@ -188,7 +189,9 @@ Section verdict_section(const View& view) {
       const Cell verdict = verdict_words(run);
       std::string text = verdict.text + ": " + where;
       if (const auto& headroom = run.memory.headroom_bytes; headroom && run.device.capacity_bytes) {
-        text += fmt::format(", with {} spare ({})", view.size(*headroom),
+        const bool names_card = !run.placement && run.device.ram_bytes;
+        text += fmt::format(", with {} spare{} ({})", view.size(*headroom),
+                            names_card ? " on the card" : "",
                             run.placement && run.placement->cards.size() > 1
                                 ? "on the fullest card"
                                 : percent(share_of(*headroom, *run.device.capacity_bytes)));

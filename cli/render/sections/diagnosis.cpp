@@ -28,6 +28,10 @@ std::string shortage_text(const View& view, const OutOfMemory& failure) {
   std::string text = fragmented ? "Cause: fragmentation." : "Cause: demand.";
   const bool limited = find_finding(view.first, "memory_fraction") != nullptr;
   if (limited) text.insert(text.size() - 1, ", under the program's memory fraction");
+  if (is_plain_cuda(view.profile) && failure.device_free_bytes) {
+    return fmt::format("{} {} was free on the device. An arena's free room serves only that arena.",
+                       text, view.size(*failure.device_free_bytes));
+  }
   if (failure.cached_free_bytes && failure.device_free_bytes) {
     const auto& largest = failure.largest_free_block_bytes;
     text += fmt::format(" {} was free {}, and {} in the allocator's cache{}.",

@@ -74,7 +74,7 @@ int main() try {
     const memprof::Phase phase("decode", 1);
     forward(scratch, 1);
   }
-  profiler.finish().save("profile.json");
+  profiler.finish().save("engine.json");
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

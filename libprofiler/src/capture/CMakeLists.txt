@@ -10,7 +10,7 @@ target_include_directories(memprof.capture INTERFACE
 add_library(memprof_cuda SHARED $<TARGET_OBJECTS:memprof.profile>)
 memprof_public_library(cuda)
 memprof_sources(memprof_cuda . cuda)
-target_link_libraries(memprof_cuda PRIVATE "$<BUILD_INTERFACE:memprof.capture;memprof.recording;CudaParts::tools;PkgConfig::Libdw>")
+target_link_libraries(memprof_cuda PRIVATE "$<BUILD_INTERFACE:memprof.capture;memprof.recording;CudaParts::tools;Libdw>")
 target_compile_definitions(memprof_cuda PUBLIC MEMPROF_WITHOUT_LIBTORCH)
 target_compile_features(memprof_cuda PUBLIC cxx_std_20)
 target_include_directories(memprof_cuda INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/libprofiler/include>")
@@ -27,5 +27,5 @@ memprof_sources(memprof_profiler . torch ../recording)
 target_link_libraries(memprof_profiler
   PUBLIC LibTorch::LibTorch
   INTERFACE memprof_core
-  PRIVATE "$<BUILD_INTERFACE:memprof.capture;CudaParts::cudart;CudaParts::cupti;PkgConfig::Libdw>")
+  PRIVATE "$<BUILD_INTERFACE:memprof.capture;CudaParts::cudart;CudaParts::cupti;Libdw>")
 target_link_options(memprof_profiler PRIVATE -Wl,--exclude-libs,ALL)

@@ -100,7 +100,7 @@ Phase::~Phase() {
     if (entry.timer) entry.timer->stop();
     in_same_recorder([&](Recorder& recorder) {
       recorder.end_phase(entry.watch, std::move(entry.timer));
-      wants_sample = state_->outer == 0 && recorder.idle();
+      wants_sample = state_->outer == 0 && !thread_context().is_loading && recorder.idle();
     });
     if (const auto bytes = wants_sample ? capture::largest_free_block(entry.slot) : std::nullopt) {
       in_same_recorder([&](Recorder& recorder) { recorder.record_largest_free_block(*bytes); });

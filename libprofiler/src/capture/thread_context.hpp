@@ -19,6 +19,8 @@ struct ThreadContext {
   bool is_marking = false;
   /// Whether the phases that are open are all NVTX ranges, which say nothing of roles.
   bool has_only_ranges = false;
+  /// Set while a range that loads the model ends, which is no end of a request.
+  bool is_loading = false;
 
   Origin origin() const {
     return {.role = role.value_or(phase != 0 && !has_only_ranges ? Role::activations : Role::other),

@@ -259,8 +259,8 @@ Run idle_run(const Subject& subject, const std::string& note) {
   forget_memory(run, "no allocation on the GPU was seen");
   warn(run, "nothing_allocated",
        !subject.ending.succeeded() ? "The program failed before it allocated anything on the GPU."
-       : subject.gpu ? "The program allocated nothing on the GPU. It may have a CPU-only "
-                       "PyTorch, or clear LD_PRELOAD."
+       : subject.gpu ? "The program allocated nothing on the GPU. It may be built for the "
+                       "processor alone, as a CPU-only PyTorch is, or clear LD_PRELOAD."
                      : "No allocation was seen on that GPU" + note + ".");
   settle_status(run, false, subject);
   return run;

@@ -42,6 +42,21 @@ std::int64_t take_most(virtual_gpu::HostGauge& gauge) {
   return std::max(most, std::atomic_ref(gauge.now).load());
 }
 
+std::int64_t declared_late(const std::shared_ptr<virtual_gpu::Tally>& tally) {
+  return tally ? std::atomic_ref(tally->declared_late_bytes).load() : 0;
+}
+
+/// Managed memory that its card has no room for lives on the host.
+std::int64_t spilled_bytes(const Profile& profile) {
+  std::int64_t bytes = 0;
+  for (const Run& run : profile.runs) {
+    const Memory& m = run.memory;
+    if (m.managed_bytes && m.headroom_bytes)
+      bytes += std::max<std::int64_t>(0, *m.managed_bytes - *m.headroom_bytes);
+  }
+  return bytes;
+}
+
 std::optional<std::int64_t> number_in(const std::filesystem::path& path) {
   std::int64_t number = 0;
   return std::ifstream(path) >> number ? std::optional(number) : std::nullopt;
@@ -77,13 +92,14 @@ void HostWatch::survey() {
   bool any_declared = false;
   for (const pid_t pid : pids) {
     const auto tally = map_tally(folder_ / (std::to_string(pid) + virtual_gpu::tally_extension));
+    const std::int64_t late = declared_late(tally);
     // A fork has its parent's declared pages too.
     any_declared = any_declared || (tally && std::atomic_ref(tally->declared.now) > 0);
     const auto bytes = proportional_bytes(pid, any_declared);
     const auto anonymous = anonymous_bytes(pid);
     if (!bytes || !anonymous) continue;
     const auto mapped = number_in(folder_ / (std::to_string(pid) + exec_mapped_extension));
-    found.push_back({pid, *bytes + mapped.value_or(0), *anonymous, tally});
+    found.push_back({pid, *bytes + mapped.value_or(0), *anonymous, late, tally});
   }
   // The shares of a page add up only if none of its sharers has left meanwhile.
   const std::vector<pid_t> after = descendants();
@@ -100,8 +116,9 @@ void HostWatch::glance() {
   std::erase_if(processes_, [&](const Surveyed& process) {
     const auto anonymous = anonymous_bytes(process.pid);
     const std::int64_t declared = process.tally ? take_most(process.tally->declared) : 0;
+    const std::int64_t newly_declared = declared_late(process.tally) - process.declared_late_bytes;
     const std::int64_t growth =
-        anonymous.value_or(process.anonymous_bytes) - process.anonymous_bytes;
+        anonymous.value_or(process.anonymous_bytes) - process.anonymous_bytes - newly_declared;
     // Growth up to that size may be the touching of what is declared.
     total += std::max<std::int64_t>(0, process.bytes + std::min<std::int64_t>(0, growth)) +
              std::max(declared, growth);
@@ -135,6 +152,7 @@ void HostWatch::describe(Profile& profile) const {
     peak = std::max(tally->declared.most, peak.value_or(0));
     virtually_pinned = std::max(virtually_pinned, tally->pinned.most);
   }
+  if (peak) peak = std::max(*peak, spilled_bytes(profile));
   for (Run& run : profile.runs) {
     Memory& m = run.memory;
     m.host_pinned_bytes =

@@ -28,6 +28,7 @@ class HostWatch {
     /// All but what its tally declares.
     std::int64_t bytes = 0;
     std::int64_t anonymous_bytes = 0;
+    std::int64_t declared_late_bytes = 0;
     std::shared_ptr<virtual_gpu::Tally> tally;
   };
 

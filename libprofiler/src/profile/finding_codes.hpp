@@ -26,6 +26,7 @@ inline constexpr auto finding_kinds = std::to_array<FindingKind>({
     {"expanded_weights", "Use a runtime or a card that has kernels for the format."},
 
     {"first_start", "Keep the engine's cache between starts, or leave the pool more room."},
+    {"growing_arena", "Try the smaller card with --gpu-memory."},
     {"inconsistent_trace", "Record the snapshot again, from the program's start."},
     {"later_pass_failed", "Leave the card more room, or lower --repeats."},
     {"linear_attention_kernels", "Run your own kernels under memprof exec."},

@@ -88,7 +88,9 @@ std::optional<Leak> growth_by_steps(const Site& site, const Ledger& ledger, cons
   steps.reserve(site.blocks.size());
   for (const Ledger::Block& block : site.blocks) steps.push_back(ends.step_of(block.sequence));
   const std::int64_t count = count_distinct(steps);
-  const std::int64_t now = ends.step_of(ledger.sequence());
+  // Later steps count even if they allocated nothing.
+  const std::int64_t now =
+      std::max(ends.step_of(ledger.sequence()), ends.step_of(ledger.sequence() + 1) - 1);
   if (count < fewest_leaking_steps || !goes_on(steps.front(), steps.back(), count, now))
     return std::nullopt;
   const Ledger::StackCount& made = ledger.count_of(site.blocks[0].stack);

@@ -68,6 +68,7 @@ int attribute(int id, int device) {
     case cudaDevAttrConcurrentKernels:
     case cudaDevAttrConcurrentManagedAccess:
     case cudaDevAttrCooperativeLaunch:
+    case cudaDevAttrGpuOverlap:
     case cudaDevAttrHostRegisterSupported:
     case cudaDevAttrManagedMemory:
     case cudaDevAttrMemoryPoolsSupported:

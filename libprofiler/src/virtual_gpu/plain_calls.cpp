@@ -3,6 +3,7 @@
 
 namespace memprof::virtual_gpu {
 void count_launch();
+int launch_kernel();
 [[noreturn]] void unsupported(const char* call);
 }  // namespace memprof::virtual_gpu
 
@@ -13,6 +14,8 @@ void count_launch();
     memprof::virtual_gpu::count_launch(); \
     return 0;                             \
   }
+#define RUNS_KERNEL(name) \
+  extern "C" int name() { return memprof::virtual_gpu::launch_kernel(); }
 #define UNSUPPORTED(name) \
   extern "C" int name() { memprof::virtual_gpu::unsupported(#name); }
 
@@ -24,16 +27,16 @@ void count_launch();
 // clang-format off
 // NOLINTBEGIN(bugprone-reserved-identifier)
 SUCCEEDS(__cudaRegisterFatBinaryEnd) SUCCEEDS(__cudaUnregisterFatBinary)
-SUCCEEDS(__cudaRegisterFunction) SUCCEEDS(__cudaRegisterVar)
-LAUNCHES(__cudaLaunchKernel)
+SUCCEEDS(__cudaRegisterFunction)
+RUNS_KERNEL(__cudaLaunchKernel)
 // NOLINTEND(bugprone-reserved-identifier)
 
-LAUNCHES(cudaLaunchKernel) LAUNCHES(cudaLaunchKernelExC) LAUNCHES(cudaLaunchCooperativeKernel)
+RUNS_KERNEL(cudaLaunchKernel) RUNS_KERNEL(cudaLaunchKernelExC) RUNS_KERNEL(cudaLaunchCooperativeKernel)
 LAUNCHES(cudaMemset) LAUNCHES(cudaMemsetAsync) LAUNCHES(cudaMemset2DAsync) LAUNCHES(cudaGraphLaunch)
 LAUNCHES(cudaMemcpyPeer) LAUNCHES(cudaMemcpyPeerAsync) LAUNCHES(cudaMemcpy3DPeerAsync)
 SUCCEEDS(cudaEventQuery) SUCCEEDS(cudaMemPoolSetAccess) SUCCEEDS(cudaStreamAttachMemAsync)
 LAUNCHES(cudaMemset2D) LAUNCHES(cudaMemset3D) LAUNCHES(cudaMemset3DAsync)
-SUCCEEDS(cudaDeviceSetLimit) SUCCEEDS(cudaDeviceSetCacheConfig) SUCCEEDS(cudaMemAdvise_v2)
+SUCCEEDS(cudaStreamSetAttribute) SUCCEEDS(cudaDeviceSetCacheConfig) SUCCEEDS(cudaMemAdvise_v2)
 SUCCEEDS(cudaStreamDestroy) SUCCEEDS(cudaStreamQuery) SUCCEEDS(cudaThreadExchangeStreamCaptureMode)
 SUCCEEDS(cudaFuncSetAttribute) SUCCEEDS(cudaFuncSetCacheConfig) SUCCEEDS(cudaKernelSetAttributeForDevice)
 SUCCEEDS(cudaMemcpyToSymbol) SUCCEEDS(cudaMemcpyToSymbolAsync)
@@ -41,7 +44,7 @@ SUCCEEDS(cudaProfilerStart) SUCCEEDS(cudaProfilerStop) SUCCEEDS(cudaSetDeviceFla
 SUCCEEDS(cudaDeviceEnablePeerAccess) SUCCEEDS(cudaDeviceDisablePeerAccess) SUCCEEDS(cudaIpcGetEventHandle)
 SUCCEEDS(cudaMemPrefetchAsync) SUCCEEDS(cudaMemPrefetchAsync_v2) SUCCEEDS(cudaMemAdvise)
 SUCCEEDS(cudaGraphUpload) SUCCEEDS(cudaGraphRetainUserObject) SUCCEEDS(cudaUserObjectRelease)
-SUCCEEDS(cudaLibraryUnload)
+SUCCEEDS(cudaLibraryUnload) SUCCEEDS(cudaInitDevice) SUCCEEDS(cudaGraphExecKernelNodeSetParams)
 
 LAUNCHES(cuLaunchKernel) LAUNCHES(cuLaunchKernelEx) LAUNCHES(cuLaunchCooperativeKernel)
 LAUNCHES(cuMemsetD8_v2) LAUNCHES(cuMemsetD16_v2) LAUNCHES(cuMemsetD32_v2)
@@ -87,6 +90,7 @@ LAUNCHES(cublasLtMatmul) LAUNCHES(cublasGemmEx) LAUNCHES(cublasGemmStridedBatche
 LAUNCHES(cublasSgemmEx) ALL(LAUNCHES, geam) LAUNCHES(cublasDotEx)
 ALL(LAUNCHES, gemm_v2) ALL(LAUNCHES, gemv_v2) ALL(LAUNCHES, gemmBatched)
 ALL(LAUNCHES, gemmStridedBatched) ALL(LAUNCHES, trsm_v2) ALL(LAUNCHES, trsmBatched)
+ALL(LAUNCHES, axpy_v2) ALL(LAUNCHES, copy_v2) ALL(LAUNCHES, scal_v2)
 REAL(LAUNCHES, dot_v2) COMPLEX(LAUNCHES, dotc_v2) COMPLEX(LAUNCHES, dotu_v2)
 
 // These would take one of our handles to the real library.
@@ -99,6 +103,8 @@ UNSUPPORTED(cudnnGetTensorNdDescriptor) UNSUPPORTED(cudnnCreateConvolutionDescri
 UNSUPPORTED(ncclCommShrink) UNSUPPORTED(ncclCommGrow) UNSUPPORTED(ncclCommRevoke)
 UNSUPPORTED(ncclCommSuspend) UNSUPPORTED(ncclCommResume) UNSUPPORTED(ncclCommMemStats)
 UNSUPPORTED(ncclCommQueryProperties) UNSUPPORTED(ncclDevCommCreate) UNSUPPORTED(ncclGroupSimulateEnd)
+// Only cuSOLVER calls it, as it starts.
+extern "C" int cublasSetEnvironmentMode() { memprof::virtual_gpu::unsupported("cuSOLVER"); }
 UNSUPPORTED(cublasLtMatmulAlgoCheck) UNSUPPORTED(cublasLtMatmulAlgoInit)
 
 UNSUPPORTED(cudaGraphDebugDotPrint) UNSUPPORTED(cudaGraphNodeGetDependencies)
@@ -106,9 +112,9 @@ UNSUPPORTED(cudaGraphDebugDotPrint) UNSUPPORTED(cudaGraphNodeGetDependencies)
 // Linear algebra, whose callers branch on results.
 UNSUPPORTED(cublasGetMatrixAsync) UNSUPPORTED(cublasGetVectorAsync)
 UNSUPPORTED(cublasSetMatrixAsync) UNSUPPORTED(cublasSetVectorAsync)
-ALL(UNSUPPORTED, axpy_v2) ALL(UNSUPPORTED, copy_v2) ALL(UNSUPPORTED, gelsBatched)
+ALL(UNSUPPORTED, gelsBatched)
 ALL(UNSUPPORTED, geqrfBatched) ALL(UNSUPPORTED, getrfBatched) ALL(UNSUPPORTED, getrsBatched)
-ALL(UNSUPPORTED, rot_v2) ALL(UNSUPPORTED, rotg_v2) ALL(UNSUPPORTED, scal_v2)
+ALL(UNSUPPORTED, rot_v2) ALL(UNSUPPORTED, rotg_v2)
 ALL(UNSUPPORTED, swap_v2) ALL(UNSUPPORTED, symm_v2) ALL(UNSUPPORTED, symv_v2)
 ALL(UNSUPPORTED, syr2_v2) ALL(UNSUPPORTED, syr2k_v2) ALL(UNSUPPORTED, syr_v2)
 ALL(UNSUPPORTED, syrk_v2) ALL(UNSUPPORTED, trmm_v2) ALL(UNSUPPORTED, trmv_v2)

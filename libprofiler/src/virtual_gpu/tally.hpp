@@ -39,6 +39,8 @@ struct Tally {
   HostGauge declared;
   /// The page-locked part of that.
   HostGauge pinned;
+  /// Of all that has ever been declared, what was resident by then.
+  std::int64_t declared_late_bytes;
 };
 
 }  // namespace memprof::virtual_gpu

@@ -67,6 +67,18 @@ def test_nvtx_ranges_are_phases_and_hide_no_leak(memprof):
     memprof("compare profile.json profile.json --no-leaks", status=1)
 
 
+@pytest.mark.parametrize("mode", ["load-ranges", "early-ranges"])
+def test_ranges_that_load_a_model_are_no_leak(mode, memprof):
+    memprof(EXEC, TESTS / "cuda_calls", mode)
+    run = only_run(memprof)
+    assert (run["memory"]["peak_bytes"], run.get("leak")) == ((64 + 32 * 8) * MIB, None)
+
+
+def test_the_heap_of_kernels_counts(memprof):
+    memprof(EXEC, TESTS / "cuda_calls", "heap")
+    assert only_run(memprof)["memory"]["peak_bytes"] == (64 + 10 + 512) * MIB
+
+
 def test_a_failure_has_a_post_mortem_and_a_rerun(memprof):
     memprof("exec --gpu t4 --rerun --", TESTS / "cuda_calls", "too-much", status=2)
     run = only_run(memprof)
@@ -86,10 +98,10 @@ def test_without_cupti_the_report_says_why(memprof):
 
 
 def test_the_example_hands_over_its_profile(memprof):
-    memprof("exec --gpu t4 -o exec.json --", TESTS / "cuda_engine")
-    [run] = memprof.saved("exec.json")["runs"]
+    memprof(EXEC, TESTS / "cuda_engine")
+    run, [own] = only_run(memprof), memprof.saved("engine.json")["runs"]
     assert run["warnings"] == []
-    assert run["memory"]["at_peak"] == only_run(memprof)["memory"]["at_peak"]
+    assert run["memory"]["at_peak"] == own["memory"]["at_peak"]
     split = [run["memory"]["at_peak"][name] for name in ("weights", "kv_cache", "activations")]
     assert split == [2048 * MIB, 512 * MIB, 3 * 256 * MIB // 4]
     assert run["memory"]["peak_allocated_bytes"] == (2048 + 512 + 256) * MIB
@@ -123,6 +135,13 @@ def built_by_default(source, folder):
 @pytest.fixture(scope="module")
 def engine(tmp_path_factory):
     return built_by_default("engine.cu", tmp_path_factory.mktemp("engine"))
+
+
+def test_a_device_array_counts(memprof):
+    source = "__device__ char table[96 << 20]; __global__ void k() { table[0] = 1; }\n"
+    memprof.write("table.cu", source + "int main() { k<<<1, 1>>>(); }")
+    memprof(EXEC, built_by_default(memprof.folder / "table.cu", memprof.folder))
+    assert only_run(memprof)["memory"]["peak_bytes"] == 96 * MIB
 
 
 def test_small_buffers_share_pages(memprof):

@@ -50,6 +50,17 @@ def test_a_job_that_is_larger_than_this_machine_is_held_to_ram(memprof):
     assert "more RAM" in memprof("compare profile.json profile.json --ram 96G", status=1).stdout
 
 
+def test_memory_that_is_pinned_after_its_use_counts_once(memprof):
+    code = """import time, torch
+used = torch.ones(1 << 30, dtype=torch.uint8)
+time.sleep(1)
+torch.cuda.cudart().cudaHostRegister(used.data_ptr(), 1 << 30, 0)
+time.sleep(1)"""
+    _, run = execute(memprof, code)
+    assert run["memory"]["host_pinned_bytes"] == GIB
+    assert 0 < run["memory"]["host_peak_bytes"] - GIB < OVERHEAD
+
+
 def test_processes_add_up_and_the_pages_that_they_share_count_once(memprof):
     code = """import os, time
 shared = b"x" * (512 << 20)

@@ -5,6 +5,7 @@
 
 #include <bit>
 
+#include "base/units.hpp"
 #include "capture/agent.hpp"
 #include "capture/cuda/buffers.hpp"
 #include "capture/cuda/cupti_events.hpp"
@@ -24,6 +25,9 @@ namespace {
 constinit std::atomic<bool> is_listening = false;
 /// Python's hook takes over in a program that imports torch after it has used CUDA.
 constinit std::atomic<bool> yields_to_torch = false;
+constinit std::atomic<bool> has_growing_arena = false;
+/// Such an arena may be twice its need, which matters only where that comes near a card's size.
+constexpr std::int64_t notable_arena_bytes = gib;
 
 bool has_libtorch() {
   return dl_iterate_phdr(
@@ -107,6 +111,11 @@ class CallsBackend final : public Backend {
     const Buffers::Figures figures = Buffers::of_process().figures(index_);
     run.memory.peak_allocated_bytes = figures.peak_needed_bytes;
     if (figures.peak_managed_bytes > 0) warn_of_managed_memory(run, figures.peak_managed_bytes);
+    if (has_growing_arena && figures.peak_needed_bytes > notable_arena_bytes) {
+      warn(run, "growing_arena",
+           "ONNX Runtime's arena doubles as it grows, and takes less where the card is short, so "
+           "a smaller card than this figure may do.");
+    }
     explain(run, {"trace"}, "kernels are traced only in a LibTorch program");
     const auto used_bytes = may_ask() ? used_bytes_of(index_) : std::nullopt;
     CUuuid uuid{};
@@ -152,6 +161,8 @@ std::unique_ptr<Backend> make_calls_backend(int index) {
   yields_to_torch = false;
   return std::make_unique<CallsBackend>(index, true);
 }
+
+void note_growing_arena() { has_growing_arena = true; }
 
 bool find_buffer(const void* pointer) {
   const auto address = reinterpret_cast<CUdeviceptr>(pointer);

@@ -12,4 +12,7 @@ std::unique_ptr<Backend> make_calls_backend(int index);
 /// adopted.
 bool find_buffer(const void* pointer);
 
+/// The program has an arena that takes more than it needs, where the card has room.
+void note_growing_arena();
+
 }  // namespace memprof::capture

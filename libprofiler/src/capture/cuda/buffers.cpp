@@ -25,8 +25,7 @@ void Buffers::set_reserved(int device, std::int64_t bytes) {
   Card& card = cards_[device];
   const std::int64_t growth = bytes - std::exchange(card.figures.reserved_bytes, bytes);
   card.figures.is_used = true;
-  card.figures.peak_needed_bytes =
-      std::max(card.figures.peak_needed_bytes, bytes - card.cached_bytes);
+  card.figures.peak_needed_bytes = std::max(card.figures.peak_needed_bytes, card.needed_bytes());
   if (growth > 0) record(device, [&](Recorder& r) { r.add_segment({.bytes = growth}); });
   if (growth < 0) record(device, [&](Recorder& r) { r.remove_segment(-growth); });
 }
@@ -37,10 +36,16 @@ void Buffers::enter(std::uintptr_t address, const Range& block) {
          [&](Recorder& r) { r.allocate(address, block.bytes, origin_in(block.device)); });
 }
 
+void Buffers::set_idle(Range& buffer, bool is_idle) {
+  if (buffer.source != Source::card || std::exchange(buffer.is_idle, is_idle) == is_idle) return;
+  cards_[buffer.device].idle_bytes += is_idle ? buffer.bytes : -buffer.bytes;
+}
+
 void Buffers::release(std::uintptr_t address) {
   const auto freed = buffers_.extract(address);
   if (freed.empty()) return;
-  const Range buffer = freed.mapped();
+  Range& buffer = freed.mapped();
+  set_idle(buffer, false);
   if (buffer.source == Source::managed) cards_[buffer.device].managed_bytes -= buffer.bytes;
   if (buffer.source == Source::adopted) cards_[buffer.device].adopted_bytes -= buffer.bytes;
   for (auto block = first_from(blocks_, address);
@@ -63,7 +68,8 @@ void Buffers::take(const virtual_gpu::MemoryEvent& event) {
     card.managed_bytes += is_managed ? event.bytes : 0;
     card.figures.peak_managed_bytes = std::max(card.figures.peak_managed_bytes, card.managed_bytes);
   }
-  if (event.kind != Kind::fail) return;
+  // A pool frees its idle buffers, and tries again.
+  if (event.kind != Kind::fail || card.idle_bytes > 0) return;
   record(event.device, [&](Recorder& r) {
     r.out_of_memory(event.bytes, thread_context().phase);
     // The driver has had its pools' memory back, and cannot have an arena's.
@@ -114,6 +120,14 @@ void Buffers::allocate_block(std::uintptr_t address, std::int64_t bytes) {
   const auto buffer = around(buffers_, address);
   if (buffer == buffers_.end()) return;
   const int device = buffer->second.device;
+  // Only buffers that are mapped side by side can share a block.
+  std::uintptr_t end = buffer->first;
+  for (auto next = buffer; next != buffers_.end() && next->first == end && end < address + bytes;
+       ++next)
+    end += next->second.bytes;
+  bytes = std::min(bytes, static_cast<std::int64_t>(end - address));
+  set_idle(buffer->second, false);
+  set_reserved(device, cards_[device].figures.reserved_bytes);
   for (auto block = first_from(blocks_, address);
        block != blocks_.end() && block->first < address + bytes; block = blocks_.erase(block)) {
     record(device, [&](Recorder& r) {
@@ -130,12 +144,21 @@ void Buffers::free_block(std::uintptr_t address) {
   if (block == blocks_.end() || block->second.source != Source::arena) return;
   record(block->second.device, [&](Recorder& r) { r.free(address); });
   blocks_.erase(block);
+  if (!has_pools_) return;
+  auto& [start, buffer] = *around(buffers_, address);
+  const auto other = first_from(blocks_, start);
+  set_idle(buffer, other == blocks_.end() || other->first >= start + buffer.bytes);
+}
+
+void Buffers::take_arenas_as_pools() {
+  const std::scoped_lock lock(mutex_);
+  has_pools_ = true;
 }
 
 AllocatorState Buffers::restart(int device) {
   const std::scoped_lock lock(mutex_);
   Card& card = cards_[device];
-  card.figures.peak_needed_bytes = card.figures.reserved_bytes - card.cached_bytes;
+  card.figures.peak_needed_bytes = card.needed_bytes();
   card.figures.peak_managed_bytes = card.managed_bytes;
   AllocatorState state{.reserved_bytes = card.figures.reserved_bytes};
   for (const auto& [address, block] : blocks_) {

@@ -32,6 +32,8 @@ class Buffers {
   void adopt(int device, std::uintptr_t address, std::int64_t bytes);
   void tag(int device, std::uintptr_t address, std::int64_t bytes, Role role);
   void allocate_block(std::uintptr_t address, std::int64_t bytes);
+  /// From now on, arenas are pools, which free their empty buffers when the card runs short.
+  void take_arenas_as_pools();
   void free_block(std::uintptr_t address);
 
   /// Resets the card's peaks.
@@ -44,6 +46,8 @@ class Buffers {
     std::int64_t bytes = 0;
     int device = 0;
     Source source = Source::card;
+    /// Of a buffer that its pool would free.
+    bool is_idle = false;
   };
   /// By their addresses, which are distinct over all cards.
   using Ranges = std::map<std::uintptr_t, Range>;
@@ -52,6 +56,9 @@ class Buffers {
     std::int64_t adopted_bytes = 0;
     std::int64_t managed_bytes = 0;
     std::int64_t cached_bytes = 0;
+    std::int64_t idle_bytes = 0;
+
+    std::int64_t needed_bytes() const { return figures.reserved_bytes - cached_bytes - idle_bytes; }
   };
 
   /// The first that ends after `address`.
@@ -60,12 +67,14 @@ class Buffers {
   void set_reserved(int device, std::int64_t bytes);
   void enter(std::uintptr_t address, const Range& block);
   void release(std::uintptr_t address);
+  void set_idle(Range& buffer, bool is_idle);
   void cut_at(std::uintptr_t address);
 
   std::mutex mutex_;
   Ranges buffers_;
   Ranges blocks_;
   std::map<int, Card> cards_;
+  bool has_pools_ = false;
 };
 
 }  // namespace memprof::capture

@@ -3,6 +3,7 @@
 
 #include <cctype>
 #include <cwchar>
+#include <regex>
 #include <set>
 
 #include "capture/slots.hpp"
@@ -16,9 +17,14 @@ constexpr std::array library_domains = {"NCCL", "CCCL", "cuBLAS", "cuBLASLt", "c
 /// Stands for each of those.
 constinit char ignored_domain = 0;
 
-std::vector<std::unique_ptr<Phase>>& open_ranges() {
+struct Range {
+  std::unique_ptr<Phase> phase;
+  bool is_loading = false;
+};
+
+std::vector<Range>& open_ranges() {
   // Never destroyed: a program may pop a range from a static destructor.
-  thread_local auto* const ranges = new std::vector<std::unique_ptr<Phase>>;
+  thread_local auto* const ranges = new std::vector<Range>;
   return *ranges;
 }
 
@@ -36,6 +42,13 @@ std::string without_numbers(std::string_view name) {
   return plain.empty() ? "unnamed range" : plain;
 }
 
+/// Such a range repeats and keeps its memory, as a request that leaks does.
+bool speaks_of_loading(const std::string& name) {
+  static const auto* const words =
+      new std::regex("(^|[^a-z])(load|upload|init|weight|layer|block)", std::regex::icase);
+  return std::regex_search(name, *words);
+}
+
 std::string narrowed(const wchar_t* text) {
   return std::filesystem::path(text != nullptr ? text : L"").string();
 }
@@ -44,7 +57,9 @@ int NVTX_API push(const char* name) {
   ThreadContext& context = thread_context();
   if (context.is_marking) return NVTX_NO_PUSH_POP_TRACKING;
   const bool has_only_ranges = context.phase == 0 || context.has_only_ranges;
-  open_ranges().push_back(std::make_unique<Phase>(without_numbers(name != nullptr ? name : "")));
+  const std::string plain = without_numbers(name != nullptr ? name : "");
+  const bool is_loading = context.phase == 0 && speaks_of_loading(plain);
+  open_ranges().push_back({std::make_unique<Phase>(plain), is_loading});
   context.has_only_ranges = has_only_ranges;
   for (std::uint64_t bits = active_slots(); bits != 0; bits &= bits - 1)
     record(std::countr_zero(bits), [](Recorder& recorder) { recorder.note_range(); });
@@ -53,7 +68,9 @@ int NVTX_API push(const char* name) {
 
 int NVTX_API pop() {
   if (thread_context().is_marking || open_ranges().empty()) return NVTX_NO_PUSH_POP_TRACKING;
+  thread_context().is_loading = open_ranges().back().is_loading;
   open_ranges().pop_back();
+  thread_context().is_loading = false;
   return static_cast<int>(open_ranges().size());
 }
 

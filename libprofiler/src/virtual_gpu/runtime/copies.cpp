@@ -59,6 +59,11 @@ cudaError_t cudaMemcpyFromSymbol(void* to, const void* /*symbol*/, size_t bytes,
   return cudaSuccess;
 }
 
+cudaError_t cudaMemcpyFromSymbolAsync(void* to, const void* symbol, size_t bytes, size_t offset,
+                                      cudaMemcpyKind kind, cudaStream_t /*stream*/) {
+  return cudaMemcpyFromSymbol(to, symbol, bytes, offset, kind);
+}
+
 cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch,
                               size_t width, size_t height, cudaMemcpyKind /*kind*/,
                               cudaStream_t /*stream*/) {

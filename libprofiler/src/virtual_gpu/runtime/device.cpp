@@ -27,6 +27,8 @@ cudaError_t cudaSetDevice(int device) {
   return open_context(device) ? cudaSuccess : last_error() = cudaErrorMemoryAllocation;
 }
 
+cudaError_t cudaGetDeviceFlags(unsigned* flags) { return answer(flags, cudaDeviceMapHost); }
+
 cudaError_t cudaDriverGetVersion(int* version) { return answer(version, driver_version); }
 cudaError_t cudaRuntimeGetVersion(int* version) {
   return answer(version, runtime_major() == 12 ? 12080 : CUDART_VERSION);

@@ -32,6 +32,18 @@ bool advise(std::span<char> pages, int advice) {
   return !pages.empty() && madvise(pages.data(), pages.size(), advice) == 0;
 }
 
+std::int64_t resident_bytes(std::span<char> pages) {
+  std::array<unsigned char, 4096> states{};
+  std::int64_t resident = 0;
+  while (!pages.empty()) {
+    const std::size_t count = std::min(pages.size() / host_page_bytes, states.size());
+    if (mincore(pages.data(), count * host_page_bytes, states.data()) != 0) break;
+    resident += std::ranges::count_if(std::span(states).first(count), [](int s) { return s & 1; });
+    pages = pages.subspan(count * host_page_bytes);
+  }
+  return resident * static_cast<std::int64_t>(host_page_bytes);
+}
+
 void add_to(HostGauge& gauge, std::int64_t bytes) {
   const std::int64_t now = std::atomic_ref(gauge.now) += bytes;
   // Also what it was before a fall, which may have been reached before the last look.
@@ -49,6 +61,8 @@ class HostRanges {
     if (is_inside && use == HostUse::zeros) return;
     const Range range{bytes, use, getpid()};
     if (!(is_inside ? inner_ : outer_).emplace(start, range).second) return;
+    if (!is_inside)
+      std::atomic_ref(tally().declared_late_bytes) += resident_bytes(whole_pages(start, bytes));
     count(range, is_inside, 1);
     if (!is_inside) advise(whole_pages(start, bytes), MADV_DONTDUMP);
   }

@@ -45,9 +45,11 @@ def _set_stack(stack: bytes | None) -> None:
 
 
 @contextlib.contextmanager
-def _from_this_line(*_: Any, **__: Any) -> Iterator[None]:
+def _in_onnx_runtime(*_: Any, **__: Any) -> Iterator[None]:
     outer = getattr(_thread, "stack", None)
     _set_stack(_stack())
+    if watcher := _watcher():
+        watcher.memprof_python_note_growing_arena()
     try:
         yield
     finally:
@@ -57,7 +59,7 @@ def _from_this_line(*_: Any, **__: Any) -> Iterator[None]:
 def follow_onnx_runtime(module: Any) -> None:
     """Its arena has no hooks, so its buffers count whole, under the call that made it grow."""
     for name in ("__init__", "run", "run_with_iobinding", "run_with_ort_values"):
-        around(module.InferenceSession, name, _from_this_line)
+        around(module.InferenceSession, name, _in_onnx_runtime)
     if virtual_counters() is not None:
         # Where CUDA fails it, it would go on with the processor, and so seem to fit.
         module.InferenceSession._enable_fallback = property(lambda _: False, lambda *_: None)

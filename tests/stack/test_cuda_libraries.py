@@ -80,7 +80,7 @@ for gib in (6, 7, 8):
     cupy.empty(gib << 30, "u1")
 """
     _, run = profile(memprof, "-c", Path(code))
-    assert (run["verdict"], run["out_of_memory"]) == ("fits", None)
+    assert (run["verdict"], run.get("out_of_memory")) == ("fits", None)
     assert run["memory"]["peak_allocated_bytes"] == 8192 * MIB
 
 

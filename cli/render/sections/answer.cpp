@@ -20,7 +20,8 @@ std::string shortfall(const View& view, const Run& run) {
   if (*headroom < 0) {
     const std::string size = view.size(-*headroom);
     if (verdict_of(run) == Verdict::too_close) return ", " + size + " short";
-    return (find_finding(run, "growing_arena") != nullptr ? ", by up to " : ", by at least ") + size;
+    return (find_finding(run, "growing_arena") != nullptr ? ", by up to " : ", by at least ") +
+           size;
   }
   return ", through fragmentation";
 }

@@ -139,7 +139,7 @@ def engine(tmp_path_factory):
 
 def test_a_device_array_counts(memprof):
     source = "__device__ char table[96 << 20]; __global__ void k() { table[0] = 1; }\n"
-    memprof.write("table.cu", source + "int main() { k<<<1, 1>>>(); }")
+    (memprof.folder / "table.cu").write_text(source + "int main() { k<<<1, 1>>>(); }")
     memprof(EXEC, built_by_default(memprof.folder / "table.cu", memprof.folder))
     assert only_run(memprof)["memory"]["peak_bytes"] == 96 * MIB
 

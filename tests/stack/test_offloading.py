@@ -104,7 +104,7 @@ def test_the_hosts_peak_is_that_of_a_run_that_touches_its_memory(stage, memprof)
         ["cc", "-shared", "-fPIC", ZERO.with_name(library.stem + ".c"), "-o", library]
     )
     rank = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}
-    rank |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    rank |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "USE_HUB_KERNELS": "0"}
     environment = memprof.environment | rank | above_virtual_gpu(A100, preload=[str(library)])
     command = [python, ZERO, "model", "; ".join(settings)]
     printed = subprocess.check_output(command, cwd=folder, env=environment, text=True)

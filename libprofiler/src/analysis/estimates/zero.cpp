@@ -97,7 +97,12 @@ bool offload_parameters(EstimatedStep& step) {
   if (zero.stage < 3 || zero.offloads_parameters) return false;
   const std::int64_t resident = resident_weights(step);
   step.add(Role::weights, -resident);
-  if (zero.offloads_optimizer) step.scale({Role::optimizer_temporaries}, 0);
+  if (zero.offloads_optimizer) {
+    step.scale({Role::optimizer_temporaries}, 0);
+  } else {
+    // PyTorch narrows a copy on the side that receives it, so a 32-bit sub-group comes whole.
+    step.offloaded_bytes += 4 * zero.sub_group_elements;
+  }
   // With the buffer through which they pass.
   step.offloaded_bytes += 2 * resident;
   return zero.offloads_parameters = true;

@@ -19,6 +19,7 @@ struct Communicator {
   int ranks;
   int rank;
   int device;
+  /// False for that of a lone rank, which is as its parent.
   bool is_split = false;
 };
 
@@ -74,7 +75,7 @@ int ncclCommInitAll(Communicator** communicators, int ranks, const int* devices)
 
 int ncclCommSplit(Communicator* parent, int colour, int /*key*/, Communicator** communicator) {
   if (colour == no_colour) return answer(communicator, nullptr);
-  return connect(communicator, {parent->ranks, parent->rank, parent->device, true});
+  return connect(communicator, {parent->ranks, parent->rank, parent->device, parent->ranks > 1});
 }
 
 int ncclCommDestroy(Communicator* communicator) {

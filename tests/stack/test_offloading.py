@@ -16,6 +16,12 @@ OPTIMIZER, WEIGHTS = f'"offload_optimizer": {PINNED}', f'"offload_param": {PINNE
 SAVE_WEIGHTS = """import transformers as t
 t.AutoModelForCausalLM.from_config(t.AutoConfig.from_pretrained("model")).save_pretrained("model")"""
 
+# Stage 3 reads its order of modules back from the card, which holds no values.
+WITHOUT_A_HOOK = """import runpy, sys
+import deepspeed.runtime.zero.partitioned_param_coordinator as coordinator
+coordinator.assert_ints_same_as_other_ranks = lambda ints: None
+runpy.run_path(sys.argv.pop(1), run_name="__main__")"""
+
 
 def measured_in(printed):
     found = re.search(r"measured (\{.*?\})", printed)
@@ -106,7 +112,7 @@ def test_the_hosts_peak_is_that_of_a_run_that_touches_its_memory(stage, memprof)
     rank = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}
     rank |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "USE_HUB_KERNELS": "0"}
     environment = memprof.environment | rank | above_virtual_gpu(A100, preload=[str(library)])
-    command = [python, ZERO, "model", "; ".join(settings)]
+    command = [python, "-c", WITHOUT_A_HOOK, ZERO, "model", "; ".join(settings)]
     printed = subprocess.check_output(command, cwd=folder, env=environment, text=True)
     touched = measured_in(printed)["host"]
     print(run["memory"]["host_peak_bytes"], touched)

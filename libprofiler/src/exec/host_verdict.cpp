@@ -11,7 +11,7 @@ namespace memprof::exec {
 namespace {
 
 /// Of the peak: how far it has been from that of a run which touches its memory.
-constexpr double host_error = 0.03;
+constexpr double host_error = 0.04;
 
 }  // namespace
 

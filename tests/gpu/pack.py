@@ -41,8 +41,8 @@ def system_libraries(program: Path, build: Path) -> set[Path]:
 def gather(build: Path, stage: Path) -> None:
     for folder in ("bin", "lib"):
         shutil.copytree(build / folder, stage / folder)
-    for program in ("tests/torch_tests", "tests/cuda_calls", "bench/kernel_bench"):
-        shutil.copy(build / program, stage / "bin")
+    for name in ("tests/torch_tests", "tests/cuda_calls", "bench/kernel_bench"):
+        shutil.copy(build / name, stage / "bin")
     for program in [*(stage / "bin").iterdir(), stage / "lib" / "memprof" / "memprof-engine"]:
         for library in system_libraries(program, build):
             shutil.copy(library, stage / "lib")

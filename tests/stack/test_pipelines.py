@@ -49,6 +49,7 @@ def test_the_changes_that_should_make_a_pipeline_fit_do(memprof):
     assert profile["runs"][0]["memory"]["peak_bytes"] > 6 * GIB
     together = profile["recommendations"][0]
     assert together["goal"] == "fit"
+    memprof.environment |= dict([together["settings"]["pytorch"].split("=")])
     draw(memprof, card, "1536 2", Path(together["settings"]["diffusers"]))
 
 

@@ -3,16 +3,15 @@
 #include <algorithm>
 
 #include "analysis/card_caveats.hpp"
-#include "base/units.hpp"
 #include "profile/finalise.hpp"
 #include "profile/findings.hpp"
 #include "profile/runs.hpp"
+#include "virtual_gpu/control.hpp"
 
 namespace memprof::exec {
 namespace {
 
-/// Expandable segments reserve this many addresses for each stream, so it cannot be much more.
-constexpr std::int64_t roomy_card_bytes = 2048 * gib;
+using virtual_gpu::roomy_card_bytes;
 
 /// Empty if its figures can stand for the whole need.
 std::string fault_of(const Run* rerun) {

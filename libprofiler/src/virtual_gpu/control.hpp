@@ -24,6 +24,9 @@ inline constexpr const char* costs_variable = "MEMPROF_VIRTUAL_GPU_COSTS";
 
 /// The capacity of an "uncapped" card.
 inline constexpr std::int64_t uncapped_bytes = std::int64_t{16} << 40;
+/// That on which `exec` reruns a program. Expandable segments reserve this many addresses for each
+/// stream, so it cannot be much more.
+inline constexpr std::int64_t roomy_card_bytes = std::int64_t{2} << 40;
 
 /// The status with which a process stops on a call that the virtual GPU cannot stand in for.
 inline constexpr int unsupported_status = 125;

@@ -82,6 +82,15 @@ def test_a_convolutions_workspace_is_assumed_and_bounded(layout, room, copies, m
     assert "Allow 128 MiB" in memprof.report()
 
 
+def test_the_least_need_has_no_workspace_that_a_convolution_can_do_without(memprof):
+    program = code(
+        "x = torch.empty(8, 64, 1024, 1024, dtype=torch.bfloat16, device='cuda')\n"
+        "torch.conv2d(x, x.new_ones(64, 64, 1, 1))"
+    )
+    memprof("exec --gpu l4 --gpu-memory 2GiB --rerun --", *program, status=1)
+    assert memprof.saved()["runs"][0]["memory"]["peak_bytes"] // MIB == 2048
+
+
 def test_a_resnet_trains(memprof):
     assert stack(memprof, "resnet_half")["at_peak"]["activations"] > 2 * GIB
 

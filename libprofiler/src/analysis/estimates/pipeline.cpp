@@ -1,4 +1,5 @@
 // Offloading, tiling and slicing in a Diffusers pipeline.
+#include "analysis/advice.hpp"
 #include "analysis/estimates/estimates.hpp"
 #include "analysis/estimates/step.hpp"
 #include "profile/runs.hpp"
@@ -83,7 +84,12 @@ std::vector<Recommendation> advise_pipeline(const Run& run) {
        .apply = slice},
   };
   for (EstimatedChange& change : changes) change.library = "diffusers";
-  return weigh(run, calls_of(run, pipeline), changes);
+  std::vector<Recommendation> advice = weigh(run, calls_of(run, pipeline), changes);
+  // A decoder's few large tensors leave more gaps than the estimate's margin covers.
+  if (!advice.empty() && advice.front().goal == Goal::fit &&
+      !run.memory.expandable_segments.value_or(false))
+    advice.front().settings["pytorch"] = expandable_segments_variable;
+  return advice;
 }
 
 }  // namespace memprof

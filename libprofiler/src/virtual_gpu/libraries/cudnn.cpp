@@ -2,6 +2,7 @@
 // without cuDNN's headers, so the numbers below are from cudnn_graph.h.
 #include <cstdint>
 #include <span>
+#include <utility>
 
 #include "virtual_gpu/board.hpp"
 #include "virtual_gpu/callers.hpp"
@@ -44,7 +45,9 @@ std::int64_t assumed_workspace(const Operands& operands) {
   update_seat(current_device(), [&](Seat& seat) {
     seat.cudnn_workspace_bytes = std::max(seat.cudnn_workspace_bytes, operands.bytes);
   });
-  return operands.channels_first ? operands.bytes : 0;
+  // A rerun seeks the least need, and a card that is short does without.
+  const bool is_rerun = std::cmp_equal(card().properties.totalGlobalMem, roomy_card_bytes);
+  return operands.channels_first && !is_rerun ? operands.bytes : 0;
 }
 
 }  // namespace

@@ -83,7 +83,7 @@ class Pipelines:
 
     def note_call(self, module: Any, args: Any) -> None:
         name = self._names.get(module)
-        if name not in self._models:
+        if name is None or name not in self._models:
             return
         if module not in self._called:
             self._called.add(module)

@@ -20,7 +20,7 @@ def _leave(extension: str, size: int) -> None:
 
 def leave_pinned_peak() -> None:
     """For a real card. The virtual one counts what it is asked for."""
-    stats = getattr(torch.cuda, "host_memory_stats", dict)()
+    stats: dict[str, int] = getattr(torch.cuda, "host_memory_stats", dict)()
     # PyTorch 2.8 has the allocator's own under the first name.
     peak = stats.get("reserved_bytes.peak", stats.get("allocated_bytes.peak"))
     if peak is not None and "MEMPROF_EXEC_FOLDER" in os.environ:
@@ -56,11 +56,12 @@ class MappedWeights:
     def count(self) -> None:
         loaded, self.loaded = self.loaded, []
         self._pid = os.getpid()
-        for storage in filter(lambda each: each is not None, (ref() for ref in loaded)):
-            if not hasattr(storage, "memprof_mapped"):
+        for storage in (ref() for ref in loaded):
+            if storage is not None and not hasattr(storage, "memprof_mapped"):
                 storage.memprof_mapped = True
                 self._bytes += storage.nbytes()
-                weakref.finalize(storage, self._drop, storage.nbytes()).atexit = False
+                finalizer: Any = weakref.finalize(storage, self._drop, storage.nbytes())
+                finalizer.atexit = False
         _leave("mapped", self._bytes)
 
     def _drop(self, size: int) -> None:

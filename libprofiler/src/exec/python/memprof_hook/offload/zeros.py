@@ -56,7 +56,7 @@ def _fill(real: Any, tensor: Any, *value: Any, **kwargs: Any) -> Any:
 
 
 def _copy(real: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
-    source = args[0] if args else None
+    source: Any = args[0] if args else None
     crosses_host = isinstance(source, Tensor) and (target.is_cpu or source.is_cpu)
     if not (crosses_host and is_large(target) and is_large(source)) or target.shape != source.shape:
         return real(target, *args, **kwargs)
@@ -118,7 +118,7 @@ def _pin(real: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _cat(real: Any, *args: Any, **kwargs: Any) -> Any:
-    parts = args[0] if len(args) == 1 and not kwargs else ()
+    parts: Any = args[0] if len(args) == 1 and not kwargs else ()
     is_flat = bool(parts) and all(
         type(part) is Tensor and part.is_cpu and part.dim() == 1 and part.dtype == parts[0].dtype
         for part in parts

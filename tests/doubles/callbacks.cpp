@@ -48,7 +48,7 @@ CUdeviceptr address(void* pointer) { return reinterpret_cast<CUdeviceptr>(pointe
 
 }  // namespace
 
-#define NEXT(name) reinterpret_cast<decltype(&name)>(dlsym(RTLD_NEXT, #name))
+#define NEXT(name) reinterpret_cast<decltype(&(name))>(dlsym(RTLD_NEXT, #name))
 #define AS_DRIVER_CALL(name, call, ...)        \
   const name##_params parameters{__VA_ARGS__}; \
   return told(CUPTI_DRIVER_TRACE_CBID_##name, &parameters, [&] { return call; })

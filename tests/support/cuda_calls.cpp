@@ -29,7 +29,7 @@ void* driver_call(const char* name) {
   check(cudaGetDriverEntryPointByVersion(name, &function, CUDA_VERSION, cudaEnableDefault));
   return function;
 }
-#define DRIVER(name) reinterpret_cast<decltype(&name)>(driver_call(#name))
+#define DRIVER(name) reinterpret_cast<decltype(&(name))>(driver_call(#name))
 
 void small() {
   for (int i = 0; i < 10'000; ++i) take(1000);

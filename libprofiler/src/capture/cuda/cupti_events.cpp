@@ -301,7 +301,7 @@ void* open_cupti() {
       version / 1000));
 }
 
-#define CUPTI_CALL(name) reinterpret_cast<decltype(&name)>(dlsym(cupti, #name))
+#define CUPTI_CALL(name) reinterpret_cast<decltype(&(name))>(dlsym(cupti, #name))
 void* cupti = nullptr;
 
 }  // namespace

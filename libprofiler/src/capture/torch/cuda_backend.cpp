@@ -252,6 +252,7 @@ std::optional<std::int64_t> largest_free_block(int slot) noexcept {
 }
 
 std::unique_ptr<Backend> make_cuda_backend(const ProfilerOptions& options) {
+  // NOLINTNEXTLINE(bugprone-signed-char-misuse): a number, which is -1 for the current device.
   const int index = options.device.index();
   const int count = std::min<int>(c10::cuda::device_count(), cpu_slot);
   if (count == 0) throw InputError("there is no usable CUDA device to profile");

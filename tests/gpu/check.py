@@ -226,11 +226,13 @@ class Checks:
     def cuda_calls(self) -> str:
         """A rehearsal has no CUPTI, so there the virtual card records both runs."""
         program = str(HERE / "bin" / "cuda_calls")
+        alone = {"LD_PRELOAD": "libmemprof_virtual_gpu.so"} if REHEARSAL else None
         pairs: list[tuple[Run, Run]] = []
         for mode in CUDA_CALLS:
-            real = execute(f"{mode}.json", "--device cuda", mode, program=program)
+            real = execute(f"{mode}.json", "--device cuda", mode, above=alone, program=program)
             require(real["memory"]["peak_bytes"], f"CUPTI gave no events: {real['warnings']}")
-            twin = execute(f"{mode}-twin.json", self.catalogue_card(), mode, program=program)
+            card = self.catalogue_card()
+            twin = execute(f"{mode}-twin.json", card, mode, above=alone, program=program)
             pairs.append((real, twin))
         return compare_twins(pairs)
 

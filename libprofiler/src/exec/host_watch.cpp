@@ -21,8 +21,10 @@ namespace {
 
 /// A thread can touch some 20 MiB of new memory in this time.
 constexpr std::chrono::milliseconds time_between_glances(10);
-/// Surveys take a tenth of a core at most.
+/// Surveys take a tenth of a core at most, unless glances are in doubt.
 constexpr int rest_after_survey = 9;
+/// Of the peak, by how much a glance may fall short.
+constexpr double glance_error = 0.01;
 
 /// Null if the process has none yet.
 std::shared_ptr<virtual_gpu::Tally> map_tally(const std::filesystem::path& path) {
@@ -81,7 +83,7 @@ void HostWatch::watch(const std::stop_token& stop) {
       survey();
       next_survey = Clock::now() + rest_after_survey * (Clock::now() - start);
     }
-    glance();
+    if (!glance()) next_survey = {};
     std::this_thread::sleep_for(time_between_glances);
   }
 }
@@ -110,8 +112,9 @@ void HostWatch::survey() {
   processes_ = std::move(found);
 }
 
-void HostWatch::glance() {
+bool HostWatch::glance() {
   std::int64_t total = 0;
+  std::int64_t doubt = 0;
   std::int64_t pinned = 0;
   std::erase_if(processes_, [&](const Surveyed& process) {
     const auto anonymous = anonymous_bytes(process.pid);
@@ -122,11 +125,14 @@ void HostWatch::glance() {
     // Growth up to that size may be the touching of what is declared.
     total += std::max<std::int64_t>(0, process.bytes + std::min<std::int64_t>(0, growth)) +
              std::max(declared, growth);
+    doubt += std::max<std::int64_t>(0, std::min(declared, growth));
     if (process.tally) pinned += take_most(process.tally->pinned);
     return !anonymous;
   });
   if (total > 0) peak_bytes_ = std::max(total, peak_bytes_.value_or(0));
   pinned_bytes_ = std::max(pinned_bytes_, pinned);
+  return static_cast<double>(total + doubt) <=
+         (1 + glance_error) * static_cast<double>(peak_bytes_.value_or(0));
 }
 
 void HostWatch::stop() {

@@ -35,8 +35,8 @@ class HostWatch {
   void watch(const std::stop_token& stop);
   /// Exact, and slow for large processes.
   void survey();
-  /// Adds what has changed since the survey.
-  void glance();
+  /// Adds what has changed since the survey. False if only another survey can tell.
+  bool glance();
 
   std::filesystem::path folder_;
   std::vector<Surveyed> processes_;

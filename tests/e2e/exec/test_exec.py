@@ -54,7 +54,7 @@ def test_a_program_with_the_library_hands_over_its_profile(memprof):
     memprof("exec --gpu t4 --label mine -o exec.json --", TESTS / "decode_loop", "cuda")
     [own], [run] = memprof.saved()["runs"], memprof.saved("exec.json")["runs"]
     assert (run["label"], run["warnings"]) == ("mine", [])
-    assert run["memory"] == own["memory"]
+    assert {k: v for k, v in run["memory"].items() if not k.startswith("host_")} == own["memory"]
     assert phase(run, "decode")["repetitions"] == 28
 
 

@@ -98,8 +98,8 @@ def test_a_resnet_trains(memprof):
 def test_managed_memory_is_named_and_not_counted(memprof):
     memprof("exec --gpu t4 --", BUILD / "tests" / "plain_cuda", "managed")
     [run] = memprof.saved()["runs"]
-    assert run["memory"]["peak_bytes"] == 0
-    assert "10.0 MiB of managed memory" in run["warnings"][0]
+    assert (run["memory"]["peak_reserved_bytes"], run["memory"]["managed_bytes"]) == (0, 10 * MIB)
+    assert "10.0 MiB is managed memory" in run["warnings"][0]
 
 
 def ranks(memprof, name, **options):

@@ -221,13 +221,16 @@ def test_another_libtorch_gets_a_message(memprof, tmp_path):
 
 def test_only_the_public_api_is_exported():
     public = r"memprof::(Profiler|Profile|Scope|Region|Phase|InputError|RunError|profile_model"
-    public += r"|internal::Tape|internal::Labeller)\b"
+    public += r"|internal::Tape|internal::Labeller"
+    public += r"|without_libtorch::(Profiler|arena_allocate|arena_free))\b"
+    # What `exec` calls inside a program.
+    public += r"|memprof_(start_agent|end_agent|take_nvtx|python_\w+)$"
     for library in (BUILD / "lib").glob("*.so"):
         listing = subprocess.check_output(["nm", "-DC", "--defined-only", library], text=True)
         names = [line.split(maxsplit=2)[2] for line in listing.splitlines()]
         assert names
         assert [
-            n for n in names if not re.match(rf"(\w+ (name )?for )?{public}", n) or "Impl" in n
+            n for n in names if not re.match(rf"(\w+ (name )?for )?({public})", n) or "Impl" in n
         ] == []
         assert "curl" not in subprocess.check_output(["readelf", "-d", library], text=True)
 

@@ -20,7 +20,7 @@ from .offload.deepspeed import watch_deepspeed
 from .offload.reports import MappedWeights
 from .offload.zeros import spare_zeros
 from .patching import around_compiled, before
-from .servers import watch_servers
+from .serving.servers import watch_servers
 from .stacks import Stacks, number_threads
 from .steps import watch_steps
 from .synthetic import load_zeros

@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from .events import KV_CACHE, WORKSPACE
-from .facts import Facts
-from .patching import after_import, around, replace
-from .values import Values
-from .watch import Watch
+from ..events import KV_CACHE, WORKSPACE
+from ..facts import Facts
+from ..patching import after_import, around, replace
+from ..values import Values
+from ..watch import Watch
 
 # Takes the pool's tokens, the context, the requests that run at once, and the replica.
 LeavePool = Callable[[float, int, int, int], None]

@@ -13,11 +13,11 @@ from typing import Any
 
 import torch
 
-from .facts import Facts
-from .patching import after_import, around, replace
+from ..facts import Facts
+from ..patching import after_import, around, replace
+from ..values import Values
+from ..watch import Watch
 from .sglang import watch_sglang
-from .values import Values
-from .watch import Watch
 
 _OTHER_EXPERTS = (
     "FlashInfer's CUTLASS and TRT-LLM kernels for experts need hours to build or a download, so "

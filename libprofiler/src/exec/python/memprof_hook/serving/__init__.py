@@ -1,0 +1,1 @@
+"""Serving engines above the virtual GPU."""

@@ -95,6 +95,12 @@ def test_a_resnet_trains(memprof):
     assert stack(memprof, "resnet_half")["at_peak"]["activations"] > 2 * GIB
 
 
+def test_pytorchs_stream_ordered_back_end_has_its_peak(memprof):
+    program = code("x = torch.ones(1 << 28, device='cuda'); x + 1")
+    memprof("exec --gpu t4 --", *program, env={"PYTORCH_ALLOC_CONF": "backend:cudaMallocAsync"})
+    assert memprof.saved()["runs"][0]["memory"]["peak_bytes"] == 2 * GIB
+
+
 def test_managed_memory_is_named_and_not_counted(memprof):
     memprof("exec --gpu t4 --", BUILD / "tests" / "plain_cuda", "managed")
     [run] = memprof.saved()["runs"]

@@ -93,7 +93,8 @@ class Facts:
             "status": "ok",
             "device": describe_device(device, values is not None) | {"index": device},
             "memory": {
-                "peak_bytes": self._peaks[device, "requested"],
+                # The cudaMallocAsync back end rounds nothing, and counts only what is allocated.
+                "peak_bytes": self._peaks[device, "requested"] or self._peaks[device, "allocated"],
                 "peak_allocated_bytes": self._peaks[device, "allocated"],
                 "peak_reserved_bytes": self._peaks[device, "reserved"],
                 "expandable_segments": self.expandable,

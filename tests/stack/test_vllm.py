@@ -113,6 +113,7 @@ def test_it_tries_its_image_on_a_t4(memprof):
 
 
 MOE_FP8 = "Qwen--Qwen3-30B-A3B-FP8"
+MTP = "-sc.method mtp -sc.num_speculative_tokens 1"
 EAGER = "--enforce-eager --max-num-seqs 8"
 # Each cut to a few layers: its config, its layers, the card, how many, and its flags.
 UNCHANGED = {
@@ -120,7 +121,7 @@ UNCHANGED = {
     "experts": ("Qwen--Qwen3-30B-A3B", 2, "h200", 2, "-tp 2 -ep"),
     "replicas": (MOE_FP8, 2, "h200", 2, "-dp 2 -ep"),
     "blackwell": (MOE_FP8, 2, "b200", 1, ""),
-    "recurrent": ("Qwen--Qwen3.5-35B-A3B", 4, "h100", 1, "--language-model-only -sc.method mtp"),
+    "recurrent": ("Qwen--Qwen3.5-35B-A3B", 4, "h100", 1, f"--language-model-only {MTP}"),
     "adapters": ("Qwen--Qwen3-8B", 2, "l4", 1, "--enable-lora"),
 }
 

@@ -11,23 +11,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import served
 from accuracy import DATA
 from scipy.optimize import least_squares
-from timed_cards import ROOT, SOURCES, Pricer, cards, table
+from timed_cards import FORMATS, ROOT, SOURCES, Pricer, cards, chip_of, table
 
 Host = dict[str, float]
 MEDIAN, LOW, HIGH, FLOOR, GPU = range(5)
 HOSTS = SOURCES / "analysis" / "hosts.json"
 WITH_GRAPHS = ("llm-inference-bench", "trtllm-docs", "gpt-fast", "aic-silicon")
-FORMATS = {
-    "fp8": {"quant_method": "fp8", "activation_scheme": "dynamic"},
-    "fp8_block": {"quant_method": "fp8", "weight_block_size": [128, 128]},
-    "mxfp4": {"quant_method": "mxfp4", "modules_to_not_convert": ["model.layers.*.self_attn"]},
-    "nvfp4": {"quant_method": "modelopt", "quant_algo": "NVFP4"},
-    "awq-int4": {"quant_method": "awq", "bits": 4, "group_size": 128},
-    "gptq-int4": {"quant_method": "gptq", "bits": 4, "group_size": 128},
-    "bnb-4bit": {"quant_method": "bitsandbytes", "load_in_4bit": True},
-}
 
 
 @dataclass
@@ -38,7 +30,7 @@ class Row:
 
     @property
     def chip(self) -> str:
-        return {"h200": "h100"}.get(self.fields["gpu"], self.fields["gpu"].split("-")[0])
+        return chip_of(self.fields["gpu"])
 
     @property
     def ms(self) -> float:
@@ -77,11 +69,7 @@ def load(fields: dict[str, str], price: Pricer) -> Row:
         attention = {"eager": "eager", "sdpa": "repeat-kv"}.get(fields["attention"], "fused")
         logits = "all" if fields["engine_version"] < "4.45" else "last"
         workload |= {"runtime": "transformers", "attention": attention, "logits": logits}
-    card = cards()[fields["gpu"]]
-    if closed_loop := fields["load"] == "closed_loop":
-        # These engines' default on such cards.
-        workload["prefill_chunk"] = 8192
-    return Row(fields, price(card=card, config=config, workload=workload, closed_loop=closed_loop))
+    return Row(fields, price(card=cards()[fields["gpu"]], config=config, workload=workload))
 
 
 def ratios(rows: list[Row], host: Host, price: Pricer) -> Any:
@@ -107,7 +95,6 @@ def fit_host(rows: list[Row], price: Pricer) -> Host:
     # The range is meant to hold 85% of the batches that the GPU's clock decides.
     found = ratios(rows, unit | host, price)
     decided = found[:, GPU] > 0.8 * found[:, MEDIAN]
-    decided &= [row.fields["load"] == "static" for row in rows]
     host["gpu_low"], host["gpu_high"] = np.quantile(
         1 / found[decided, MEDIAN], [0.075, 0.925], weights=weights[decided], method="inverted_cdf"
     )
@@ -161,15 +148,14 @@ def show(name: str, found: Any, target: tuple[float, float] | None = None) -> bo
 
 def main(build: Path, arguments: list[str]) -> int:
     price = Pricer(build)
-    rows = [load(fields, price) for fields in table("end_to_end")]
+    rows = [load(fields, price) for fields in table("end_to_end") if fields["load"] == "static"]
 
     def where(test: Callable[[dict[str, str]], bool]) -> list[Row]:
         return [row for row in rows if test(row.fields)]
 
-    graphs = where(lambda f: f["source"] in WITH_GRAPHS and f["load"] == "static")
-    users = where(lambda f: f["load"] == "closed_loop")
+    graphs = where(lambda f: f["source"] in WITH_GRAPHS)
     eager = where(lambda f: f["engine"] == "transformers" and f["dtype"] == "fp16")
-    fitted_on = graphs + users + eager
+    fitted_on = graphs + eager
     hosts = {
         chip: fit_host([row for row in fitted_on if row.chip != chip], price)
         for chip in {row.chip for row in rows}
@@ -199,11 +185,7 @@ def main(build: Path, arguments: list[str]) -> int:
         show("Transformers, calibrated (pairs)", generations + prefills, (0.10, 0.25)),
         show("  generations alone", generations),
         show("GPU busy time of the H200 fixtures", h200_ratios(price), (0.10, 0.20)),
-        show("closed loop, time a token", left_out(users), (0.12, 0.30)),
     ]
-    for engine, gpu in sorted({(row.fields["engine"], row.fields["gpu"]) for row in users}):
-        some = [row for row in users if (row.fields["engine"], row.fields["gpu"]) == (engine, gpu)]
-        show(f"  {engine} on {gpu}", left_out(some))
     quantised = where(lambda f: f["engine"] == "transformers" and f["dtype"] != "fp16")
     show("Transformers, 4-bit kernels of 2023", left_out(quantised))
     show("servers of 2023 without graphs", left_out(where(lambda f: "2023" in f["engine_version"])))
@@ -212,4 +194,5 @@ def main(build: Path, arguments: list[str]) -> int:
     missed.append(not 0.8 <= held <= 0.95)
     verdict = "MISSED" if missed[-1] else "met"
     print(f"The range holds {held:.0%} of the first two lines' rows; target 80% to 95%: {verdict}")
+    missed.append(served.main(price, arguments == ["--fit"]))
     return int(any(missed))

@@ -1,4 +1,4 @@
-// Answers JSON lines with the product's own prices, for fit_curves.py and latency.py.
+// Answers JSON lines with the product's own prices, for fit_curves.py, latency.py and served.py.
 #include <iostream>
 
 #include "base/json_fields.hpp"
@@ -7,7 +7,10 @@
 #include "models/runtimes/runtime.hpp"
 #include "models/runtimes/timing/roofline.hpp"
 #include "models/runtimes/timing/schedule.hpp"
+#include "models/traffic/deck.hpp"
+#include "models/traffic/load.hpp"
 #include "profile/run_fields.hpp"
+#include "profile/runs.hpp"
 
 namespace memprof {
 namespace {
@@ -49,11 +52,75 @@ Case case_of(const Json& request) {
   const Ceilings ceilings = listed_ceilings(made.curves.gpu, share, workload.dtype);
   made.steps = {schedule_prefill(share, workload, made.curves, launcher).steps,
                 schedule_decode(share, workload, made.curves, launcher).steps};
-  if (request.value("closed_loop", false))
-    made.steps[1] = schedule_users(share, workload, made.curves).steps;
   made.floor_ms = {floor_ms(prefill_work(share, workload, style_of(workload.options)), ceilings),
                    floor_ms(decode_work(share, workload, style_of(workload.options)), ceilings)};
   return made;
+}
+
+/// A benchmark's users, who all start at once and never pause.
+struct ClosedLoop {
+  PricedServer server;
+  std::int64_t users;
+  std::int64_t requests;
+  std::vector<traffic::Lengths> sample;
+
+  /// The means of a token's time and of the first's.
+  Json times(const ServingHost& host) const {
+    const traffic::Server simulated = server.simulated(host);
+    traffic::Simulation simulation(simulated, 0);
+    traffic::Deck lengths(std::ssize(sample), 1);
+    std::int64_t sent = 0;
+    for (; sent < users; ++sent) simulation.send(0, sample[lengths.deal()]);
+    double token_ms = 0;
+    double first_token_ms = 0;
+    while (!simulation.is_idle()) {
+      for (const traffic::Sequence* one : simulation.advance()) {
+        token_ms += one->token_ms();
+        first_token_ms += one->first_token_ms - one->sent_ms;
+        if (sent++ < requests) simulation.send(simulation.now_ms(), sample[lengths.deal()]);
+      }
+    }
+    return {token_ms / real(requests), first_token_ms / real(requests)};
+  }
+};
+
+/// Or why its server does not start.
+std::variant<ClosedLoop, std::string> closed_loop_of(const Json& asked) try {
+  const auto workload = from_json_value<Workload>(asked.at("workload"));
+  const auto model = load_model({.model = asked.at("serve"),
+                                 .contexts = {workload.context},
+                                 .new_tokens = workload.new_tokens,
+                                 .gpus = {asked.at("gpu")},
+                                 .options = workload.options,
+                                 .engine = EngineChoice::builtin});
+  Workload loaded = model->workloads[0];
+  loaded.dtype = workload.dtype;
+  const Gpu& gpu = model->predictor.cards[0];
+  const Outcome outcome = model->start(gpu, {}).size(loaded, {.purpose = Purpose::answer});
+  if (outcome.run.error || !outcome.pool) return outcome.run.error.value_or("");
+  const auto lengths = [&](double share) {
+    return traffic::Lengths{std::llround(share * real(workload.prompt_tokens())),
+                            std::llround(share * real(workload.new_tokens))};
+  };
+  return ClosedLoop{.server = PricedServer(outcome.pool->serving, gpu),
+                    .users = workload.batch,
+                    .requests = workload.batch * asked.at("rounds").get<std::int64_t>(),
+                    .sample = traffic::sample_between(lengths(asked.at("least_share")), lengths(1))};
+} catch (const InputError& error) {
+  return error.what();
+}
+
+Json answer_served(const Json& request, std::vector<ClosedLoop>& loops) {
+  if (request.contains("serve")) {
+    const auto made = closed_loop_of(request);
+    if (const auto* refusal = std::get_if<std::string>(&made)) return *refusal;
+    loops.push_back(std::get<ClosedLoop>(made));
+    return loops.size() - 1;
+  }
+  Json answers = Json::array();
+  for (const std::size_t index : request.at("loops"))
+    answers.push_back(loops.at(index).times(ServingHost::from(request.at("host"))));
+  return answers;
 }
 
 Host host_of(const Json& json) {
@@ -94,8 +161,12 @@ Json answer(const Json& request, std::vector<Case>& cases) {
 
 int main() try {
   std::vector<memprof::Case> cases;
+  std::vector<memprof::ClosedLoop> loops;
   for (std::string line; std::getline(std::cin, line);) {
-    const memprof::Json answer = memprof::answer(memprof::parse_json(line), cases);
+    const memprof::Json request = memprof::parse_json(line);
+    const memprof::Json answer = request.contains("serve") || request.contains("loops")
+                                     ? memprof::answer_served(request, loops)
+                                     : memprof::answer(request, cases);
     std::cout << memprof::Json{{"answer", answer}} << '\n' << std::flush;
   }
 } catch (const std::exception& error) {

@@ -14,6 +14,19 @@ SOURCES = ROOT / "libprofiler" / "src"
 FIGURES = (
     "key name compute_capability multiprocessors bandwidth_gb_per_s fp16_tflops fp32_tflops".split()  # noqa: SIM905
 )
+FORMATS = {
+    "fp8": {"quant_method": "fp8", "activation_scheme": "dynamic"},
+    "fp8_block": {"quant_method": "fp8", "weight_block_size": [128, 128]},
+    "mxfp4": {"quant_method": "mxfp4", "modules_to_not_convert": ["model.layers.*.self_attn"]},
+    "nvfp4": {"quant_method": "modelopt", "quant_algo": "NVFP4"},
+    "awq-int4": {"quant_method": "awq", "bits": 4, "group_size": 128},
+    "gptq-int4": {"quant_method": "gptq", "bits": 4, "group_size": 128},
+    "bnb-4bit": {"quant_method": "bitsandbytes", "load_in_4bit": True},
+}
+
+
+def chip_of(gpu: str) -> str:
+    return {"h200": "h100", "gb200": "b200", "b300": "b200"}.get(gpu, gpu.split("-")[0])
 
 
 def table(name: str) -> list[dict[str, str]]:

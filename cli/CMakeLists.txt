@@ -1,4 +1,4 @@
-memprof_folder(render USES questions PARTS formats sections EMBEDS report.css)
+memprof_folder(render USES questions PARTS formats plan sections EMBEDS report.css)
 memprof_folder(console USES render)
 memprof_folder(net USES console LINKS CURL::libcurl PARTS hub llm)
 memprof_folder(request USES net recording LINKS PkgConfig::Yaml)

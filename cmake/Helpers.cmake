@@ -74,12 +74,14 @@ function(memprof_folder folder)
   memprof_headers(${target} ${folder})
   target_link_libraries(${target} PUBLIC memprof_options ${arg_USES} ${arg_LINKS})
   memprof_optimise(${target} ${arg_LEVEL})
-  if(NOT arg_TORCH)
+  # GCC 12 crashes at -O2 on headers that it precompiled at -Og.
+  if(NOT arg_TORCH AND NOT arg_LEVEL STREQUAL "-O2")
     target_precompile_headers(${target} REUSE_FROM memprof_precompiled)
   endif()
   foreach(file IN LISTS arg_EMBEDS)
     file(READ "${folder}/${file}" text)
-    file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/headers/${target}/embedded/${file}.inc"
+    cmake_path(GET file FILENAME embedded)
+    file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/headers/${target}/embedded/${embedded}.inc"
       CONTENT "R\"embedded(@text@)embedded\"\n" @ONLY)
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${folder}/${file}")
   endforeach()

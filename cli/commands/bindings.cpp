@@ -139,19 +139,27 @@ void bind_plan(CLI::App& app, QuestionFlags& flags) {
   app.get_option("--dtype")->description("auto, fp32, fp16, bf16, fp8, int8, int4 [auto, fp8]");
   app.get_option("--model")->description("A preset, config.json, folder or ORG/REPO");
   app.get_option("--gpu")->description("Cards (memprof list gpus) [all that have a price]");
-  add_flag(app, "--users", f, "N", "Who are served at once")->required();
-  add_flag(app, context_names, f, "N", "A request's prompt + new tokens, as 8k");
+  add_flag(app, "--users", f, "N", "Who each send a request, read its reply, and send again");
+  add_flag(app, "--think-time", f, "TIME", "A user's mean pause before sending again, as 30s [0]");
+  add_flag(app, "--requests-per-second", f, "RATE", "In place of --users: requests at random");
+  add_flag(app, "--trace", f, "FILE", "Real requests' lengths and times, in CSV or JSON Lines");
+  add_flag(app, context_names, f, "N", "The longest prompt + new tokens, as 8k");
+  add_flag(app, "--prompt-tokens", f, "N|A-B", "Of each request [the rest of the context]");
+  add_flag(app, "--new-tokens", f, "N|A-B", "Of each request [an eighth of the context]");
+  add_flag(app, "--shared-prefix", f, "N", "The tokens with which every prompt starts [0]");
 
-  add_flag(app, "--new-tokens", f, "N", "Of each request [an eighth of the context]");
   add_flag(app, "--token-time", f, "TIME", "The most that a token may take, as 50ms");
-  add_flag(app, tp_names, f, "LIST", "Numbers of GPUs for one server [1,2,4,8]");
+  add_flag(app, "--first-token-time", f, "TIME", "And the first [10s, or 1s for each 4k of prompt]");
+  add_flag(app, "--percentile", f, "P", "The share of requests that must meet each time [90]");
+  add_flag(app, "--acceptance-rate", f, "SHARE", "Of the guesses of a command that speculates");
+  add_flag(app, tp_names, f, "LIST", "Numbers of GPUs for one server [every layout]");
   add_flag(app, "--prices", f, "FILE", "A CSV of cards and their prices an hour");
 
   add_runner_flags(
       app, f,
       {"kv_dtype", "prefill_chunk", "gpu_memory_utilization", "max_num_seqs", "pp", "dp", "ep"});
-  app.get_option("--kv-dtype")->description("auto or fp8 [auto]");
-  app.get_option("--runtime")->description("vllm@VERSION [the newest that is known]");
+  app.get_option("--kv-dtype")->description("auto or fp8 [both, without --dtype]");
+  app.get_option("--runtime")->description("An engine with a pool, as NAME@VERSION [each]");
   add_output_flags(app, flags.output, "text|markdown|html|csv|json");
 }
 

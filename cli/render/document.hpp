@@ -71,6 +71,8 @@ struct Point {
   double y = 0;
   /// Shown on hover.
   std::string value;
+  /// Written beside it.
+  std::string name;
 };
 
 struct Curve {

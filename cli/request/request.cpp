@@ -125,13 +125,12 @@ std::vector<std::optional<Dtype>> read_dtypes(const std::string& list) {
   return dtypes;
 }
 
-/// Takes --tp out of `flags`.
+}  // namespace
+
 std::vector<std::int64_t> take_degrees(RequestFlags& flags) {
   const Flag list = std::exchange(flags.values["--tp"], std::nullopt);
   return list ? without_repeats(read_counts(*list, "--tp")) : std::vector<std::int64_t>();
 }
-
-}  // namespace
 
 std::optional<std::int64_t> read_ram(const Flag& size) {
   if (!size) return std::nullopt;
@@ -168,37 +167,6 @@ FitRequest make_fit_request(RequestFlags flags) {
   fit.degrees = take_degrees(flags);
   fit.request = make_request(flags, &fit.files);
   return fit;
-}
-
-RentalRequest make_rental_request(RequestFlags flags, const Flag& price_list) {
-  RentalRequest asked;
-  asked.users = parse_count(flags["--users"].value_or(""), "--users");
-  asked.degrees = take_degrees(flags);
-  if (const Flag count = flags["--new-tokens"])
-    asked.new_tokens = parse_count(*count, "--new-tokens");
-  if (const Flag time = flags["--token-time"]) {
-    if (!lower_case(trimmed(*time)).ends_with('s') || time->find('/') != std::string::npos)
-      throw InputError("--token-time " + in_quotes(*time) +
-                       " is a time, and needs its unit, as in 50ms");
-    asked.token_ms = 1e3 * parse_time(*time, "--token-time").count();
-  }
-  if (!flags.command) {
-    if (!flags["--context"]) throw InputError("--context is required");
-    flags.values["--runtime"] = flags["--runtime"].value_or(rented_runtime().keys[0]);
-  }
-  asked.request = make_request(flags);
-  if (asked.degrees.empty() && flags.command &&
-      flags.command->runtime->flags().sets(asked.request.arguments, "tp"))
-    asked.degrees = {asked.request.options.tp};
-  // An explicit `auto` is the checkpoint's own alone, and so is a command.
-  asked.tries_fp8 = !flags["--dtype"] && !flags.command;
-  if (!price_list) return asked;
-  std::vector<Gpu> cards;
-  for (const DeviceChoice& device : choose_devices(asked.request.gpus, std::nullopt, ""))
-    cards.push_back(std::get<Gpu>(device));
-  asked.prices =
-      read_prices(*price_list, printable(flags["--prices"].value_or("your list")), cards);
-  return asked;
 }
 
 }  // namespace memprof::cli

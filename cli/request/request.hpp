@@ -4,7 +4,6 @@
 #include "cli/net/hub/repository.hpp"
 #include "cli/request/engine_command.hpp"
 #include "models/questions/largest.hpp"
-#include "models/questions/rent.hpp"
 
 namespace memprof::cli {
 
@@ -36,7 +35,7 @@ std::optional<std::int64_t> read_ram(const Flag& size);
 Request make_request(const RequestFlags& flags,
                      std::vector<std::vector<RemoteGguf>>* files = nullptr);
 FitRequest make_fit_request(RequestFlags flags);
-/// `price_list` is the text of --prices.
-RentalRequest make_rental_request(RequestFlags flags, const Flag& price_list);
+/// Takes --tp out of `flags`.
+std::vector<std::int64_t> take_degrees(RequestFlags& flags);
 
 }  // namespace memprof::cli

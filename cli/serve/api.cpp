@@ -7,7 +7,7 @@
 #include "cli/render/comparison.hpp"
 #include "cli/render/fit.hpp"
 #include "cli/render/formats/markup.hpp"
-#include "cli/render/plan.hpp"
+#include "cli/render/plan/plan.hpp"
 #include "cli/render/report.hpp"
 #include "hardware/catalogue.hpp"
 #include "models/formats/source.hpp"

@@ -62,17 +62,34 @@ async function readShared() {
   };
 }
 
+async function readTraffic() {
+  const typed = (id) => element(id).value.trim() || undefined;
+  const number = (id) => typed(id) && Number(typed(id));
+  const [trace] = element("trace").files;
+  return {
+    users: typed("users") ?? (trace || typed("rate") ? undefined : 50),
+    think_time_s: number("think-time"),
+    requests_per_second: number("rate"),
+    trace: await trace?.text(),
+    context: typed("context") ?? (trace || typed("prompt-tokens") ? undefined : "4k"),
+    prompt_tokens: typed("prompt-tokens"),
+    new_tokens: typed("new-tokens"),
+    shared_prefix: typed("shared-prefix"),
+    first_token_time_ms: number("first-token-time"),
+    token_time_ms: number("token-time"),
+    percentile: number("percentile"),
+  };
+}
+
 async function ask() {
   const shared = await readShared();
   say("Working.");
   if (question() === "plan") {
-    const time = element("token-time").value;
     return showPage(await call("POST", "/api/plan.html", {
       ...shared,
+      ...await readTraffic(),
+      runtime: undefined,
       tp: counts("tp"),
-      users: count("users"),
-      context: count("context"),
-      token_time_ms: time === "" ? undefined : Number(time),
       prices: await element("prices").files[0]?.text(),
     }));
   }

@@ -34,6 +34,13 @@ std::vector<Field> fields_of(Question question) {
   add(question == Question::plan, {{"users", "--users"},
                                    {"context", "--context"},
                                    {"token_time_ms", "--token-time", "ms"},
+                                   {"think_time_s", "--think-time", "s"},
+                                   {"requests_per_second", "--requests-per-second"},
+                                   {"prompt_tokens", "--prompt-tokens"},
+                                   {"shared_prefix", "--shared-prefix"},
+                                   {"first_token_time_ms", "--first-token-time", "ms"},
+                                   {"percentile", "--percentile"},
+                                   {"trace", ""},
                                    {"prices", ""}});
   return fields;
 }
@@ -98,10 +105,12 @@ Submission read_submission(const Body& body, Question question) {
     if (question == Question::fit) {
       submission.asked = cli::make_fit_request(flags);
     } else if (question == Question::plan) {
-      cli::Flag prices;
-      reader.always("prices", prices);
-      submission.asked =
-          cli::make_rental_request(flags, prices ? cli::Flag(decode_text(*prices)) : prices);
+      const auto text_of = [&](const char* key) {
+        cli::Flag text;
+        reader.always(key, text);
+        return text ? cli::Flag(decode_text(*text)) : text;
+      };
+      submission.asked = cli::make_rental_request(flags, {text_of("prices"), text_of("trace")});
     } else {
       reader.always("advice", submission.asked.emplace<Request>(cli::make_request(flags)).advice);
     }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/files.hpp"
-#include "cli/request/request.hpp"
+#include "cli/request/rental.hpp"
 
 namespace memprof::serve {
 

@@ -11,6 +11,7 @@
 #include "models/runtimes/change.hpp"
 #include "models/runtimes/command_line.hpp"
 #include "models/runtimes/timing/prediction.hpp"
+#include "models/runtimes/timing/serving.hpp"
 #include "models/workers/worker.hpp"
 
 namespace memprof {
@@ -51,9 +52,9 @@ struct Pool {
   double users = 0;
   /// Whether the rules' error could turn the verdict on the workload's batch.
   bool is_close = false;
-  /// For its times: one GPU's share of the model, and the workload with the server's defaults.
-  std::shared_ptr<const ModelSpec> share;
-  Workload served;
+  /// By so much they can miss it.
+  std::int64_t error_bytes = 0;
+  Serving serving;
 };
 
 struct Outcome {
@@ -165,6 +166,8 @@ struct RuntimeModule {
   bool has_pool = false;
   /// For such a one: the setting with which it takes no images.
   const char* text_only_setting = "";
+  /// The flags that one machine adds, of a server on several, to find the `first`.
+  std::string (*node_flags)(std::int64_t rank, const std::string& first) = nullptr;
   /// And the draft model that those options name, if any. Throws InputError.
   std::string (*draft_of)(const RunnerOptions&) = [](const RunnerOptions&) {
     return std::string();

@@ -1,6 +1,7 @@
-// The first byte chooses: a line of a shell, an engine's config, or a price list.
+// The first byte chooses: a line of a shell, an engine's config, a price list or a trace.
 #include "cli/request/manifest.hpp"
-#include "models/questions/prices.hpp"
+#include "models/questions/rent/prices.hpp"
+#include "models/traffic/trace.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   using namespace memprof;
@@ -8,6 +9,8 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   try {
     if (text.starts_with('g')) {
       read_prices(text, "");
+    } else if (text.starts_with('t') || text.starts_with('{')) {
+      traffic::read_trace(text, "");
     } else if (text.starts_with('m')) {
       for (const RuntimeModule& runtime : runtimes()) {
         if (runtime.flags != nullptr)

@@ -136,6 +136,49 @@ std::string draw_curve(const Curve& curve, const ChartAxis& x, const ChartAxis& 
   return fmt::format(R"(<path class="{}" d="{}"/>{})", class_of(curve.style), path, marks);
 }
 
+/// Each goes on the nearest line at which it hides no other name and no point.
+std::string draw_names(const std::vector<Curve>& curves, const ChartAxis& x, const ChartAxis& y) {
+  constexpr double line_px = 11;
+  constexpr double gap_px = 6;
+  struct Span {
+    double from, to, line;
+  };
+  std::vector<Span> taken;
+  std::vector<const Point*> named;
+  for (const Curve& curve : curves) {
+    for (const Point& point : curve.points) {
+      if (point.name.empty()) continue;
+      named.push_back(&point);
+      taken.push_back({x.place(point.x) - gap_px / 2, x.place(point.x) + gap_px / 2, y.place(point.y)});
+    }
+  }
+  std::string svg;
+  for (const Point* point : named) {
+    const double px = x.place(point->x);
+    const double py = y.place(point->y);
+    const double length = px_a_letter * width_of(point->name);
+    // To the right and to the left, ever further above and below.
+    for (int attempt = 0; attempt < 4 * static_cast<int>(height / line_px); ++attempt) {
+      const bool is_left = attempt % 2 == 1;
+      const int lines = (attempt / 2 % 2 == 1 ? -1 : 1) * ((attempt + 2) / 4);
+      const double from = is_left ? px - gap_px - length : px + gap_px;
+      const Span place{from, from + length, py + lines * line_px};
+      const auto is_hit = [&](const Span& other) {
+        return other.from < place.to && place.from < other.to && std::abs(other.line - place.line) < line_px - 1;
+      };
+      if (from < left || place.to > width || place.line < top || place.line > bottom - gap_px || std::ranges::any_of(taken, is_hit))
+        continue;
+      taken.push_back(place);
+      const double end = is_left ? place.to : from;
+      if (lines != 0) svg += fmt::format(R"(<path class="edge" d="M{:.1f} {:.1f}L{:.1f} {:.1f}"/>)", px, py, end, place.line);
+      svg += fmt::format(R"(<text x="{:.1f}" y="{:.1f}" dy="4" text-anchor="{}">{}</text>)", end, place.line,
+                         is_left ? "end" : "start", escape_html(point->name));
+      break;
+    }
+  }
+  return svg;
+}
+
 }  // namespace
 
 std::string draw_chart(const Chart& chart) {
@@ -167,7 +210,7 @@ std::string draw_chart(const Chart& chart) {
       "<figure><figcaption>{0}</figcaption>\n<svg viewBox=\"0 0 {1} {2}\" role=\"group\" "
       "aria-label=\"{0}\">\n{3}{4}</svg>"
       "<p class=\"legend\">{5}</p></figure>\n",
-      escape_html(chart.title), width, height, drawn + draw_axes(chart, x, y), targets, legend);
+      escape_html(chart.title), width, height, drawn + draw_axes(chart, x, y) + draw_names(curves, x, y), targets, legend);
 }
 
 }  // namespace memprof::render

@@ -12,6 +12,11 @@ namespace {
 
 constexpr const char* plain_product = "product.half";
 
+/// No network was measured. Machines with NVLink are rented with 400 Gb/s for each of their GPUs.
+constexpr double fabric_gigabits = 3200;
+constexpr double ethernet_gigabits = 100;
+constexpr double network_latency_ms = 0.02;
+
 /// A card of curves.json. Each curve is microseconds, GB/s, TFLOP/s and the overlap.
 struct Fitted {
   Gpu gpu;
@@ -84,6 +89,19 @@ Curve borrow(const std::string& kind, const Fitted& from, const Gpu& gpu, const 
   return curve;
 }
 
+/// NCCL reduces within each machine, and then passes the sums round a ring of machines.
+void add_network(CardCurves& curves, std::int64_t machines) {
+  const double gigabits = has_nvlink(curves.gpu) ? fabric_gigabits : ethernet_gigabits;
+  const double passed = 2 - 2 / static_cast<double>(machines);
+  Curve across = curves.by_kind.at("all_reduce.nccl.8");
+  across.latency_ms += network_latency_ms;
+  across.bytes_per_ms = 1 / (1 / across.bytes_per_ms + passed / (gigabits * 1e6 / 8));
+  for (auto& [kind, curve] : curves.by_kind) {
+    if (kind.starts_with("all_reduce")) curve = across;
+  }
+  curves.link += " and a network of " + std::to_string(std::llround(gigabits)) + " Gb/s";
+}
+
 }  // namespace
 
 double Curve::ms(double bytes, double flops) const {
@@ -93,9 +111,7 @@ double Curve::ms(double bytes, double flops) const {
 }
 
 CardCurves curves_of(const Gpu& gpu, std::int64_t ranks) {
-  // No network was measured. One of 400 Gb/s for each GPU is about as fast as PCIe.
-  const bool has_network = ranks > gpus_in_a_machine;
-  const bool is_linked = has_nvlink(gpu) && !has_network;
+  const bool is_linked = has_nvlink(gpu);
   std::vector<const Fitted*> nearest;
   for (const Fitted& card : fitted_cards()) nearest.push_back(&card);
   std::ranges::sort(nearest, {}, [&](const Fitted* card) { return distance(gpu, card->gpu); });
@@ -106,9 +122,7 @@ CardCurves curves_of(const Gpu& gpu, std::int64_t ranks) {
              gpu.fp16_tflops / twin.fp16_tflops);
   CardCurves curves{.gpu = gpu,
                     .sibling = twin.key == gpu.key ? "" : twin.name,
-                    .link = has_network ? "a network between machines, priced as PCIe"
-                            : is_linked ? "NVLink"
-                                        : "PCIe",
+                    .link = is_linked ? "NVLink" : "PCIe",
                     .by_kind = {{plain_product, product}}};
   for (const Fitted* card : nearest) {
     for (const auto& [kind, fit] : card->curves) {
@@ -116,6 +130,7 @@ CardCurves curves_of(const Gpu& gpu, std::int64_t ranks) {
       if (!curves.by_kind.contains(kind)) curves.by_kind[kind] = borrow(kind, *card, gpu, product);
     }
   }
+  if (ranks > gpus_in_a_machine) add_network(curves, machines_for(ranks));
   return curves;
 }
 

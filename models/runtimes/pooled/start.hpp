@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "hardware/catalogue.hpp"
-#include "models/architecture/model_spec.hpp"
+#include "models/runtimes/timing/serving.hpp"
 
 namespace memprof::pooled {
 
@@ -14,8 +14,8 @@ struct Start {
   /// With the engine's defaults for the card. `prefill_chunk` is the tokens of a step, and
   /// `max_num_seqs` the requests that run at once.
   RunnerOptions options;
-  /// For its times: every layer, as one GPU of a stage has it, and the dtype that it was loaded in.
-  std::shared_ptr<const ModelSpec> share;
+  /// For its times, but for the workload. And the dtype that it was loaded in.
+  Serving serving;
   Dtype dtype = Dtype::bf16;
 
   /// With a draft's and the adapters'.

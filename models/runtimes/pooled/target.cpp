@@ -136,8 +136,9 @@ class Server {
     outcome.pool = {.bytes = start.pool_bytes,
                     .users = start.pool_users * real(workload.options.dp),
                     .is_close = is_pool_too_close(start, workload),
-                    .share = start.share,
-                    .served = as_served(workload, start)};
+                    .error_bytes = start.error_bytes,
+                    .serving = start.serving};
+    outcome.pool->serving.workload = as_served(workload, start);
   }
 
   void add_warnings(Run& run, const Start& start, Dtype asked) const {
@@ -187,18 +188,18 @@ class Server {
     const std::string obstacle = run.status != Status::ok ? "the run does not fit"
                                  : workload.options.enforce_eager.value_or(false)
                                      ? name_ + "'s launches without graphs are not modelled"
-                                 : !start.share ? "the rules do not know its layers"
+                                 : !start.serving.share ? "the rules do not know its layers"
                                                 : "";
     if (!obstacle.empty()) return explain(run, {"time", "bound"}, obstacle);
     const Workload served = as_served(workload, start);
     const auto asked = std::exchange(run.workload, served);
     run.phases = {{.name = prefill_phase, .tokens = workload.batch * workload.prompt_tokens()},
                   {.name = decode_phase, .tokens = workload.batch * workload.new_tokens}};
-    run.ceilings = listed_ceilings(gpu_, *start.share, start.dtype);
-    model_.predictor.time(run, *start.share, gpu_);
-    apply_roofline(run, *start.share);
+    run.ceilings = listed_ceilings(gpu_, *start.serving.share, start.dtype);
+    model_.predictor.time(run, *start.serving.share, gpu_);
+    apply_roofline(run, *start.serving.share);
     run.workload = asked;
-    if (served.options.pp > 1 || (served.options.dp > 1 && has_experts(*start.share))) {
+    if (served.options.pp > 1 || (served.options.dp > 1 && has_experts(*start.serving.share))) {
       warn(run, "unpriced_communication",
            "The times leave out what passes between stages, and between replicas' experts.");
     }

@@ -16,6 +16,8 @@ constexpr const char* takes =
     "--gpu-memory-utilization --max-num-seqs --max-num-batched-tokens --enforce-eager";
 
 constexpr std::int64_t largest_adapter_rank = 512;
+/// Any free one would do.
+constexpr int meeting_port = 20000;
 constexpr std::int64_t most_guesses = 256;
 constexpr double largest_state_ratio = 1000;
 constexpr std::array removed_flags = {"--disable-cuda-graph", "--enable-dp-attention"};
@@ -159,7 +161,8 @@ pooled::Rules Model::rules(const Gpu& gpu) const {
     loaded_for = loading;
     Start start = start_by_rule(*loaded, resolve(loaded->whole, image_factor_, workload, gpu),
                                 workload, card);
-    start.share = {loaded, &loaded->timed};
+    start.serving.share = {loaded, &loaded->timed};
+    start.serving.draft = {loaded, &loaded->draft};
     return start;
   };
 }
@@ -168,6 +171,8 @@ Deployment Model::deployment_of(const Workload& workload, const Gpu&) const {
   Deployment deployment = named_deployment(workload);
   auto& settings = deployment.options.settings;
   settings["context-length"] = std::to_string(context_length(workload));
+  if (const std::int64_t gpus = tp_size(workload.options) * workload.options.pp; gpus > gpus_in_a_machine)
+    settings.emplace("nnodes", std::to_string(machines_for(gpus)));
   const Dtype dtype = workload.dtype;
   if ((dtype == Dtype::fp16 || dtype == Dtype::bf16) && dtype != source.spec.checkpoint_dtype)
     settings.emplace("dtype", name_of(dtype));
@@ -184,6 +189,9 @@ extern "C" const bool memprof_runtime_sglang =
                  .batch_noun = "user",
                  .follows_rules = true,
                  .has_pool = true,
+                 .node_flags = [](std::int64_t rank, const std::string& first) {
+                   return fmt::format("--node-rank {} --dist-init-addr {}:{}", rank, first, meeting_port);
+                 },
                  .draft_of = draft_named,
                  .flags = flag_table,
                  .load = [](const Request& request) -> std::unique_ptr<LoadedModel> {

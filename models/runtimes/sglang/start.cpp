@@ -82,6 +82,7 @@ class Starter {
     start.options.max_num_seqs = std::max<std::int64_t>(1, pools.fixed_requests);
     start.options.kv_dtype = settings_.kv_dtype;
     add_needs(start, pools, budget);
+    start.serving = serving_of(pools);
 
     start.refusal = why_unloadable(loaded_, settings_, options_, gpu_,
                                    gpu_.capacity_bytes - early_.loaded_bytes);
@@ -144,6 +145,21 @@ class Starter {
                             ? real(start.pool_bytes) / pools.growing_users
                             : real(gpu_.capacity_bytes) / std::max(gained, 1.0)));
     start.least_pool_bytes = start.user_bytes;
+  }
+
+  Serving serving_of(const Pools& pools) const {
+    // Where windows have a pool of their own, that may be the first to fill.
+    const std::int64_t tokens =
+        pools.window_tokens > 0 ? std::llround(pools.users * real(workload_.context)) : pools.tokens;
+    return {.policy = {.mixes_prompts = false,
+                       .caches_prefixes = !is_set(options_, "disable-radix-cache"),
+                       .step_tokens = settings_.step_tokens,
+                       .sequences = pools.requests,
+                       .block_tokens = settings_.page_tokens,
+                       .blocks = tokens / settings_.page_tokens,
+                       .guesses = settings_.speculation.steps},
+            .shares_experts = shares_experts(options_),
+            .graph_sequences = settings_.graph_requests};
   }
 
   std::string remedy() const {

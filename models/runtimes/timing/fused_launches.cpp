@@ -10,31 +10,34 @@ namespace memprof {
 namespace {
 
 struct FusedLaunches {
-  GpuClock& clock;
+  const FusedClocks& clocks;
   const ModelPass& p;
+  /// The layers that are alike.
+  double times = 1;
+
+  void attend(const char* name, const ops::Operator& op) const {
+    clocks.attention.add(name, op, times);
+  }
+  ops::Pass moving(double moved) const {
+    return {p.rows() * moved, p.rows() * moved * p.float_bytes()};
+  }
 
   /// `moved` floats are read and written for each row.
   void kernel(const char* name, double moved) const {
-    clock.add(name, ops::Pass{p.rows() * moved, p.rows() * moved * p.float_bytes()});
+    clocks.rows.add(name, moving(moved), times);
   }
 
   void merged(std::span<const LinearSpec> linears) const {
     double outputs = 0;
     for (const LinearSpec& linear : linears) outputs += real(linear.rows);
-    add_product(clock, p, linears[0], p.rows(), outputs);
+    add_product(clocks.rows, p, linears[0], p.rows(), outputs, times);
   }
   void product(const LinearSpec& linear) const { merged({&linear, 1}); }
 
-  void reduce(double width, double rows) const {
+  void reduce(GpuClock& clock, double width, double rows) const {
     if (p.model.ranks == 1) return;
     clock.add("all_reduce",
-              ops::AllReduce{rows * width * p.float_bytes(), real(p.model.ranks), true});
-  }
-
-  /// Those of the step that attend in a kernel of their own.
-  std::vector<ModelPass> parts() const {
-    if (p.riders == 0) return {p};
-    return {p, {p.model, p.workload, p.launcher, p.riders, 1, p.riders_past}};
+              ops::AllReduce{rows * width * p.float_bytes(), real(p.model.ranks), true}, times);
   }
 
   double cached_bytes(std::int64_t width) const {
@@ -46,15 +49,13 @@ struct FusedLaunches {
     if (sparse.index_dim == 0) return;
     const std::int64_t half = sparse.index_dim / 2;
     const double pooled = std::max(1.0, real(sparse.pooled_tokens));
-    for (const ModelPass& part : parts()) {
-      ops::Attention scores = causal_attention(part, {.heads = sparse.index_heads}, 1, half, half);
+    ops::Attention scores = causal_attention(p, {.heads = sparse.index_heads}, 1, half, half);
       scores.keys = std::ceil(scores.keys / pooled);
       scores.attended /= pooled;
       if (sparse.fp8_index) scores.cached_bytes = real(sparse.index_dim);
-      clock.add("attention", scores);
-      const double count = part.sequences * part.tokens * scores.attended;
-      clock.add("attention", ops::Pass{count, count * sizeof(float)});
-    }
+    attend("attention", scores);
+    const double count = p.rows() * scores.attended;
+    attend("attention", ops::Pass{count, count * sizeof(float)});
   }
 
   void operator()(const AttentionSpec& a) const {
@@ -64,11 +65,9 @@ struct FusedLaunches {
     if (a.rope) kernel("rotation", 2 * rotated);
     if (!a.borrows_cache) kernel("cache", 2 * real(a.kv_heads * (a.head_dim + a.value_dim)));
     index(a.sparse);
-    for (const ModelPass& part : parts()) {
-      ops::Attention attention = causal_attention(part, a, a.kv_heads, a.head_dim, a.value_dim);
-      attention.cached_bytes = cached_bytes(a.head_dim + a.value_dim);
-      clock.add("attention", attention);
-    }
+    ops::Attention attention = causal_attention(p, a, a.kv_heads, a.head_dim, a.value_dim);
+    attention.cached_bytes = cached_bytes(a.head_dim + a.value_dim);
+    attend("attention", attention);
     if (a.gated) kernel("gate", 3 * real(a.heads * a.head_dim));
     product(a.output);
   }
@@ -88,21 +87,18 @@ struct FusedLaunches {
     kernel("cache", 2 * real(cached));
     index(a.sparse);
     const bool narrows = a.output_groups > 0;
-    for (const ModelPass& part : parts()) {
-      if (part.tokens > 1 && a.sparse.picked == 0 && !narrows) {
-        add_product(clock, p, a.expansion, part.sequences * (part.past + part.tokens),
-                    real(a.expansion.rows));
-        clock.add("attention", causal_attention(part, a, a.heads, a.key_dim(), a.value_dim));
-        continue;
-      }
+    if (p.tokens > 1 && a.sparse.picked == 0 && !narrows) {
+      add_product(clocks.attention, p, a.expansion, p.sequences * (p.past + p.tokens),
+                  real(a.expansion.rows), times);
+      attend("attention", causal_attention(p, a, a.heads, a.key_dim(), a.value_dim));
+    } else {
       for (const std::int64_t width : {a.plain_dim, a.value_dim}) {
         if (narrows) break;
-        clock.add("linear",
-                  ops::Matmul{part.rows(), real(width), real(a.latent_dim), real(a.heads)});
+        attend("linear", ops::Matmul{p.rows(), real(width), real(a.latent_dim), real(a.heads)});
       }
-      ops::Attention attention = causal_attention(part, a, 1, cached, a.latent_dim);
+      ops::Attention attention = causal_attention(p, a, 1, cached, a.latent_dim);
       attention.cached_bytes = cached_bytes(cached);
-      clock.add("attention", attention);
+      attend("attention", attention);
     }
     if (narrows) product(a.expansion);
     product(a.output);
@@ -111,16 +107,16 @@ struct FusedLaunches {
   void operator()(const LinearAttentionSpec& a) const {
     // In a prompt, the chunks' kernels pass over the tokens several times.
     constexpr double passes_of_prefill = 6;
-    const double state = (p.sequences + p.riders) * real(a.value_heads * a.key_dim * a.value_dim);
+    const double state = p.sequences * real(a.value_heads * a.key_dim * a.value_dim);
     const double state_bytes =
         has_fp32_state(a, style_of(p.workload.options)) ? 4 : p.float_bytes();
     const std::span projections(a.projections);
     if (projections.size() > 1) merged(projections.first(projections.size() / 2));
     merged(projections.subspan(projections.size() / 2));
     kernel("convolution", 2 * real(a.channels()));
-    clock.add("delta_rule", ops::Pass{state, 2 * state * state_bytes});
+    attend("delta_rule", ops::Pass{state, 2 * state * state_bytes});
     for (int i = 0; p.tokens > 1 && i < passes_of_prefill; ++i)
-      kernel("delta_rule", 2 * real(a.channels()));
+      attend("delta_rule", moving(2 * real(a.channels())));
     kernel("norm", 3 * real(a.output.columns));
     product(a.output);
   }
@@ -136,45 +132,48 @@ struct FusedLaunches {
     const LinearSpec& down = experts.stacked.output;
     // The operator's experts are gated, with three matrices. Others have two.
     const double width = real(down.columns) * (experts.stacked.gated ? 1 : 2.0 / 3);
-    clock.add("experts", ops::Experts{.tokens = p.rows(),
+    clocks.experts.add("experts", ops::Experts{.tokens = p.rows(),
                                       .hidden = real(down.rows / experts.count),
                                       .width = width,
                                       .count = real(experts.count),
                                       .per_token = real(experts.per_token),
-                                      .arithmetic = arithmetic_of(p, down, clock.gpu())});
+                                      .arithmetic = arithmetic_of(p, down, clocks.experts.gpu())}, times);
   }
 
-  void add_model() const {
+  void add(const LayerSpec& layer) const {
+    const double hidden = real(p.model.hidden());
+    // Each of the two norms adds the residual as well.
+    if (layer.mixes()) {
+      kernel("norm", 4 * hidden);
+      std::visit(*this, layer.mixer);
+      reduce(clocks.rows, hidden, p.rows());
+    }
+    if (layer.mlp || layer.experts) {
+      kernel("norm", 4 * hidden);
+      if (layer.mlp) add(*layer.mlp);
+      if (layer.experts) add(*layer.experts);
+      reduce(clocks.rows, hidden, p.rows());
+    }
+    for (const LinearSpec& extra : layer.whole_extras) product(extra);
+    for (const LinearSpec& extra : layer.split_extras) product(extra);
+    for (std::size_t i = 0; i < layer.output_norms.size() + layer.branch_norms.size(); ++i)
+      kernel("norm", 2 * hidden);
+  }
+
+  /// What comes before the layers, and after them.
+  void add_ends() const {
     const double hidden = real(p.model.hidden());
     kernel("embedding", 2 * hidden);
-    reduce(hidden, p.rows());
-    for (const LayerSpec& layer : p.model.layers) {
-      // Each of the two norms adds the residual as well.
-      if (layer.mixes()) {
-        kernel("norm", 4 * hidden);
-        std::visit(*this, layer.mixer);
-        reduce(hidden, p.rows());
-      }
-      if (layer.mlp || layer.experts) {
-        kernel("norm", 4 * hidden);
-        if (layer.mlp) add(*layer.mlp);
-        if (layer.experts) add(*layer.experts);
-        reduce(hidden, p.rows());
-      }
-      for (const LinearSpec& extra : layer.whole_extras) product(extra);
-      for (const LinearSpec& extra : layer.split_extras) product(extra);
-      for (std::size_t i = 0; i < layer.output_norms.size() + layer.branch_norms.size(); ++i)
-        kernel("norm", 2 * hidden);
-    }
+    reduce(clocks.rows, hidden, p.rows());
     kernel("norm", 4 * hidden);
-    const double sampled = p.sequences * p.logits + p.riders;
+    const double sampled = p.sequences * p.logits;
     if (sampled == 0) return;
     const LinearSpec& head = p.model.head ? *p.model.head : p.model.embedding;
-    add_product(clock, p, head, sampled, real(head.rows));
-    reduce(real(head.rows), sampled);
+    add_product(clocks.logits, p, head, sampled, real(head.rows));
+    reduce(clocks.logits, real(head.rows), sampled);
     const double scores = sampled * real(head.rows * p.model.ranks);
     // To FP32, the temperature, a softmax, noise, their quotient and its largest.
-    clock.add("sampling", ops::Pass{scores, scores * 42}, 1, 6);
+    clocks.logits.add("sampling", ops::Pass{scores, scores * 42}, 1, 6);
   }
 };
 
@@ -200,8 +199,11 @@ ops::Attention causal_attention(const ModelPass& pass, const Scoring& scoring,
           .cached_bytes = real(key_dim + value_dim) * pass.float_bytes()};
 }
 
-void add_fused_launches(GpuClock& clock, const ModelPass& pass) {
-  FusedLaunches{clock, pass}.add_model();
+void add_fused_launches(const FusedClocks& clocks, const ModelPass& pass,
+                        std::span<const std::int64_t> layer_counts) {
+  FusedLaunches{clocks, pass}.add_ends();
+  for (std::size_t i = 0; i < layer_counts.size(); ++i)
+    FusedLaunches{clocks, pass, real(layer_counts[i])}.add(pass.model.layers[i]);
 }
 
 }  // namespace memprof

@@ -26,17 +26,27 @@ struct ModelPass {
   double past = 0;
   /// Positions of each sequence that get logits.
   double logits = 0;
-  /// In a server's step, other sequences that decode a token each, and what each of them holds.
-  double riders = 0;
-  double riders_past = 0;
 
-  double rows() const { return sequences * tokens + riders; }
+  double rows() const { return sequences * tokens; }
   Dtype floats() const { return float_dtype(model, workload.dtype); }
   double float_bytes() const { return floats() == Dtype::fp32 ? 4 : 2; }
 };
 
 void add_eager_launches(GpuClock& clock, const ModelPass& pass);
-void add_fused_launches(GpuClock& clock, const ModelPass& pass);
+
+/// A serving engine's kernels, by what their time depends on.
+struct FusedClocks {
+  /// The pass's rows.
+  GpuClock& rows;
+  /// Its sequences and their pasts.
+  GpuClock& attention;
+  /// The rows of all replicas that share them.
+  GpuClock& experts;
+  GpuClock& logits;
+};
+/// Each layer stands for so many.
+void add_fused_launches(const FusedClocks& clocks, const ModelPass& pass,
+                        std::span<const std::int64_t> layer_counts);
 
 /// Causal attention over the keys that the window leaves, with a serving engine's kernel.
 ops::Attention causal_attention(const ModelPass& pass, const Scoring& scoring,

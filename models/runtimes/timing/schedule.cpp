@@ -21,12 +21,17 @@ void add_steps(Schedule& schedule, const CardCurves& curves, ModelPass pass, dou
     const double alike = count / priced;
     pass.past = first + pass.tokens * (i * alike + (alike - 1) / 2);
     GpuClock clock(curves);
-    (graphs ? add_fused_launches : add_eager_launches)(clock, pass);
+    if (graphs) {
+      add_fused_launches({clock, clock, clock, clock}, pass,
+                         std::vector<std::int64_t>(pass.model.layers.size(), 1));
+    } else {
+      add_eager_launches(clock, pass);
+    }
     schedule.clock.add(clock, alike * times);
     schedule.steps.push_back({.count = alike * times,
                               .gpu_ms = clock.ms(),
                               .host_calls = graphs ? 0 : clock.host_calls(),
-                              .graph_sequences = graphs ? pass.sequences + pass.riders : 0});
+                              .graph_sequences = graphs ? pass.sequences : 0});
   }
 }
 
@@ -65,33 +70,6 @@ Schedule schedule_decode(const ModelSpec& share, const Workload& workload, const
   add_steps(schedule, curves,
             {share, workload, launcher, real(workload.batch), 1, real(workload.prompt_tokens()), 1},
             real(workload.new_tokens));
-  return schedule;
-}
-
-double running_users(const Workload& workload) {
-  const double chunk = real(workload.options.resolved().prefill_chunk.value_or(workload.context));
-  return std::min(real(workload.batch),
-                  1 + real(workload.new_tokens) * chunk / real(workload.prompt_tokens()));
-}
-
-Schedule schedule_users(const ModelSpec& share, const Workload& workload,
-                        const CardCurves& curves) {
-  const double steps = real(workload.new_tokens);
-  const double prompt = real(workload.prompt_tokens());
-  const double held = prompt + steps / 2;
-  const double chunk = real(workload.options.resolved().prefill_chunk.value_or(workload.context));
-  // Each other user sends one prompt meanwhile.
-  const double prompts = running_users(workload) - 1;
-  const double mixed = std::min(steps, prompts * std::ceil(prompt / chunk));
-  Schedule schedule{.clock = GpuClock(curves)};
-  add_steps(schedule, curves, {share, workload, Launcher::graphs, prompts + 1, 1, held, 1}, 1,
-            steps - mixed);
-  if (mixed == 0) return schedule;
-  const double tokens = std::min(prompt, prompts * prompt / mixed);
-  add_steps(schedule, curves,
-            {share, workload, Launcher::graphs, prompts * prompt / mixed / tokens, tokens,
-             (prompt - tokens) / 2, 1, prompts, held},
-            1, mixed);
   return schedule;
 }
 

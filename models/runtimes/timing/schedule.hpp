@@ -22,11 +22,4 @@ Schedule schedule_prefill(const ModelSpec& share, const Workload& workload,
 Schedule schedule_decode(const ModelSpec& share, const Workload& workload, const CardCurves& curves,
                          Launcher launcher);
 
-/// The batch, less those who queue because the steps cannot take so many prompts.
-double running_users(const Workload& workload);
-
-/// One user's decode on a server whose users each send a request when their last one ends, so that
-/// some of its steps carry the others' prompts.
-Schedule schedule_users(const ModelSpec& share, const Workload& workload, const CardCurves& curves);
-
 }  // namespace memprof

@@ -157,6 +157,12 @@ std::int64_t step_tokens_of(const ModelSpec& model, const RunnerOptions& options
 
 }  // namespace
 
+bool caches_prefixes(const ModelSpec& model, const RunnerOptions& options) {
+  const std::string chosen = setting_of(options, "enable-prefix-caching");
+  if (!chosen.empty()) return chosen == "true";
+  return version_of(options).caches_recurrent_prefixes || !has_mixer<LinearAttentionSpec>(model);
+}
+
 // As get_kv_cache_groups.
 Paging paging_of(const Shard& model, const Workload& workload) {
   const Version& version = version_of(workload.options);
@@ -176,8 +182,7 @@ Paging paging_of(const Shard& model, const Workload& workload) {
   if (std::ranges::any_of(kinds, [](const auto& kind) { return kind.first.pooled_tokens > 0; }))
     return packed_paging(kinds, user);
   if (const auto shared = shared_paging(kinds, user, tokens)) return *shared;
-  const std::string chosen = setting_of(workload.options, "enable-prefix-caching");
-  const bool caches = chosen.empty() ? version.caches_recurrent_prefixes : chosen == "true";
+  const bool caches = caches_prefixes(model.share, workload.options);
   return uniform_paging(kinds, user, tokens,
                         (caches ? cached_state_pages : 1) + model.draft_tokens);
 }

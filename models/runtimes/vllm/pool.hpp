@@ -17,4 +17,6 @@ struct Paging {
 /// The workload's `prefill_chunk` must be set.
 Paging paging_of(const Shard& model, const Workload& workload);
 
+bool caches_prefixes(const ModelSpec& model, const RunnerOptions& options);
+
 }  // namespace memprof::vllm

@@ -137,7 +137,8 @@ pooled::Rules Model::rules(const Gpu& gpu) const {
     loaded_for = loading;
     workload.options = with_defaults(workload, gpu);
     Start start = start_by_rule(*pipeline, workload, card);
-    start.share = {pipeline, &pipeline->timed};
+    start.serving.share = {pipeline, &pipeline->timed};
+    start.serving.draft = {pipeline, &pipeline->draft};
     return start;
   };
 }
@@ -172,6 +173,11 @@ extern "C" const bool memprof_runtime_vllm = add_runtime(
      .follows_rules = true,
      .has_pool = true,
      .text_only_setting = "language-model-only",
+     .node_flags =
+         [](std::int64_t rank, const std::string& first) {
+           return fmt::format("--node-rank {} --master-addr {}{}", rank, first,
+                              rank > 0 ? " --headless" : "");
+         },
      .draft_of = [](const RunnerOptions& options) { return speculation_of(options).model; },
      .flags = flag_table,
      .load = [](const Request& request) -> std::unique_ptr<LoadedModel> {

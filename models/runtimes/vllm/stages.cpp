@@ -118,6 +118,7 @@ Pipeline load_pipeline(const ModelSource& model, const std::optional<ModelSource
   add_draft(pipeline.cached = whole);
   pipeline.cached.draft_tokens = speculation.tokens;
   pipeline.timed = with_experts_sliced(whole.share);
+  pipeline.draft = with_experts_sliced(guesser.share);
 
   const auto [slots, rank] = adapter_slots(options);
   for (std::int64_t index = 0, first = 0; index < options.pp; ++index) {

@@ -35,6 +35,7 @@ struct Pipeline {
   Shard cached;
   /// For its times. Each GPU reads as many experts' bytes as if they were sliced.
   ModelSpec timed;
+  ModelSpec draft;
   std::vector<Stage> stages;
   Tower tower;
   std::int64_t draft_tokens = 0;

@@ -27,6 +27,8 @@ constexpr std::int64_t pool_error_bytes = 384 * mib;
 /// A setting that we advise leaves so many of those.
 constexpr std::int64_t safe_errors = 3;
 constexpr std::int64_t context_step = 256;
+/// A narrow layer takes a page only once in several blocks.
+constexpr std::int64_t sampled_blocks = 16;
 
 double two_places_down(double share) { return std::floor(100 * share) / 100; }
 
@@ -146,6 +148,22 @@ class Starter {
     Workload shorter = workload_;
     shorter.context = context;
     return paging_of(pipeline_.cached, shorter).blocks_a_user * worst_.block_bytes;
+  }
+
+  /// A block of the simulation is what a sequence of `context` takes to grow by one of vLLM's.
+  traffic::Policy policy(std::int64_t pool_bytes, std::int64_t context) const {
+    const RunnerOptions& options = workload_.options;
+    const std::int64_t tokens = paging_.block_tokens;
+    const std::int64_t held = user_bytes(context);
+    const std::int64_t grown = user_bytes(context + sampled_blocks * tokens) - held;
+    const std::int64_t each = std::max<std::int64_t>(1, grown / sampled_blocks);
+    return {.caches_prefixes = caches_prefixes(pipeline_.whole.share, options),
+            .step_tokens = options.prefill_chunk.value_or(0),
+            .sequences = options.max_num_seqs.value_or(0),
+            .block_tokens = tokens,
+            .blocks = pool_bytes / each,
+            .fixed_blocks = std::max<std::int64_t>(0, held / each - divide_up(context, tokens)),
+            .guesses = pipeline_.draft_tokens};
   }
 
  private:
@@ -273,6 +291,8 @@ Start start_by_rule(const Pipeline& pipeline, const Workload& workload, const Gp
   Start start = starter.start();
   start.user_bytes = starter.user_bytes(workload.context);
   start.pool_users = std::max(0.0, real(start.pool_bytes) / real(start.user_bytes));
+  start.serving = {.policy = starter.policy(start.pool_bytes, workload.context),
+                   .shares_experts = has_experts(pipeline.whole.share)};
   return start;
 }
 

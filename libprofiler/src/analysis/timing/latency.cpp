@@ -21,8 +21,6 @@ namespace {
 
 /// `generate` waits for each token, and prepares the next step while the GPU is idle.
 constexpr double calls_between_steps = 30;
-/// What is allowed for a sibling's curves, beyond the error on a card with tables of its own.
-constexpr double sibling_spread = 1.15;
 
 /// One host's time for a call differs about so much from one model to another.
 constexpr double calibrated_spread = 1.15;

@@ -7,6 +7,9 @@
 
 namespace memprof {
 
+/// What is allowed for a sibling's curves, beyond the error on a card with tables of its own.
+inline constexpr double sibling_spread = 1.15;
+
 /// bench/latency.py fits hosts.json.
 struct Host {
   /// Eager PyTorch's time for one elementwise operator.

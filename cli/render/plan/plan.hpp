@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/render/document.hpp"
-#include "models/questions/rent.hpp"
+#include "models/questions/rent/rent.hpp"
 
 namespace memprof::render {
 

@@ -8,7 +8,7 @@
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "memprof/error.hpp"
-#include "models/questions/prices.hpp"
+#include "models/questions/rent/prices.hpp"
 #include "virtual_gpu/control.hpp"
 
 namespace memprof {

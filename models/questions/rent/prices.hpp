@@ -19,6 +19,8 @@ struct Machine {
 struct Prices {
   /// For people.
   std::string source;
+  /// The day on which they were copied. Empty for the user's own.
+  std::string date;
   /// Empty where the list does not say.
   std::string currency;
   std::vector<Machine> machines;
@@ -34,12 +36,21 @@ Prices read_prices(std::string_view text, const std::string& source,
                    const std::vector<Gpu>& own_cards = {});
 
 struct Quote {
+  /// `count` machines that each hold so many groups.
+  struct Part {
+    Machine machine;
+    std::int64_t count = 0;
+    std::int64_t groups = 0;
+  };
+
   double cost_per_hour = 0;
-  std::vector<std::string> providers;
+  std::vector<Part> parts;
+
+  std::vector<std::string> providers() const;
 };
 
-/// The cheapest machines for `groups` of `size` cards, where a group needs one machine. Unset if
-/// none is that large.
+/// The cheapest machines for `groups` of `size` cards, where a group needs one machine, or
+/// else several of the usual size. Unset if none is that large.
 std::optional<Quote> quote(const Prices& prices, const std::string& gpu, std::int64_t size,
                            std::int64_t groups);
 

@@ -1,0 +1,58 @@
+// What the parts of a serving engine's step cost one GPU. A simulation asks for millions, so each
+// is read between points of a grid, which are priced when they are first needed.
+#pragma once
+
+#include <functional>
+
+#include "models/runtimes/timing/launches.hpp"
+
+namespace memprof {
+
+class PassPrices {
+ public:
+  /// `workload` must outlive it.
+  PassPrices(const ModelSpec& share, const Workload& workload, const Gpu& gpu);
+  PassPrices(const PassPrices&) = delete;
+  PassPrices& operator=(const PassPrices&) = delete;
+
+  /// Each is 0 for a count of 0.
+  double rows_ms(double rows) { return rows_.at(rows); }
+  double experts_ms(double rows) { return experts_.at(rows); }
+  double logits_ms(double sequences) { return logits_.at(sequences); }
+  /// `keys` is the mean number that a token follows.
+  double decode_attention_ms(double sequences, double keys) { return decode_.at(sequences, keys); }
+  double prompt_attention_ms(double tokens, double keys) { return prompt_.at(tokens, keys); }
+
+ private:
+  class Table {
+   public:
+    explicit Table(std::function<double(double, double)> price) : price_(std::move(price)) {}
+    double at(double count, double keys = 1);
+
+   private:
+    double cell(std::size_t row, std::size_t column);
+
+    std::function<double(double, double)> price_;
+    /// Negative where it is not priced yet.
+    std::vector<std::vector<double>> cells_;
+  };
+
+  struct Parts {
+    double rows, attention, experts, logits;
+  };
+  Parts price(double sequences, double tokens, double past, double logits = 0) const;
+  double price_prompts(double tokens, double keys) const;
+
+  /// With one layer of each kind.
+  ModelSpec share_;
+  const Workload& workload_;
+  CardCurves curves_;
+  std::vector<std::int64_t> layer_counts_;
+  Table rows_{[this](double rows, double) { return price(rows, 1, 1).rows; }};
+  Table experts_{[this](double rows, double) { return price(rows, 1, 1).experts; }};
+  Table logits_{[this](double rows, double) { return price(rows, 1, 1, 1).logits; }};
+  Table decode_{[this](double rows, double keys) { return price(rows, 1, keys).attention; }};
+  Table prompt_{[this](double rows, double keys) { return price_prompts(rows, keys); }};
+};
+
+}  // namespace memprof

@@ -18,6 +18,7 @@ from timed_cards import FORMATS, ROOT, SOURCES, Pricer, cards, chip_of, table
 
 Host = dict[str, float]
 MEDIAN, LOW, HIGH, FLOOR, GPU = range(5)
+RANGE = (0.075, 0.925)
 HOSTS = SOURCES / "analysis" / "hosts.json"
 WITH_GRAPHS = ("llm-inference-bench", "trtllm-docs", "gpt-fast", "aic-silicon")
 
@@ -78,16 +79,19 @@ def ratios(rows: list[Row], host: Host, price: Pricer) -> Any:
     return np.array([row.predicted(a) / row.ms for row, a in zip(rows, answers, strict=True)])
 
 
-def fit_host(rows: list[Row], price: Pricer) -> Host:
-    """Each source counts alike, however many rows it has."""
+def fit_host(rows: list[Row], loops: list[tuple[served.Row, Any]], price: Pricer) -> Host:
+    """`loops` have their token_planes. Each source counts alike, however many rows it has."""
     names = ("call_ms", "step_ms", "sequence_ms")
     unit = {"gpu_low": 1.0, "gpu_high": 1.0}
     sources = [(row.fields["source"], row.fields["engine"]) for row in rows]
+    sources += [(row.table, row.engine) for row, _ in loops]
+    planes = np.array([plane for _, plane in loops])
     weights = np.array([1 / sources.count(source) for source in sources])
 
     def errors(x: Any) -> Any:
         host = unit | dict(zip(names, np.exp(x), strict=True))
-        logs = np.log(ratios(rows, host, price)[:, MEDIAN])
+        tokens = planes @ [1, host["step_ms"], host["sequence_ms"]]
+        logs = np.log(np.concatenate([ratios(rows, host, price)[:, MEDIAN], tokens]))
         return np.sign(logs) * np.sqrt(weights * (np.hypot(logs, 0.05) - 0.05))
 
     best = least_squares(errors, np.log([0.01, 1, 0.01]), diff_step=1e-3, ftol=1e-4).x
@@ -96,8 +100,10 @@ def fit_host(rows: list[Row], price: Pricer) -> Host:
     found = ratios(rows, unit | host, price)
     decided = found[:, GPU] > 0.8 * found[:, MEDIAN]
     host["gpu_low"], host["gpu_high"] = np.quantile(
-        1 / found[decided, MEDIAN], [0.075, 0.925], weights=weights[decided], method="inverted_cdf"
+        1 / found[decided, MEDIAN], RANGE, weights=weights[: len(rows)][decided], method="inverted_cdf"
     )
+    tokens = planes @ [1, host["step_ms"], host["sequence_ms"]]
+    host["served_low"], host["served_high"] = np.quantile(1 / tokens, RANGE)
     return {name: float(f"{value:.3g}") for name, value in host.items()}
 
 
@@ -156,12 +162,19 @@ def main(build: Path, arguments: list[str]) -> int:
     graphs = where(lambda f: f["source"] in WITH_GRAPHS)
     eager = where(lambda f: f["engine"] == "transformers" and f["dtype"] == "fp16")
     fitted_on = graphs + eager
+    servers = served.all_rows(price)
+    planes = served.token_planes(servers, json.loads(HOSTS.read_text()), price)
+    loops = [(row, plane) for row, plane in zip(servers, planes, strict=True) if plane[0] > 0]
     hosts = {
-        chip: fit_host([row for row in fitted_on if row.chip != chip], price)
-        for chip in {row.chip for row in rows}
+        chip: fit_host(
+            [row for row in fitted_on if row.chip != chip],
+            [loop for loop in loops if chip_of(loop[0].gpu) != chip],
+            price,
+        )
+        for chip in {row.chip for row in rows} | {chip_of(row.gpu) for row in servers}
     }
     if arguments == ["--fit"]:
-        HOSTS.write_text(json.dumps(fit_host(fitted_on, price), indent=2) + "\n")
+        HOSTS.write_text(json.dumps(fit_host(fitted_on, loops, price), indent=2) + "\n")
 
     def left_out(some: list[Row]) -> Any:
         by_chip = itertools.groupby(some, lambda row: row.chip)
@@ -194,5 +207,5 @@ def main(build: Path, arguments: list[str]) -> int:
     missed.append(not 0.8 <= held <= 0.95)
     verdict = "MISSED" if missed[-1] else "met"
     print(f"The range holds {held:.0%} of the first two lines' rows; target 80% to 95%: {verdict}")
-    missed.append(served.main(price, arguments == ["--fit"]))
+    missed.append(served.report(servers, hosts, price))
     return int(any(missed))

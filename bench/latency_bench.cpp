@@ -57,6 +57,11 @@ Case case_of(const Json& request) {
   return made;
 }
 
+Host host_of(const Json& json) {
+  return {json.at("call_ms"), json.at("step_ms"),  json.at("sequence_ms"),
+          json.at("gpu_low"), json.at("gpu_high"), json.value("host_spread", Host{}.host_spread)};
+}
+
 /// A benchmark's users, who all start at once and never pause.
 struct ClosedLoop {
   PricedServer server;
@@ -65,7 +70,7 @@ struct ClosedLoop {
   std::vector<traffic::Lengths> sample;
 
   /// The means of a token's time and of the first's.
-  Json times(const ServingHost& host) const {
+  Json times(const Host& host) const {
     const traffic::Server simulated = server.simulated(host);
     traffic::Simulation simulation(simulated, 0);
     traffic::Deck lengths(std::ssize(sample), 1);
@@ -119,13 +124,8 @@ Json answer_served(const Json& request, std::vector<ClosedLoop>& loops) {
   }
   Json answers = Json::array();
   for (const std::size_t index : request.at("loops"))
-    answers.push_back(loops.at(index).times(ServingHost::from(request.at("host"))));
+    answers.push_back(loops.at(index).times(host_of(request.at("host"))));
   return answers;
-}
-
-Host host_of(const Json& json) {
-  return {json.at("call_ms"), json.at("step_ms"),  json.at("sequence_ms"),
-          json.at("gpu_low"), json.at("gpu_high"), json.value("host_spread", Host{}.host_spread)};
 }
 
 Json answer(const Json& request, std::vector<Case>& cases) {

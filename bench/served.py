@@ -1,6 +1,6 @@
 """Simulated servers against public benchmarks, in which a number of users never pause.
 
-Part of `./dev bench latency`. With --fit it also writes serving_host.json, from every chip's rows.
+Part of `./dev bench latency`.
 """
 
 import csv
@@ -13,21 +13,16 @@ from typing import Any
 
 import numpy as np
 from accuracy import DATA
-from timed_cards import FORMATS, ROOT, Pricer, chip_of, table
+from timed_cards import FORMATS, Pricer, chip_of, table
 
 Host = dict[str, float]
-HOST = ROOT / "models" / "runtimes" / "timing" / "serving_host.json"
-FIRST_GUESS = {
-    "step_ms": 0.7,
-    "sequence_ms": 0.01,
-    "layer_ms": 0.8,
-    "request_ms": 20,
-    "prompt_token_ms": 0.003,
-}
 TOKEN, FIRST = range(2)
 # As both sources' scripts: each user sends so many requests. InferenceX draws lengths from this
 # share of the stated ones, up to all of them.
 ROUNDS, INFERENCEX_LEAST_SHARE = 10, 0.8
+# The rows do not state a step's tokens. AIConfigurator 0.12 starts the engines that it benchmarks
+# with a token for each user, one prompt, and so many more (generator/rule_plugin/benchmark).
+NVIDIAS_SPARE_TOKENS = 1500
 # TensorRT-LLM mixes prompts into its steps of decode as vLLM does, and stands under its rules.
 RUNTIMES = {"vllm": "vllm", "trtllm": "vllm", "sglang": "sglang"}
 CONFIGS = {
@@ -61,17 +56,19 @@ def serve(price: Pricer, config: Path, weights: str, workload: dict[str, Any], *
         return price(serve=file.name, workload=workload | {"dtype": weights}, rounds=ROUNDS, **more)
 
 
-def lengths(prompt: str, reply: str) -> dict[str, int]:
-    return {"context": int(prompt) + int(reply), "new_tokens": int(reply)}
+def workload_of(engine: str, users: int, prompt: str, reply: str, by_nvidia: bool) -> Any:
+    workload: dict[str, Any] = {"runtime": RUNTIMES[engine], "batch": users}
+    workload |= {"context": int(prompt) + int(reply), "new_tokens": int(reply)}
+    if by_nvidia:
+        workload["prefill_chunk"] = users + int(prompt) + NVIDIAS_SPARE_TOKENS
+    return workload
 
 
 def closed_loop_row(f: dict[str, str], price: Pricer) -> Row:
-    workload: dict[str, Any] = lengths(f["prompt_tokens"], f["new_tokens"]) | {
-        "batch": int(f["batch"]),
-        "tp": int(f["gpu_count"]),
-        "runtime": RUNTIMES[f["engine"]],
-        "kv_dtype": "fp8" if f["kv_dtype"] == "fp8" else "auto",
-    }
+    workload = workload_of(f["engine"], int(f["batch"]), f["prompt_tokens"], f["new_tokens"], True)
+    workload |= {"tp": int(f["gpu_count"]), "kv_dtype": "fp8" if f["kv_dtype"] == "fp8" else "auto"}
+    if f["engine"] == "vllm":
+        workload["runtime_version"] = f["engine_version"]
     config = DATA / "configs" / f["config"]
     loop = serve(price, config, f["dtype"], workload, gpu=f["gpu"], least_share=1)
     ms = float(f["value"]), float(f["note"].partition("ttft_ms=")[2].split(";")[0])
@@ -84,25 +81,23 @@ def experts_row(f: dict[str, str], price: Pricer) -> Row:
     users = int(named[1]) if named else batch * int(f["attention_dp_size"] or 1)
     # Some rows multiply TP by EP, or by DP; their duplicates under other ids show the real count.
     gpus = min(8, int(f["tp_size"]) * int(f["attention_dp_size"] or 1))
-    if f["tp_size"] == f["attention_dp_size"]:
-        gpus = int(f["tp_size"])
     replicas = min(gpus, users // batch)
-    workload: dict[str, Any] = lengths(f["isl"], f["osl"]) | {
-        "batch": users,
-        "tp": gpus // replicas,
-        "dp": replicas,
-        "ep": True,
-        "runtime": RUNTIMES[f["backend"]],
-        # InferenceX's recipes have it.
-        "kv_dtype": "fp8",
-    }
+    # And vLLM's repeat the degree of TP as that of DP.
+    if f["tp_size"] == f["attention_dp_size"]:
+        gpus, replicas = int(f["tp_size"]), 1
+    by_nvidia = "epnone" in f["id"]
+    workload = workload_of(f["backend"], users, f["isl"], f["osl"], by_nvidia)
+    # InferenceX's recipes have an FP8 cache.
+    workload |= {"tp": gpus // replicas, "dp": replicas, "ep": True, "kv_dtype": "fp8"}
+    if f["backend"] == "vllm":
+        workload["settings"] = {"language-model-only": "true"}
     name = CONFIGS.get(f["model_path"], f["model_path"]).replace("/", "--")
     config = DATA / "configs" / f"{name}.json"
     if not config.exists():
         config = DATA / "configs-2026" / name / "config.json"
     weights = "mxfp4" if "gpt-oss" in name else {"fp8": "fp8_block", "fp4": "nvfp4"}[f["precision"]]
     gpu = f["system"].removesuffix("_sxm")
-    share = 1 if "epnone" in f["id"] else INFERENCEX_LEAST_SHARE
+    share = 1 if by_nvidia else INFERENCEX_LEAST_SHARE
     loop = serve(price, config, weights, workload, gpu=gpu, least_share=share)
     ms = float(f["silicon_tpot_ms"]), float(f["silicon_ttft_ms"])
     return Row("experts", f["backend"], gpu, ms, loop)
@@ -120,31 +115,20 @@ def ratios(rows: list[Row], host: Host, price: Pricer) -> Any:
     started = [isinstance(row.loop, int) for row in rows]
     loops = [row.loop for row in rows if isinstance(row.loop, int)]
     found = np.zeros((len(rows), 2))
-    found[started] = price(host={"low": 1, "high": 1} | host, loops=loops)
+    found[started] = price(host=host, loops=loops)
     return found / [row.ms for row in rows]
 
 
-def fit_host(rows: list[Row], price: Pricer) -> Host:
-    """Each engine on each card counts alike, however many rows it has."""
-    from scipy.optimize import least_squares
-
-    rows = [row for row in rows if isinstance(row.loop, int)]
-    sources = [(row.table, row.engine, row.gpu) for row in rows]
-    weights = np.array([sources.count(source) ** -0.5 for source in sources])
-
-    def errors(x: Any) -> Any:
-        logs = np.log(ratios(rows, dict(zip(FIRST_GUESS, np.exp(x), strict=True)), price))
-        return (np.sign(logs) * np.sqrt(weights[:, None] * (np.hypot(logs, 0.05) - 0.05))).ravel()
-
-    first = np.log(list(FIRST_GUESS.values()))
-    # Steps from 1, since a step is a share of its value.
-    best = least_squares(
-        lambda x: errors(first + x - 1), np.ones(len(first)), diff_step=0.05, ftol=1e-3, max_nfev=8
-    ).x
-    host = dict(zip(FIRST_GUESS, np.exp(first + best - 1), strict=True))
-    # The range is meant to hold 85% of the tokens' times.
-    host["low"], host["high"] = np.quantile(1 / ratios(rows, host, price)[:, TOKEN], [0.075, 0.925])
-    return {name: float(f"{value:.3g}") for name, value in host.items()}
+def token_planes(rows: list[Row], host: Host, price: Pricer) -> Any:
+    """For a fit: each token's ratio with no time between steps, and what a millisecond of step_ms
+    and one of sequence_ms add to it. It is nearly linear in both."""
+    bare = host | {"step_ms": 0, "sequence_ms": 0}
+    base = ratios(rows, bare, price)[:, TOKEN]
+    slopes = [
+        (ratios(rows, bare | {name: host[name]}, price)[:, TOKEN] - base) / host[name]
+        for name in ("step_ms", "sequence_ms")
+    ]
+    return np.column_stack([base, *slopes])
 
 
 def errors_by_line(rows: list[Row], found: Any) -> dict[str, Any]:
@@ -166,16 +150,12 @@ def show(name: str, errors: Any, target: tuple[float, float] | None = None) -> b
     return missed
 
 
-def main(price: Pricer, writes_host: bool) -> bool:
-    """Whether a target is missed."""
-    rows = all_rows(price)
-    if writes_host:
-        HOST.write_text(json.dumps(fit_host(rows, price), indent=2) + "\n")
+def report(rows: list[Row], hosts: dict[str, Host], price: Pricer) -> bool:
+    """With each chip's host from the other chips' rows. Returns whether a target is missed."""
     found = np.zeros((len(rows), 2))
     for chip in {chip_of(row.gpu) for row in rows}:
-        host = fit_host([row for row in rows if chip_of(row.gpu) != chip], price)
         own = [chip_of(row.gpu) == chip for row in rows]
-        found[own] = ratios([row for row in rows if chip_of(row.gpu) == chip], host, price)
+        found[own] = ratios([row for row in rows if chip_of(row.gpu) == chip], hosts[chip], price)
     lines = errors_by_line(rows, found)
     print(f"\n{'Simulated servers, likewise':<42}rows median   90th   mean  target")
     missed = []

@@ -12,6 +12,8 @@ struct Policy {
   /// of their own.
   bool mixes_prompts = true;
   bool caches_prefixes = true;
+  /// Whether it schedules a step while the one before still runs.
+  bool overlaps = true;
   /// The most of a step.
   std::int64_t step_tokens = 0;
   std::int64_t sequences = 0;
@@ -77,7 +79,7 @@ struct Batch {
   bool empty() const { return decodes + prompts == 0; }
 };
 
-/// It schedules a step while the one before still runs. The pool must hold any one request.
+/// The pool must hold any one request.
 class Scheduler {
  public:
   /// Every prompt that is longer than `shared_prefix` starts with the same so many tokens.

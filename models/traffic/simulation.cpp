@@ -46,9 +46,10 @@ void Simulation::end_step() {
 
 std::span<const Sequence* const> Simulation::advance() {
   if (present_ == 0 && !sent_.empty()) now_ms_ = end_ms_ = std::max(now_ms_, next_arrival_ms());
+  if (!server_.policy.overlaps) end_step();
   deal_arrivals();
   for (std::size_t i = 0; i < lanes_.size(); ++i) lanes_[i].schedule(next_[i]);
-  end_step();
+  if (server_.policy.overlaps) end_step();
   running_.swap(next_);
   steps_ = std::ranges::all_of(running_, [](const Batch& batch) { return batch.empty(); }) ? 0 : 1;
   if (steps_ == 0) return ended_;
@@ -63,7 +64,7 @@ std::span<const Sequence* const> Simulation::advance() {
 
 // Until a request comes or ends, or blocks run out, each step is like the last.
 void Simulation::skip_quiet_steps(double step_ms) {
-  double steps = std::ceil((next_arrival_ms() - now_ms_) / step_ms);
+  double steps = std::ceil((next_arrival_ms() - now_ms_) / step_ms) - (server_.policy.overlaps ? 0 : 1);
   for (const Scheduler& lane : lanes_) {
     if (steps >= 1) steps = std::min(steps, static_cast<double>(lane.repeatable_steps()));
   }

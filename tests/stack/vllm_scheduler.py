@@ -18,6 +18,7 @@ from vllm.utils.hashing import sha256  # noqa: E402
 from vllm.v1 import kv_cache_interface as caches  # noqa: E402
 from vllm.v1.core.kv_cache_utils import get_request_block_hasher, init_none_hash  # noqa: E402
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler  # noqa: E402
+from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager  # noqa: E402
 from vllm.v1.outputs import ModelRunnerOutput  # noqa: E402
 from vllm.v1.request import Request  # noqa: E402
 from vllm.v1.structured_output import StructuredOutputManager  # noqa: E402
@@ -37,10 +38,12 @@ def scheduler_for(case):
     )
     # One is its null block.
     blocks = config.cache_config.num_gpu_blocks = case["blocks"] + 1
-    layer = caches.FullAttentionSpec(
+    layer = caches.AttentionSpec(
         block_size=case["block"], num_kv_heads=1, head_size=1, dtype=torch.float16
     )
-    pool = caches.KVCacheConfig(blocks, [], [caches.KVCacheGroup(["layer"], layer)])
+    manager = caches.ManagerConfig(FullAttentionManager, FullAttentionManager.Params())
+    group = caches.KVCacheGroup({"layer": layer}, manager, case["block"])
+    pool = caches.KVCacheConfig(blocks, [], [group])
     return AsyncScheduler(config, pool, StructuredOutputManager(config), case["block"])
 
 

@@ -15,6 +15,9 @@ namespace {
 constexpr std::array fewer_sequences = {256, 64, 16, 4};
 /// So many times their usual error is allowed for rules that no real start has checked.
 constexpr double errors_of_unchecked_rules = 4;
+/// In public benchmarks of large models, a first token on an idle server comes about so much later
+/// than its steps explain.
+constexpr double slow_front_end_ms = 150;
 /// Of the load, for the chart.
 constexpr std::array charted_shares = {0.1, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0, 3.0};
 
@@ -80,12 +83,12 @@ void Candidate::start() {
   policy.acceptance = asked_.acceptance.value_or(0);
   engines_ = pool.serving.shares_experts ? 1 : workload().options.dp;
 
-  const ServingHost& host = typical_serving_host();
+  const Host& host = typical_host();
   const PricedServer server(pool.serving, gpu_);
   const double error_bytes = real(pool.error_bytes) * (caveat != nullptr ? errors_of_unchecked_rules : 1);
   capacities_.emplace_back(server.simulated(host), demand_);
-  capacities_.emplace_back(server.simulated(host, host.high * (rental_.borrows_curves ? sibling_spread : 1),
-                                            1 - error_bytes / real(pool.bytes)),
+  capacities_.emplace_back(server.simulated(host, {.slowness = host.served_high * (rental_.borrows_curves ? sibling_spread : 1),
+                                            .pool_share = 1 - error_bytes / real(pool.bytes), .delay_ms = slow_front_end_ms}),
                            demand_);
   rental_.room_each = engines_ * capacities_[0].room();
 }
@@ -124,7 +127,7 @@ Rental Candidate::rental(double amount, std::int64_t replicas) const {
   if (rental.risk.empty()) rental.risk = capacities_[1].failure(each, cautious);
   if (!rental.latencies) return rental;
   rental.cautious = cautious.value_or(*rental.latencies);
-  rental.token_low_ms = rental.latencies->token_ms * typical_serving_host().low /
+  rental.token_low_ms = rental.latencies->token_ms * typical_host().served_low /
                         (rental.borrows_curves ? sibling_spread : 1);
   rental.tokens_per_s = rental.latencies->requests_per_s * amount / each * demand_.reply_tokens;
   return rental;

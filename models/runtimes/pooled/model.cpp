@@ -23,6 +23,12 @@ Model::Model(const Request& asked, std::string_view takes) : CheckpointModel(ask
   const RunnerOptions& options = request.options;
   const RuntimeModule& runtime = runtime_of(options);
   check_layout(source.spec, options);
+  // The rules copy the model for each layout, and most of a large one is its experts' names.
+  for (LayerSpec& layer : source.spec.layers) {
+    if (!layer.experts) continue;
+    for (LinearSpec* linear : linears_of(layer.experts->stacked))
+      std::fill(linear->parts.begin() + 1, linear->parts.end(), "");
+  }
   if (const std::string name = runtime.draft_of(options); !name.empty())
     draft = load_model_source(request.draft.empty() ? name : request.draft, Weights::synthetic);
   if (options.gpus() > gpus_in_a_machine) {

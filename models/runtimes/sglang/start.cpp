@@ -153,6 +153,7 @@ class Starter {
         pools.window_tokens > 0 ? std::llround(pools.users * real(workload_.context)) : pools.tokens;
     return {.policy = {.mixes_prompts = false,
                        .caches_prefixes = !is_set(options_, "disable-radix-cache"),
+                       .overlaps = !is_set(options_, "disable-overlap-schedule") && options_.pp == 1,
                        .step_tokens = settings_.step_tokens,
                        .sequences = pools.requests,
                        .block_tokens = settings_.page_tokens,

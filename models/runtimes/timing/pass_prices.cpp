@@ -57,6 +57,7 @@ PassPrices::PassPrices(const ModelSpec& share, const Workload& workload, const G
     share_.layers.push_back(share.layers[i]);
     layer_counts_.push_back(std::ranges::count(kinds, i));
   }
+  host_calls_ = price(1, 2, 0).host_calls;
 }
 
 PassPrices::Parts PassPrices::price(double sequences, double tokens, double past,
@@ -68,7 +69,8 @@ PassPrices::Parts PassPrices::price(double sequences, double tokens, double past
   add_fused_launches({rows, attention, experts, head},
                      {share_, workload_, Launcher::graphs, sequences, tokens, past, logits},
                      layer_counts_);
-  return {rows.ms(), attention.ms(), experts.ms(), head.ms()};
+  return {rows.ms(), attention.ms(), experts.ms(), head.ms(),
+          rows.host_calls() + attention.host_calls() + experts.host_calls()};
 }
 
 // As several whole prompts, or else as a later part of one.

@@ -15,6 +15,8 @@ class PassPrices {
   PassPrices(const PassPrices&) = delete;
   PassPrices& operator=(const PassPrices&) = delete;
 
+  /// The host's work to launch a step that no graph holds, as Step's.
+  double host_calls() const { return host_calls_; }
   /// Each is 0 for a count of 0.
   double rows_ms(double rows) { return rows_.at(rows); }
   double experts_ms(double rows) { return experts_.at(rows); }
@@ -38,7 +40,7 @@ class PassPrices {
   };
 
   struct Parts {
-    double rows, attention, experts, logits;
+    double rows, attention, experts, logits, host_calls;
   };
   Parts price(double sequences, double tokens, double past, double logits = 0) const;
   double price_prompts(double tokens, double keys) const;
@@ -48,6 +50,7 @@ class PassPrices {
   const Workload& workload_;
   CardCurves curves_;
   std::vector<std::int64_t> layer_counts_;
+  double host_calls_ = 0;
   Table rows_{[this](double rows, double) { return price(rows, 1, 1).rows; }};
   Table experts_{[this](double rows, double) { return price(rows, 1, 1).experts; }};
   Table logits_{[this](double rows, double) { return price(rows, 1, 1, 1).logits; }};

@@ -3,36 +3,19 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/json_fields.hpp"
 #include "base/units.hpp"
 #include "models/runtimes/timing/pass_prices.hpp"
 #include "profile/runs.hpp"
 
 namespace memprof {
 
-using traffic::Batch;
-
-void describe(auto& f, ServingHost& host) {
-  f.required("step_ms", host.step_ms);
-  f.required("sequence_ms", host.sequence_ms);
-  f.required("layer_ms", host.layer_ms);
-  f.required("request_ms", host.request_ms);
-  f.required("prompt_token_ms", host.prompt_token_ms);
-  f.required("low", host.low);
-  f.required("high", host.high);
-}
-
-ServingHost ServingHost::from(const Json& json) { return from_json_value<ServingHost>(json); }
-
-const ServingHost& typical_serving_host() {
-  static const ServingHost host = ServingHost::from(parse_json(
-#include "embedded/serving_host.json.inc"
-      ));
-  return host;
-}
-
 namespace {
 
+using traffic::Batch;
+
+/// Assumed for the front end: its HTTP, its checks and its queues; and a token of the prompt.
+constexpr double request_ms = 20;
+constexpr double tokenising_ms = 0.003;
 /// Of the activations that pass between GPUs.
 constexpr double float_bytes = 2;
 
@@ -52,7 +35,6 @@ class PricedServer::Steps {
         replicas(serving.shares_experts ? serving.workload.options.dp : 1),
         model_(*serving.share, serving.workload, gpu),
         row_bytes_(float_bytes * real(serving.share->hidden())),
-        layers_(real(std::ssize(serving.share->layers))),
         expert_layers_(real(std::ranges::count_if(
             serving.share->layers, [](const LayerSpec& one) { return one.experts.has_value(); }))) {
     const std::int64_t ranks = serving.workload.options.tp * replicas;
@@ -65,7 +47,7 @@ class PricedServer::Steps {
   }
 
   /// Of the replicas' batches through all the stages.
-  double ms(std::span<const Batch> batches, const ServingHost& host) {
+  double ms(std::span<const Batch> batches, const Host& host) {
     const double guesses = real(serving.policy.guesses);
     double own_ms = 0;
     double rows = 0;
@@ -85,7 +67,7 @@ class PricedServer::Steps {
     // Gathering the rows for the experts and scattering their results is one all-reduce in all.
     if (replicas > 1) gpu_ms += expert_layers_ * exchange_.ms(rows * row_bytes_, 0);
     if (stages > 1) gpu_ms += real(stages - 1) * hop_.ms(rows * row_bytes_, 0);
-    const double launching_ms = has_graph ? 0 : host.layer_ms * layers_;
+    const double launching_ms = has_graph ? 0 : host.call_ms * model_.host_calls();
     return real(stages) * host.step_ms + host.sequence_ms * sequences + std::max(gpu_ms, launching_ms);
   }
 
@@ -121,7 +103,6 @@ class PricedServer::Steps {
   PassPrices model_;
   std::optional<PassPrices> draft_;
   double row_bytes_;
-  double layers_;
   double expert_layers_;
   Curve exchange_;
   Curve hop_;
@@ -130,16 +111,16 @@ class PricedServer::Steps {
 PricedServer::PricedServer(const Serving& serving, const Gpu& gpu)
     : steps_(std::make_shared<Steps>(serving, gpu)) {}
 
-traffic::Server PricedServer::simulated(const ServingHost& host, double slowness, double pool_share) const {
+traffic::Server PricedServer::simulated(const Host& host, const Allowance& allowance) const {
   // A pipeline has a batch in each stage, and none can overtake the slowest.
-  const auto step_ms = [steps = steps_, host, slowness](std::span<const Batch> batches) {
+  const auto step_ms = [steps = steps_, host, slowness = allowance.slowness](std::span<const Batch> batches) {
     double ms = 0;
     for (; !batches.empty(); batches = batches.subspan(steps->replicas))
       ms = std::max(ms, steps->ms(batches.first(steps->replicas), host));
     return slowness * ms;
   };
   traffic::Policy policy = steps_->serving.policy;
-  policy.blocks = std::llround(std::floor(pool_share * real(policy.blocks)));
+  policy.blocks = std::llround(std::floor(allowance.pool_share * real(policy.blocks)));
   const std::int64_t longest = policy.blocks_of_sequence(steps_->serving.workload.context);
   const std::int64_t batches = std::clamp<std::int64_t>(
       std::min(policy.blocks / longest, policy.sequences), 1, steps_->stages);
@@ -148,8 +129,8 @@ traffic::Server PricedServer::simulated(const ServingHost& host, double slowness
   return {.policy = policy,
           .lanes = batches * steps_->replicas,
           .step_ms = step_ms,
-          .request_ms = host.request_ms,
-          .prompt_token_ms = host.prompt_token_ms};
+          .request_ms = request_ms + allowance.delay_ms,
+          .prompt_token_ms = tokenising_ms};
 }
 
 }  // namespace memprof

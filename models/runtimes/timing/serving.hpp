@@ -3,8 +3,7 @@
 
 #include <memory>
 
-#include "base/json.hpp"
-#include "hardware/catalogue.hpp"
+#include "analysis/timing/latency.hpp"
 #include "models/architecture/model_spec.hpp"
 #include "models/traffic/simulation.hpp"
 
@@ -24,32 +23,20 @@ struct Serving {
   std::optional<std::int64_t> graph_sequences;
 };
 
-/// What a serving engine's processes add to its kernels. bench/served.py fits serving_host.json.
-struct ServingHost {
-  /// Between two steps, and besides for each sequence.
-  double step_ms = 0;
-  double sequence_ms = 0;
-  /// To launch a layer, in a step that no graph holds. The GPU's work can hide it.
-  double layer_ms = 0;
-  /// As traffic::Server's.
-  double request_ms = 0;
-  double prompt_token_ms = 0;
-  /// The likely range of a token's time, as multiples of the prediction.
-  double low = 1;
-  double high = 1;
-
-  static ServingHost from(const Json& json);
+/// What is allowed for, at the bad end of our error.
+struct Allowance {
+  double slowness = 1;
+  double pool_share = 1;
+  /// For each request, before the scheduler has it.
+  double delay_ms = 0;
 };
-const ServingHost& typical_serving_host();
 
 /// Its copies share the prices that they have worked out, and so are for one thread.
 class PricedServer {
  public:
   PricedServer(const Serving& serving, const Gpu& gpu);
 
-  /// With steps that take `slowness` times their price, and with that share of its pool.
-  traffic::Server simulated(const ServingHost& host, double slowness = 1,
-                            double pool_share = 1) const;
+  traffic::Server simulated(const Host& host, const Allowance& allowance = {}) const;
 
  private:
   class Steps;

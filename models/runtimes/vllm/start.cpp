@@ -158,6 +158,7 @@ class Starter {
     const std::int64_t grown = user_bytes(context + sampled_blocks * tokens) - held;
     const std::int64_t each = std::max<std::int64_t>(1, grown / sampled_blocks);
     return {.caches_prefixes = caches_prefixes(pipeline_.whole.share, options),
+            .overlaps = version_of(options).steps_in_flight > 1,
             .step_tokens = options.prefill_chunk.value_or(0),
             .sequences = options.max_num_seqs.value_or(0),
             .block_tokens = tokens,

@@ -15,6 +15,8 @@ void describe(auto& f, Host& host) {
   f.required("sequence_ms", host.sequence_ms);
   f.required("gpu_low", host.gpu_low);
   f.required("gpu_high", host.gpu_high);
+  f.required("served_low", host.served_low);
+  f.required("served_high", host.served_high);
 }
 
 namespace {

@@ -21,6 +21,9 @@ struct Host {
   double gpu_low = 1;
   double gpu_high = 1;
   double host_spread = 1.4;
+  /// The range of a token's time on a simulated server, as multiples of the prediction.
+  double served_low = 1;
+  double served_high = 1;
   /// For people.
   std::string name = "eager PyTorch on a typical server's CPU";
 };

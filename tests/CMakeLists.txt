@@ -135,5 +135,5 @@ set_target_properties(nvml_double PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1
   LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/nvml")
 
 add_custom_target(gpu_check DEPENDS torch_tests kernel_bench cuda_calls)
-add_dependencies(tests gpu_check thread_tests dump_logits job_from_core memprof_with_toy random_commands schedule_requests toy_server leaky_server plain_cuda plain_libtorch
+add_dependencies(tests gpu_check thread_tests dump_logits job_from_core memprof_with_toy random_commands schedule_requests latency_bench toy_server leaky_server plain_cuda plain_libtorch
   stripped_cuda shared_cuda_calls cuda_tests cuda_engine static_writer callbacks_double cupti_double nvml_double nvtx_double nvml_fleet)

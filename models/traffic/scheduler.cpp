@@ -21,6 +21,10 @@ double decayed(double share, std::int64_t steps) {
   return std::max(least_reserved_share, share - reserved_share_a_step * static_cast<double>(steps));
 }
 
+std::int64_t reply_left(const Sequence& sequence) {
+  return std::min(sequence.asked.reply - sequence.generated, most_reserved_tokens);
+}
+
 bool is_decoding(const Sequence& sequence) {
   return sequence.generated > 0 && sequence.computed + 1 == sequence.tokens();
 }
@@ -49,15 +53,12 @@ std::int64_t Scheduler::gain(std::int64_t steps) const {
   return until(step_) - until(step_ - steps);
 }
 
-std::int64_t Scheduler::reply_reserve(const Sequence& newcomer) const {
-  if (policy_.mixes_prompts || running_.empty()) return 0;
-  const auto left = [](const Sequence& one) {
-    return std::min(one.asked.reply - one.generated, most_reserved_tokens);
-  };
-  double tokens = static_cast<double>(left(newcomer));
-  for (const Sequence* one : running_)
-    tokens += static_cast<double>(left(*one)) * (one->decoded_in < 0 ? 1 : reserved_share_);
-  return blocks_for(std::llround(tokens));
+std::int64_t Scheduler::reply_reserve() const {
+  if (policy_.mixes_prompts || waiting_.empty()) return 0;
+  std::int64_t decoding = 0;
+  std::int64_t others = 0;
+  for (const Sequence* one : running_) (one->decoded_in < 0 ? others : decoding) += reply_left(*one);
+  return others + std::llround(reserved_share_ * static_cast<double>(decoding));
 }
 
 void Scheduler::schedule(Batch& batch) {
@@ -84,17 +85,19 @@ void Scheduler::continue_running(Batch& batch, bool takes_replies) {
     const std::int64_t tokens = decodes
                                     ? std::min(gain(1), sequence.asked.reply - sequence.generated)
                                     : std::min(budget_, sequence.tokens() - sequence.computed);
-    if (!make_room(sequence, tokens, batch)) return;
+    const bool has_room = sequence.computed + tokens <= sequence.blocks * policy_.block_tokens;
+    if (!has_room && !make_room(sequence, tokens, batch)) return;
     add_to(batch, sequence, tokens);
   }
 }
 
 void Scheduler::admit_waiting(Batch& batch) {
-  while (!waiting_.empty()) {
+  for (std::int64_t reserve = reply_reserve(); !waiting_.empty();) {
     Sequence& sequence = *waiting_.front();
+    if (!policy_.mixes_prompts) reserve += reply_left(sequence);
     batch.obstacle = running() >= policy_.sequences ? Obstacle::sequences
                      : budget_ <= 0                 ? Obstacle::step
-                     : !admit(sequence)             ? Obstacle::pool
+                     : !admit(sequence, running_.empty() ? 0 : reserve)             ? Obstacle::pool
                                                     : Obstacle::none;
     if (batch.obstacle != Obstacle::none) return;
     waiting_.pop_front();
@@ -106,7 +109,7 @@ void Scheduler::admit_waiting(Batch& batch) {
 }
 
 // It finds what is cached of its start, and the pool must have room for all the rest of its prompt.
-bool Scheduler::admit(Sequence& sequence) {
+bool Scheduler::admit(Sequence& sequence, std::int64_t reserved_tokens) {
   const bool shares = shares_prefix(sequence);
   const bool is_held = shares && prefix_holders_ > 0;
   const std::int64_t shared =
@@ -114,7 +117,7 @@ bool Scheduler::admit(Sequence& sequence) {
   const bool reaches_own = !shares || shared == prefix_blocks_;
   const std::int64_t spare =
       pool_.free() + (is_held ? shared : 0) - blocks_for(sequence.tokens()) - policy_.fixed_blocks;
-  if (spare < 0 || spare < reply_reserve(sequence)) return false;
+  if (spare < blocks_for(reserved_tokens)) return false;
 
   if (shares && prefix_holders_++ == 0) {
     pool_.reclaim(prefix_receipt_);
@@ -128,7 +131,6 @@ bool Scheduler::admit(Sequence& sequence) {
 }
 
 bool Scheduler::make_room(Sequence& sequence, std::int64_t tokens, Batch& batch) {
-  if (sequence.computed + tokens <= sequence.blocks * policy_.block_tokens) return true;
   const std::int64_t needed = blocks_for(sequence.computed + tokens) - sequence.blocks;
   while (pool_.free() < needed) {
     Sequence* newest = running_.back();
@@ -185,7 +187,7 @@ void Scheduler::finish(const Batch& batch) {
     }
     sequence->decoded_in = -1;
     release(*sequence);
-    std::erase(running_, sequence);
+    running_.erase(std::ranges::find(running_, sequence));
   }
 }
 

@@ -104,12 +104,12 @@ class Scheduler {
   bool shares_prefix(const Sequence& sequence) const;
   /// The tokens that a sequence gains in so many steps, up to the one that is being scheduled.
   std::int64_t gain(std::int64_t steps) const;
-  /// What SGLang keeps free for replies, were this one to join them.
-  std::int64_t reply_reserve(const Sequence& newcomer) const;
+  /// The tokens that SGLang keeps free for the replies that run, before it takes another.
+  std::int64_t reply_reserve() const;
 
   void continue_running(Batch& batch, bool takes_replies);
   void admit_waiting(Batch& batch);
-  bool admit(Sequence& sequence);
+  bool admit(Sequence& sequence, std::int64_t reserved_tokens);
   /// Pre-empts the newest sequences as needed. False if that took this one.
   bool make_room(Sequence& sequence, std::int64_t tokens, Batch& batch);
   void add_to(Batch& batch, Sequence& sequence, std::int64_t tokens);

@@ -15,6 +15,8 @@ namespace {
 constexpr std::array fewer_sequences = {256, 64, 16, 4};
 /// So many times their usual error is allowed for rules that no real start has checked.
 constexpr double errors_of_unchecked_rules = 4;
+/// Allowed for such a layout's times, beyond the usual error.
+constexpr double unmeasured_layout_spread = 1.15;
 /// In public benchmarks of large models, a first token on an idle server comes about so much later
 /// than its steps explain.
 constexpr double slow_front_end_ms = 150;
@@ -69,6 +71,12 @@ void Candidate::start() {
   rental_.borrows_curves = !curves.sibling.empty();
   rental_.link = rental_.gpus() > 1 ? curves.link : "";
   rental_.caveat = caveat != nullptr ? caveat->text : "";
+  spread_ = rental_.borrows_curves ? sibling_spread : 1;
+  if (workload().options.pp > 1 || rental_.gpus() > gpus_in_a_machine) {
+    spread_ *= unmeasured_layout_spread;
+    rental_.caveat += std::string(caveat != nullptr ? " " : "") +
+                      "No measurement has checked the times of a pipeline, or of a server on several machines.";
+  }
   if (outcome.run.status != Status::ok) {
     rental_.failure = outcome.run.error.value_or("");
     return;
@@ -87,7 +95,7 @@ void Candidate::start() {
   const PricedServer server(pool.serving, gpu_);
   const double error_bytes = real(pool.error_bytes) * (caveat != nullptr ? errors_of_unchecked_rules : 1);
   capacities_.emplace_back(server.simulated(host), demand_);
-  capacities_.emplace_back(server.simulated(host, {.slowness = host.served_high * (rental_.borrows_curves ? sibling_spread : 1),
+  capacities_.emplace_back(server.simulated(host, {.slowness = host.served_high * spread_,
                                             .pool_share = 1 - error_bytes / real(pool.bytes), .delay_ms = slow_front_end_ms}),
                            demand_);
   rental_.room_each = engines_ * capacities_[0].room();
@@ -127,8 +135,7 @@ Rental Candidate::rental(double amount, std::int64_t replicas) const {
   if (rental.risk.empty()) rental.risk = capacities_[1].failure(each, cautious);
   if (!rental.latencies) return rental;
   rental.cautious = cautious.value_or(*rental.latencies);
-  rental.token_low_ms = rental.latencies->token_ms * typical_host().served_low /
-                        (rental.borrows_curves ? sibling_spread : 1);
+  rental.token_low_ms = rental.latencies->token_ms * typical_host().served_low / spread_;
   rental.tokens_per_s = rental.latencies->requests_per_s * amount / each * demand_.reply_tokens;
   return rental;
 }

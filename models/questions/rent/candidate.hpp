@@ -44,6 +44,8 @@ class Candidate {
   Rental rental_;
   bool has_started_ = false;
   bool has_nodes_ = false;
+  /// So many times wider than usual is the range of its times.
+  double spread_ = 1;
   /// A server's data-parallel replicas, where they do not keep in step.
   std::int64_t engines_ = 1;
   /// By outlook. Empty if it does not start.

@@ -164,7 +164,8 @@ std::string Capacity::failure(double amount, const std::optional<Latencies>& fou
   const traffic::Targets& targets = demand_.targets;
   if (found->meet(targets)) return "";
   if (found->token_ms > targets.token_ms.value_or(INFINITY))
-    return fmt::format("a token takes {} ms", format_figure(found->token_ms));
+    return fmt::format("a token takes {} ms{}", format_figure(found->token_ms),
+                       demand_.load.users > 0 ? " with " + counted(std::llround(amount), "user") + " on a server" : "");
   const char* cause = found->obstacle == Obstacle::pool        ? ", as requests wait for room in the KV cache"
                       : found->obstacle == Obstacle::sequences ? ", as requests wait for --max-num-seqs"
                       : found->obstacle == Obstacle::step      ? ", as prompts wait for one another"

@@ -15,6 +15,8 @@ namespace memprof {
 namespace {
 
 constexpr std::size_t usual_rows = 10;
+/// Of many cards, those are shown that cost up to so many times the least.
+constexpr double dearest_row = 4;
 /// A card's further set-ups are shown up to so many times the cost of its first.
 constexpr double dearest_further_row = 2;
 /// A server loads at least this share of a checkpoint's matrices.
@@ -123,6 +125,8 @@ std::vector<Choice> rows_of(const RentalRequest& asked, const Ranking& ranking, 
     return std::tuple(w.dtype, w.options.tp, w.options.pp, w.options.dp);
   };
   return ranking.cheapest(amount, Outlook::cautious, rows, [&](const Choice& next, auto earlier) {
+    if (cards > rows && !earlier.empty() && next.rank().first > dearest_row * earlier[0].rank().first)
+      return false;
     std::size_t alike = 0;
     for (const Choice& row : earlier) {
       if (row.candidate->gpu().key != next.candidate->gpu().key) continue;

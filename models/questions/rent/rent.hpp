@@ -81,7 +81,7 @@ struct Rental {
   bool borrows_curves = false;
   /// What the cards of a server talk over. Empty for one card.
   std::string link;
-  /// What is uncertain about its pool, if anything.
+  /// What is uncertain about it, if anything.
   std::string caveat;
   /// Why it does not serve. Empty if it does.
   std::string failure;

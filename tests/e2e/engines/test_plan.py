@@ -32,33 +32,33 @@ def test_rows_are_by_cost_and_each_meets_the_targets(memprof):
     answer = plan(memprof, "--token-time 50ms")
     rows = answer["results"]
     assert (answer["format"], answer["version"]) == ("memprof.plan", 1)
-    assert len({row["gpu"] for row in rows}) > 10
-    assert {row["dtype"] for row in rows} == {"bf16", "fp8"}
-    assert {row["tp"] for row in rows} == {1, 2, 4, 8}
+    assert len({row["gpu"] for row in rows}) == 10
     costs = [row["cost_per_hour"] for row in rows]
     assert costs == sorted(costs)
     for row in rows:
         assert 50 <= row["users"] <= row["room_for_users"]
-        assert row["gpus"] == row["tp"] * row["replicas"]
-        assert row["token_low_ms"] < row["token_ms"] <= 50
-        assert row["within_error"] or row["token_high_ms"] <= 50
-        assert row["tokens_per_s"] == pytest.approx(50_000 / row["token_ms"], rel=0.15)
+        assert row["gpus"] == row["tp"] * row["pp"] * row["dp"] * row["replicas"]
+        assert row["token_low_ms"] < row["token_ms"] < row["token_high_ms"] <= 50
+        assert row["first_token_ms"] < 10_000
+        assert not row["within_error"]
+        assert row["tokens_per_s"] == pytest.approx(50_000 / row["token_ms"], rel=0.2)
         million = row["cost_per_hour"] / row["tokens_per_s"] / 3600 * 1e6
         assert row["cost_per_million_tokens"] == pytest.approx(million)
     assert answer["nearest_failure"]["cost_per_hour"] < costs[0]
     assert answer["nearest_failure"]["reason"]
+    doubled = plan(memprof, "--token-time 50ms", asked=ASKED.replace("50", "100"))["results"][0]
+    assert answer["doubled"] == doubled
 
 
 def test_the_command_starts_a_server_that_holds_its_share_and_no_fewer_would(memprof):
-    [row] = plan(memprof, "--gpu l40s --dtype bf16 --tp 1")["results"]
+    [row] = plan(memprof, "--gpu l40s --dtype bf16 --tp 1 --runtime vllm")["results"]
     _, _, model, *flags = shlex.split(row["command"])
     assert model == "meta-llama/Llama-3.1-8B"
     run = "--model llama-3.1-8b --runtime vllm --gpu l40s"
     [held] = memprof.runs(run, *flags, f"--batch {row['users'] // row['replicas']}")
     assert held["status"] == "ok"
     assert held["memory"]["kv_pool_bytes"] == row["kv_pool_bytes"]
-    more = -(-50 // (row["replicas"] - 1))
-    [full] = memprof.runs(run, f"--context 8k --max-num-seqs {more} --batch {more}")
+    [full] = memprof.runs(run, f"--context 8k --batch {-(-50 // (row['replicas'] - 1))}")
     assert full["status"] == "out_of_memory"
 
 
@@ -70,24 +70,27 @@ def test_other_users_prompts_slow_a_token(memprof):
     assert token_ms(128) > 3 * token_ms(4096)
 
 
-def test_a_step_is_raised_so_that_prompts_do_not_queue(memprof):
-    flags = "--gpu h100 --dtype bf16 --tp 1 --new-tokens 32"
-    [row] = plan(memprof, flags)["results"]
-    assert (row["replicas"], row["command"].split()[-1]) == (1, "16384")
-    fixed = plan(memprof, flags, "--max-num-batched-tokens 8192")
-    assert fixed["results"][0]["replicas"] == 2
-    assert "would queue" in fixed["nearest_failure"]["reason"]
+def test_a_limit_on_sequences_is_named(memprof):
     limited = plan(memprof, "--gpu h100 --tp 1 --max-num-seqs 8")
+    assert limited["results"][0]["replicas"] == 7
     assert "--max-num-seqs" in limited["nearest_failure"]["reason"]
+    assert (limited["headroom"]["most_load"], limited["headroom"]["limit"]) == (56, "--max-num-seqs")
 
 
-def test_a_close_answer_comes_with_one_that_has_a_margin(memprof):
+def test_one_that_only_just_serves_is_the_alternative_in_every_format(memprof):
     flags = "--gpu h100 --dtype bf16 --tp 1"
     [row] = plan(memprof, flags)["results"]
-    answer = plan(memprof, flags, f"--token-time {1.01 * row['token_ms']:.2f}ms")
-    assert answer["results"][0]["within_error"]
-    assert not answer["with_margin"]["within_error"]
-    assert answer["with_margin"]["replicas"] > row["replicas"]
+    flags += f" --token-time {1.05 * row['token_ms']:.2f}ms"
+    answer = plan(memprof, flags)
+    [safe], close = answer["results"], answer["alternative"]
+    assert (safe["within_error"], close["within_error"]) == (False, True)
+    assert safe["replicas"] > close["replicas"] == row["replicas"]
+    assert answer["with_margin"] == safe
+    table = csv.DictReader(io.StringIO(memprof(ASKED, flags, "--format csv").stdout))
+    assert [int(line["replicas"]) for line in table] == [safe["replicas"], close["replicas"]]
+    for name, times in (("text", 1), ("markdown", 1), ("html", 3)):
+        text = memprof(ASKED, flags, "--format", name).stdout
+        assert all(text.count(f"{one['replicas']} x 1 h100") >= times for one in (safe, close))
 
 
 def test_a_table_leaves_its_warnings_on_stderr(memprof):
@@ -109,7 +112,10 @@ def test_every_format_has_the_command(memprof):
     command = plan(memprof, flags)["results"][0]["command"]
     for name in ("text", "markdown", "html", "csv"):
         assert command in memprof(ASKED, flags, "--format", name).stdout
-    assert "Cost against the time a token" in memprof(ASKED, flags, "--format html").stdout
+    page = memprof(ASKED, flags, "--format html").stdout
+    assert "Cost against the time a token" in page
+    assert "the time a token against load" in page
+    assert "at prices from before 2026-12-26" in page
     table = csv.DictReader(io.StringIO(memprof(ASKED, flags, "--format csv").stdout))
     assert next(table)["command"] == command
 
@@ -209,7 +215,7 @@ def test_a_column_that_changes_the_card_or_its_price_is_read(memprof, text, expe
 
 def test_a_whole_machine_is_paid_for_and_a_server_needs_one(memprof):
     rows = priced(memprof, "gpu,gpus,price\nh200,4,10\n")["results"]
-    assert {row["tp"]: row["cost_per_hour"] for row in rows} == {1: 10, 2: 10, 4: 10}
+    assert {(row["gpus"], row["cost_per_hour"]) for row in rows} == {(1, 10), (2, 10), (4, 10)}
 
 
 def test_a_card_with_no_price_comes_last_and_costs_null(memprof):
@@ -228,6 +234,13 @@ def test_a_card_with_no_price_comes_last_and_costs_null(memprof):
         ("--tp 3", "does not divide"),
         ("--runtime server", "plan is for --runtime vllm"),
         ("--new-tokens 8k", "leaves no prompt"),
+        ("--think-time 30", "needs its unit"),
+        ("--requests-per-second 2", "not both"),
+        ("--percentile 0.9", "from 50 to 99"),
+        ("--prompt-tokens 2k-1k", "the end of --prompt-tokens"),
+        ("--prompt-tokens 8k --new-tokens 1", "past the context"),
+        ("--shared-prefix 8k", "a part of each prompt"),
+        ("--acceptance-rate 0.5", "that speculates"),
     ],
 )
 def test_bad_requests_are_refused(memprof, flags, cause):

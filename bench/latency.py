@@ -100,7 +100,10 @@ def fit_host(rows: list[Row], loops: list[tuple[served.Row, Any]], price: Pricer
     found = ratios(rows, unit | host, price)
     decided = found[:, GPU] > 0.8 * found[:, MEDIAN]
     host["gpu_low"], host["gpu_high"] = np.quantile(
-        1 / found[decided, MEDIAN], RANGE, weights=weights[: len(rows)][decided], method="inverted_cdf"
+        1 / found[decided, MEDIAN],
+        RANGE,
+        weights=weights[: len(rows)][decided],
+        method="inverted_cdf",
     )
     tokens = planes @ [1, host["step_ms"], host["sequence_ms"]]
     host["served_low"], host["served_high"] = np.quantile(1 / tokens, RANGE)

@@ -107,10 +107,11 @@ std::variant<ClosedLoop, std::string> closed_loop_of(const Json& asked) try {
     return traffic::Lengths{std::llround(share * real(workload.prompt_tokens())),
                             std::llround(share * real(workload.new_tokens))};
   };
-  return ClosedLoop{.server = PricedServer(outcome.pool->serving, gpu),
-                    .users = workload.batch,
-                    .requests = workload.batch * asked.at("rounds").get<std::int64_t>(),
-                    .sample = traffic::sample_between(lengths(asked.at("least_share")), lengths(1))};
+  return ClosedLoop{
+      .server = PricedServer(outcome.pool->serving, gpu),
+      .users = workload.batch,
+      .requests = workload.batch * asked.at("rounds").get<std::int64_t>(),
+      .sample = traffic::sample_between(lengths(asked.at("least_share")), lengths(1))};
 } catch (const InputError& error) {
   return error.what();
 }

@@ -253,6 +253,34 @@ def answers() -> Iterator[Row]:
         yield Row(name, ours / unit, f"{ours:.2f} and {unit:.2f} s", most=most)
 
 
+def plans() -> Iterator[Row]:
+    """What a plan takes, over what it is allowed"""
+
+    def usage(arguments: str) -> Any:
+        command = [BUILD / "bin" / "memprof", "plan", *arguments.split()]
+        child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        _, status, used = os.wait4(child.pid, 0)
+        if status:
+            raise subprocess.CalledProcessError(status, command)
+        return used
+
+    deepseek = accuracy.DATA / "configs" / "deepseek-ai--DeepSeek-V3.json"
+    for name, load in {
+        "200 users": "--users 200 --context 8k",
+        "20 requests a second": "--requests-per-second 20 --prompt-tokens 200-4k",
+    }.items():
+        used = usage(f"--model {deepseek} {load} --token-time 50ms")
+        seconds = used.ru_utime + used.ru_stime
+        yield Row(f"DeepSeek-V3, {name}", seconds / 15, f"{seconds:.1f} CPU-s", most=1)
+    with tempfile.NamedTemporaryFile("w") as trace:
+        for i in range(10**6):
+            lengths = {"input_length": 100 + i * 7919 % 4000, "output_length": 1 + i * 613 % 500}
+            print(json.dumps({"timestamp": 50 * i, "hash_ids": [i] * 20} | lengths), file=trace)
+        trace.flush()
+        gib = usage(f"--model llama-3.1-8b --gpu h100 --trace {trace.name}").ru_maxrss / 2**20
+    yield Row("a trace of a million requests", gib, "GiB at the peak", most=1)
+
+
 def prediction() -> Iterator[Row]:
     """What predicting times adds to a run of Phi-3"""
     config, price = preset("phi3"), Pricer(BUILD)
@@ -354,6 +382,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Row]]] = {
     "llama-cpp": llama_cpp,
     "avx2": avx2,
     "answers": answers,
+    "plans": plans,
     "prediction": prediction,
     "sandbox": sandbox,
     "stacks": stacks,

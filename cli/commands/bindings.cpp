@@ -149,7 +149,8 @@ void bind_plan(CLI::App& app, QuestionFlags& flags) {
   add_flag(app, "--shared-prefix", f, "N", "The tokens with which every prompt starts [0]");
 
   add_flag(app, "--token-time", f, "TIME", "The most that a token may take, as 50ms");
-  add_flag(app, "--first-token-time", f, "TIME", "And the first [10s, or 1s for each 4k of prompt]");
+  add_flag(app, "--first-token-time", f, "TIME",
+           "And the first [10s, or 1s for each 4k of prompt]");
   add_flag(app, "--percentile", f, "P", "The share of requests that must meet each time [90]");
   add_flag(app, "--acceptance-rate", f, "SHARE", "Of the guesses of a command that speculates");
   add_flag(app, tp_names, f, "LIST", "Numbers of GPUs for one server [every layout]");

@@ -24,7 +24,8 @@ int plan_command(const QuestionFlags& flags) {
       flags.request, {text_of("--prices", largest_price_list), text_of("--trace", largest_trace)});
   ProgressLine line;
   const Rentals rentals = find_rentals(asked, [&](const Progress& p) {
-    line.show(static_cast<double>(p.finished_runs) / static_cast<double>(p.total_runs), p.run, p.step);
+    line.show(static_cast<double>(p.finished_runs) / static_cast<double>(p.total_runs), p.run,
+              p.step);
   });
   line.clear();
   if (format == Format::json) {

@@ -18,23 +18,28 @@ std::optional<double> read_ms(const RequestFlags& flags, const char* flag, const
   const std::string text = lower_case(trimmed(*time));
   if (text == "0") return 0;
   if (text.find_first_of("smh") == std::string::npos || text.find('/') != std::string::npos)
-    throw InputError(fmt::format("{} {} is a time, and needs its unit, as in {}", flag, in_quotes(*time), example));
+    throw InputError(fmt::format("{} {} is a time, and needs its unit, as in {}", flag,
+                                 in_quotes(*time), example));
   return 1e3 * parse_time(*time, flag).count();
 }
 
-std::optional<double> read_target(const RequestFlags& flags, const char* flag, const char* example) {
+std::optional<double> read_target(const RequestFlags& flags, const char* flag,
+                                  const char* example) {
   const auto ms = read_ms(flags, flag, example);
   if (ms == 0) throw InputError(std::string(flag) + " must be above 0");
   return ms;
 }
 
 /// `form` has the number as its first group.
-std::optional<double> read_number(const RequestFlags& flags, const char* flag, const char* form, const char* example) {
+std::optional<double> read_number(const RequestFlags& flags, const char* flag, const char* form,
+                                  const char* example) {
   const Flag given = flags[flag];
   if (!given) return std::nullopt;
   const std::string text = lower_case(trimmed(*given).substr(0, longest_typed_value));
-  if (std::smatch parts; std::regex_match(text, parts, std::regex(form))) return std::stod(parts[1]);
-  throw InputError(fmt::format("{} {} is not a number, such as {}", flag, in_quotes(*given), example));
+  if (std::smatch parts; std::regex_match(text, parts, std::regex(form)))
+    return std::stod(parts[1]);
+  throw InputError(
+      fmt::format("{} {} is not a number, such as {}", flag, in_quotes(*given), example));
 }
 
 /// Takes it out of `flags`.
@@ -56,14 +61,16 @@ TrafficRequest take_traffic(RequestFlags& flags, const Flag& trace) {
   TrafficRequest traffic;
   if (const Flag users = flags["--users"]) traffic.users = parse_count(*users, "--users");
   traffic.think_ms = read_ms(flags, "--think-time", "30s");
-  traffic.requests_per_s = read_number(flags, "--requests-per-second", R"((\d+\.?\d*|\.\d+) *(?:/s)?)", "2.5");
+  traffic.requests_per_s =
+      read_number(flags, "--requests-per-second", R"((\d+\.?\d*|\.\d+) *(?:/s)?)", "2.5");
   traffic.shared_prefix = parse_count(flags["--shared-prefix"].value_or("0"), "--shared-prefix");
   traffic.prompt_tokens = take_range(flags, "--prompt-tokens");
   traffic.new_tokens = take_range(flags, "--new-tokens");
   traffic.percentile = read_number(flags, "--percentile", R"(p?(\d+\.?\d*) *(?:%|th)?)", "90");
   traffic.first_token_ms = read_target(flags, "--first-token-time", "2s");
   traffic.token_ms = read_target(flags, "--token-time", "50ms");
-  if (trace) traffic.trace = traffic::read_trace(*trace, printable(flags["--trace"].value_or("the trace")));
+  if (trace)
+    traffic.trace = traffic::read_trace(*trace, printable(flags["--trace"].value_or("the trace")));
   return traffic;
 }
 
@@ -73,7 +80,8 @@ RentalRequest make_rental_request(RequestFlags flags, const RentalFiles& files) 
   RentalRequest asked;
   asked.traffic = take_traffic(flags, files.trace);
   asked.degrees = take_degrees(flags);
-  if (const Flag share = flags["--acceptance-rate"]) asked.acceptance = parse_share(*share, "--acceptance-rate");
+  if (const Flag share = flags["--acceptance-rate"])
+    asked.acceptance = parse_share(*share, "--acceptance-rate");
   if (!flags.command) {
     if (!flags["--context"] && !asked.traffic.prompt_tokens && !files.trace)
       throw InputError("--context is required, or --prompt-tokens or --trace");
@@ -94,7 +102,8 @@ RentalRequest make_rental_request(RequestFlags flags, const RentalFiles& files) 
   std::vector<Gpu> cards;
   for (const DeviceChoice& device : choose_devices(asked.request.gpus, std::nullopt, ""))
     cards.push_back(std::get<Gpu>(device));
-  asked.prices = read_prices(*files.prices, printable(flags["--prices"].value_or("your list")), cards);
+  asked.prices =
+      read_prices(*files.prices, printable(flags["--prices"].value_or("your list")), cards);
   return asked;
 }
 

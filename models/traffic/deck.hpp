@@ -23,7 +23,9 @@ class Deck {
     return cards_[--left_];
   }
   /// Exponential, with a mean of 1.
-  double pause() { return -std::log((static_cast<double>(deal()) + 0.5) / static_cast<double>(cards_.size())); }
+  double pause() {
+    return -std::log((static_cast<double>(deal()) + 0.5) / static_cast<double>(cards_.size()));
+  }
 
  private:
   std::vector<std::int64_t> cards_;

@@ -14,6 +14,8 @@ constexpr std::int64_t rounds_to_settle = 2;
 constexpr std::int64_t rounds_to_time = 4;
 /// Requests are sorted into so many classes by their prompts, each with its own replies.
 constexpr std::int64_t prompt_classes = 32;
+/// Replies that are all alike are varied by up to one in so many of their tokens.
+constexpr std::int64_t most_shifted_part = 4;
 constexpr double ms_a_second = 1e3;
 
 double as_real(std::int64_t count) { return static_cast<double>(count); }
@@ -43,7 +45,9 @@ class Tally {
   }
 
  private:
-  std::int64_t rank(std::int64_t count) const { return std::llround(std::ceil(share_ * as_real(count))); }
+  std::int64_t rank(std::int64_t count) const {
+    return std::llround(std::ceil(share_ * as_real(count)));
+  }
 
   double share_;
   double target_ms_;
@@ -51,11 +55,34 @@ class Tally {
   std::int64_t misses_ = 0;
 };
 
+/// In a random order. Users whose replies are all alike fall into step, as people do not; so each
+/// such request moves some tokens between its prompt and its reply.
+std::vector<Lengths> dealt(const Load& load) {
+  const auto [least, most] = std::ranges::minmax(load.sample, {}, &Lengths::reply);
+  Deck order(std::ssize(load.sample), 1);
+  Deck shifts(sample_size, 7);
+  std::vector<Lengths> all(load.sample.size());
+  for (Lengths& one : all) {
+    one = load.sample[order.deal()];
+    if (least.reply < most.reply || load.users == 0) continue;
+    const std::int64_t reach =
+        std::min(one.reply, std::max<std::int64_t>(0, one.prompt - load.shared_prefix)) /
+        most_shifted_part;
+    const std::int64_t shift = middle_of(shifts.deal(), sample_size, 2 * reach + 1) - reach;
+    one = {one.prompt - shift, one.reply + shift};
+  }
+  return all;
+}
+
 /// Who sends the requests.
 class Clients {
  public:
   Clients(const Load& load, double ramp_ms, Simulation& simulation)
-      : load_(load), ramp_ms_(ramp_ms), simulation_(simulation), absent_(load.users) {}
+      : load_(load),
+        ramp_ms_(ramp_ms),
+        simulation_(simulation),
+        absent_(load.users),
+        lengths_(dealt(load)) {}
 
   /// Those that no reply has prompted, up to the first that is still to come.
   void send_new() {
@@ -71,14 +98,16 @@ class Clients {
   }
 
  private:
-  void send(double at_ms) { simulation_.send(at_ms, load_.sample[lengths_.deal()]); }
+  void send(double at_ms) { simulation_.send(at_ms, lengths_[sent_++ % lengths_.size()]); }
 
   const Load& load_;
   double ramp_ms_;
   Simulation& simulation_;
   std::int64_t absent_;
+  /// Sent in turn, so that every stretch which is timed has them all.
+  std::vector<Lengths> lengths_;
   double last_ms_ = 0;
-  Deck lengths_{std::ssize(load_.sample), 1};
+  std::size_t sent_ = 0;
   Deck gaps_{sample_size, 2};
   Deck thoughts_{sample_size, 3};
 };
@@ -89,8 +118,9 @@ std::vector<Lengths> sample_between(Lengths least, Lengths most) {
   Deck replies(sample_size, 4);
   std::vector<Lengths> sample(sample_size);
   for (std::int64_t i = 0; i < sample_size; ++i) {
-    sample[i] = {least.prompt + middle_of(i, sample_size, most.prompt - least.prompt + 1),
-                 least.reply + middle_of(replies.deal(), sample_size, most.reply - least.reply + 1)};
+    sample[i] = {
+        least.prompt + middle_of(i, sample_size, most.prompt - least.prompt + 1),
+        least.reply + middle_of(replies.deal(), sample_size, most.reply - least.reply + 1)};
   }
   return sample;
 }
@@ -100,8 +130,13 @@ std::vector<Lengths> sample_of(std::vector<Lengths> requests) {
   if (count <= sample_size) return requests;
   std::ranges::stable_sort(requests, {}, &Lengths::prompt);
   std::vector<Lengths> sample(sample_size);
-  for (std::int64_t i = 0; i < sample_size; ++i)
-    sample[i].prompt = requests[middle_of(i, sample_size, count)].prompt;
+  // By means, so that a few very long prompts keep their share of the work.
+  for (std::int64_t i = 0; i < sample_size; ++i) {
+    const std::span alike(requests.begin() + i * count / sample_size,
+                          requests.begin() + (i + 1) * count / sample_size);
+    for (const Lengths& one : alike) sample[i].prompt += one.prompt;
+    sample[i].prompt /= std::ssize(alike);
+  }
   constexpr std::int64_t each = sample_size / prompt_classes;
   // Each class takes other quantiles, so that together they reach the longest replies.
   Deck places(each, 5);
@@ -130,7 +165,7 @@ Load Load::with_amount(double amount) const {
   return load;
 }
 
-double Load::mean(std::int64_t Lengths::*length) const {
+double Load::mean(std::int64_t Lengths::* length) const {
   double sum = 0;
   for (const Lengths& one : sample) sum += as_real(one.*length);
   return sum / as_real(std::ssize(sample));
@@ -159,7 +194,7 @@ Latencies latencies_of(const Server& server, const Load& load, const Targets& ta
       clients.read_reply();
       if (++ended <= rounds_to_settle * most_present && firsts.count() == 0) continue;
       firsts.add(one->first_token_ms - one->sent_ms);
-      tokens.add(one->token_ms());
+      if (one->asked.reply > 1) tokens.add(one->token_ms());
       held_ms += one->last_token_ms - one->sent_ms;
       preempted += one->preemptions > 0 ? 1 : 0;
     }
@@ -173,16 +208,17 @@ Latencies latencies_of(const Server& server, const Load& load, const Targets& ta
   const double timed = std::max(1.0, as_real(firsts.count()));
   const bool has_newcomers = load.users == 0 || rounds_to_settle * load.users > ended;
   obstructed_ms[0] = 0;
-  return {.first_token_ms = firsts.at_percentile(),
-          .token_ms = tokens.at_percentile(),
-          .requests_per_s = load.users == 0 ? load.requests_per_s
-                                            : ms_a_second * as_real(load.users) /
-                                                  (held_ms / timed + load.think_ms),
-          .preempted_share = as_real(preempted) / timed,
-          .is_overloaded = most_present > longest_queue ||
-                           (has_newcomers && ended - ended_when_caught_up > planned / 2),
-          .obstacle = static_cast<Obstacle>(std::ranges::max_element(obstructed_ms) -
-                                            obstructed_ms.begin())};
+  return {
+      .first_token_ms = firsts.at_percentile(),
+      .token_ms = tokens.at_percentile(),
+      .requests_per_s = load.users == 0
+                            ? load.requests_per_s
+                            : ms_a_second * as_real(load.users) / (held_ms / timed + load.think_ms),
+      .preempted_share = as_real(preempted) / timed,
+      .is_overloaded = most_present > longest_queue ||
+                       (has_newcomers && ended - ended_when_caught_up > planned / 2),
+      .obstacle =
+          static_cast<Obstacle>(std::ranges::max_element(obstructed_ms) - obstructed_ms.begin())};
 }
 
 }  // namespace memprof::traffic

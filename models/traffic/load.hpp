@@ -27,7 +27,7 @@ struct Load {
   /// Its users, or else its requests a second.
   double amount() const { return users > 0 ? static_cast<double>(users) : requests_per_s; }
   Load with_amount(double amount) const;
-  double mean(std::int64_t Lengths::*length) const;
+  double mean(std::int64_t Lengths::* length) const;
 };
 
 /// `percentile` percent of requests must meet each.

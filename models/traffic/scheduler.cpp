@@ -57,7 +57,8 @@ std::int64_t Scheduler::reply_reserve() const {
   if (policy_.mixes_prompts || waiting_.empty()) return 0;
   std::int64_t decoding = 0;
   std::int64_t others = 0;
-  for (const Sequence* one : running_) (one->decoded_in < 0 ? others : decoding) += reply_left(*one);
+  for (const Sequence* one : running_)
+    (one->decoded_in < 0 ? others : decoding) += reply_left(*one);
   return others + std::llround(reserved_share_ * static_cast<double>(decoding));
 }
 
@@ -95,10 +96,10 @@ void Scheduler::admit_waiting(Batch& batch) {
   for (std::int64_t reserve = reply_reserve(); !waiting_.empty();) {
     Sequence& sequence = *waiting_.front();
     if (!policy_.mixes_prompts) reserve += reply_left(sequence);
-    batch.obstacle = running() >= policy_.sequences ? Obstacle::sequences
-                     : budget_ <= 0                 ? Obstacle::step
-                     : !admit(sequence, running_.empty() ? 0 : reserve)             ? Obstacle::pool
-                                                    : Obstacle::none;
+    batch.obstacle = running() >= policy_.sequences                     ? Obstacle::sequences
+                     : budget_ <= 0                                     ? Obstacle::step
+                     : !admit(sequence, running_.empty() ? 0 : reserve) ? Obstacle::pool
+                                                                        : Obstacle::none;
     if (batch.obstacle != Obstacle::none) return;
     waiting_.pop_front();
     running_.push_back(&sequence);
@@ -115,8 +116,8 @@ bool Scheduler::admit(Sequence& sequence, std::int64_t reserved_tokens) {
   const std::int64_t shared =
       is_held ? prefix_computed_ : (shares ? pool_.still_cached(prefix_receipt_) : 0);
   const bool reaches_own = !shares || shared == prefix_blocks_;
-  const std::int64_t spare =
-      pool_.free() + (is_held ? shared : 0) - blocks_for(sequence.tokens()) - policy_.fixed_blocks;
+  const std::int64_t spare = pool_.free() + (is_held ? shared : 0) - blocks_for(sequence.tokens()) -
+                             policy_.extra_blocks(sequence.asked.tokens());
   if (spare < blocks_for(reserved_tokens)) return false;
 
   if (shares && prefix_holders_++ == 0) {
@@ -126,7 +127,7 @@ bool Scheduler::admit(Sequence& sequence, std::int64_t reserved_tokens) {
   sequence.blocks = shared + (reaches_own ? pool_.still_cached(sequence.receipt) : 0);
   sequence.computed = sequence.blocks * policy_.block_tokens;
   if (reaches_own) pool_.reclaim(sequence.receipt);
-  pool_.take(policy_.fixed_blocks);
+  pool_.take(policy_.extra_blocks(sequence.asked.tokens()));
   return true;
 }
 
@@ -173,8 +174,9 @@ void Scheduler::release(Sequence& sequence) {
   const std::int64_t known = sequence.computed - (sequence.decoded_in == step_ - 1 ? 1 : 0);
   const std::int64_t cached = policy_.caches_prefixes ? known / policy_.block_tokens : 0;
   const bool shares = shares_prefix(sequence);
-  sequence.receipt = pool_.give_back(sequence.blocks - cached + policy_.fixed_blocks,
-                                     cached - (shares ? std::min(cached, prefix_blocks_) : 0));
+  sequence.receipt =
+      pool_.give_back(sequence.blocks - cached + policy_.extra_blocks(sequence.asked.tokens()),
+                      cached - (shares ? std::min(cached, prefix_blocks_) : 0));
   if (shares && --prefix_holders_ == 0) prefix_receipt_ = pool_.give_back(0, prefix_computed_);
   sequence.blocks = sequence.computed = 0;
 }

@@ -17,23 +17,33 @@ struct Policy {
   /// The most of a step.
   std::int64_t step_tokens = 0;
   std::int64_t sequences = 0;
-  /// Its pool, and what a sequence takes of it whatever its length, for states and windows.
+  /// Its pool.
   std::int64_t block_tokens = 1;
   std::int64_t blocks = 0;
-  std::int64_t fixed_blocks = 0;
+  /// What a sequence takes besides, for states and windows: at first, with each further block of
+  /// its own, and at most.
+  std::int64_t first_extra_blocks = 0;
+  std::int64_t further_extra_blocks = 0;
+  std::int64_t most_extra_blocks = 0;
   /// A draft's guesses for each sequence in a step, and the share of them that is accepted.
   std::int64_t guesses = 0;
   double acceptance = 0;
 
   double tokens_a_step() const { return 1 + acceptance * static_cast<double>(guesses); }
+  std::int64_t extra_blocks(std::int64_t tokens) const {
+    return std::min(most_extra_blocks,
+                    first_extra_blocks + further_extra_blocks * ((tokens - 1) / block_tokens));
+  }
   std::int64_t blocks_of_sequence(std::int64_t tokens) const {
-    return fixed_blocks + (tokens + block_tokens - 1) / block_tokens;
+    return extra_blocks(tokens) + (tokens + block_tokens - 1) / block_tokens;
   }
 };
 
 struct Lengths {
   std::int64_t prompt = 0;
   std::int64_t reply = 0;
+
+  std::int64_t tokens() const { return prompt + reply; }
 };
 
 struct Sequence {
@@ -55,7 +65,8 @@ struct Sequence {
   bool is_done() const { return generated >= asked.reply; }
   /// Its mean time from one token to the next.
   double token_ms() const {
-    return (last_token_ms - first_token_ms) / static_cast<double>(std::max<std::int64_t>(1, asked.reply - 1));
+    return (last_token_ms - first_token_ms) /
+           static_cast<double>(std::max<std::int64_t>(1, asked.reply - 1));
   }
 };
 

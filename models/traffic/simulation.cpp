@@ -64,7 +64,8 @@ std::span<const Sequence* const> Simulation::advance() {
 
 // Until a request comes or ends, or blocks run out, each step is like the last.
 void Simulation::skip_quiet_steps(double step_ms) {
-  double steps = std::ceil((next_arrival_ms() - now_ms_) / step_ms) - (server_.policy.overlaps ? 0 : 1);
+  double steps =
+      std::ceil((next_arrival_ms() - now_ms_) / step_ms) - (server_.policy.overlaps ? 0 : 1);
   for (const Scheduler& lane : lanes_) {
     if (steps >= 1) steps = std::min(steps, static_cast<double>(lane.repeatable_steps()));
   }

@@ -21,12 +21,13 @@ constexpr int most_rows_above_titles = 20;
 constexpr std::size_t longest_title_line = 1 << 16;
 constexpr std::int64_t most_tokens = 1'000'000'000;
 
-/// Anthropic's logs count the cached parts of a prompt apart from the rest.
-enum Field : std::uint8_t { prompt, reply, cache_read, cache_written, time, fields };
+/// Anthropic's input_tokens leave out the cached parts of a prompt.
+enum Field : std::uint8_t { prompt, reply, cache_read, cache_written, requests, time, fields };
 
 struct Meaning {
   Field field;
   std::optional<double> unit_s;
+  bool lacks_cached = false;
 };
 
 /// By each title's letters, in lower case.
@@ -39,19 +40,23 @@ std::map<std::string, Meaning> known_titles() {
                                            {"cachecreationinputtokens", {cache_written}}};
   for (const auto& [field, nouns] :
        {std::pair(prompt, "prompt input context request prefill"),
-        std::pair(reply, "completion output generated generation response decode reply new")}) {
+        std::pair(reply,
+                  "completion output generated generation response decode reply new candidates")}) {
     for (const std::string& noun : split_at(nouns, ' ')) {
       for (const std::string& title : {noun + "tokens", noun + "tokencount", "tokens" + noun,
                                        "num" + noun + "tokens", noun + "sequencelength"})
         titles[title] = {field};
     }
   }
+  titles["inputtokens"].lacks_cached = true;
+  for (const char* title : {"requests", "numrequests", "nummodelrequests", "requestcount"})
+    titles[title] = {requests};
   for (const char* length : {"length", "len"}) {
     titles[std::string("input") + length] = titles[std::string("prompt") + length] = {prompt};
     titles[std::string("output") + length] = {reply};
   }
   for (const std::string& noun : split_at("timestamp time ts datetime created createdat arrival "
-                                          "arrivaltime arrivedat starttime requesttime",
+                                          "arrivaltime arrivedat starttime",
                                           ' ')) {
     titles[noun] = titles[noun + "utc"] = {time};
     titles[noun + "s"] = titles[noun + "sec"] = titles[noun + "seconds"] = {time, 1};
@@ -76,13 +81,17 @@ struct Record {
   std::array<std::optional<std::string>, fields> texts;
   std::optional<double> unit_s;
 
-  /// Of several times, the first counts.
+  bool lacks_cached = false;
+
+  /// Of several times the first counts, unless only a later one is a date: it may be a duration.
   void set(const Meaning& meaning, std::string text) {
     auto& held = texts.at(meaning.field);
     if (held && meaning.field != time && *held != text)
       throw InputError("two of its fields give one length, and they differ");
-    if (held) return;
+    if (held && (meaning.field != time || calendar_seconds(*held) || !calendar_seconds(text)))
+      return;
     held = std::move(text);
+    lacks_cached |= meaning.lacks_cached;
     if (meaning.field == time) unit_s = meaning.unit_s;
   }
   bool has_lengths() const { return texts[prompt] && texts[reply]; }
@@ -91,7 +100,8 @@ struct Record {
 /// 0 where it is blank. pandas writes 512.0 in a column that has blanks.
 std::int64_t tokens_in(std::string_view text, bool groups_by_comma) {
   if (text.empty() || text == "NaN" || text == "NULL" || text == "null") return 0;
-  std::string digits(text.substr(0, text.size() - (text.ends_with(".0") || text.ends_with(",0") ? 2 : 0)));
+  std::string digits(
+      text.substr(0, text.size() - (text.ends_with(".0") || text.ends_with(",0") ? 2 : 0)));
   if (groups_by_comma && digits.size() > 4 && digits[digits.size() - 4] == ',')
     std::erase(digits, ',');
   std::int64_t count = -1;
@@ -134,13 +144,17 @@ class Reader {
     const auto count = [&](Field field) {
       return tokens_in(record.texts.at(field).value_or(""), groups_by_comma);
     };
-    const Lengths lengths{count(prompt) + count(cache_read) + count(cache_written), count(reply)};
-    if (lengths.prompt == 0 || lengths.reply == 0) {
-      ++trace_.skipped;
-      return;
-    }
-    trace_.requests.push_back(lengths);
-    arrivals_.add(record.texts[time].value_or(""), record.unit_s);
+    if (count(requests) > 1)
+      throw InputError("it adds up several requests, and a trace has one in each row");
+    const std::int64_t cached = record.lacks_cached ? count(cache_read) + count(cache_written) : 0;
+    const Lengths lengths{count(prompt) + cached, count(reply)};
+    const std::string when = record.texts[time].value_or("");
+    const bool is_whole = lengths.prompt > 0 && lengths.reply > 0;
+    // A streamed reply's lengths are often not logged, though it was served.
+    if (is_whole || (lengths.tokens() == 0 && calendar_seconds(when)))
+      arrivals_.add(when, record.unit_s);
+    if (is_whole) return trace_.requests.push_back(lengths);
+    ++trace_.skipped;
   }
 
   /// An object's own fields come before those of the objects within it.

@@ -18,8 +18,10 @@ int main() {
   Batch running;
   Batch next;
   auto coming = requests.begin();
-  for (std::int64_t step = 0; coming != requests.end() || scheduler.running() + scheduler.waiting() > 0; ++step) {
-    for (; coming != requests.end() && coming->first == step; ++coming) scheduler.add(coming->second);
+  for (std::int64_t step = 0;
+       coming != requests.end() || scheduler.running() + scheduler.waiting() > 0; ++step) {
+    for (; coming != requests.end() && coming->first == step; ++coming)
+      scheduler.add(coming->second);
     scheduler.schedule(next);
     scheduler.finish(running);
     running = next;

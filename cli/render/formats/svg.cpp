@@ -149,7 +149,8 @@ std::string draw_names(const std::vector<Curve>& curves, const ChartAxis& x, con
     for (const Point& point : curve.points) {
       if (point.name.empty()) continue;
       named.push_back(&point);
-      taken.push_back({x.place(point.x) - gap_px / 2, x.place(point.x) + gap_px / 2, y.place(point.y)});
+      taken.push_back(
+          {x.place(point.x) - gap_px / 2, x.place(point.x) + gap_px / 2, y.place(point.y)});
     }
   }
   std::string svg;
@@ -164,15 +165,19 @@ std::string draw_names(const std::vector<Curve>& curves, const ChartAxis& x, con
       const double from = is_left ? px - gap_px - length : px + gap_px;
       const Span place{from, from + length, py + lines * line_px};
       const auto is_hit = [&](const Span& other) {
-        return other.from < place.to && place.from < other.to && std::abs(other.line - place.line) < line_px - 1;
+        return other.from < place.to && place.from < other.to &&
+               std::abs(other.line - place.line) < line_px - 1;
       };
-      if (from < left || place.to > width || place.line < top || place.line > bottom - gap_px || std::ranges::any_of(taken, is_hit))
+      if (from < left || place.to > width || place.line < top || place.line > bottom - gap_px ||
+          std::ranges::any_of(taken, is_hit))
         continue;
       taken.push_back(place);
       const double end = is_left ? place.to : from;
-      if (lines != 0) svg += fmt::format(R"(<path class="edge" d="M{:.1f} {:.1f}L{:.1f} {:.1f}"/>)", px, py, end, place.line);
-      svg += fmt::format(R"(<text x="{:.1f}" y="{:.1f}" dy="4" text-anchor="{}">{}</text>)", end, place.line,
-                         is_left ? "end" : "start", escape_html(point->name));
+      if (lines != 0)
+        svg += fmt::format(R"(<path class="edge" d="M{:.1f} {:.1f}L{:.1f} {:.1f}"/>)", px, py, end,
+                           place.line);
+      svg += fmt::format(R"(<text x="{:.1f}" y="{:.1f}" dy="4" text-anchor="{}">{}</text>)", end,
+                         place.line, is_left ? "end" : "start", escape_html(point->name));
       break;
     }
   }
@@ -210,7 +215,8 @@ std::string draw_chart(const Chart& chart) {
       "<figure><figcaption>{0}</figcaption>\n<svg viewBox=\"0 0 {1} {2}\" role=\"group\" "
       "aria-label=\"{0}\">\n{3}{4}</svg>"
       "<p class=\"legend\">{5}</p></figure>\n",
-      escape_html(chart.title), width, height, drawn + draw_axes(chart, x, y) + draw_names(curves, x, y), targets, legend);
+      escape_html(chart.title), width, height,
+      drawn + draw_axes(chart, x, y) + draw_names(curves, x, y), targets, legend);
 }
 
 }  // namespace memprof::render

@@ -10,7 +10,7 @@ using traffic::Latencies;
 
 struct Measure {
   const char* name;
-  double Latencies::*ms;
+  double Latencies::* ms;
   std::optional<double> target_ms;
 };
 
@@ -26,7 +26,8 @@ void add_costs(const Rentals& all, const Measure& measure, Section& section) {
     if (!r.cost || !r.latencies) continue;
     dearest = std::max(dearest, r.cost->cost_per_hour);
     (r.risk.empty() ? safe : close)
-        .points.push_back({(*r.latencies).*measure.ms, r.cost->cost_per_hour, rental_words(all, r), cards_words(r)});
+        .points.push_back({(*r.latencies).*measure.ms, r.cost->cost_per_hour, rental_words(all, r),
+                           cards_words(r)});
   }
   if (dearest == 0) return;
   Chart chart{.title = std::string("Cost against ") + measure.name,
@@ -35,7 +36,8 @@ void add_costs(const Rentals& all, const Measure& measure, Section& section) {
               .curves = {safe}};
   if (!close.points.empty()) chart.curves.push_back(close);
   if (const auto& ms = measure.target_ms)
-    chart.curves.push_back({.name = "target", .style = Curve::Style::limit, .points = {{*ms, 0}, {*ms, dearest}}});
+    chart.curves.push_back(
+        {.name = "target", .style = Curve::Style::limit, .points = {{*ms, 0}, {*ms, dearest}}});
   section.emplace_back(chart);
 }
 
@@ -44,16 +46,19 @@ void add_loads(const Rentals& all, const Measure& measure, Section& section) {
   if (by_load.size() < 2) return;
   Curve curve{.name = cards_words(all.results[0])};
   for (const auto& [amount, found] : by_load) {
-    curve.points.push_back({amount, found.*measure.ms,
-                            fmt::format("{}: {} ms", load_words(all, amount), format_figure(found.*measure.ms)),
-                            amount == all.load.amount() ? "your load" : ""});
+    curve.points.push_back(
+        {amount, found.*measure.ms,
+         fmt::format("{}: {} ms", load_words(all, amount), format_figure(found.*measure.ms)),
+         amount == all.load.amount() ? "your load" : ""});
   }
   Chart chart{.title = fmt::format("The cheapest: {} against load", measure.name),
               .x_label = all.load.users > 0 ? "users" : "requests a second",
               .y_label = axis_label(all),
               .curves = {curve}};
   if (const auto& ms = measure.target_ms)
-    chart.curves.push_back({.name = "target", .style = Curve::Style::limit, .points = {{0, *ms}, {by_load.back().first, *ms}}});
+    chart.curves.push_back({.name = "target",
+                            .style = Curve::Style::limit,
+                            .points = {{0, *ms}, {by_load.back().first, *ms}}});
   section.emplace_back(chart);
 }
 
@@ -62,7 +67,8 @@ void add_loads(const Rentals& all, const Measure& measure, Section& section) {
 Section plan_charts(const Rentals& all) {
   const std::array measures = {
       Measure{"the time a token", &Latencies::token_ms, all.targets.token_ms},
-      Measure{"the time to the first token", &Latencies::first_token_ms, all.targets.first_token_ms}};
+      Measure{"the time to the first token", &Latencies::first_token_ms,
+              all.targets.first_token_ms}};
   Section section;
   for (const auto add : {add_costs, add_loads}) {
     for (const Measure& measure : measures) add(all, measure, section);

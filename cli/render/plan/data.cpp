@@ -10,9 +10,13 @@
 namespace memprof::render {
 namespace {
 
-OrderedJson only_if(bool is_known, OrderedJson value) { return is_known ? std::move(value) : OrderedJson(); }
+OrderedJson only_if(bool is_known, OrderedJson value) {
+  return is_known ? std::move(value) : OrderedJson();
+}
 OrderedJson text_or_null(const std::string& text) { return only_if(!text.empty(), text); }
-OrderedJson number_or_null(std::optional<double> number) { return only_if(number.has_value(), number.value_or(0)); }
+OrderedJson number_or_null(std::optional<double> number) {
+  return only_if(number.has_value(), number.value_or(0));
+}
 
 OrderedJson rental_row(const Rental& r) {
   const traffic::Latencies found = r.latencies.value_or(traffic::Latencies{});
@@ -68,7 +72,8 @@ OrderedJson headroom_entry(const Rentals& all) {
   if (all.results.empty()) return nullptr;
   OrderedJson by_load = OrderedJson::array();
   for (const auto& [amount, found] : all.headroom.by_load)
-    by_load.push_back({{"load", amount}, {"token_ms", found.token_ms}, {"first_token_ms", found.first_token_ms}});
+    by_load.push_back(
+        {{"load", amount}, {"token_ms", found.token_ms}, {"first_token_ms", found.first_token_ms}});
   return {{"most_load", all.headroom.amount}, {"limit", all.headroom.limit}, {"by_load", by_load}};
 }
 
@@ -78,7 +83,8 @@ std::string plan_as_json(const Rentals& all) {
   OrderedJson results = OrderedJson::array();
   for (const Rental& rental : all.results) results.push_back(rental_entry(rental));
   const traffic::Load& load = all.load;
-  const RunnerOptions& options = (all.results.empty() ? all.workload : all.results[0].workload).options;
+  const RunnerOptions& options =
+      (all.results.empty() ? all.workload : all.results[0].workload).options;
   return readable_json(
       {{"format", "memprof.plan"},
        {"version", 1},

@@ -11,7 +11,8 @@ namespace {
 /// Empty on one card.
 std::string layout_words(const RunnerOptions& options) {
   std::string words;
-  for (const auto& [name, degree] : {std::pair("tp", options.tp), {"pp", options.pp}, {"dp", options.dp}}) {
+  for (const auto& [name, degree] :
+       {std::pair("tp", options.tp), {"pp", options.pp}, {"dp", options.dp}}) {
     if (degree > 1) words += fmt::format(" {}{}", name, degree);
   }
   return words + (options.ep ? " ep" : "");
@@ -26,7 +27,8 @@ std::vector<Rental> shown_rentals(const Rentals& all) {
 }
 
 std::string money(const Rentals& all, double amount) {
-  return all.prices.currency + (amount < 0.1 ? format_figure(amount) : fmt::format("{:.2f}", amount));
+  return all.prices.currency +
+         (amount < 0.1 ? format_figure(amount) : fmt::format("{:.2f}", amount));
 }
 
 std::string load_words(const Rentals& all, double amount) {
@@ -48,10 +50,12 @@ std::string setup_words(const Rental& rental) {
 std::string rental_words(const Rentals& all, const Rental& r) {
   const RunnerOptions& options = r.workload.options;
   const std::string layout = layout_words(options);
-  const std::string text = fmt::format(
-      "{} on {} x {}{}{}, {}{}", counted(r.replicas, std::string(runtime_of(options).name) + " server"), r.gpus(), r.gpu,
-      r.replicas > 1 ? " each" : "", layout.empty() ? "" : "," + layout, dtype_words(r.workload.dtype, all.stored_as),
-      options.kv_dtype == KvDtype::fp8 ? ", FP8 cache" : "");
+  const std::string text =
+      fmt::format("{} on {} x {}{}{}, {}{}",
+                  counted(r.replicas, std::string(runtime_of(options).name) + " server"), r.gpus(),
+                  r.gpu, r.replicas > 1 ? " each" : "", layout.empty() ? "" : "," + layout,
+                  dtype_words(r.workload.dtype, all.stored_as),
+                  options.kv_dtype == KvDtype::fp8 ? ", FP8 cache" : "");
   return r.cost ? fmt::format("{}, {} an hour", text, money(all, r.cost->cost_per_hour)) : text;
 }
 

@@ -20,6 +20,7 @@ constexpr double unmeasured_layout_spread = 1.15;
 /// In public benchmarks of large models, a first token on an idle server comes about so much later
 /// than its steps explain.
 constexpr double slow_front_end_ms = 150;
+constexpr std::int64_t most_retries = 8;
 /// Of the load, for the chart.
 constexpr std::array charted_shares = {0.1, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0, 3.0};
 
@@ -36,7 +37,8 @@ Candidate::Candidate(const RentalRequest& asked, const Demand& demand, const Loa
       demand_(demand),
       model_(model),
       gpu_(gpu),
-      rental_{.gpu = gpu.key, .workload = std::move(workload), .capacity_bytes = gpu.capacity_bytes} {}
+      rental_{
+          .gpu = gpu.key, .workload = std::move(workload), .capacity_bytes = gpu.capacity_bytes} {}
 
 std::optional<Quote> Candidate::price(std::int64_t replicas) const {
   return quote(asked_.prices, gpu_.key, rental_.gpus(), replicas);
@@ -74,8 +76,9 @@ void Candidate::start() {
   spread_ = rental_.borrows_curves ? sibling_spread : 1;
   if (workload().options.pp > 1 || rental_.gpus() > gpus_in_a_machine) {
     spread_ *= unmeasured_layout_spread;
-    rental_.caveat += std::string(caveat != nullptr ? " " : "") +
-                      "No measurement has checked the times of a pipeline, or of a server on several machines.";
+    rental_.caveat +=
+        std::string(caveat != nullptr ? " " : "") +
+        "No measurement has checked the times of a pipeline, or of a server on several machines.";
   }
   if (outcome.run.status != Status::ok) {
     rental_.failure = outcome.run.error.value_or("");
@@ -84,20 +87,24 @@ void Candidate::start() {
   if (!surely_starts(outcome)) rental_.risk = "it does not start";
   traffic::Policy& policy = pool.serving.policy;
   if ((policy.guesses > 0) != asked_.acceptance.has_value()) {
-    throw InputError(policy.guesses > 0
-                         ? "the command speculates, so give --acceptance-rate, the share of its guesses that is accepted"
-                         : "--acceptance-rate is for an engine's command, after --, that speculates");
+    throw InputError(
+        policy.guesses > 0
+            ? "the command speculates, so give --acceptance-rate, the share of its guesses that is "
+              "accepted"
+            : "--acceptance-rate is for an engine's command, after --, that speculates");
   }
   policy.acceptance = asked_.acceptance.value_or(0);
   engines_ = pool.serving.shares_experts ? 1 : workload().options.dp;
 
   const Host& host = typical_host();
   const PricedServer server(pool.serving, gpu_);
-  const double error_bytes = real(pool.error_bytes) * (caveat != nullptr ? errors_of_unchecked_rules : 1);
-  capacities_.emplace_back(server.simulated(host), demand_);
+  const double error_bytes =
+      real(pool.error_bytes) * (caveat != nullptr ? errors_of_unchecked_rules : 1);
+  capacities_.emplace_back(server.simulated(host), demand_, model_.sequences_flag);
   capacities_.emplace_back(server.simulated(host, {.slowness = host.served_high * spread_,
-                                            .pool_share = 1 - error_bytes / real(pool.bytes), .delay_ms = slow_front_end_ms}),
-                           demand_);
+                                                   .pool_share = 1 - error_bytes / real(pool.bytes),
+                                                   .delay_ms = slow_front_end_ms}),
+                           demand_, model_.sequences_flag);
   rental_.room_each = engines_ * capacities_[0].room();
 }
 
@@ -109,7 +116,17 @@ double Candidate::at_most(Outlook outlook) const {
 std::optional<std::int64_t> Candidate::replicas_for(double amount, Outlook outlook) {
   if (at_most(outlook) == 0) return std::nullopt;
   const auto engines = capacities_[static_cast<std::size_t>(outlook)].engines_for(amount);
-  return engines ? std::optional(divide_up(*engines, engines_)) : std::nullopt;
+  if (!engines) return std::nullopt;
+  // Less load can be slower by chance. What is printed must meet the targets all the same.
+  for (std::int64_t replicas = divide_up(*engines, engines_), tries = 0; tries < most_retries;
+       ++tries) {
+    const double each = share_of(amount, replicas);
+    if (outlook == Outlook::likely ||
+        capacities_[0].failure(each, capacities_[0].latencies(each, true)).empty())
+      return replicas;
+    replicas += divide_up(replicas, most_retries);
+  }
+  return std::nullopt;
 }
 
 std::pair<double, std::int64_t> Candidate::nearness() const {
@@ -143,7 +160,8 @@ Rental Candidate::rental(double amount, std::int64_t replicas) const {
 Headroom Candidate::headroom(double amount, std::int64_t replicas) {
   Capacity& cautious = capacities_.at(1);
   const auto [served, missed] = cautious.limits();
-  Headroom headroom{.amount = served * real(replicas * engines_), .limit = cautious.limit_at(missed)};
+  Headroom headroom{.amount = served * real(replicas * engines_),
+                    .limit = cautious.limit_at(missed)};
   for (const double share : charted_shares) {
     const double each = share_of(share * amount, replicas);
     const double all = demand_.load.with_amount(share * amount).amount();

@@ -27,21 +27,24 @@ constexpr double ms_a_second = 1e3;
 double cached_tokens(const traffic::Policy& policy, const traffic::Load& load) {
   if (!policy.caches_prefixes || load.shared_prefix == 0) return 0;
   const std::int64_t whole = load.shared_prefix / policy.block_tokens * policy.block_tokens;
-  const auto sharers = std::ranges::count_if(load.sample, [&](auto one) { return one.prompt > whole; });
+  const auto sharers =
+      std::ranges::count_if(load.sample, [&](auto one) { return one.prompt > whole; });
   return real(whole * sharers) / real(std::ssize(load.sample));
 }
 
 std::int64_t requests_held(const traffic::Server& server, double shared_tokens, double own_tokens) {
   const traffic::Policy& policy = server.policy;
   const std::int64_t free = policy.blocks - std::llround(shared_tokens) / policy.block_tokens;
-  return server.lanes * std::max<std::int64_t>(0, free / policy.blocks_of_sequence(std::llround(own_tokens)));
+  return server.lanes *
+         std::max<std::int64_t>(0, free / policy.blocks_of_sequence(std::llround(own_tokens)));
 }
 
 }  // namespace
 
-Capacity::Capacity(traffic::Server server, const Demand& demand)
+Capacity::Capacity(traffic::Server server, const Demand& demand, std::string sequences_flag)
     : server_(std::move(server)),
       demand_(demand),
+      sequences_flag_(std::move(sequences_flag)),
       own_prompt_tokens_(demand.prompt_tokens - cached_tokens(server_.policy, demand.load)),
       steps_(std::max(1.0, demand.reply_tokens / server_.policy.tokens_a_step())),
       room_(requests_held(server_, demand.prompt_tokens - own_prompt_tokens_,
@@ -62,11 +65,12 @@ bool Capacity::overflows(double amount) const {
 
 double Capacity::step_ms(double decodes, double prompt_tokens) const {
   const double keys = demand_.prompt_tokens + demand_.reply_tokens / 2;
-  const traffic::Batch batch{.decodes = std::llround(decodes),
-                             .decode_keys = std::llround(decodes * keys),
-                             .prompts = std::llround(std::ceil(prompt_tokens / own_prompt_tokens_)),
-                             .prompt_tokens = std::llround(prompt_tokens),
-                             .prompt_keys = prompt_tokens * (demand_.prompt_tokens - own_prompt_tokens_ / 2)};
+  const traffic::Batch batch{
+      .decodes = std::llround(decodes),
+      .decode_keys = std::llround(decodes * keys),
+      .prompts = std::llround(std::ceil(prompt_tokens / own_prompt_tokens_)),
+      .prompt_tokens = std::llround(prompt_tokens),
+      .prompt_keys = prompt_tokens * (demand_.prompt_tokens - own_prompt_tokens_ / 2)};
   return server_.step_ms(std::vector(server_.lanes, batch));
 }
 
@@ -76,20 +80,29 @@ double Capacity::mean_step_ms(double decodes, double senders) const {
   const double full = real(server_.policy.step_tokens);
   const double plain_ms = step_ms(decodes, 0);
   const double gathered_ms =
-      plain_ms + tokens / full *
-                     (server_.policy.mixes_prompts ? step_ms(decodes, full) - plain_ms : step_ms(0, full));
-  return server_.policy.mixes_prompts ? std::min(gathered_ms, step_ms(decodes, tokens)) : gathered_ms;
+      plain_ms +
+      tokens / full *
+          (server_.policy.mixes_prompts ? step_ms(decodes, full) - plain_ms : step_ms(0, full));
+  return server_.policy.mixes_prompts ? std::min(gathered_ms, step_ms(decodes, tokens))
+                                      : gathered_ms;
+}
+
+Latencies Capacity::idle() const {
+  const double tokens =
+      std::max(1.0, demand_.long_prompt_tokens - real(demand_.load.shared_prefix));
+  // A pipeline or a replica of attention is busy with this one alone.
+  std::vector<traffic::Batch> batches(server_.lanes);
+  batches[0] = {
+      .prompts = 1, .prompt_tokens = std::llround(tokens), .prompt_keys = tokens * tokens / 2};
+  const double token_ms =
+      demand_.reply_tokens > 1 ? step_ms(1, 0) / server_.policy.tokens_a_step() : 0;
+  return {.first_token_ms = server_.step_ms(batches), .token_ms = token_ms};
 }
 
 double Capacity::idle_need() const {
-  const traffic::Targets& targets = demand_.targets;
-  const double tokens = std::max(1.0, demand_.long_prompt_tokens - real(demand_.load.shared_prefix));
-  // A pipeline or a replica of attention is busy with this one alone.
-  std::vector<traffic::Batch> batches(server_.lanes);
-  batches[0] = {.prompts = 1, .prompt_tokens = std::llround(tokens), .prompt_keys = tokens * tokens / 2};
-  const double token_ms = demand_.reply_tokens > 1 ? step_ms(1, 0) / server_.policy.tokens_a_step() : 0;
-  return std::max(server_.step_ms(batches) / targets.first_token_ms,
-                  token_ms / targets.token_ms.value_or(INFINITY));
+  const Latencies alone = idle();
+  return std::max(alone.first_token_ms / demand_.targets.first_token_ms,
+                  alone.token_ms / demand_.targets.token_ms.value_or(INFINITY));
 }
 
 double Capacity::arithmetic_limit() const {
@@ -97,9 +110,10 @@ double Capacity::arithmetic_limit() const {
   if (policy.blocks < policy.blocks_of_sequence(demand_.context) || idle_need() > arithmetic_slack)
     return 0;
   const std::int64_t held = requests_held(server_, 0, own_prompt_tokens_) / server_.lanes;
-  const double allowed_ms = demand_.reply_tokens > 1 ? arithmetic_slack * policy.tokens_a_step() *
-                                                           demand_.targets.token_ms.value_or(INFINITY)
-                                                     : INFINITY;
+  const double allowed_ms =
+      demand_.reply_tokens > 1
+          ? arithmetic_slack * policy.tokens_a_step() * demand_.targets.token_ms.value_or(INFINITY)
+          : INFINITY;
   const double each = real(std::max<std::int64_t>(
       1, last_fitting(1, std::min(held, policy.sequences), [&](std::int64_t decodes) {
         return mean_step_ms(real(decodes), real(decodes - 1)) <= allowed_ms;
@@ -107,9 +121,11 @@ double Capacity::arithmetic_limit() const {
   const double running = each * real(server_.lanes);
   const double requests_a_ms = running / (steps_ * mean_step_ms(each, each));
   if (demand_.load.users == 0) return arithmetic_slack * ms_a_second * requests_a_ms;
-  const double users = arithmetic_slack *
+  const double users =
+      arithmetic_slack *
       (running + requests_a_ms * (demand_.load.think_ms + demand_.targets.first_token_ms));
-  return std::floor(overflows(users) ? real(std::min(room_, server_.lanes * policy.sequences)) : users);
+  return std::floor(overflows(users) ? real(std::min(room_, server_.lanes * policy.sequences))
+                                     : users);
 }
 
 double Capacity::at_most() const { return std::min(limit_, amount_at(missed_ - 1)); }
@@ -117,7 +133,8 @@ double Capacity::at_most() const { return std::min(limit_, amount_at(missed_ - 1
 std::optional<Latencies> Capacity::latencies(double amount, bool gives_up) const {
   const traffic::Policy& policy = server_.policy;
   if (policy.blocks < policy.blocks_of_sequence(demand_.context)) return std::nullopt;
-  const double each = std::clamp(std::min(amount, real(room_)) / real(server_.lanes), 1.0, real(policy.sequences));
+  const double each =
+      std::clamp(std::min(amount, real(room_)) / real(server_.lanes), 1.0, real(policy.sequences));
   return latencies_of(server_, demand_.load.with_amount(amount), demand_.targets,
                       steps_ * mean_step_ms(each, each), gives_up);
 }
@@ -125,9 +142,10 @@ std::optional<Latencies> Capacity::latencies(double amount, bool gives_up) const
 void Capacity::narrow() {
   const std::int64_t middle = std::midpoint(served_, missed_);
   const double amount = amount_at(middle);
-  const bool serves = amount == amount_at(served_) ||
-                      (amount <= limit_ && amount < amount_at(missed_) &&
-                       latencies(amount, true).value_or(Latencies{.is_overloaded = true}).meet(demand_.targets));
+  const bool serves =
+      amount == amount_at(served_) ||
+      (amount <= limit_ && amount < amount_at(missed_) &&
+       latencies(amount, true).value_or(Latencies{.is_overloaded = true}).meet(demand_.targets));
   (serves ? served_ : missed_) = middle;
 }
 
@@ -146,30 +164,38 @@ std::pair<double, double> Capacity::limits() {
 
 std::string Capacity::limit_at(double amount) const {
   const Latencies found = latencies(amount).value_or(Latencies{});
-  if (overflows(amount)) return amount > real(room_) ? "the KV cache" : "--max-num-seqs";
+  if (overflows(amount)) return amount > real(room_) ? "the KV cache" : sequences_flag_;
   if (found.token_ms > demand_.targets.token_ms.value_or(INFINITY)) return "the time a token";
   return found.obstacle == Obstacle::pool        ? "the KV cache"
-         : found.obstacle == Obstacle::sequences ? "--max-num-seqs"
+         : found.obstacle == Obstacle::sequences ? sequences_flag_
                                                  : "the time to the first token";
 }
 
 std::string Capacity::failure(double amount, const std::optional<Latencies>& found) const {
   if (!found) return "its KV cache does not hold one request";
+  const traffic::Targets& targets = demand_.targets;
+  if (const Latencies alone = idle(); !alone.meet(targets) && !found->meet(targets)) {
+    const bool is_late = alone.first_token_ms > targets.first_token_ms;
+    return fmt::format("{} token takes {} ms even on an idle server", is_late ? "the first" : "a",
+                       format_figure(is_late ? alone.first_token_ms : alone.token_ms));
+  }
   if (overflows(amount)) {
     return amount > real(room_)
-               ? fmt::format("its KV cache holds {} of {} users", room_, amount)
-               : fmt::format("--max-num-seqs lets it run {} of {} users",
+               ? fmt::format("a server holds {} of its {} users, who never pause", room_, amount)
+               : fmt::format("{} lets a server run {} of its {} users", sequences_flag_,
                              server_.lanes * server_.policy.sequences, amount);
   }
-  const traffic::Targets& targets = demand_.targets;
   if (found->meet(targets)) return "";
   if (found->token_ms > targets.token_ms.value_or(INFINITY))
     return fmt::format("a token takes {} ms{}", format_figure(found->token_ms),
-                       demand_.load.users > 0 ? " with " + counted(std::llround(amount), "user") + " on a server" : "");
-  const char* cause = found->obstacle == Obstacle::pool        ? ", as requests wait for room in the KV cache"
-                      : found->obstacle == Obstacle::sequences ? ", as requests wait for --max-num-seqs"
-                      : found->obstacle == Obstacle::step      ? ", as prompts wait for one another"
-                                                               : "";
+                       demand_.load.users > 0
+                           ? " with " + counted(std::llround(amount), "user") + " on a server"
+                           : "");
+  const std::string cause =
+      found->obstacle == Obstacle::pool        ? ", as requests wait for room in the KV cache"
+      : found->obstacle == Obstacle::sequences ? ", as requests wait for " + sequences_flag_
+      : found->obstacle == Obstacle::step      ? ", as prompts wait for one another"
+                                               : "";
   if (found->is_overloaded) return std::string("its queue grows without end") + cause;
   return fmt::format("the first token takes {} ms{}", format_figure(found->first_token_ms), cause);
 }

@@ -11,7 +11,7 @@ namespace memprof {
 class Capacity {
  public:
   /// `demand` must outlive it. Its load's amount is not read.
-  Capacity(traffic::Server server, const Demand& demand);
+  Capacity(traffic::Server server, const Demand& demand, std::string sequences_flag);
 
   /// The requests of the usual length that its pool holds.
   std::int64_t room() const { return room_; }
@@ -33,6 +33,8 @@ class Capacity {
 
  private:
   double amount_at(std::int64_t index) const;
+  /// Of one request on an idle server.
+  traffic::Latencies idle() const;
   /// Whether users who never pause are more than it runs at once.
   bool overflows(double amount) const;
   /// Of a step in which each lane has so many decodes, and so many tokens of prompts.
@@ -45,6 +47,7 @@ class Capacity {
 
   traffic::Server server_;
   const Demand& demand_;
+  std::string sequences_flag_;
   /// Of a mean request: the prompt's tokens that are not cached, and its steps of decode.
   double own_prompt_tokens_;
   double steps_;

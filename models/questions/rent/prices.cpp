@@ -19,7 +19,8 @@ const Prices& listed_prices() {
 #include "embedded/prices.csv.inc"
         , "the built-in list");
     listed.date = "2026-12-26";
-    listed.source = "SkyPilot's public catalogue, on demand (copied on " + listed.date + ", and some months older)";
+    listed.source = "SkyPilot's public catalogue, on demand (copied on " + listed.date +
+                    ", and some months older)";
     return listed;
   }();
   return prices;
@@ -49,7 +50,8 @@ std::optional<Quote> quote(const Prices& prices, const std::string& gpu, std::in
   least[0].first = 0;
   for (std::int64_t count = 1; count <= groups; ++count) {
     for (const auto& [holds, machine] : offers) {
-      const double cost = rounded(least[std::max<std::int64_t>(0, count - holds)].first + machine.cost_per_hour);
+      const double cost =
+          rounded(least[std::max<std::int64_t>(0, count - holds)].first + machine.cost_per_hour);
       if (cost < least[count].first || (cost == least[count].first && holds <= count))
         least[count] = {cost, holds};
     }

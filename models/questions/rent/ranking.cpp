@@ -40,7 +40,8 @@ std::vector<Choice> Ranking::cheapest(double amount, Outlook outlook, std::size_
     if (known == Known::replicas) {
       found.push_back({&candidate, replicas});
     } else if (known == Known::start) {
-      if (const auto needed = candidate.replicas_for(amount, outlook)) offer(index, *needed, Known::replicas);
+      if (const auto needed = candidate.replicas_for(amount, outlook))
+        offer(index, *needed, Known::replicas);
     } else if (candidate.at_most(outlook) > 0) {
       offer(index, fewest_replicas(candidate, amount, outlook), Known::start);
     }
@@ -53,9 +54,9 @@ std::optional<Choice> Ranking::nearest_below(double amount, Rank best) const {
   double reach = 0;
   for (Candidate& candidate : candidates) {
     if (candidate.at_most(Outlook::likely) == 0) continue;
-    const std::int64_t replicas =
-        last_fitting(1, fewest_replicas(candidate, amount, Outlook::likely),
-                     [&](std::int64_t count) { return Choice{&candidate, count}.rank().first < best.first; });
+    const std::int64_t replicas = last_fitting(
+        1, fewest_replicas(candidate, amount, Outlook::likely),
+        [&](std::int64_t count) { return Choice{&candidate, count}.rank().first < best.first; });
     if (const double served = real(replicas) * candidate.at_most(Outlook::likely); served > reach) {
       reach = served;
       nearest = {&candidate, replicas};

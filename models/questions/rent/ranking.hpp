@@ -27,7 +27,8 @@ struct Ranking {
   /// In order, those that serve `amount` and are `wanted` beside the earlier
   /// ones. What is not wanted at a bound must not be wanted at a higher cost.
   using Wanted = std::function<bool(const Choice&, std::span<const Choice> earlier)>;
-  std::vector<Choice> cheapest(double amount, Outlook outlook, std::size_t most, const Wanted& wanted) const;
+  std::vector<Choice> cheapest(double amount, Outlook outlook, std::size_t most,
+                               const Wanted& wanted) const;
 
   /// Of those that rank before `best`, the one whose bound is nearest to `amount`.
   std::optional<Choice> nearest_below(double amount, Rank best) const;

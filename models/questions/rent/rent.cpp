@@ -46,8 +46,10 @@ Request checked(Request request) {
   if (!runtime.has_pool)
     throw InputError("plan is for --runtime " + joined(runtimes_taking({"--pp"}), " or "));
   if (request.options.enforce_eager.value_or(false))
-    throw InputError(fmt::format(
-        "plan cannot predict {}'s times without graphs; leave out --enforce-eager", runtime.name));
+    throw InputError(
+        fmt::format("plan cannot predict {}'s times without graphs; leave out --enforce-eager, or "
+                    "the flag that turns them off",
+                    runtime.name));
   request.engine = EngineChoice::builtin;
   request.new_tokens = 1;
   return request;
@@ -83,14 +85,18 @@ Models load_models(const RentalRequest& asked, const Request& request, bool has_
 }
 
 /// Those that a machine can hold, and whose cards hold the weights. If none do, the largest.
-std::deque<Candidate> candidates_of(const RentalRequest& asked, const Demand& demand, const Models& models) {
+std::deque<Candidate> candidates_of(const RentalRequest& asked, const Demand& demand,
+                                    const Models& models) {
   std::vector<std::pair<const LoadedModel*, Workload>> setups;
   std::map<Dtype, double> weights;
   for (const auto& model : models) {
     for (const Workload& workload : setups_of(asked, *model)) {
       setups.emplace_back(model.get(), workload);
       if (!weights.contains(workload.dtype))
-        weights[workload.dtype] = weight_bytes(*model->spec(), model->spec()->stored && !is_quantized(workload.dtype) ? Dtype::stored : workload.dtype);
+        weights[workload.dtype] =
+            weight_bytes(*model->spec(), model->spec()->stored && !is_quantized(workload.dtype)
+                                             ? Dtype::stored
+                                             : workload.dtype);
     }
   }
   // Of those that cost the same: the one that loses least quality, and then the smallest server.
@@ -104,7 +110,8 @@ std::deque<Candidate> candidates_of(const RentalRequest& asked, const Demand& de
   for (const auto& [model, workload] : setups) {
     for (const Gpu& gpu : model->predictor.cards) {
       const std::int64_t gpus = workload.options.gpus();
-      if (asked.degrees.empty() && !quote(asked.prices, gpu.key, gpus, 1) && quote(asked.prices, gpu.key, 1, 1))
+      if (asked.degrees.empty() && !quote(asked.prices, gpu.key, gpus, 1) &&
+          quote(asked.prices, gpu.key, 1, 1))
         continue;
       const double room = real(gpus * gpu.capacity_bytes) / weights[workload.dtype];
       if (room > least_loaded_share) candidates.emplace_back(asked, demand, *model, gpu, workload);
@@ -118,14 +125,16 @@ std::deque<Candidate> candidates_of(const RentalRequest& asked, const Demand& de
 }
 
 /// The cheapest set-up of each card, and where few cards are asked about, some others.
-std::vector<Choice> rows_of(const RentalRequest& asked, const Ranking& ranking, double amount, std::size_t cards) {
+std::vector<Choice> rows_of(const RentalRequest& asked, const Ranking& ranking, double amount,
+                            std::size_t cards) {
   const std::size_t rows = std::max(usual_rows, asked.request.gpus.size());
   const auto layout = [](const Choice& one) {
     const Workload& w = one.candidate->workload();
     return std::tuple(w.dtype, w.options.tp, w.options.pp, w.options.dp);
   };
   return ranking.cheapest(amount, Outlook::cautious, rows, [&](const Choice& next, auto earlier) {
-    if (cards > rows && !earlier.empty() && next.rank().first > dearest_row * earlier[0].rank().first)
+    if (cards > rows && !earlier.empty() &&
+        next.rank().first > dearest_row * earlier[0].rank().first)
       return false;
     std::size_t alike = 0;
     for (const Choice& row : earlier) {
@@ -138,20 +147,24 @@ std::vector<Choice> rows_of(const RentalRequest& asked, const Ranking& ranking, 
   });
 }
 
-void choose(const RentalRequest& asked, const Ranking& ranking, std::size_t cards, Rentals& rentals) {
+void choose(const RentalRequest& asked, const Ranking& ranking, std::size_t cards,
+            Rentals& rentals) {
   const double amount = rentals.load.amount();
-  const auto rental_of = [&](const Choice& one) { return one.candidate->rental(amount, one.replicas); };
+  const auto rental_of = [&](const Choice& one) {
+    return one.candidate->rental(amount, one.replicas);
+  };
   const std::vector<Choice> rows = rows_of(asked, ranking, amount, cards);
   for (const Choice& row : rows) {
-    // A trial at a larger load has passed, so what this one says against it is noise.
+    // A cautious trial at a larger load has passed, so a miss of this one is noise.
     Rental& rental = rentals.results.emplace_back(rental_of(row));
-    rental.risk = rental.failure = "";
+    rental.risk.clear();
   }
   std::optional<Rank> best;
   if (!rows.empty()) {
     best = rows[0].rank();
     rentals.headroom = rows[0].candidate->headroom(amount, rows[0].replicas);
-    for (const Choice& one : ranking.cheapest(2 * amount, Outlook::cautious, 1, [](auto&&...) { return true; }))
+    for (const Choice& one :
+         ranking.cheapest(2 * amount, Outlook::cautious, 1, [](auto&&...) { return true; }))
       rentals.doubled = one.candidate->rental(2 * amount, one.replicas);
   }
   const auto is_cheaper = [&](const Choice& one, auto) {
@@ -163,14 +176,15 @@ void choose(const RentalRequest& asked, const Ranking& ranking, std::size_t card
     best = one.rank();
   }
   if (best) {
-    const auto nearest = rentals.nearest_failure ? std::nullopt : ranking.nearest_below(amount, *best);
+    const auto nearest =
+        rentals.nearest_failure ? std::nullopt : ranking.nearest_below(amount, *best);
     if (nearest) rentals.nearest_failure = rental_of(*nearest);
   } else if (!ranking.candidates.empty()) {
-    Candidate& nearest = *std::ranges::max_element(ranking.candidates, {}, &Candidate::nearness);
-    const bool starts = nearest.nearness().first > 0;
-    rentals.nearest_failure = rental_of({&nearest, starts ? std::max<std::int64_t>(1, rentals.load.users) : 1});
+    rentals.nearest_failure =
+        rental_of({&*std::ranges::max_element(ranking.candidates, {}, &Candidate::nearness), 1});
   }
-  if (rentals.nearest_failure && rentals.nearest_failure->failure.empty()) rentals.nearest_failure.reset();
+  if (rentals.nearest_failure && rentals.nearest_failure->failure.empty())
+    rentals.nearest_failure.reset();
 }
 
 }  // namespace
@@ -184,14 +198,17 @@ const RuntimeModule& rented_runtime() {
   return *std::ranges::find_if(runtimes(), &RuntimeModule::has_pool);
 }
 
-Rentals find_rentals(const RentalRequest& asked, const std::function<void(const Progress&)>& on_progress) {
+Rentals find_rentals(const RentalRequest& asked,
+                     const std::function<void(const Progress&)>& on_progress) {
   std::vector<std::string> notes = asked.prices.notes;
   Request request = checked(asked.request);
   const std::unique_ptr<LoadedModel> as_asked = load_model(request);
-  const Demand demand = demand_of(asked.traffic, as_asked->workloads[0].context, !request.contexts.empty(), notes);
+  const Demand demand =
+      demand_of(asked.traffic, as_asked->workloads[0].context, !request.contexts.empty(), notes);
   request.contexts = {demand.context};
   if (request.gpus.empty()) request.gpus = priced_cards(asked.prices, notes);
-  const Models models = load_models(asked, request, as_asked->info.vision_parameters.has_value(), notes);
+  const Models models =
+      load_models(asked, request, as_asked->info.vision_parameters.has_value(), notes);
   const LoadedModel& first = *models[0];
   notes.insert(notes.begin(), first.notes.begin(), first.notes.end());
   Rentals rentals{.model = first.info.name,
@@ -217,7 +234,9 @@ Rentals find_rentals(const RentalRequest& asked, const std::function<void(const 
     }
   };
   choose(asked, {candidates, start}, first.predictor.cards.size(), rentals);
-  if (!refusals.empty() && std::ranges::none_of(candidates, [](const Candidate& one) { return one.nearness().first > 0; }))
+  if (!refusals.empty() && std::ranges::none_of(candidates, [](const Candidate& one) {
+        return one.nearness().first > 0;
+      }))
     throw InputError(refusals[0]);
   return rentals;
 }

@@ -125,7 +125,8 @@ struct Rentals {
 const RuntimeModule& rented_runtime();
 
 /// Throws InputError.
-Rentals find_rentals(const RentalRequest& request,
-                     const std::function<void(const Progress&)>& on_progress = [](const Progress&) {});
+Rentals find_rentals(
+    const RentalRequest& request,
+    const std::function<void(const Progress&)>& on_progress = [](const Progress&) {});
 
 }  // namespace memprof

@@ -18,7 +18,8 @@ void add_layouts(const RentalRequest& asked, const ModelSpec& model, const Model
   RunnerOptions& options = workload.options;
   const Dtype held = model.stored && !is_quantized(workload.dtype) ? Dtype::stored : workload.dtype;
   std::int64_t experts = 0;
-  for (const LayerSpec& layer : model.layers) experts = layer.experts ? layer.experts->count : experts;
+  for (const LayerSpec& layer : model.layers)
+    experts = layer.experts ? layer.experts->count : experts;
   for (const std::int64_t degree : asked.degrees) {
     check_tp(options.ep ? whole : model, held, options.tp = degree);
     all.push_back(workload);
@@ -35,12 +36,15 @@ void add_layouts(const RentalRequest& asked, const ModelSpec& model, const Model
     }
     Workload split = workload;
     split.options.ep = !slices;
-    for (std::int64_t& pp = split.options.pp; (slices || experts >= degree) &&
-         pp <= std::min({most_stages, most_gpus / degree, std::ssize(model.layers)}); pp *= 2)
+    for (std::int64_t& pp = split.options.pp;
+         (slices || experts >= degree) &&
+         pp <= std::min({most_stages, most_gpus / degree, std::ssize(model.layers)});
+         pp *= 2)
       all.push_back(split);
     split.options.pp = 1;
     split.options.ep = true;
-    for (std::int64_t& dp = split.options.dp = 2; dp * degree <= std::min(most_gpus, experts); dp *= 2)
+    for (std::int64_t& dp = split.options.dp = 2; dp * degree <= std::min(most_gpus, experts);
+         dp *= 2)
       all.push_back(split);
   }
 }
@@ -57,7 +61,8 @@ std::vector<Workload> setups_of(const RentalRequest& asked, const LoadedModel& l
   std::vector<Workload> all;
   for (Workload& workload : by_dtype) {
     add_layouts(asked, model, whole, workload, all);
-    if (asked.tries_fp8_cache && std::exchange(workload.options.kv_dtype, KvDtype::fp8) != KvDtype::fp8)
+    if (asked.tries_fp8_cache &&
+        std::exchange(workload.options.kv_dtype, KvDtype::fp8) != KvDtype::fp8)
       add_layouts(asked, model, whole, workload, all);
   }
   return all;

@@ -189,7 +189,7 @@ class Server {
                                  : workload.options.enforce_eager.value_or(false)
                                      ? name_ + "'s launches without graphs are not modelled"
                                  : !start.serving.share ? "the rules do not know its layers"
-                                                : "";
+                                                        : "";
     if (!obstacle.empty()) return explain(run, {"time", "bound"}, obstacle);
     const Workload served = as_served(workload, start);
     const auto asked = std::exchange(run.workload, served);

@@ -171,7 +171,8 @@ Deployment Model::deployment_of(const Workload& workload, const Gpu&) const {
   Deployment deployment = named_deployment(workload);
   auto& settings = deployment.options.settings;
   settings["context-length"] = std::to_string(context_length(workload));
-  if (const std::int64_t gpus = tp_size(workload.options) * workload.options.pp; gpus > gpus_in_a_machine)
+  if (const std::int64_t gpus = tp_size(workload.options) * workload.options.pp;
+      gpus > gpus_in_a_machine)
     settings.emplace("nnodes", std::to_string(machines_for(gpus)));
   const Dtype dtype = workload.dtype;
   if ((dtype == Dtype::fp16 || dtype == Dtype::bf16) && dtype != source.spec.checkpoint_dtype)
@@ -180,22 +181,23 @@ Deployment Model::deployment_of(const Workload& workload, const Gpu&) const {
   return deployment;
 }
 
-extern "C" const bool memprof_runtime_sglang =
-    add_runtime({.keys = {"sglang"},
-                 .name = "SGLang",
-                 .description = "`sglang serve`",
-                 .versions = version_names(),
-                 .takes = takes,
-                 .batch_noun = "user",
-                 .follows_rules = true,
-                 .has_pool = true,
-                 .node_flags = [](std::int64_t rank, const std::string& first) {
-                   return fmt::format("--node-rank {} --dist-init-addr {}:{}", rank, first, meeting_port);
-                 },
-                 .draft_of = draft_named,
-                 .flags = flag_table,
-                 .load = [](const Request& request) -> std::unique_ptr<LoadedModel> {
-                   return std::make_unique<Model>(request);
-                 }});
+extern "C" const bool memprof_runtime_sglang = add_runtime(
+    {.keys = {"sglang"},
+     .name = "SGLang",
+     .description = "`sglang serve`",
+     .versions = version_names(),
+     .takes = takes,
+     .batch_noun = "user",
+     .follows_rules = true,
+     .has_pool = true,
+     .node_flags =
+         [](std::int64_t rank, const std::string& first) {
+           return fmt::format("--node-rank {} --dist-init-addr {}:{}", rank, first, meeting_port);
+         },
+     .draft_of = draft_named,
+     .flags = flag_table,
+     .load = [](const Request& request) -> std::unique_ptr<LoadedModel> {
+       return std::make_unique<Model>(request);
+     }});
 
 }  // namespace memprof::sglang

@@ -149,18 +149,20 @@ class Starter {
 
   Serving serving_of(const Pools& pools) const {
     // Where windows have a pool of their own, that may be the first to fill.
-    const std::int64_t tokens =
-        pools.window_tokens > 0 ? std::llround(pools.users * real(workload_.context)) : pools.tokens;
-    return {.policy = {.mixes_prompts = false,
-                       .caches_prefixes = !is_set(options_, "disable-radix-cache"),
-                       .overlaps = !is_set(options_, "disable-overlap-schedule") && options_.pp == 1,
-                       .step_tokens = settings_.step_tokens,
-                       .sequences = pools.requests,
-                       .block_tokens = settings_.page_tokens,
-                       .blocks = tokens / settings_.page_tokens,
-                       .guesses = settings_.speculation.steps},
-            .shares_experts = shares_experts(options_),
-            .graph_sequences = settings_.graph_requests};
+    const std::int64_t tokens = pools.window_tokens > 0
+                                    ? std::llround(pools.users * real(workload_.context))
+                                    : pools.tokens;
+    return {
+        .policy = {.mixes_prompts = false,
+                   .caches_prefixes = !is_set(options_, "disable-radix-cache"),
+                   .overlaps = !is_set(options_, "disable-overlap-schedule") && options_.pp == 1,
+                   .step_tokens = settings_.step_tokens,
+                   .sequences = pools.requests,
+                   .block_tokens = settings_.page_tokens,
+                   .blocks = tokens / settings_.page_tokens,
+                   .guesses = settings_.speculation.steps},
+        .shares_experts = shares_experts(options_),
+        .graph_sequences = settings_.graph_requests};
   }
 
   std::string remedy() const {

@@ -23,9 +23,7 @@ struct FusedLaunches {
   }
 
   /// `moved` floats are read and written for each row.
-  void kernel(const char* name, double moved) const {
-    clocks.rows.add(name, moving(moved), times);
-  }
+  void kernel(const char* name, double moved) const { clocks.rows.add(name, moving(moved), times); }
 
   void merged(std::span<const LinearSpec> linears) const {
     double outputs = 0;
@@ -50,9 +48,9 @@ struct FusedLaunches {
     const std::int64_t half = sparse.index_dim / 2;
     const double pooled = std::max(1.0, real(sparse.pooled_tokens));
     ops::Attention scores = causal_attention(p, {.heads = sparse.index_heads}, 1, half, half);
-      scores.keys = std::ceil(scores.keys / pooled);
-      scores.attended /= pooled;
-      if (sparse.fp8_index) scores.cached_bytes = real(sparse.index_dim);
+    scores.keys = std::ceil(scores.keys / pooled);
+    scores.attended /= pooled;
+    if (sparse.fp8_index) scores.cached_bytes = real(sparse.index_dim);
     attend("attention", scores);
     const double count = p.rows() * scores.attended;
     attend("attention", ops::Pass{count, count * sizeof(float)});
@@ -132,12 +130,14 @@ struct FusedLaunches {
     const LinearSpec& down = experts.stacked.output;
     // The operator's experts are gated, with three matrices. Others have two.
     const double width = real(down.columns) * (experts.stacked.gated ? 1 : 2.0 / 3);
-    clocks.experts.add("experts", ops::Experts{.tokens = p.rows(),
-                                      .hidden = real(down.rows / experts.count),
-                                      .width = width,
-                                      .count = real(experts.count),
-                                      .per_token = real(experts.per_token),
-                                      .arithmetic = arithmetic_of(p, down, clocks.experts.gpu())}, times);
+    clocks.experts.add("experts",
+                       ops::Experts{.tokens = p.rows(),
+                                    .hidden = real(down.rows / experts.count),
+                                    .width = width,
+                                    .count = real(experts.count),
+                                    .per_token = real(experts.per_token),
+                                    .arithmetic = arithmetic_of(p, down, clocks.experts.gpu())},
+                       times);
   }
 
   void add(const LayerSpec& layer) const {

@@ -60,7 +60,8 @@ class PricedServer::Steps {
       own_ms = std::max(own_ms, ms);
       rows += rows_of(batch);
       sequences = std::max(sequences, real(batch.decodes + batch.prompts));
-      has_graph &= batch.prompts == 0 && batch.decodes <= serving.graph_sequences.value_or(INT64_MAX);
+      has_graph &=
+          batch.prompts == 0 && batch.decodes <= serving.graph_sequences.value_or(INT64_MAX);
     }
     if (rows == 0) return 0;
     double gpu_ms = own_ms + model_.experts_ms(rows);
@@ -68,7 +69,8 @@ class PricedServer::Steps {
     if (replicas > 1) gpu_ms += expert_layers_ * exchange_.ms(rows * row_bytes_, 0);
     if (stages > 1) gpu_ms += real(stages - 1) * hop_.ms(rows * row_bytes_, 0);
     const double launching_ms = has_graph ? 0 : host.call_ms * model_.host_calls();
-    return real(stages) * host.step_ms + host.sequence_ms * sequences + std::max(gpu_ms, launching_ms);
+    return real(stages) * host.step_ms + host.sequence_ms * sequences +
+           std::max(gpu_ms, launching_ms);
   }
 
   Serving serving;
@@ -113,7 +115,8 @@ PricedServer::PricedServer(const Serving& serving, const Gpu& gpu)
 
 traffic::Server PricedServer::simulated(const Host& host, const Allowance& allowance) const {
   // A pipeline has a batch in each stage, and none can overtake the slowest.
-  const auto step_ms = [steps = steps_, host, slowness = allowance.slowness](std::span<const Batch> batches) {
+  const auto step_ms = [steps = steps_, host,
+                        slowness = allowance.slowness](std::span<const Batch> batches) {
     double ms = 0;
     for (; !batches.empty(); batches = batches.subspan(steps->replicas))
       ms = std::max(ms, steps->ms(batches.first(steps->replicas), host));

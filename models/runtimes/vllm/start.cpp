@@ -154,17 +154,23 @@ class Starter {
   traffic::Policy policy(std::int64_t pool_bytes, std::int64_t context) const {
     const RunnerOptions& options = workload_.options;
     const std::int64_t tokens = paging_.block_tokens;
-    const std::int64_t held = user_bytes(context);
-    const std::int64_t grown = user_bytes(context + sampled_blocks * tokens) - held;
-    const std::int64_t each = std::max<std::int64_t>(1, grown / sampled_blocks);
-    return {.caches_prefixes = caches_prefixes(pipeline_.whole.share, options),
-            .overlaps = version_of(options).steps_in_flight > 1,
-            .step_tokens = options.prefill_chunk.value_or(0),
-            .sequences = options.max_num_seqs.value_or(0),
-            .block_tokens = tokens,
-            .blocks = pool_bytes / each,
-            .fixed_blocks = std::max<std::int64_t>(0, held / each - divide_up(context, tokens)),
-            .guesses = pipeline_.draft_tokens};
+    const auto growth_after = [&](std::int64_t held) {
+      return (user_bytes(held + sampled_blocks * tokens) - user_bytes(held)) / sampled_blocks;
+    };
+    const std::int64_t each = std::max<std::int64_t>(1, growth_after(context));
+    return {
+        .caches_prefixes = caches_prefixes(pipeline_.whole.share, options),
+        .overlaps = version_of(options).steps_in_flight > 1,
+        .step_tokens = options.prefill_chunk.value_or(0),
+        .sequences = options.max_num_seqs.value_or(0),
+        .block_tokens = tokens,
+        .blocks = pool_bytes / each,
+        .first_extra_blocks = std::max<std::int64_t>(0, divide_up(user_bytes(tokens), each) - 1),
+        .further_extra_blocks =
+            std::max<std::int64_t>(0, divide_up(growth_after(tokens), each) - 1),
+        .most_extra_blocks =
+            std::max<std::int64_t>(0, user_bytes(context) / each - divide_up(context, tokens)),
+        .guesses = pipeline_.draft_tokens};
   }
 
  private:

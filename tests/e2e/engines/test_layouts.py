@@ -59,7 +59,7 @@ def test_a_plan_on_several_machines_is_priced_and_its_command_says_so(memprof):
     one, two = (json.loads(memprof(flags, f"--dp {n}").stdout)["results"][0] for n in (8, 16))
     assert two["cost_per_hour"] == pytest.approx(2 * one["cost_per_hour"])
     assert "--nnodes 2" in two["command"]
-    assert "between replicas" in two["caveat"]
+    assert "several machines" in two["caveat"]
 
 
 @pytest.mark.parametrize(

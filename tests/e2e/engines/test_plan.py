@@ -74,7 +74,10 @@ def test_a_limit_on_sequences_is_named(memprof):
     limited = plan(memprof, "--gpu h100 --tp 1 --max-num-seqs 8")
     assert limited["results"][0]["replicas"] == 7
     assert "--max-num-seqs" in limited["nearest_failure"]["reason"]
-    assert (limited["headroom"]["most_load"], limited["headroom"]["limit"]) == (56, "--max-num-seqs")
+    assert (limited["headroom"]["most_load"], limited["headroom"]["limit"]) == (
+        56,
+        "--max-num-seqs",
+    )
 
 
 def test_one_that_only_just_serves_is_the_alternative_in_every_format(memprof):
@@ -101,7 +104,7 @@ def test_a_table_leaves_its_warnings_on_stderr(memprof):
 def test_when_nothing_serves_it_says_why(memprof):
     text = " ".join(memprof(ASKED, "--token-time 0.1ms").stdout.split())
     assert "NOTHING SERVES THIS" in text
-    assert "ms with 1 user on a server" in text
+    assert "ms even on an idle server" in text
     refused = plan(memprof, "--gpu t4 --tp 1 --dtype bf16")["nearest_failure"]
     assert "would not start" in refused["reason"]
     assert refused["replicas"] == 1

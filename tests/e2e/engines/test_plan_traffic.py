@@ -30,7 +30,9 @@ def test_pauses_and_a_shared_prefix_each_need_fewer_servers(memprof):
 
 
 def test_a_slow_first_token_is_no_answer_unless_it_is_asked_for(memprof):
-    asked = "plan --json --model llama-3.1-70b --gpu a40 --tp 4 --dtype bf16 --users 1 --context 32k"
+    asked = (
+        "plan --json --model llama-3.1-70b --gpu a40 --tp 4 --dtype bf16 --users 1 --context 32k"
+    )
     answer = plan(memprof, asked)
     assert (answer["results"], answer["first_token_time_ms"]) == ([], 10_000)
     assert "the first token takes" in answer["nearest_failure"]["reason"]
@@ -67,13 +69,17 @@ def test_replicas_of_attention_hold_twice_the_users_of_a_latent_model(memprof):
 @pytest.mark.parametrize("layout", ["--tp 2", "--tp 8 --pp 2"])
 def test_check_accepts_the_command_of_every_machine(memprof, runtime, layout):
     asked = f"plan --json --model qwen3-30b-a3b --gpu a40 --users 200 --context 4k {layout}"
-    row = plan(memprof, asked, "--dtype bf16 --first-token-time 1m --runtime", runtime)["results"][0]
+    row = plan(memprof, asked, "--dtype bf16 --first-token-time 1m --runtime", runtime)["results"][
+        0
+    ]
     machines = row["machines"]
     assert sum(alike["count"] * alike["gpus"] for alike in machines) == row["gpus"]
     commands = {command for alike in machines for command in alike["commands"]}
     assert len(commands) > 1
     for command in commands:
-        check = f"check --model qwen3-30b-a3b --gpu a40 --users {row['users'] // row['replicas']} --"
+        check = (
+            f"check --model qwen3-30b-a3b --gpu a40 --users {row['users'] // row['replicas']} --"
+        )
         assert "FITS" in memprof(check, *shlex.split(command)).stdout
 
 
@@ -90,9 +96,37 @@ def test_speculation_needs_its_acceptance_rate_and_gains_by_it(memprof):
     assert good < plain < poor
 
 
+def test_a_safe_answer_meets_its_target_where_replies_are_all_alike(memprof):
+    asked = "plan --json --model qwen3-32b --gpu h100 --tp 1 --dtype fp8 --runtime vllm"
+    asked += " --prompt-tokens 2k --new-tokens 200 --think-time 1s --first-token-time 2200ms"
+    for users in (50, 60, 70):
+        assert plan(memprof, asked, f"--users {users}")["results"][0]["first_token_high_ms"] < 2200
+
+
+@pytest.mark.parametrize("model", ["gpt-oss-20b", "mistral-7b"])
+def test_a_short_request_takes_no_more_of_a_window_than_it_fills(memprof, model):
+    asked = f"plan --json --model {model} --gpu h100 --tp 1 --dtype auto --runtime vllm --users 500"
+    asked += " --prompt-tokens 200 --new-tokens 100"
+    short, long = (plan(memprof, asked, more)["results"][0] for more in ("", "--context 32k"))
+    assert long["room_for_users"] == pytest.approx(short["room_for_users"], rel=0.1)
+
+
+def test_rare_requests_of_a_trace_count(memprof):
+    asked = "plan --json --model llama-3.1-8b --gpu h100 --dtype auto --tp 1 --trace trace"
+    asked += " --requests-per-second 25 --percentile 99 --token-time 50ms --first-token-time 500ms"
+    rows = "isl,osl\n" + ("500,1\n" * 199 + "500,50\n") * 25
+    (memprof.folder / "trace").write_text(rows)
+    [usual] = plan(memprof, asked)["results"]
+    assert usual["token_ms"] > 5
+    (memprof.folder / "trace").write_text(rows + "120000,1\n" * 2)
+    assert cost(memprof, asked) > usual["cost_per_hour"]
+
+
 def lines(title, row):
     """Two requests a second, of 1,000 tokens and 100."""
-    return title + "".join(row.format(s=i / 2, ms=500 * i, m=i // 120, r=i / 2 % 60) for i in range(601))
+    return title + "".join(
+        row.format(s=i / 2, ms=500 * i, m=i // 120, r=i / 2 % 60) for i in range(601)
+    )
 
 
 @pytest.mark.parametrize(
@@ -105,8 +139,9 @@ def lines(title, row):
         (lines("", '{{"timestamp":{ms},"input_length":1000,"output_length":100,"hash_ids":[]}}\n'), "utf-8"),
         (lines("\n", '{{"time":"2026-01-01T10:0{m}:{r:06.3f}+01:00","usage":{{"input_tokens":10,"cache_read_input_tokens":990,"output_tokens":100}}}}\r\n'), "utf-8"),
         (lines("[", '{{"created":1767000{ms:06},"isl":1000,"osl":100}},')[:-1] + "]", "utf-8"),
+        (lines("time_ms,timestamp,prompt_tokens,cache_read_input_tokens,osl\n", "{m},2026-01-01 10:0{m}:{r:04.1f} UTC,1000,900,100\n"), "utf-8"),
     ],
-    ids=range(7),
+    ids=range(8),
 )  # fmt: skip
 def test_a_trace_is_read_as_people_export_it(memprof, text, encoding):
     (memprof.folder / "trace").write_bytes(text.encode(encoding))
@@ -117,7 +152,9 @@ def test_a_trace_is_read_as_people_export_it(memprof, text, encoding):
 
 def test_a_traces_rate_is_that_of_its_busiest_minute(memprof):
     times = [*range(0, 10_000, 10), *(10_000 + i / 10 for i in range(700))]
-    (memprof.folder / "trace").write_text("time_s,isl,osl\n" + "".join(f"{t},50,9\n" for t in times))
+    (memprof.folder / "trace").write_text(
+        "time_s,isl,osl\n" + "".join(f"{t},50,9\n" for t in times)
+    )
     assert plan(memprof, SMALL, "--trace trace")["requests_per_second"] == pytest.approx(10)
 
 
@@ -131,6 +168,7 @@ def test_a_traces_rate_is_that_of_its_busiest_minute(memprof):
         ("isl,osl\n1,200,5\n", "more cells"),
         ("isl,prompt_tokens,osl\n1,2,5\n", "they differ"),
         ('{"isl":5,"osl":5}\n{"isl":5,', "row 2: it is cut short"),
+        ("isl,osl,num_model_requests\n9,9,3\n", "several requests"),
         ("tokens\n5\n", "titles such as"),
         ("time_s,isl,osl\n0,999999,5\n1,999999,5\n", "every request"),
     ],

@@ -257,7 +257,7 @@ def plans() -> Iterator[Row]:
     """What a plan takes, over what it is allowed"""
 
     def usage(arguments: str) -> Any:
-        command = [BUILD / "bin" / "memprof", "plan", *arguments.split()]
+        command = [str(BUILD / "bin" / "memprof"), "plan", *arguments.split()]
         child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         _, status, used = os.wait4(child.pid, 0)
         if status:

@@ -25,7 +25,8 @@ class BlockPool {
     for (blank_ -= blocks; blank_ < 0;) {
       const std::int64_t evicted = std::min(-blank_, cached_.front());
       blank_ += evicted;
-      if ((cached_.front() -= evicted) > 0) continue;
+      cached_.front() -= evicted;
+      if (cached_.front() > 0) continue;
       cached_.pop_front();
       ++first_;
     }

@@ -12,6 +12,12 @@ struct Measure {
   const char* name;
   double Latencies::* ms;
   std::optional<double> target_ms;
+
+  /// One far past the slowest point would squeeze them all into a corner.
+  std::optional<double> target_near(double slowest_ms) const {
+    constexpr double furthest = 4;
+    return target_ms > furthest * slowest_ms ? std::nullopt : target_ms;
+  }
 };
 
 std::string axis_label(const Rentals& all) {
@@ -22,8 +28,10 @@ void add_costs(const Rentals& all, const Measure& measure, Section& section) {
   Curve safe{.name = "serves safely", .style = Curve::Style::dots};
   Curve close{.name = "only within our error", .style = Curve::Style::dots};
   double dearest = 0;
+  double slowest = 0;
   for (const Rental& r : shown_rentals(all)) {
     if (!r.cost || !r.latencies) continue;
+    slowest = std::max(slowest, (*r.latencies).*measure.ms);
     dearest = std::max(dearest, r.cost->cost_per_hour);
     (r.risk.empty() ? safe : close)
         .points.push_back({(*r.latencies).*measure.ms, r.cost->cost_per_hour, rental_words(all, r),
@@ -35,7 +43,7 @@ void add_costs(const Rentals& all, const Measure& measure, Section& section) {
               .y_label = (all.prices.currency.empty() ? "cost" : all.prices.currency) + " an hour",
               .curves = {safe}};
   if (!close.points.empty()) chart.curves.push_back(close);
-  if (const auto& ms = measure.target_ms)
+  if (const auto ms = measure.target_near(slowest))
     chart.curves.push_back(
         {.name = "target", .style = Curve::Style::limit, .points = {{*ms, 0}, {*ms, dearest}}});
   section.emplace_back(chart);
@@ -55,7 +63,7 @@ void add_loads(const Rentals& all, const Measure& measure, Section& section) {
               .x_label = all.load.users > 0 ? "users" : "requests a second",
               .y_label = axis_label(all),
               .curves = {curve}};
-  if (const auto& ms = measure.target_ms)
+  if (const auto ms = measure.target_near(by_load.back().second.*measure.ms))
     chart.curves.push_back({.name = "target",
                             .style = Curve::Style::limit,
                             .points = {{0, *ms}, {by_load.back().first, *ms}}});

@@ -132,17 +132,50 @@ def lines(title, row):
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
-        (lines("TIMESTAMP,ContextTokens,GeneratedTokens\n", "2023-11-16 18:0{m}:{r:09.6f},1000,100\n"), "utf-8"),
-        (lines("Timestamp,Request tokens,Response tokens\n", "{s},1000,100\n{s},70,0\n"), "utf-8-sig"),
+        (
+            lines(
+                "TIMESTAMP,ContextTokens,GeneratedTokens\n",
+                "2023-11-16 18:0{m}:{r:09.6f},1000,100\n",
+            ),
+            "utf-8",
+        ),
+        (
+            lines("Timestamp,Request tokens,Response tokens\n", "{s},1000,100\n{s},70,0\n"),
+            "utf-8-sig",
+        ),
         (lines("sep=;\r\nTime (s);Input tokens;Output tokens\r\n", "{s};1000,0;100\r\n"), "utf-16"),
-        (lines("prompt,time_ms,usage.prompt_tokens,usage.completion_tokens\r", '"a,\nb",{ms},"1,000",100\r'), "utf-8"),
-        (lines("", '{{"timestamp":{ms},"input_length":1000,"output_length":100,"hash_ids":[]}}\n'), "utf-8"),
-        (lines("\n", '{{"time":"2026-01-01T10:0{m}:{r:06.3f}+01:00","usage":{{"input_tokens":10,"cache_read_input_tokens":990,"output_tokens":100}}}}\r\n'), "utf-8"),
+        (
+            lines(
+                "prompt,time_ms,usage.prompt_tokens,usage.completion_tokens\r",
+                '"a,\nb",{ms},"1,000",100\r',
+            ),
+            "utf-8",
+        ),
+        (
+            lines(
+                "", '{{"timestamp":{ms},"input_length":1000,"output_length":100,"hash_ids":[]}}\n'
+            ),
+            "utf-8",
+        ),
+        (
+            lines(
+                "\n",
+                '{{"time":"2026-01-01T10:0{m}:{r:06.3f}+01:00","usage":'
+                '{{"input_tokens":10,"cache_read_input_tokens":990,"output_tokens":100}}}}\r\n',
+            ),
+            "utf-8",
+        ),
         (lines("[", '{{"created":1767000{ms:06},"isl":1000,"osl":100}},')[:-1] + "]", "utf-8"),
-        (lines("time_ms,timestamp,prompt_tokens,cache_read_input_tokens,osl\n", "{m},2026-01-01 10:0{m}:{r:04.1f} UTC,1000,900,100\n"), "utf-8"),
+        (
+            lines(
+                "time_ms,timestamp,prompt_tokens,cache_read_input_tokens,osl\n",
+                "{m},2026-01-01 10:0{m}:{r:04.1f} UTC,1000,900,100\n",
+            ),
+            "utf-8",
+        ),
     ],
     ids=range(8),
-)  # fmt: skip
+)
 def test_a_trace_is_read_as_people_export_it(memprof, text, encoding):
     (memprof.folder / "trace").write_bytes(text.encode(encoding))
     answer = plan(memprof, SMALL, "--trace trace")

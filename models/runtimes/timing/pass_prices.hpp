@@ -1,10 +1,8 @@
-// What the parts of a serving engine's step cost one GPU. A simulation asks for millions, so each
-// is read between points of a grid, which are priced when they are first needed.
+// What the parts of a serving engine's step cost one GPU.
 #pragma once
 
-#include <functional>
-
 #include "models/runtimes/timing/launches.hpp"
+#include "models/traffic/price_grid.hpp"
 
 namespace memprof {
 
@@ -17,7 +15,6 @@ class PassPrices {
 
   /// The host's work to launch a step that no graph holds, as Step's.
   double host_calls() const { return host_calls_; }
-  /// Each is 0 for a count of 0.
   double rows_ms(double rows) { return rows_.at(rows); }
   double experts_ms(double rows) { return experts_.at(rows); }
   double logits_ms(double sequences) { return logits_.at(sequences); }
@@ -26,19 +23,6 @@ class PassPrices {
   double prompt_attention_ms(double tokens, double keys) { return prompt_.at(tokens, keys); }
 
  private:
-  class Table {
-   public:
-    explicit Table(std::function<double(double, double)> price) : price_(std::move(price)) {}
-    double at(double count, double keys = 1);
-
-   private:
-    double cell(std::size_t row, std::size_t column);
-
-    std::function<double(double, double)> price_;
-    /// Negative where it is not priced yet.
-    std::vector<std::vector<double>> cells_;
-  };
-
   struct Parts {
     double rows, attention, experts, logits, host_calls;
   };
@@ -51,11 +35,13 @@ class PassPrices {
   CardCurves curves_;
   std::vector<std::int64_t> layer_counts_;
   double host_calls_ = 0;
-  Table rows_{[this](double rows, double) { return price(rows, 1, 1).rows; }};
-  Table experts_{[this](double rows, double) { return price(rows, 1, 1).experts; }};
-  Table logits_{[this](double rows, double) { return price(rows, 1, 1, 1).logits; }};
-  Table decode_{[this](double rows, double keys) { return price(rows, 1, keys).attention; }};
-  Table prompt_{[this](double rows, double keys) { return price_prompts(rows, keys); }};
+  traffic::PriceGrid rows_{[this](double rows, double) { return price(rows, 1, 1).rows; }};
+  traffic::PriceGrid experts_{[this](double rows, double) { return price(rows, 1, 1).experts; }};
+  traffic::PriceGrid logits_{[this](double rows, double) { return price(rows, 1, 1, 1).logits; }};
+  traffic::PriceGrid decode_{
+      [this](double rows, double keys) { return price(rows, 1, keys).attention; }};
+  traffic::PriceGrid prompt_{
+      [this](double rows, double keys) { return price_prompts(rows, keys); }};
 };
 
 }  // namespace memprof

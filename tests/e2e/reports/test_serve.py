@@ -168,7 +168,13 @@ def test_the_page_ranks_what_to_rent(serve, browser):
     page.goto(f"http://127.0.0.1:{serve().port}/")
     page.check("[name=question][value=plan]")
     page.click("#start")
-    assert "50 users at context 4k" in page.frame_locator("#report").locator("h1").inner_text()
+    heading = page.frame_locator("#report").locator("h1")
+    assert "50 users at context 4k" in heading.inner_text()
+    trace = b"time_s,isl,osl\n0,90,10\n0.5,90,10\n"
+    page.set_input_files("#trace", {"name": "t.csv", "mimeType": "text/csv", "buffer": trace})
+    page.fill("#first-token-time", "1500")
+    page.click("#start")
+    heading.get_by_text("2.00 requests a second at context 100").wait_for()
 
 
 def test_clients_that_stall_hold_up_no_other(serve):

@@ -100,10 +100,12 @@ def test_a_lost_connection_keeps_finished_runs_and_resume_does_the_rest(local, m
     assert (bytes_of(resumed), resumed["notes"]) == (bytes_of(local), local["notes"])
     assert "kept" in resumed["runs"][0]["warnings"]
     # With nothing to do, no worker starts.
-    assert memprof.profile(MATRIX, box.launcher, "--resume") == resumed
+    again = memprof.profile(MATRIX, box.launcher, "--resume")
+    # Each is dated to the second.
+    assert again == resumed | {"source": again["source"]}
     assert "other flags" in memprof.refusal("run", MATRIX, "--resume --logits all")
     assert "another model" in memprof.refusal("run --model phi3 --gpu t4 --resume")
-    assert memprof.saved() == resumed
+    assert memprof.saved() == again
 
 
 def test_timed_runs_never_share_a_device(memprof, tmp_path):

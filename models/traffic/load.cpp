@@ -208,17 +208,19 @@ Latencies latencies_of(const Server& server, const Load& load, const Targets& ta
   const double timed = std::max(1.0, as_real(firsts.count()));
   const bool has_newcomers = load.users == 0 || rounds_to_settle * load.users > ended;
   obstructed_ms[0] = 0;
-  return {
-      .first_token_ms = firsts.at_percentile(),
-      .token_ms = tokens.at_percentile(),
-      .requests_per_s = load.users == 0
-                            ? load.requests_per_s
-                            : ms_a_second * as_real(load.users) / (held_ms / timed + load.think_ms),
-      .preempted_share = as_real(preempted) / timed,
-      .is_overloaded = most_present > longest_queue ||
-                       (has_newcomers && ended - ended_when_caught_up > planned / 2),
-      .obstacle =
-          static_cast<Obstacle>(std::ranges::max_element(obstructed_ms) - obstructed_ms.begin())};
+  const double rate = load.users == 0
+                          ? load.requests_per_s
+                          : ms_a_second * as_real(load.users) / (held_ms / timed + load.think_ms);
+  const bool swamps = rate > server.most_requests_per_s;
+  return {.first_token_ms = firsts.at_percentile(),
+          .token_ms = tokens.at_percentile(),
+          .requests_per_s = rate,
+          .preempted_share = as_real(preempted) / timed,
+          .is_overloaded = swamps || most_present > longest_queue ||
+                           (has_newcomers && ended - ended_when_caught_up > planned / 2),
+          .swamps_front_end = swamps,
+          .obstacle = static_cast<Obstacle>(std::ranges::max_element(obstructed_ms) -
+                                            obstructed_ms.begin())};
 }
 
 }  // namespace memprof::traffic

@@ -47,6 +47,8 @@ struct Latencies {
   double preempted_share = 0;
   /// Whether requests come faster than they end, so that no figure is steady.
   bool is_overloaded = false;
+  /// Whether that is for its API server.
+  bool swamps_front_end = false;
   /// What kept requests waiting longest.
   Obstacle obstacle = Obstacle::none;
 

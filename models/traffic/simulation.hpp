@@ -1,6 +1,7 @@
 // One server, step by step, under the requests that it is sent.
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <map>
 #include <span>
@@ -20,6 +21,8 @@ struct Server {
   /// Until the scheduler has a request, and for each token of its prompt.
   double request_ms = 0;
   double prompt_token_ms = 0;
+  /// What its API server can take. That is not simulated, and only bounds its load.
+  double most_requests_per_s = INFINITY;
 };
 
 class Simulation {

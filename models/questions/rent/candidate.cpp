@@ -20,6 +20,8 @@ constexpr double unmeasured_layout_spread = 1.15;
 /// In public benchmarks of large models, a first token on an idle server comes about so much later
 /// than its steps explain.
 constexpr double slow_front_end_ms = 150;
+/// Assumed for an API server, which is one Python process for each replica.
+constexpr double slow_front_end_requests_per_s = 200;
 constexpr std::int64_t most_retries = 8;
 /// Of the load, for the chart.
 constexpr std::array charted_shares = {0.1, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0, 3.0};
@@ -101,10 +103,12 @@ void Candidate::start() {
   const double error_bytes =
       real(pool.error_bytes) * (caveat != nullptr ? errors_of_unchecked_rules : 1);
   capacities_.emplace_back(server.simulated(host), demand_, model_.sequences_flag);
-  capacities_.emplace_back(server.simulated(host, {.slowness = host.served_high * spread_,
-                                                   .pool_share = 1 - error_bytes / real(pool.bytes),
-                                                   .delay_ms = slow_front_end_ms}),
-                           demand_, model_.sequences_flag);
+  capacities_.emplace_back(
+      server.simulated(host, {.slowness = host.served_high * spread_,
+                              .pool_share = 1 - error_bytes / real(pool.bytes),
+                              .delay_ms = slow_front_end_ms,
+                              .most_requests_per_s = slow_front_end_requests_per_s}),
+      demand_, model_.sequences_flag);
   rental_.room_each = engines_ * capacities_[0].room();
 }
 

@@ -166,6 +166,7 @@ std::string Capacity::limit_at(double amount) const {
   const Latencies found = latencies(amount).value_or(Latencies{});
   if (overflows(amount)) return amount > real(room_) ? "the KV cache" : sequences_flag_;
   if (found.token_ms > demand_.targets.token_ms.value_or(INFINITY)) return "the time a token";
+  if (found.swamps_front_end) return "the API server";
   return found.obstacle == Obstacle::pool        ? "the KV cache"
          : found.obstacle == Obstacle::sequences ? sequences_flag_
                                                  : "the time to the first token";
@@ -186,6 +187,7 @@ std::string Capacity::failure(double amount, const std::optional<Latencies>& fou
                              server_.lanes * server_.policy.sequences, amount);
   }
   if (found->meet(targets)) return "";
+  if (found->swamps_front_end) return "its API server cannot take so many requests";
   if (found->token_ms > targets.token_ms.value_or(INFINITY))
     return fmt::format("a token takes {} ms{}", format_figure(found->token_ms),
                        demand_.load.users > 0

@@ -171,7 +171,8 @@ void choose(const RentalRequest& asked, const Ranking& ranking, std::size_t card
     return !best || (std::isinf(best->first) ? one.rank() < *best : one.rank().first < best->first);
   };
   for (const Choice& one : ranking.cheapest(amount, Outlook::likely, 1, is_cheaper)) {
-    const Rental rental = rental_of(one);
+    Rental rental = rental_of(one);
+    if (rental.risk.empty()) rental.risk = "it misses them at a load close to this one";
     (rental.failure.empty() ? rentals.alternative : rentals.nearest_failure) = rental;
     best = one.rank();
   }

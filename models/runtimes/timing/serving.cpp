@@ -133,7 +133,8 @@ traffic::Server PricedServer::simulated(const Host& host, const Allowance& allow
           .lanes = batches * steps_->replicas,
           .step_ms = step_ms,
           .request_ms = request_ms + allowance.delay_ms,
-          .prompt_token_ms = tokenising_ms};
+          .prompt_token_ms = tokenising_ms,
+          .most_requests_per_s = allowance.most_requests_per_s * real(steps_->replicas)};
 }
 
 }  // namespace memprof

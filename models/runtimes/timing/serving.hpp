@@ -29,6 +29,7 @@ struct Allowance {
   double pool_share = 1;
   /// For each request, before the scheduler has it.
   double delay_ms = 0;
+  double most_requests_per_s = INFINITY;
 };
 
 /// Its copies share the prices that they have worked out, and so are for one thread.

@@ -111,6 +111,13 @@ def test_a_short_request_takes_no_more_of_a_window_than_it_fills(memprof, model)
     assert long["room_for_users"] == pytest.approx(short["room_for_users"], rel=0.1)
 
 
+def test_an_api_server_is_not_trusted_with_any_rate(memprof):
+    asked = "plan --json --model llama-3.2-1b --gpu h100 --dtype auto --tp 1"
+    answer = plan(memprof, asked, "--requests-per-second 900 --prompt-tokens 20 --new-tokens 1")
+    assert (answer["results"][0]["replicas"], answer["headroom"]["limit"]) == (5, "the API server")
+    assert "API server" in answer["alternative"]["reason"]
+
+
 def test_rare_requests_of_a_trace_count(memprof):
     asked = "plan --json --model llama-3.1-8b --gpu h100 --dtype auto --tp 1 --trace trace"
     asked += " --requests-per-second 25 --percentile 99 --token-time 50ms --first-token-time 500ms"

@@ -28,6 +28,7 @@ from kernel_rates import kernel_rates
 from lines import T4, ask, start
 from overhead import heap_bytes, recorder_costs, torch_profiler_ns_per_event
 from timed_cards import Pricer, cards
+from trainers import speed as training_speed
 
 HERE = Path(__file__).resolve().parent
 BUILD, CACHE = Path(sys.argv[1]), Path(sys.argv[2])
@@ -397,6 +398,8 @@ def main(names: list[str]) -> int:
         return accuracy.main(BUILD, CACHE, names[1:])
     if names[:1] == ["training"]:
         return training.main(BUILD, CACHE, names[1:])
+    if names[:1] == ["training-speed"]:
+        return training_speed.main(BUILD, CACHE, names[1:])
     if names[:1] == ["gguf-speed"]:
         rows = accuracy.DATA / "deployments" / "llama_cpp_speed.csv"
         table = next((Path(name) for name in names[1:] if name != "--fit"), rows)
@@ -409,7 +412,7 @@ def main(names: list[str]) -> int:
     if unknown := set(names) - set(BENCHMARKS):
         print(
             f"unknown benchmark {min(unknown)}; choose from {', '.join(BENCHMARKS)}, "
-            "accuracy, training, latency, curves, gguf-speed",
+            "accuracy, training, training-speed, latency, curves, gguf-speed",
             file=sys.stderr,
         )
         return 2

@@ -238,7 +238,8 @@ void bind_history(CLI::App& app, HistoryFlags& flags) {
 }
 
 void bind_exec(CLI::App& app, ExecFlags& flags) {
-  add_flag(app, "--gpu", flags.gpu, "NAME", "A virtual GPU (memprof list gpus)");
+  add_flag(app, "--gpu", flags.gpu, "LIST", "Virtual GPUs, to rank by cost (memprof list gpus)");
+  add_flag(app, "--prices", flags.prices, "FILE", "A CSV of cards and their prices an hour");
   add_flag(app, "--gpu-memory", flags.gpu_memory, "SIZE", "The virtual GPU's capacity, as 12GiB");
   add_flag(app, "--device", flags.device, "cuda[:N]", "A real GPU [cuda, or else a virtual T4]");
   add_flag(app, "--gpu-count", flags.gpu_count, "N", "How many cards, each a run of its own [1]");

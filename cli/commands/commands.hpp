@@ -84,6 +84,7 @@ struct ExecFlags {
   Flag weights;
   Flag steps;
   Flag search;
+  Flag prices;
   bool rerun = false;
   Flag label;
   bool no_split = false;

@@ -8,7 +8,6 @@
 namespace memprof::cli {
 namespace {
 
-constexpr std::int64_t largest_price_list = 16 * mib;
 constexpr std::int64_t largest_trace = 480 * mib;
 
 }  // namespace

@@ -125,7 +125,21 @@ class Composer {
 }  // namespace
 
 Document make_report(std::span<const NamedProfile> profiles, Units units, Detail detail) {
-  return Composer(units, detail).compose(profiles);
+  std::vector<NamedProfile> parts;
+  for (const NamedProfile& one : profiles) {
+    for (Profile& card : cheapest_cards_first(one.profile))
+      parts.push_back({one.name, std::move(card)});
+  }
+  if (parts.size() == 1 || profiles.size() != 1) return Composer(units, detail).compose(parts);
+
+  std::vector<const Run*> runs;
+  for (const NamedProfile& part : parts) runs.push_back(&worst_run(part.profile));
+  Document document = {cards_section(runs, units)};
+  for (const NamedProfile& part : parts) {
+    std::ranges::move(Composer(units, detail).compose({&part, 1}), std::back_inserter(document));
+    if (detail == Detail::brief) break;
+  }
+  return document;
 }
 
 }  // namespace memprof::render

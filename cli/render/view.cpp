@@ -110,6 +110,10 @@ std::string Scale::operator()(std::int64_t bytes) const {
 
 std::string percent(double share) { return fmt::format("{:.0f}%", 100 * share); }
 
+std::string money(const std::string& currency, double amount) {
+  return currency + (amount < 0.1 ? format_figure(amount) : fmt::format("{:.2f}", amount));
+}
+
 std::string signed_size(std::int64_t bytes, Units units) {
   return bytes == 0 ? "0" : (bytes > 0 ? "+" : "") + format_size(bytes, units);
 }

@@ -54,6 +54,7 @@ struct Scale {
 
 /// 0.283 as "28%".
 std::string percent(double share);
+std::string money(const std::string& currency, double amount);
 /// As "+1 MiB", and as "+2.5%".
 std::string signed_size(std::int64_t bytes, Units units);
 std::string signed_share(double base, double next);

@@ -2,12 +2,12 @@
 // roofline and `top` all size them here.
 #pragma once
 
+#include "base/units.hpp"
 #include "kernels/format.hpp"
 #include "models/footprint/style.hpp"
 
 namespace memprof {
 
-inline double real(std::int64_t value) { return static_cast<double>(value); }
 inline std::int64_t float_bytes_of(Dtype floats) { return floats == Dtype::fp32 ? 4 : 2; }
 
 /// Unset for a dtype that memprof does not itself quantise to.

@@ -10,6 +10,7 @@
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "cli/commands/commands.hpp"
+#include "cli/commands/exec/cards.hpp"
 #include "cli/commands/exec/exec_search.hpp"
 #include "cli/commands/exec/hub_relay.hpp"
 #include "cli/commands/exec/llama_split.hpp"
@@ -97,6 +98,17 @@ exec::Outcome run_as_asked(const ExecFlags& flags, exec::Program program) {
   return outcome;
 }
 
+Prices prices_of(const Flag& path, const std::vector<DeviceChoice>& devices) {
+  if (!path) return listed_prices();
+  std::vector<Gpu> cards;
+  for (const DeviceChoice& device : devices) {
+    if (const auto* gpu = std::get_if<Gpu>(&device)) cards.push_back(*gpu);
+  }
+  Prices prices = read_prices(read_text(*path, largest_price_list), printable(*path), cards);
+  for (const std::string& note : prices.notes) notice(note);
+  return prices;
+}
+
 }  // namespace
 
 int exec_command(const ExecFlags& flags) {
@@ -129,11 +141,17 @@ int exec_command(const ExecFlags& flags) {
     check_range("--steps", program.steps.value_or(0), 1, gib);
   }
   const Source source = source_from_git();
-  exec::Outcome outcome = run_as_asked(flags, program);
+  if (flags.search && devices.size() > 1)
+    throw InputError("--search finds the largest value for one card, so --gpu takes one with it");
+  const Prices prices = prices_of(flags.prices, devices);
+  exec::Outcome outcome = run_on_each_card(program, prices, [&](exec::Program on_card) {
+    exec::Outcome one = run_as_asked(flags, std::move(on_card));
+    if (one.scratch) one.scratch->keep();
+    add_advice_without_reruns(one.profile);
+    split_by_llama_log(one.profile, one.llama_log);
+    return one;
+  });
   outcome.profile.source = source;
-  if (outcome.scratch) outcome.scratch->keep();
-  add_advice_without_reruns(outcome.profile);
-  split_by_llama_log(outcome.profile, outcome.llama_log);
   const render::NamedProfile named{.name = file.path().string(), .profile = outcome.profile};
   write_all(STDERR_FILENO, "\n" + present({&named, 1}, flags.output, STDERR_FILENO));
   file.save(named.profile);

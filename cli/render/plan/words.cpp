@@ -26,10 +26,7 @@ std::vector<Rental> shown_rentals(const Rentals& all) {
   return shown;
 }
 
-std::string money(const Rentals& all, double amount) {
-  return all.prices.currency +
-         (amount < 0.1 ? format_figure(amount) : fmt::format("{:.2f}", amount));
-}
+std::string money(const Rentals& all, double amount) { return money(all.prices.currency, amount); }
 
 std::string load_words(const Rentals& all, double amount) {
   return all.load.users > 0 ? counted(std::llround(amount), "user")

@@ -56,16 +56,23 @@ std::string saving_words(const View& view, const Recommendation& advice) {
   return text;
 }
 
-std::vector<std::string> speed_words(const TimeRatio& time) {
+/// From ratios of times, by their names.
+std::vector<std::string> speed_words(std::initializer_list<std::pair<const char*, double>> ratios) {
   constexpr double least_change = 1.05;
   std::vector<std::string> words;
-  for (const auto& [name, ratio] :
-       {std::pair("decode", time.decode), {"first token", time.prefill}}) {
+  for (const auto& [name, ratio] : ratios) {
     if (const double times = std::max(ratio, 1 / ratio); ratio > 0 && times >= least_change)
       words.push_back(fmt::format("{} {:.1f}x {}", name, times, ratio < 1 ? "faster" : "slower"));
   }
   if (words.empty()) words.emplace_back("same speed");
   return words;
+}
+
+std::string pace_words(const Run& baseline, double ratio) {
+  // One that does not fit has no speed to compare with.
+  if (baseline.status == Status::ok || !baseline.step) return speed_words({{"trains", ratio}})[0];
+  return "takes " + time_words(ratio * baseline.step->time.value_or(Timing{}).median_ms) +
+         " for a step's data";
 }
 
 std::string quality_words(const View& view, const Recommendation& advice) {
@@ -80,9 +87,13 @@ std::string quality_words(const View& view, const Recommendation& advice) {
 /// As ": saves 3.34 GiB, decode 1.5x faster, quality not measured".
 std::string effects(const View& view, const Recommendation& advice) {
   std::vector<std::string> words = {saving_words(view, advice)};
-  if (advice.time) std::ranges::copy(speed_words(*advice.time), std::back_inserter(words));
-  // Whoever makes the change in Transformers gets that speed, and not ours.
+  if (const auto& time = advice.time) {
+    std::ranges::copy(speed_words({{"decode", time->decode}, {"first token", time->prefill}}),
+                      std::back_inserter(words));
+  }
   const Run* baseline = find_run(view, advice.baseline_run);
+  if (const auto& ratio = advice.step_ratio) words.push_back(pace_words(*baseline, *ratio));
+  // Whoever makes the change in Transformers gets that speed, and not ours.
   if (const auto other = advice.setting_speeds.find("transformers");
       advice.time && other != advice.setting_speeds.end() && baseline->workload &&
       !style_of(baseline->workload->options).is_server)

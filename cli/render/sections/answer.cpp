@@ -229,8 +229,8 @@ Section verdict_section(const View& view) {
 
 Section figures_section(const View& view) {
   Figures figures;
-  for (const auto figure_of :
-       {need_figure, largest_figure, ram_figure, speed_figure, advice_figure}) {
+  for (const auto figure_of : {need_figure, largest_figure, ram_figure, speed_figure, step_figure,
+                               whole_run_figure, advice_figure}) {
     if (const auto figure = figure_of(view)) figures.push_back(*figure);
   }
   return figures.empty() ? Section{} : Section{figures};

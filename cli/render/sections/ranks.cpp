@@ -1,30 +1,70 @@
 #include "cli/render/sections/ranks.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "cli/render/parts.hpp"
 #include "profile/findings.hpp"
+#include "profile/runs.hpp"
 
 namespace memprof::render {
+namespace {
+
+auto badness(const Run& run) {
+  const Memory& m = run.memory;
+  return std::tuple(
+      verdict_of(run) == Verdict::does_not_fit, run.status == Status::out_of_memory,
+      run.status == Status::failed, verdict_of(run) == Verdict::too_close,
+      needed_bytes(m).value_or(m.footprint_bytes.value_or(0)) + m.other_processes_bytes.value_or(0),
+      m.peak_bytes);
+}
+
+/// Of the same work on each card, where that has a time, and else of an hour.
+double cost_of(const Run& run) {
+  if (!run.rent) return INFINITY;
+  double ms = run.step ? run.step->time.value_or(Timing{}).median_ms : 0;
+  if (run.step) ms *= real(run.training.value_or(Training{}).planned_steps.value_or(1));
+  return run.rent->cost_per_hour * (ms > 0 ? ms : 1);
+}
+
+}  // namespace
+
+const Run& worst_run(const Profile& profile) {
+  return *std::ranges::max_element(profile.runs, {}, badness);
+}
+
+std::vector<Profile> cheapest_cards_first(const Profile& profile) {
+  std::vector<Profile> cards;
+  const auto card_of = [](const Profile& one) { return one.runs[0].device.gpu; };
+  if (profile.producer != Producer::exec || std::ranges::all_of(profile.runs, [&](const Run& run) {
+        return run.device.gpu == card_of(profile);
+      }))
+    return {profile};
+  Profile shared = profile;
+  shared.runs.clear();
+  for (const Run& run : profile.runs) {
+    const auto found = std::ranges::find(cards, run.device.gpu, card_of);
+    (found != cards.end() ? *found : cards.emplace_back(shared)).runs.push_back(run);
+  }
+  std::ranges::stable_sort(cards, {}, [](const Profile& card) {
+    const Run& run = worst_run(card);
+    const bool lacks_time = run.training && !(run.step && run.step->time);
+    return std::tuple(run.status != Status::ok, verdict_of(run) != Verdict::fits, !run.rent,
+                      lacks_time, cost_of(run));
+  });
+  return cards;
+}
 
 std::vector<View> worst_and_unlike(const std::vector<View>& views) {
-  const auto badness = [](const View& view) {
-    const Run& run = view.first;
-    const Memory& m = run.memory;
-    return std::tuple(verdict_of(run) == Verdict::does_not_fit, run.status == Status::out_of_memory,
-                      run.status == Status::failed, verdict_of(run) == Verdict::too_close,
-                      needed_bytes(m).value_or(m.footprint_bytes.value_or(0)) +
-                          m.other_processes_bytes.value_or(0),
-                      m.peak_bytes);
-  };
   std::set<std::string> seen;
   const auto has_news = [&](const View& view) {
     const std::size_t before = seen.size();
     for (const Finding& finding : view.first.findings) seen.insert(finding.code);
     return seen.size() > before;
   };
-  std::vector<View> shown = {*std::ranges::max_element(views, {}, badness)};
+  std::vector<View> shown = {
+      *std::ranges::max_element(views, {}, [](const View& view) { return badness(view.first); })};
   has_news(shown[0]);
   std::ranges::copy_if(views, std::back_inserter(shown), has_news);
   return shown;

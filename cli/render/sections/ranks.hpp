@@ -12,4 +12,11 @@ std::vector<View> worst_and_unlike(const std::vector<View>& views);
 /// A line for each of the profile's runs.
 Section ranks_section(const View& view);
 
+/// The parts of a profile of one program on several kinds of card: those that fit, cheapest first,
+/// and then the others. Any other profile is its own only part.
+std::vector<Profile> cheapest_cards_first(const Profile& profile);
+
+/// The run that decides a program's verdict.
+const Run& worst_run(const Profile& profile);
+
 }  // namespace memprof::render

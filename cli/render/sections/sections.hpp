@@ -53,7 +53,17 @@ SourceLines lines_of(const Stacks& stacks, const std::vector<CallStack>& list, U
 Section lines_section(const View& view);
 Section flame_section(const View& view);
 
+// step.cpp
+std::optional<Figure> step_figure(const View& view);
+std::optional<Figure> whole_run_figure(const View& view);
+Section step_section(const View& view);
+/// One program's runs, one for each card, in this order.
+Section cards_section(std::span<const Run* const> runs, Units units);
+
 // speed.cpp
+std::string time_words(double ms);
+/// What a run's predicted times rest on.
+std::string basis_remark(const Run& run);
 /// Tokens a second, over the whole batch.
 std::optional<std::string> decode_rate(const Run& run);
 std::optional<Figure> speed_figure(const View& view);

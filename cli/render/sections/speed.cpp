@@ -157,20 +157,11 @@ Timing first_time(const Run& run) {
   return timed->time.value_or(Timing{});
 }
 
-std::string time_words(double ms) {
-  return ms >= 1e3 ? format_figure(ms / 1e3) + " s" : format_figure(ms) + " ms";
-}
-
 std::string source_remark(const Run& run) {
   const Timing time = first_time(run);
   if (time.source == TimeSource::measured)
     return "Measured medians, with the spread of the middle 80% in brackets.";
-
-  std::map<std::string, std::string> basis = run.time_basis;
-  const bool may_calibrate = run.workload && basis["host"] == typical_host().name;
-  return fmt::format("Estimated (likely range) from {}, for {}{}.", basis["curves"],
-                     basis["host"] + (may_calibrate ? " (--calibrate takes yours)" : ""),
-                     basis.contains("link") ? ", over " + basis["link"] : "");
+  return basis_remark(run);
 }
 
 std::string ceilings_text(const Ceilings& ceilings) {
@@ -203,6 +194,18 @@ std::string sensors_remark(const Sensors& sensors) {
 }
 
 }  // namespace
+
+std::string time_words(double ms) {
+  return ms >= 1e3 ? format_figure(ms / 1e3) + " s" : format_figure(ms) + " ms";
+}
+
+std::string basis_remark(const Run& run) {
+  std::map<std::string, std::string> basis = run.time_basis;
+  const bool may_calibrate = run.workload && basis["host"] == typical_host().name;
+  return fmt::format("Estimated (likely range) from {}, for {}{}.", basis["curves"],
+                     basis["host"] + (may_calibrate ? " (--calibrate takes yours)" : ""),
+                     basis.contains("link") ? ", over " + basis["link"] : "");
+}
 
 std::optional<std::string> decode_rate(const Run& run) {
   const PhaseResult* decode = find_phase(run, decode_phase);
@@ -257,6 +260,7 @@ std::optional<Figure> speed_figure(const View& view) {
 
 Section speed_section(const View& view) {
   if (view.first.placement) return {};
+  if (view.first.step && view.first.step->time) return step_section(view);
   const Timed timed = choose_timed(view);
   if (timed.runs.empty()) {
     if (view.first.status != Status::ok || view.first.phases.empty()) return {};
@@ -359,22 +363,28 @@ Section operators_section(const View& view) {
                           {.title = "launches"},
                           {.title = "GPU ms"}}};
   if (view.first.workload || view.first.status != Status::ok) return {};
-  for (const PhaseResult& phase : view.first.phases) {
-    const auto& operators = phase.operators;
-    if (!operators || operators->top.empty()) continue;
-    const auto each = static_cast<double>(std::max<std::int64_t>(1, phase.repetitions));
+  const auto add_phase = [&](const std::string& title, const PhaseOperators& operators,
+                             std::int64_t times) {
+    if (operators.top.empty()) return;
+    const auto each = static_cast<double>(std::max<std::int64_t>(1, times));
     const auto add = [&](std::string name, std::int64_t launches, std::optional<double> ms) {
       table.rows.push_back({{.text = std::move(name)},
                             {.text = fmt::format("{:.0f}", static_cast<double>(launches) / each)},
                             {.text = ms ? format_figure(*ms / each) : "-"}});
     };
-    const std::int64_t unpriced = operators->unpriced_launches;
-    add(fmt::format("  {}{}", phase.name, each > 1 ? ", each" : ""), operators->launches,
-        unpriced > 0 ? std::nullopt : operators->gpu_ms);
-    for (const KernelTime& one : operators->top | std::views::take(kernels_shown))
+    const std::int64_t unpriced = operators.unpriced_launches;
+    add("  " + title, operators.launches, unpriced > 0 ? std::nullopt : operators.gpu_ms);
+    for (const KernelTime& one : operators.top | std::views::take(kernels_shown))
       add("    " + one.name, one.launches, one.total_ms);
     if (unpriced > 0) add("    not priced", unpriced, std::nullopt);
+  };
+  for (const PhaseResult& phase : view.first.phases) {
+    add_phase(phase.name + (phase.repetitions > 1 ? ", each" : ""),
+              phase.operators.value_or(PhaseOperators{}), phase.repetitions);
   }
+  const TrainingStep step = view.first.step.value_or(TrainingStep{});
+  for (const StepPart& part : step.parts)
+    add_phase(part.name + ", in a step", part.operators, step.timed_steps);
   return table.rows.empty() ? Section{} : Section{table};
 }
 

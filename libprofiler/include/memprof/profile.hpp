@@ -86,6 +86,8 @@ struct Recommendation {
   std::optional<std::int64_t> pool_users;
   /// What a change that offloads adds to the host's memory, over all ranks. Estimated.
   std::optional<std::int64_t> host_bytes;
+  /// The time to train on the same data with it, over that without. Estimated.
+  std::optional<double> step_ratio;
 };
 
 /// What follows from a phase's verdict. It was not tried.

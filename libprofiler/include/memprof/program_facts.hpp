@@ -67,6 +67,10 @@ struct Training {
   /// Set under DeepSpeed.
   std::optional<Zero> zero;
   std::optional<Rollouts> rollouts;
+  /// Those that its Trainer would take in all.
+  std::optional<std::int64_t> planned_steps;
+  /// Of trainable_parameters, those that the host's processor updates, outside DeepSpeed.
+  std::int64_t host_parameters = 0;
 };
 
 /// One of a pipeline's models: a text encoder, the denoiser or the VAE.

@@ -212,6 +212,36 @@ struct PhaseOperators {
   std::optional<double> floor_ms;
   /// Estimated, longest first.
   std::vector<KernelTime> top;
+  /// Estimated, of collectives and of copies to and from the host: all, and what no kernel hides.
+  std::optional<double> transfer_ms;
+  std::optional<double> wait_ms;
+};
+
+/// A phase of a training step, or "other" for what runs between the phases.
+struct StepPart {
+  std::string name;
+  /// These two are over all of the timed steps.
+  std::int64_t calls = 0;
+  PhaseOperators operators;
+  /// In one step.
+  std::optional<Timing> time;
+};
+
+/// Of all of a program's cards.
+struct Rent {
+  double cost_per_hour = 0;
+  /// Empty where the list does not say.
+  std::string currency;
+  std::string source;
+};
+
+/// From one update of the weights to the next: the mean of those that were timed, on one rank.
+struct TrainingStep {
+  std::int64_t timed_steps = 0;
+  /// 0 where the model takes none.
+  std::int64_t tokens = 0;
+  std::vector<StepPart> parts;
+  std::optional<Timing> time;
 };
 
 struct PhaseResult {
@@ -383,6 +413,9 @@ struct Run {
   /// As the stacks show it.
   std::optional<Leak> leak;
   std::optional<Placement> placement;
+  /// On a virtual card.
+  std::optional<TrainingStep> step;
+  std::optional<Rent> rent;
 };
 
 }  // namespace memprof

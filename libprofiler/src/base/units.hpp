@@ -51,4 +51,6 @@ std::string format_size(std::int64_t bytes, Units units = Units::binary);
 /// Three significant digits, and no exponent.
 std::string format_figure(double value);
 
+constexpr double real(std::int64_t value) { return static_cast<double>(value); }
+
 }  // namespace memprof

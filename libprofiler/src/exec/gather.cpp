@@ -6,7 +6,7 @@
 #include <set>
 
 #include "analysis/card_caveats.hpp"
-#include "analysis/timing/latency.hpp"
+#include "analysis/timing/step_time.hpp"
 #include "base/units.hpp"
 #include "exec/leavings.hpp"
 #include "hardware/context.hpp"
@@ -186,20 +186,11 @@ void add_times(Run& run, const Gpu& gpu) {
     run.unavailable["time"] = "a server's steps are not recorded; `memprof run` predicts them";
     return;
   }
-  if (std::ranges::none_of(run.phases, [](const PhaseResult& p) { return !!p.operators; })) return;
-  time_recorded_phases(run, curves_of(gpu), typical_host());
-  if (run.time_basis.empty()) return;
-  const bool has_graphs = run.memory.outside_parts.contains("graphs");
-  if (has_graphs || find_finding(run, "products_outside") != nullptr) {
-    for (PhaseResult& phase : run.phases) phase.bound.reset();
-  }
-  if (has_graphs) {
-    run.notes.emplace_back(
-        "The times are those of eager calls. A replay of one of the program's CUDA graphs takes "
-        "about the GPU's share of that.");
-  }
-  if (run.memory.outside_parts.contains("communication"))
-    warn(run, "unpriced_communication", "The times leave out communication between the cards.");
+  const CardCurves curves = curves_of(gpu);
+  time_step(run, curves, typical_host());
+  time_recorded_phases(run, curves, typical_host());
+  if (find_finding(run, "products_outside") == nullptr) return;
+  for (PhaseResult& phase : run.phases) phase.bound.reset();
 }
 
 Run run_of(const Process& process, const CardUse& use, const Subject& subject) {
@@ -244,6 +235,7 @@ Run run_of(const Process& process, const CardUse& use, const Subject& subject) {
   }
   settle_status(run, went_on, subject);
   if (subject.gpu && run.status == Status::ok) add_times(run, *subject.gpu);
+  if (run.status != Status::ok) run.step.reset();
   finalise(run);
   if (run.status != Status::ok) {
     m.headroom_bytes.reset();

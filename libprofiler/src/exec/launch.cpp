@@ -52,7 +52,6 @@ int count_real_gpus() {
 
 DeviceChoice choose_card(const Program& program, std::vector<std::string>& notes) {
   const std::vector<DeviceChoice>& named = program.devices;
-  if (named.size() > 1) throw InputError("exec runs its program once, so --gpu takes one card");
   DeviceChoice device = named.empty() ? CudaDevice{} : named[0];
   if (std::holds_alternative<CpuDevice>(device))
     throw InputError("exec watches a GPU; on the CPU, link the library instead");

@@ -8,6 +8,7 @@
 #include "base/os/preload.hpp"
 #include "base/text.hpp"
 #include "exec/environment.hpp"
+#include "hardware/card_file.hpp"
 #include "hardware/devices.hpp"
 #include "hardware/driver_costs.hpp"
 #include "virtual_gpu/control.hpp"
@@ -17,6 +18,9 @@ namespace {
 
 /// From this compute capability on, PyTorch prefers cuDNN's attention.
 constexpr std::int64_t first_cudnn_attention = 90;
+
+/// Above all of its levels.
+constexpr const char* silent_kineto = "6";
 
 /// Hollow kernels, and what a tuner chose among them, must not reach the user's own caches.
 constexpr std::array cache_variables = {
@@ -56,6 +60,10 @@ void present_virtual_cards(const Gpu& gpu, int count, const std::filesystem::pat
   preload_virtual_gpu(describe_card(gpu));
   setenv(virtual_gpu::count_variable, std::to_string(count).c_str(), 1);
   setenv(virtual_gpu::costs_variable, describe_driver_costs(gpu).c_str(), 1);
+  setenv(exec_card_variable,
+         names_card_file(gpu.key) ? std::filesystem::absolute(gpu.key).c_str() : "", 1);
+  // The hook lists a training step's operators with PyTorch's profiler, which would log each start.
+  setenv("KINETO_LOG_LEVEL", silent_kineto, 0);
   // It speaks of the machine's real cards. What the program sets later speaks of ours.
   unsetenv("CUDA_VISIBLE_DEVICES");
 

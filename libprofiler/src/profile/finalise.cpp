@@ -116,6 +116,7 @@ void forget_split(Run& run, const std::string& reason) {
 
 void forget_times(Run& run, const std::string& reason) {
   for (PhaseResult& phase : run.phases) phase.time.reset();
+  run.step.reset();
   explain(run, {"time"}, reason);
 }
 
@@ -127,6 +128,8 @@ void take_uncapped_figures(Run& run, Run rerun) {
   run.unavailable = std::move(rerun.unavailable);
   run.unanswered_reads = std::move(rerun.unanswered_reads);
   run.training = std::move(rerun.training);
+  run.step = std::move(rerun.step);
+  if (run.step) run.time_basis = std::move(rerun.time_basis);
   run.pipeline = std::move(rerun.pipeline);
   run.stacks = std::move(rerun.stacks);
   run.leak = rerun.leak;

@@ -51,6 +51,7 @@ void describe(auto& f, Recommendation& recommendation) {
   f.if_set("command", recommendation.command);
   f.if_set("pool_users", recommendation.pool_users);
   f.if_set("host_bytes", recommendation.host_bytes);
+  f.if_set("step_ratio", recommendation.step_ratio);
 }
 
 void describe(auto& f, SpeedAdvice& advice) {

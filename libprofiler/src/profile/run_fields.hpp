@@ -178,6 +178,28 @@ void describe(auto& f, PhaseOperators& operators) {
   f.if_set("gpu_ms", operators.gpu_ms);
   f.if_set("floor_ms", operators.floor_ms);
   f.if_set("top", operators.top);
+  f.if_set("transfer_ms", operators.transfer_ms);
+  f.if_set("wait_ms", operators.wait_ms);
+}
+
+void describe(auto& f, StepPart& part) {
+  f.required("name", part.name);
+  f.always("calls", part.calls);
+  f.always("time", part.time);
+  f.required("operators", part.operators);
+}
+
+void describe(auto& f, Rent& rent) {
+  f.required("cost_per_hour", rent.cost_per_hour);
+  f.always("currency", rent.currency);
+  f.always("source", rent.source);
+}
+
+void describe(auto& f, TrainingStep& step) {
+  f.required("timed_steps", step.timed_steps);
+  f.always("tokens", step.tokens);
+  f.always("time", step.time);
+  f.required("parts", step.parts);
 }
 
 void describe(auto& f, PhaseResult& phase) {
@@ -297,6 +319,8 @@ void describe(auto& f, Training& training) {
   f.always("fused_loss", training.fused_loss);
   f.if_set("zero", training.zero);
   f.if_set("rollouts", training.rollouts);
+  f.if_set("planned_steps", training.planned_steps);
+  f.always("host_parameters", training.host_parameters);
 }
 
 void describe(auto& f, PipelineModel& model) {
@@ -375,6 +399,8 @@ void describe(Fields& f, Run& run) {
     }
   }
   f.always("phases", run.phases);
+  f.if_set("step", run.step);
+  f.if_set("rent", run.rent);
   f.if_set("out_of_memory", run.out_of_memory);
   f.if_set("ceilings", run.ceilings);
   f.if_set("time_basis", run.time_basis);

@@ -3,7 +3,6 @@
 
 namespace memprof::virtual_gpu {
 void count_launch();
-int launch_kernel();
 [[noreturn]] void unsupported(const char* call);
 }  // namespace memprof::virtual_gpu
 
@@ -14,8 +13,6 @@ int launch_kernel();
     memprof::virtual_gpu::count_launch(); \
     return 0;                             \
   }
-#define RUNS_KERNEL(name) \
-  extern "C" int name() { return memprof::virtual_gpu::launch_kernel(); }
 #define UNSUPPORTED(name) \
   extern "C" int name() { memprof::virtual_gpu::unsupported(#name); }
 
@@ -28,10 +25,8 @@ int launch_kernel();
 // NOLINTBEGIN(bugprone-reserved-identifier)
 SUCCEEDS(__cudaRegisterFatBinaryEnd) SUCCEEDS(__cudaUnregisterFatBinary)
 SUCCEEDS(__cudaRegisterFunction)
-RUNS_KERNEL(__cudaLaunchKernel)
 // NOLINTEND(bugprone-reserved-identifier)
 
-RUNS_KERNEL(cudaLaunchKernel) RUNS_KERNEL(cudaLaunchKernelExC) RUNS_KERNEL(cudaLaunchCooperativeKernel)
 LAUNCHES(cudaMemset) LAUNCHES(cudaMemsetAsync) LAUNCHES(cudaMemset2DAsync) LAUNCHES(cudaGraphLaunch)
 LAUNCHES(cudaMemcpyPeer) LAUNCHES(cudaMemcpyPeerAsync) LAUNCHES(cudaMemcpy3DPeerAsync)
 SUCCEEDS(cudaEventQuery) SUCCEEDS(cudaMemPoolSetAccess) SUCCEEDS(cudaStreamAttachMemAsync)
@@ -46,7 +41,7 @@ SUCCEEDS(cudaMemPrefetchAsync) SUCCEEDS(cudaMemPrefetchAsync_v2) SUCCEEDS(cudaMe
 SUCCEEDS(cudaGraphUpload) SUCCEEDS(cudaGraphRetainUserObject) SUCCEEDS(cudaUserObjectRelease)
 SUCCEEDS(cudaLibraryUnload) SUCCEEDS(cudaInitDevice) SUCCEEDS(cudaGraphExecKernelNodeSetParams)
 
-LAUNCHES(cuLaunchKernel) LAUNCHES(cuLaunchKernelEx) LAUNCHES(cuLaunchCooperativeKernel)
+LAUNCHES(cuLaunchCooperativeKernel)
 LAUNCHES(cuMemsetD8_v2) LAUNCHES(cuMemsetD16_v2) LAUNCHES(cuMemsetD32_v2)
 LAUNCHES(cuMemsetD8Async) LAUNCHES(cuMemsetD16Async) LAUNCHES(cuMemsetD32Async)
 LAUNCHES(cuMemcpyHtoD_v2) LAUNCHES(cuMemcpyHtoDAsync_v2) LAUNCHES(cuMemcpyDtoD_v2)
@@ -59,7 +54,7 @@ SUCCEEDS(cuModuleUnload) SUCCEEDS(cuLibraryUnload)
 SUCCEEDS(cuTensorMapEncodeTiled) SUCCEEDS(cuTensorMapEncodeIm2col) SUCCEEDS(cuMemSetAccess)
 SUCCEEDS(cuMulticastAddDevice) SUCCEEDS(cuMulticastBindMem) SUCCEEDS(cuMulticastUnbind)
 
-SUCCEEDS(cudnnDestroy) SUCCEEDS(cudnnSetStream) SUCCEEDS(cudnnBackendFinalize)
+SUCCEEDS(cudnnDestroy) SUCCEEDS(cudnnBackendFinalize)
 SUCCEEDS(cudnnSetTensorNdDescriptor) SUCCEEDS(cudnnDestroyTensorDescriptor) LAUNCHES(cudnnBackendExecute)
 LAUNCHES(cudnnBatchNormalizationForwardInference) LAUNCHES(cudnnBatchNormalizationForwardTrainingEx)
 LAUNCHES(cudnnBatchNormalizationBackwardEx) LAUNCHES(cudnnBatchNormalizationForwardTraining)
@@ -71,22 +66,16 @@ SUCCEEDS(cudnnSetReduceTensorDescriptor) SUCCEEDS(cudnnDestroyReduceTensorDescri
 LAUNCHES(cudnnActivationForward) LAUNCHES(cudnnLRNCrossChannelForward) LAUNCHES(cudnnPoolingForward)
 LAUNCHES(cudnnReduceTensor) LAUNCHES(cudnnSoftmaxForward) LAUNCHES(cudnnAddTensor)
 
-LAUNCHES(ncclAllReduce) LAUNCHES(ncclAllGather) LAUNCHES(ncclReduceScatter) LAUNCHES(ncclReduce)
-LAUNCHES(ncclBroadcast) LAUNCHES(ncclBcast) LAUNCHES(ncclAlltoAll) LAUNCHES(ncclGather)
-LAUNCHES(ncclScatter) LAUNCHES(ncclSend) LAUNCHES(ncclRecv)
-LAUNCHES(ncclAllReduceConfig) LAUNCHES(ncclAllGatherConfig) LAUNCHES(ncclReduceScatterConfig)
-LAUNCHES(ncclReduceConfig) LAUNCHES(ncclBroadcastConfig) LAUNCHES(ncclAlltoAllConfig)
-LAUNCHES(ncclGatherConfig) LAUNCHES(ncclScatterConfig)
 SUCCEEDS(ncclGroupStart) SUCCEEDS(ncclGroupEnd) SUCCEEDS(ncclCommFinalize) SUCCEEDS(ncclRedOpDestroy)
 SUCCEEDS(ncclCommDeregister) SUCCEEDS(ncclCommWindowDeregister)
 
 SUCCEEDS(cublasLtDestroy) LAUNCHES(cublasHgemm) LAUNCHES(cublasGemmBatchedEx)
 SUCCEEDS(cublasDestroy_v2) SUCCEEDS(cublasSetMathMode) SUCCEEDS(cublasSetPointerMode_v2)
-SUCCEEDS(cublasSetStream_v2) SUCCEEDS(cublasSetWorkspace_v2)
+SUCCEEDS(cublasSetWorkspace_v2)
 SUCCEEDS(cublasLtMatmulDescDestroy) SUCCEEDS(cublasLtMatmulDescSetAttribute)
 SUCCEEDS(cublasLtMatmulPreferenceDestroy) SUCCEEDS(cublasLtMatmulPreferenceSetAttribute)
 SUCCEEDS(cublasLtMatrixLayoutDestroy) SUCCEEDS(cublasLtMatrixLayoutSetAttribute)
-LAUNCHES(cublasLtMatmul) LAUNCHES(cublasGemmEx) LAUNCHES(cublasGemmStridedBatchedEx)
+LAUNCHES(cublasGemmEx) LAUNCHES(cublasGemmStridedBatchedEx)
 LAUNCHES(cublasSgemmEx) ALL(LAUNCHES, geam) LAUNCHES(cublasDotEx)
 ALL(LAUNCHES, gemm_v2) ALL(LAUNCHES, gemv_v2) ALL(LAUNCHES, gemmBatched)
 ALL(LAUNCHES, gemmStridedBatched) ALL(LAUNCHES, trsm_v2) ALL(LAUNCHES, trsmBatched)

@@ -14,6 +14,7 @@
 #include "virtual_gpu/callers.hpp"
 #include "virtual_gpu/card.hpp"
 #include "virtual_gpu/control.hpp"
+#include "virtual_gpu/queue.hpp"
 
 namespace memprof::virtual_gpu {
 namespace {
@@ -73,7 +74,12 @@ Arena& arena() {
 
 std::int64_t launches() { return std::atomic_ref(tally().launches).load(); }
 
-void count_launch() { std::atomic_ref(tally().launches).fetch_add(1, std::memory_order_relaxed); }
+void count_transfer() { std::atomic_ref(tally().launches).fetch_add(1, std::memory_order_relaxed); }
+
+void count_launch() {
+  count_transfer();
+  enqueue(Queued::kernels, launching_stream(), 1);
+}
 
 void count_read_back() {
   if (std::atomic_ref(tally().read_backs)++ >= placed_read_backs || !is_tally_kept()) return;

@@ -21,6 +21,10 @@ bool is_tally_kept();
 
 std::int64_t launches();
 void count_launch();
+/// A launch that is no kernel.
+void count_transfer();
+/// Counts one, after loading what the first needs.
+int launch_kernel();
 void count_read_back();
 
 /// Each library has a type of its own for a status, and in each 0 is success.

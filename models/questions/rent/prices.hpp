@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "base/units.hpp"
 #include "hardware/catalogue.hpp"
 
 namespace memprof {
@@ -27,6 +28,8 @@ struct Prices {
   /// What was left out.
   std::vector<std::string> notes;
 };
+
+inline constexpr std::int64_t largest_price_list = 16 * mib;
 
 const Prices& listed_prices();
 

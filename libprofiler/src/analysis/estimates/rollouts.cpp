@@ -43,6 +43,8 @@ bool shorten(EstimatedStep& step, std::int64_t dropped_tokens) {
   }
   step.scale({Role::kv_cache, Role::saved_activations}, share);
   step.scale({Role::logits}, 0.5);
+  step.made.tokens = share;
+  step.made.generating /= 2;
   return true;
 }
 
@@ -61,6 +63,7 @@ bool generate_half(EstimatedStep& step, const Rollouts& rollouts) {
     // The second half is generated in the middle of a step.
     point[Role::gradients] = gradients;
   }
+  step.made.generating *= 2;
   return true;
 }
 

@@ -1,6 +1,7 @@
 #include "analysis/estimates/step.hpp"
 
 #include "analysis/advice.hpp"
+#include "analysis/estimates/pace.hpp"
 #include "profile/finalise.hpp"
 #include "profile/runs.hpp"
 
@@ -16,7 +17,7 @@ using Changes = std::vector<const EstimatedChange*>;
 /// For all of the changes together, which leave `after`.
 Recommendation recommend(const Run& run, const Changes& changes, const EstimatedStep& before,
                          const EstimatedStep& after) {
-  Recommendation advice{.baseline_run = run.id};
+  Recommendation advice{.baseline_run = run.id, .step_ratio = step_ratio(run, before, after)};
   if (is_whole(run)) advice.saves.allocated_bytes = before.peak() - after.peak();
   if (is_whole(run) && after.offloaded_bytes > 0)
     advice.host_bytes = std::llround(after.offloaded_bytes * after.facts.ranks);

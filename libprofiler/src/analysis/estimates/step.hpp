@@ -21,6 +21,20 @@ struct EstimatedStep {
   std::vector<RoleSplit> points;
   /// What changes have moved to the host, on this rank.
   double offloaded_bytes = 0;
+  /// What changes have done that the facts do not show, and that bears on its time.
+  struct {
+    bool is_quantised = false;
+    bool chunks_loss = false;
+    bool fuses_optimizer = false;
+    bool narrows_optimizer = false;
+    /// Into which each micro-batch is now cut.
+    double batch_parts = 1;
+    /// Over which FSDP now shards it.
+    std::optional<std::int64_t> shards;
+    /// Factors of its tokens, and of the calls that generate them.
+    double tokens = 1;
+    double generating = 1;
+  } made;
 
   std::int64_t most(Role role) const {
     return std::ranges::max(points, {}, [&](const RoleSplit& p) { return p[role]; })[role];

@@ -42,6 +42,7 @@ bool halve_batch(EstimatedStep& step) {
     // They now last from one micro-batch to the next.
     point[Role::gradients] = gradients;
   }
+  step.made.batch_parts = 1.0 * t.micro_batch / half;
   return true;
 }
 
@@ -50,7 +51,7 @@ bool chunk_loss(EstimatedStep& step) {
   if (step.most(Role::logits) == 0 || step.facts.fused_loss || step.facts.trainer == "trl")
     return false;
   step.scale({Role::logits}, 1.0 / 16);
-  return true;
+  return step.made.chunks_loss = true;
 }
 
 bool fuse_optimizer(EstimatedStep& step) {
@@ -58,7 +59,7 @@ bool fuse_optimizer(EstimatedStep& step) {
       step.most(Role::optimizer_temporaries) == 0)
     return false;
   step.scale({Role::optimizer_temporaries}, 0);
-  return true;
+  return step.made.fuses_optimizer = true;
 }
 
 bool narrow_optimizer(EstimatedStep& step) {
@@ -73,7 +74,7 @@ bool narrow_optimizer(EstimatedStep& step) {
     return false;
   step.resize(Role::optimizer_state, bytes);
   step.scale({Role::optimizer_temporaries}, 0);
-  return true;
+  return step.made.narrows_optimizer = true;
 }
 
 bool adapt(EstimatedStep& step) {
@@ -109,7 +110,7 @@ bool quantise_base(EstimatedStep& step) {
   step.share_adapters_inputs();
   step.add(Role::weights, (nf4_bytes * t.linear_parameters - t.linear_bytes) / step.shards());
   step.scale({Role::weight_copies}, 0);
-  return true;
+  return step.made.is_quantised = true;
 }
 
 bool shard(EstimatedStep& step, std::int64_t ranks) {
@@ -128,6 +129,7 @@ bool shard(EstimatedStep& step, std::int64_t ranks) {
                                                       : static_cast<double>(t.head_parameters);
     point[Role::communication] = std::llround(gathered * (t.autocast ? 2 : step.width()));
   }
+  step.made.shards = ranks;
   return true;
 }
 

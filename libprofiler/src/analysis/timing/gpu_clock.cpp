@@ -84,6 +84,7 @@ void GpuClock::add(const GpuClock& other, double times) {
   floor_ms_ += times * other.floor_ms_;
   host_calls_ += times * other.host_calls_;
   unpriced_ += times * other.unpriced_;
+  add_transfers(times * other.transfer_ms_, times * other.wait_ms_);
 }
 
 PhaseOperators GpuClock::summary() const {
@@ -92,6 +93,10 @@ PhaseOperators GpuClock::summary() const {
                          .host_calls = host_calls_,
                          .gpu_ms = ms_,
                          .floor_ms = floor_ms_};
+  if (transfer_ms_ > 0) {
+    summary.transfer_ms = transfer_ms_;
+    summary.wait_ms = wait_ms_;
+  }
   for (const auto& [name, total] : by_name_) {
     summary.top.push_back(
         {.name = name, .launches = std::llround(total.launches), .total_ms = total.ms});

@@ -21,6 +21,11 @@ class GpuClock {
   void add(std::string_view name, const ops::Operator& op, double times = 1, double launches = 1);
   void add(const GpuClock& other, double times);
   void add_unpriced(double launches) { unpriced_ += launches; }
+  /// `wait_ms` of them is hidden by no kernel.
+  void add_transfers(double total_ms, double wait_ms) {
+    transfer_ms_ += total_ms;
+    wait_ms_ += wait_ms;
+  }
   /// Work of the host's that launches nothing.
   void add_host_calls(double calls) { host_calls_ += calls; }
 
@@ -44,6 +49,8 @@ class GpuClock {
   double floor_ms_ = 0;
   double host_calls_ = 0;
   double unpriced_ = 0;
+  double transfer_ms_ = 0;
+  double wait_ms_ = 0;
 };
 
 }  // namespace memprof

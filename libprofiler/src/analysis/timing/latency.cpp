@@ -5,6 +5,7 @@
 
 #include "analysis/timing/roofline.hpp"
 #include "base/json_fields.hpp"
+#include "base/units.hpp"
 #include "profile/runs.hpp"
 
 namespace memprof {
@@ -44,7 +45,7 @@ Timing predict_time(std::span<const Step> steps, const Host& host, const CardCur
       const double between = step.graph_sequences > 0
                                  ? host.step_ms + host.sequence_ms * step.graph_sequences
                                  : (step.awaited ? calls_between_steps : 0) * host.call_ms;
-      ms += step.count * (on_host * between +
+      ms += step.count * (on_host * (between + step.serial_ms) +
                           std::max(on_gpu * step.gpu_ms, on_host * step.host_calls * host.call_ms));
     }
     return on_gpu > 0 ? std::max(ms, floor_ms.value_or(0)) : ms;
@@ -80,25 +81,31 @@ void note_basis(Run& run, const CardCurves& curves, const Host& host) {
   run.time_basis["host"] = host.name;
 }
 
+Step step_of(const std::string& phase, const PhaseOperators& recorded, double calls) {
+  return {.gpu_ms = (recorded.gpu_ms.value_or(0) + recorded.wait_ms.value_or(0)) / calls,
+          .host_calls = recorded.host_calls / calls,
+          .awaited = phase == prefill_phase || phase == decode_phase};
+}
+
+std::string gap_in(const std::string& phase, const PhaseOperators& recorded) {
+  const double share = real(recorded.unpriced_launches) / real(recorded.launches);
+  return fmt::format("{:.0f}% of the launches in {}", std::ceil(100 * share), phase);
+}
+
 void time_recorded_phases(Run& run, const CardCurves& curves, const Host& host) {
   std::vector<std::string> gaps;
   for (PhaseResult& phase : run.phases) {
     const auto& recorded = phase.operators;
     if (!recorded || !recorded->gpu_ms || recorded->launches == 0) continue;
     if (recorded->unpriced_launches > 0) {
-      const double share = static_cast<double>(recorded->unpriced_launches) /
-                           static_cast<double>(recorded->launches);
-      gaps.push_back(
-          fmt::format("{:.0f}% of the launches in {}", std::ceil(100 * share), phase.name));
+      gaps.push_back(gap_in(phase.name, *recorded));
       continue;
     }
     const auto steps = static_cast<double>(phase.repetitions);
     // A workload's time is that of its whole phase, and a program's that of one call.
     const double count = run.workload ? steps : 1;
-    const Step step{.count = count,
-                    .gpu_ms = *recorded->gpu_ms / steps,
-                    .host_calls = recorded->host_calls / steps,
-                    .awaited = phase.name == prefill_phase || phase.name == decode_phase};
+    Step step = step_of(phase.name, *recorded, steps);
+    step.count = count;
     phase.time =
         predict_time({&step, 1}, host, curves, recorded->floor_ms.value_or(0) * count / steps);
     if (phase.time->gpu_ms < starved_busy_share * phase.time->median_ms)

@@ -39,7 +39,15 @@ struct Step {
   double graph_sequences = 0;
   /// Whether the host waits for its result before it prepares the next, as for a token.
   bool awaited = true;
+  /// Arithmetic of the host's own, during which the GPU is idle.
+  double serial_ms = 0;
 };
+
+/// One of the `calls` whose operators these are.
+Step step_of(const std::string& phase, const PhaseOperators& recorded, double calls);
+
+/// As "3% of the launches in decode", for those that have no price.
+std::string gap_in(const std::string& phase, const PhaseOperators& recorded);
 
 /// Never under `floor_ms`, where that is given.
 Timing predict_time(std::span<const Step> steps, const Host& host, const CardCurves& curves,

@@ -26,6 +26,7 @@ void describe(auto& f, Matmul& op) {
   f.required("outputs", op.outputs);
   f.required("inputs", op.inputs);
   f.always("matrices", op.matrices);
+  f.always("taps", op.taps);
   f.always("arithmetic", op.arithmetic);
 }
 
@@ -98,8 +99,9 @@ struct Demands {
     // Narrow arithmetic first writes a narrow copy of its input, and reads that.
     const double input_bytes = arithmetic >= Arithmetic::int8 ? 4 : float_bytes;
     return {.kind = "product." + name_of(arithmetic),
-            .bytes = op.matrices * (op.outputs * op.inputs * weight_bytes(arithmetic) +
-                                    op.rows * (op.inputs * input_bytes + op.outputs * float_bytes)),
+            .bytes = op.matrices *
+                     (op.outputs * op.inputs * weight_bytes(arithmetic) +
+                      op.rows * (op.inputs / op.taps * input_bytes + op.outputs * float_bytes)),
             .flops = 2 * op.matrices * op.rows * op.outputs * op.inputs,
             .host_calls = calls_of_product};
   }

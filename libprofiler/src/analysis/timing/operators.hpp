@@ -38,6 +38,8 @@ struct Matmul {
   double inputs = 0;
   double matrices = 1;
   Arithmetic arithmetic = Arithmetic::half;
+  /// Of a convolution's kernel: so many rows share each input.
+  double taps = 1;
 };
 
 enum class AttentionKernel : std::uint8_t {

@@ -9,15 +9,24 @@ namespace memprof {
 
 class RecordedCalls {
  public:
-  /// `calls` is a list, as operators.py words it. Nothing is kept for a card that has no curves.
-  void add(const Json& calls, const Device& device);
+  /// `news` is as timing/recorder.py words it. Nothing is kept where there is no card.
+  void add(const Json& news, const Gpu* gpu);
 
-  /// Gives each phase the operators that were added under its name.
-  void describe(std::vector<PhaseResult>& phases) const;
+  /// Gives a run that trains its step, and any other its phases' operators.
+  void describe(Run& run) const;
 
  private:
+  struct Phase {
+    GpuClock clock;
+    std::int64_t calls = 0;
+  };
+
+  GpuClock price(const Json& work);
+
   std::unique_ptr<CardCurves> curves_;
-  std::map<std::string, GpuClock> by_phase_;
+  std::map<std::string, Phase> phases_;
+  std::optional<TrainingStep> step_;
+  bool has_received_ = false;
 };
 
 }  // namespace memprof

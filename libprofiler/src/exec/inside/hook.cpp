@@ -2,6 +2,7 @@
 #include <span>
 
 #include "analysis/timing/recorded_calls.hpp"
+#include "hardware/card_file.hpp"
 #include "hardware/context.hpp"
 #include "profile/finalise.hpp"
 #include "profile/findings.hpp"
@@ -164,6 +165,14 @@ void add_pool(Run& run, const Facts& facts, Split serving) {
       "The KV cache is mapped outside PyTorch's allocator. Its final size is added to each peak.");
 }
 
+/// Null for a real card that the catalogue lacks.
+const Gpu* card_of(const Device& device) {
+  const char* file = std::getenv(exec_card_variable);
+  if (file == nullptr || *file == 0) return look_up_gpu(device.name);
+  static const auto* const card = new Gpu(read_card_file(file));
+  return card;
+}
+
 Profile profile_of(const Json& json) {
   const auto facts = from_json_value<Facts>(json);
   Profile profile{.producer = Producer::exec,
@@ -193,18 +202,17 @@ Profile profile_of(const Json& json) {
   if (!run.out_of_memory && facts.failed_requests > 0)
     warn(run, "unseen_failure", "The program ran out of memory at least once.");
   explain(run, {"time", "bound", "trace", "sensors", "quality"}, "exec does not measure that");
-  calls->add(json.at("calls"), run.device);
+  calls->add(json.at("calls"), card_of(run.device));
   if (facts.no_split) {
     run.unavailable["time"] = *facts.no_split;
-  } else if (run.training) {
-    run.unavailable["time"] = "memprof does not time training";
   } else if (fills_card(run)) {
     run.unavailable["time"] = "a server's steps are not recorded";
   } else if (replays->size() > 1) {
     run.unavailable["time"] = "one process launched on several cards";
   } else {
-    calls->describe(run.phases);
-    if (const std::int64_t products = json.at("products_outside"); products > 0) {
+    calls->describe(run);
+    if (const std::string why = json.at("why_untimed"); !why.empty()) run.unavailable["time"] = why;
+    if (const std::int64_t products = json.at("products_outside"); products > 0 && !run.training) {
       warn(run, "products_outside",
            "{products} matrix products ran outside every module, and no time includes them.",
            {{"products", products}});

@@ -8,6 +8,7 @@
 #include "virtual_gpu/board.hpp"
 #include "virtual_gpu/callers.hpp"
 #include "virtual_gpu/card.hpp"
+#include "virtual_gpu/queue.hpp"
 #include "virtual_gpu/state.hpp"
 
 using namespace memprof::virtual_gpu;
@@ -157,6 +158,16 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction, in
                                                      size_t shared_bytes) {
   return answer(blocks, resident_blocks(threads, shared_bytes));
 }
+CUresult cuLaunchKernel(CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                        unsigned, CUstream stream, void**, void**) {
+  launching_stream() = stream;
+  count_launch();
+  return CUDA_SUCCESS;
+}
+CUresult cuLaunchKernelEx(const CUlaunchConfig* launch, CUfunction, void**, void**) {
+  return cuLaunchKernel(nullptr, 0, 0, 0, 0, 0, 0, 0, launch->hStream, nullptr, nullptr);
+}
+
 CUresult cuOccupancyMaxPotentialClusterSize(int* size, CUfunction, const CUlaunchConfig*) {
   constexpr int portable_cluster_size = 8;
   return answer(size, portable_cluster_size);

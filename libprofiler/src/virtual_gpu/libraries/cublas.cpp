@@ -6,6 +6,7 @@
 #include "virtual_gpu/board.hpp"
 #include "virtual_gpu/card.hpp"
 #include "virtual_gpu/control.hpp"
+#include "virtual_gpu/queue.hpp"
 #include "virtual_gpu/state.hpp"
 
 using namespace memprof::virtual_gpu;
@@ -28,6 +29,15 @@ int cublasCreate_v2(void** handle) {
   if (!hold(Part::kernels, cost("kernels")) || !hold(Part::cublas, bytes))
     return cublas_alloc_failed;
   return make_handle(handle);
+}
+
+int cublasSetStream_v2(void*, void* stream) { return answer(&launching_stream(), stream); }
+
+int cublasLtMatmul(void*, void*, void*, void*, void*, void*, void*, void*, void*, void*, void*,
+                   void*, void*, void*, std::size_t, void* stream) {
+  launching_stream() = stream;
+  count_launch();
+  return 0;
 }
 
 int cublasLtCreate(void** handle) { return make_handle(handle); }

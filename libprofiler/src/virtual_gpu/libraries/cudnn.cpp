@@ -6,6 +6,7 @@
 
 #include "virtual_gpu/board.hpp"
 #include "virtual_gpu/callers.hpp"
+#include "virtual_gpu/queue.hpp"
 #include "virtual_gpu/state.hpp"
 
 using namespace memprof::virtual_gpu;
@@ -61,6 +62,7 @@ int cudnnCreateFilterDescriptor(void** handle) { return make_handle(handle); }
 int cudnnCreateLRNDescriptor(void** handle) { return make_handle(handle); }
 int cudnnCreatePoolingDescriptor(void** handle) { return make_handle(handle); }
 int cudnnCreateReduceTensorDescriptor(void** handle) { return make_handle(handle); }
+int cudnnSetStream(void*, void* stream) { return answer(&launching_stream(), stream); }
 int cudnnGetStream(void*, void** stream) { return answer(stream, nullptr); }
 
 int cudnnBackendCreateDescriptor(int kind, Operands** descriptor) {

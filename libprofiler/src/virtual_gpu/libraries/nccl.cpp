@@ -1,11 +1,13 @@
-// NCCL's communicators. A collective is a launch that moves nothing, in plain_calls.cpp; Python's
+// NCCL's communicators. A collective is a launch that moves nothing; Python's
 // hook carries the values that it knows. CUDA comes without NCCL's header.
+#include <algorithm>
 #include <atomic>
 
 #include "virtual_gpu/board.hpp"
 #include "virtual_gpu/callers.hpp"
 #include "virtual_gpu/card.hpp"
 #include "virtual_gpu/control.hpp"
+#include "virtual_gpu/queue.hpp"
 #include "virtual_gpu/state.hpp"
 
 using namespace memprof::virtual_gpu;
@@ -21,6 +23,8 @@ struct Communicator {
   int device;
   /// False for that of a lone rank, which is as its parent.
   bool is_split = false;
+  /// Those that really take part, where Python's hook has told us of a split.
+  int members = ranks;
 };
 
 namespace {
@@ -46,9 +50,63 @@ int connect(Communicator** communicator, const Communicator& made) {
   return answer(communicator, new Communicator(made));
 }
 
+thread_local int next_members = 0;
+
+/// What a collective moves, as the all-reduce that would move as much.
+enum class Traffic : std::uint8_t {
+  whole,     ///< Of `count` elements.
+  gathered,  ///< Half of that of every rank's `count` together.
+  one_way,   ///< That between two ranks.
+};
+
+int communicate(Traffic traffic, std::size_t count, int type, const Communicator* communicator,
+                void* stream) {
+  // From ncclInt8 to ncclBfloat16. The later ones are of 8 bits.
+  constexpr std::array widths = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2};
+  auto bytes = static_cast<std::int64_t>(count) * (type < std::ssize(widths) ? widths[type] : 1);
+  const int ranks = communicator->members;
+  if (traffic == Traffic::gathered) bytes = bytes * ranks / 2;
+  count_transfer();
+  enqueue(Queued::collective, stream, bytes,
+          traffic == Traffic::one_way ? std::min(ranks, 2) : ranks);
+  return 0;
+}
+
 }  // namespace
 
+// The last arguments are its parameters between the type and the communicator.
+#define COLLECTIVE(name, traffic, ...)                                                  \
+  int nccl##name(const void*, void*, std::size_t count, int type,                       \
+                 __VA_ARGS__ __VA_OPT__(, ) Communicator* communicator, void* stream) { \
+    return communicate(Traffic::traffic, count, type, communicator, stream);            \
+  }                                                                                     \
+  [[gnu::alias("nccl" #name)]] decltype(nccl##name) nccl##name##Config;
+
 extern "C" {
+
+COLLECTIVE(AllReduce, whole, int)
+COLLECTIVE(AllGather, gathered)
+COLLECTIVE(ReduceScatter, gathered, int)
+COLLECTIVE(AlltoAll, gathered)
+COLLECTIVE(Gather, gathered, int)
+COLLECTIVE(Scatter, gathered, int)
+COLLECTIVE(Broadcast, one_way, int)
+COLLECTIVE(Reduce, one_way, int, int)
+
+int ncclSend(const void*, std::size_t count, int type, int, Communicator* communicator,
+             void* stream) {
+  return communicate(Traffic::one_way, count, type, communicator, stream);
+}
+[[gnu::alias("ncclSend")]] decltype(ncclSend) ncclBcast;
+
+int ncclRecv(void*, std::size_t, int, int, Communicator*, void* stream) {
+  count_transfer();
+  enqueue(Queued::receive, stream);
+  return 0;
+}
+
+/// For Python's hook, around the making of a group. 0 is unknown.
+void memprof_virtual_gpu_group_size(int members) { next_members = members; }
 
 int ncclGetUniqueId(UniqueId* id) { return answer(id, UniqueId{{1}}); }
 
@@ -75,7 +133,8 @@ int ncclCommInitAll(Communicator** communicators, int ranks, const int* devices)
 
 int ncclCommSplit(Communicator* parent, int colour, int /*key*/, Communicator** communicator) {
   if (colour == no_colour) return answer(communicator, nullptr);
-  return connect(communicator, {parent->ranks, parent->rank, parent->device, parent->ranks > 1});
+  return connect(communicator, {parent->ranks, parent->rank, parent->device, parent->ranks > 1,
+                                next_members > 0 ? next_members : parent->members});
 }
 
 int ncclCommDestroy(Communicator* communicator) {

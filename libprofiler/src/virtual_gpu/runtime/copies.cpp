@@ -3,6 +3,8 @@
 
 #include <cstring>
 
+#include "virtual_gpu/queue.hpp"
+#include "virtual_gpu/runtime/allocations.hpp"
 #include "virtual_gpu/runtime/host_ranges.hpp"
 #include "virtual_gpu/state.hpp"
 
@@ -10,11 +12,27 @@ using namespace memprof::virtual_gpu;
 
 namespace {
 
+/// A smaller copy to or from the host takes no longer than a launch.
+constexpr std::size_t least_timed_bytes = 64 << 10;
+
 thread_local bool is_round_trip = false;
 
+void count_copy(const void* to, const void* from, std::size_t bytes, cudaStream_t stream) {
+  launching_stream() = stream;
+  const bool is_written = Arena::contains(to);
+  if (is_written == Arena::contains(from) || bytes < least_timed_bytes) {
+    if (is_written) count_launch();
+    return;
+  }
+  if (is_written) count_transfer();
+  const bool is_pinned = allocations().around(is_written ? from : to).type == cudaMemoryTypeHost;
+  enqueue(is_pinned ? Queued::pinned_copy : Queued::pageable_copy, stream,
+          static_cast<std::int64_t>(bytes));
+}
+
 cudaError_t copy_rows(void* to, std::size_t to_pitch, const void* from, std::size_t from_pitch,
-                      std::size_t width, std::size_t height) {
-  if (Arena::contains(to)) count_launch();
+                      std::size_t width, std::size_t height, cudaStream_t stream = nullptr) {
+  count_copy(to, from, width * height, stream);
   if (Arena::contains(to) || width == 0) return cudaSuccess;
   const bool read_back = Arena::contains(from);
   if (read_back && is_round_trip) return cudaSuccess;
@@ -42,8 +60,8 @@ cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind 
 }
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind /*kind*/,
-                            cudaStream_t /*stream*/) {
-  return copy_rows(to, bytes, from, bytes, bytes, 1);
+                            cudaStream_t stream) {
+  return copy_rows(to, bytes, from, bytes, bytes, 1, stream);
 }
 
 cudaError_t cudaMemcpy2D(void* to, size_t to_pitch, const void* from, size_t from_pitch,
@@ -66,8 +84,8 @@ cudaError_t cudaMemcpyFromSymbolAsync(void* to, const void* symbol, size_t bytes
 
 cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch,
                               size_t width, size_t height, cudaMemcpyKind /*kind*/,
-                              cudaStream_t /*stream*/) {
-  return copy_rows(to, to_pitch, from, from_pitch, width, height);
+                              cudaStream_t stream) {
+  return copy_rows(to, to_pitch, from, from_pitch, width, height, stream);
 }
 
 }  // extern "C"

@@ -1,10 +1,11 @@
-// What the CUDA runtime says of kernels. Their launches are in plain_calls.cpp.
+// What the CUDA runtime says of kernels, and their launches.
 #include <cuda_runtime_api.h>
 
 #include <cstring>
 #include <span>
 
 #include "virtual_gpu/card.hpp"
+#include "virtual_gpu/queue.hpp"
 #include "virtual_gpu/state.hpp"
 
 using namespace memprof::virtual_gpu;
@@ -19,9 +20,25 @@ struct CallConfiguration {
 };
 constinit thread_local CallConfiguration next_call;
 
+cudaError_t launch_on(cudaStream_t stream) {
+  launching_stream() = stream;
+  return static_cast<cudaError_t>(launch_kernel());
+}
+
 }  // namespace
 
 extern "C" {
+
+cudaError_t cudaLaunchKernel(const void*, dim3, dim3, void**, size_t, cudaStream_t stream) {
+  return launch_on(stream);
+}
+cudaError_t cudaLaunchCooperativeKernel(const void*, dim3, dim3, void**, size_t,
+                                        cudaStream_t stream) {
+  return launch_on(stream);
+}
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* launch, const void*, void**) {
+  return launch_on(launch->stream);
+}
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
   // The fields after these differ between versions.
@@ -65,6 +82,10 @@ cudaError_t cudaLibraryGetKernel(cudaKernel_t* kernel, cudaLibrary_t, const char
 // NOLINTBEGIN(bugprone-reserved-identifier)
 void** __cudaRegisterFatBinary(void*) { return static_cast<void**>(new_handle()); }
 char __cudaInitModule(void**) { return 1; }
+
+cudaError_t __cudaLaunchKernel(cudaKernel_t, dim3, dim3, void**, size_t, cudaStream_t stream) {
+  return launch_on(stream);
+}
 
 cudaError_t __cudaGetKernel(cudaKernel_t* kernel, const void* function) {
   return answer(kernel, static_cast<cudaKernel_t>(const_cast<void*>(function)));

@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "virtual_gpu/heap.hpp"
+#include "virtual_gpu/queue.hpp"
 #include "virtual_gpu/runtime/graphs.hpp"
 #include "virtual_gpu/state.hpp"
 
@@ -14,6 +15,18 @@ struct CUevent_st {
   std::int64_t launches = 0;
   CaptureId capture = 0;
 };
+
+namespace {
+
+std::int64_t number_of(cudaEvent_t event) { return reinterpret_cast<std::int64_t>(event); }
+
+cudaError_t host_waits(Queued how, cudaStream_t stream, cudaEvent_t event) {
+  enqueue(how, stream, number_of(event));
+  heap::synchronize();
+  return cudaSuccess;
+}
+
+}  // namespace
 
 extern "C" {
 
@@ -34,18 +47,18 @@ cudaError_t cudaStreamGetDevice(cudaStream_t, int* device) {
   return answer(device, current_device());
 }
 
-cudaError_t cudaDeviceSynchronize() {
-  heap::synchronize();
-  return cudaSuccess;
+cudaError_t cudaDeviceSynchronize() { return host_waits(Queued::drain, nullptr, nullptr); }
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  return host_waits(Queued::host_waits_for_event, nullptr, event);
 }
-cudaError_t cudaEventSynchronize(cudaEvent_t) { return cudaDeviceSynchronize(); }
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   if (capture_of(stream) != 0) return last_error() = cudaErrorStreamCaptureUnsupported;
-  return cudaDeviceSynchronize();
+  return host_waits(Queued::host_waits_for_stream, stream, nullptr);
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
   if (event != nullptr && event->capture != 0) join_capture(stream, event->capture);
+  enqueue(Queued::wait, stream, number_of(event));
   return cudaSuccess;
 }
 
@@ -73,6 +86,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  enqueue(Queued::record, stream, number_of(event));
   return answer(event,
                 CUevent_st{std::chrono::steady_clock::now(), launches(), capture_of(stream)});
 }

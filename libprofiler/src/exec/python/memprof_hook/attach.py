@@ -101,7 +101,7 @@ def attach() -> None:
         leave_kernels_unbuilt(values)
         carry_values(values)
         spare_zeros(values.stand_ins)
-        values.operators.stacks = stacks
+        values.recorder.stacks = stacks
     watch_calls(watch, stacks, MappedWeights())
     watch_deepspeed(watch, facts, values, watch_steps(watch, facts, values))
     watch_servers(watch, facts, values)

@@ -142,6 +142,20 @@ def _round_trip(_: Any) -> Iterator[None]:
         ctypes.CDLL(None).memprof_virtual_gpu_round_trip(False)
 
 
+@contextlib.contextmanager
+def _making_group(members: int) -> Iterator[None]:
+    """NCCL learns the size of a group that is split from another only from the other ranks."""
+    ctypes.CDLL(None).memprof_virtual_gpu_group_size(members)
+    try:
+        yield
+    finally:
+        ctypes.CDLL(None).memprof_virtual_gpu_group_size(0)
+
+
+def _splitting(parent_pg: Any = None, split_ranks: Any = None, *_: Any, **__: Any) -> Any:
+    return _making_group(max(map(len, split_ranks or [()])))
+
+
 def carry_values(values: Values) -> None:
     def patch(c10d: Any) -> None:
         exchange = _Exchange(values, c10d)
@@ -165,6 +179,9 @@ def carry_values(values: Values) -> None:
             around(c10d.ProcessGroup, name, on_nccl(getattr(exchange, name)))
         for name in ("_allgather_base", "all_gather_single", "gather"):
             around(c10d.ProcessGroup, name, on_nccl(exchange.allgather))
+        around(c10d, "_new_process_group_helper", lambda size, *_, **__: _making_group(size))
+        for owner in (c10d, torch.distributed):
+            around(owner, "split_group", _splitting)
         # A compiler's passes use these too, while the mode has stepped aside.
         for name in (
             "all_gather_object",

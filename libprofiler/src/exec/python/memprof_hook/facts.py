@@ -43,13 +43,17 @@ class Facts:
         self.idle_reads: re.Pattern[str] | None = None
         self.expandable: bool | None = None
 
-    def begin_phase(self) -> None:
+    def begin_phase(self, learns: bool) -> None:
         if self._values is not None:
-            self._values.operators.begin()
+            self._values.recorder.begin(learns)
 
     def end_phase(self, name: str) -> None:
         if self._values is not None:
-            self._values.operators.end(name)
+            self._values.recorder.end(name, self.training.take_tokens())
+
+    def end_step_if_taken(self) -> None:
+        if self.training.has_new_step() and self._values is not None:
+            self._values.recorder.end_step(self.training.facts["steps"] == 1)
 
     def note_peaks(self, device: int) -> None:
         stats = torch.cuda.memory_stats(device)
@@ -131,8 +135,9 @@ class Facts:
             "notes": notes,
             "pool_bytes": self._peaks[device, "pool"],
             "step_bytes": self._peaks[device, "step"],
-            "calls": values.operators.take(device) if values else [],
-            "products_outside": values.operators.products_outside if values else 0,
+            "calls": values.recorder.take() if values else None,
+            "why_untimed": values.recorder.why_untimed(self.training.active) if values else "",
+            "products_outside": values.recorder.products_outside if values else 0,
             "findings": [{"code": code, "text": text} for code, text in findings.items()],
             "picked_token": values.tokens.picked if values else None,
         }

@@ -2,14 +2,17 @@
 
 from typing import Any
 
+from .native import virtual_counters
 from .patching import after_import, around, around_compiled
 from .shadows import tensors_in
+from .timing.launchers import follow_launchers
 from .values import Values
 
 
 def follow_kernels(values: Values) -> None:
     # Dynamo would trace our mode, give up, and leave the peak of eager code.
     around_compiled(values.stepping_aside)
+    follow_launchers(values.recorder, virtual_counters())
 
     def compiled_graph(graph: Any, inputs: list[Any]) -> Any:
         return values.explaining([inputs[i] for i in graph.mutated_input_idxs])

@@ -1,5 +1,6 @@
 """Joins Python's native calls to the virtual GPU, where there is one."""
 
+import functools
 from typing import Any
 
 from . import calling_line
@@ -47,6 +48,24 @@ def lead_to_stand_ins(ctypes: Any) -> None:
 
     _callbacks.append(ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t)(give_line))
     process.memprof_virtual_gpu_on_stop(_callbacks[-1])
+
+
+@functools.cache
+def _queue_taker() -> Any:
+    import ctypes
+
+    take, first = (
+        ctypes.PyDLL(None).memprof_virtual_gpu_take_queue,
+        ctypes.POINTER(ctypes.c_int64)(),
+    )
+    return functools.partial(take, ctypes.byref(first)), first
+
+
+def take_queue() -> list[int]:
+    """The virtual GPU's entries since the last call, of four integers each."""
+    take, first = _queue_taker()
+    entries = take()
+    return list(first[: 4 * entries])
 
 
 def virtual_counters() -> Any:

@@ -46,6 +46,8 @@ def is_tracked(tensor: Any) -> bool:
         and tensor.dtype in TRACKED
         and tensor.is_cuda
         and tensor.layout is torch.strided
+        # Inside vmap, as in FlexAttention's masks, it has no storage.
+        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
     )
 
 

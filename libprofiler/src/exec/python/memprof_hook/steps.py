@@ -89,6 +89,7 @@ class Stepper:
             self._is_stepping = False
         # A closure makes the gradients inside the step.
         training.note_optimizer(optimizer, stepped or _with_gradients(optimizer))
+        self._watch.end_step_if_taken()
         if may_end:
             self._end_if_enough(Steps.whole)
         return result

@@ -3,6 +3,7 @@
 import abc
 import collections
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -155,6 +156,27 @@ class Training:
         self._outline: Outline | None = None
         # A pass may have more rows than that, as in DPO, or fewer, when they are packed.
         self.trainers_batch = 0
+        self._trainer: Callable[[], Any] = lambda: None
+        # Of the pass under way, and when has_new_step last said so.
+        self._tokens = 0
+        self._steps_told = 0
+
+    def take_tokens(self) -> int:
+        tokens, self._tokens = self._tokens, 0
+        return tokens
+
+    def has_new_step(self) -> bool:
+        """Without an optimiser, each backward pass is one."""
+        told, self._steps_told = self._steps_told, self.facts["steps"]
+        if (trainer := self._trainer()) is not None and trainer.state.max_steps > 0:
+            self.facts["planned_steps"] = int(trainer.state.max_steps)
+        return self._steps_told > told or not self.optimizers
+
+    def is_evaluating(self, root: Any, phase: str) -> bool:
+        """A model that trains has been set not to, and is not generating what it learns from."""
+        if root.training or torch.is_grad_enabled() or root not in self._outlines:
+            return False
+        return phase == "forward" or "rollouts" not in self.facts
 
     def steps_of(self, optimizer: Any) -> Steps:
         if optimizer not in self.optimizers:
@@ -172,6 +194,7 @@ class Training:
         self.facts["optimizer"] = ", ".join(sorted(set(map(_name_of, self.optimizers))))
 
     def note_trainer(self, trainer: Any) -> None:
+        self._trainer = weakref.ref(trainer)
         self.trainers_batch = int(trainer.args.per_device_train_batch_size)
         is_trl = any(kind.__module__.startswith("trl.") for kind in type(trainer).__mro__)
         self.facts["trainer"] = "trl" if is_trl else "transformers"
@@ -213,6 +236,7 @@ class Training:
             self.facts["micro_batch"], len(batch)
         )
         if not batch.is_floating_point() and self._outline is not None:
+            self._tokens = batch.numel()
             self.sizes.add(batch.numel())
             self.facts["tokens"] = max(self.sizes)
             self.facts["hidden_bytes"] = max(self.sizes) * self._outline.hidden_bytes
@@ -240,6 +264,11 @@ class Training:
         if trainable:
             self.facts["trainable_parameters"] = sum(
                 getattr(p, "_local_tensor", shard_of(p)).numel() for p in trainable
+            )
+            self.facts["host_parameters"] = sum(
+                getattr(p, "_local_tensor", p).numel()
+                for p in optimised
+                if p.is_cpu and p.requires_grad
             )
         gradients = [p.grad for p in (*trainable, *of_models) if p.is_leaf and p.grad is not None]
         states = tensors_in([dict(optimizer.state) for optimizer in self.optimizers])

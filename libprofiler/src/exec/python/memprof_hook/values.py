@@ -19,9 +19,9 @@ import torch
 from . import calling_line
 from .floats import Floats
 from .numbers import known_scalars, without_reads
-from .operators import Operators
 from .patching import after_import, around
 from .shadows import MOST_ELEMENTS, TRACKED, Shadows, UnknownError, is_tracked, rebuilt, tensors_in
+from .timing.recorder import Recorder
 from .tokens import Tokens
 
 Tensor = torch.Tensor
@@ -93,7 +93,7 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self.floats = Floats()
         # What runs in place of some of PyTorch's functions, to the same effect.
         self.stand_ins: dict[Any, Callable[..., Any]] = {}
-        self.operators = Operators(counters)
+        self.recorder = Recorder(counters)
         # The counters are the whole process's, so one call runs at a time.
         self._lock = threading.RLock()
         os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.RLock()))
@@ -109,7 +109,7 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._counted = self._counters[1]
         self.reads.clear()
         self.floats.decisions.clear()
-        self.operators = Operators(self._counters)
+        self.recorder.forget()
 
     def unanswered(self) -> dict[str, int]:
         """By place, the most frequent first."""
@@ -258,7 +258,7 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             result = self.stand_ins.get(func, func)(*args, **kwargs)
             if launches := counters[0] - launches:
                 with torch._C.DisableTorchFunction():
-                    self.operators.note(func, args, kwargs, result, launches)
+                    self.recorder.note(func, args, kwargs, result, launches)
         except Exception as error:
             if self._uncounted() == reads or isinstance(error, torch.cuda.OutOfMemoryError):
                 with torch._C.DisableTorchFunction():
@@ -266,9 +266,7 @@ class Values(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                         self._shadows.forget(tensor)
                 raise
             result = error
-        if reads := counters[1] - self._counted - reads:
-            with torch._C.DisableTorchFunction():
-                self.operators.note_read(result)
+        reads = counters[1] - self._counted - reads
         if not reads and self.floats.were_read:
             with torch._C.DisableTorchFunction():
                 if self.floats.has_unknown(_name_of(func), args, kwargs):

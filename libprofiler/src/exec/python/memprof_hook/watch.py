@@ -171,10 +171,14 @@ class Watch:
                 self._history.read()
             before, self._between_calls = self._between_calls, role
             self._resume()
+            if phase:
+                self._facts.begin_phase(True)
         try:
             yield
         finally:
             with self._guard():
+                if phase:
+                    self._facts.end_phase(phase)
                 if self.recording:
                     self._history.read(phase)
                 if self.recording and phase:
@@ -214,6 +218,12 @@ class Watch:
         finally:
             self._history.backward_from = 0
             self.in_backward = False
+        self.end_step_if_taken()
+
+    def end_step_if_taken(self) -> None:
+        if not self.in_backward and not self._calls_open:
+            with self._guard():
+                self._facts.end_step_if_taken()
 
     def enter_part(self, module: Any, args: Any) -> None:
         training = self._facts.training
@@ -278,7 +288,7 @@ class Watch:
                 training.note_model(module, (kwargs.get("input_ids"), args, kwargs))
                 history.add_roles(training.roles())
             self._facts.pipelines.note_call(module, args)
-            self._facts.begin_phase()
+            self._facts.begin_phase(training.active and torch.is_grad_enabled())
 
     def leave_module(self, module: Any, args: Any, kwargs: Any, output: Any) -> None:
         with self._guard():
@@ -291,12 +301,12 @@ class Watch:
             ids = _token_ids(args, kwargs)
             phase = "forward"
             caches = any(role == KV_CACHE for role, _ in roles.values())
-            if ids is not None and caches and kwargs.get("labels") is None:
+            awaits_backward = learns and training.active and module.training
+            if ids is not None and caches and kwargs.get("labels") is None and not awaits_backward:
                 phase = "decode" if ids.shape[1] == 1 else "prefill"
             phase = (not learns and self._facts.pipelines.phase_of(module)) or phase
-            self._facts.end_phase(phase)
+            self._facts.end_phase("" if training.is_evaluating(module, phase) else phase)
             batch, length = (0, 0) if ids is None else ids.shape
-            awaits_backward = learns and training.active and module.training
             begins = self._requests.begins(module, phase, length, awaits_backward)
             if begins and self._calls_open == 0:
                 history.add(IDLE)

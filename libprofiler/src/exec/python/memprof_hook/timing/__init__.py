@@ -1,0 +1,1 @@
+"""What a program launches on the virtual GPU, for C++ to price."""

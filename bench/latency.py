@@ -205,10 +205,10 @@ def main(build: Path, arguments: list[str]) -> int:
     quantised = where(lambda f: f["engine"] == "transformers" and f["dtype"] != "fp16")
     show("Transformers, 4-bit kernels of 2023", left_out(quantised))
     show("servers of 2023 without graphs", left_out(where(lambda f: "2023" in f["engine_version"])))
-    both = left_out(graphs + eager)
-    held = np.mean((both[:, LOW] <= 1) & (both[:, HIGH] >= 1))
+    everything = left_out(rows)
+    held = np.mean((everything[:, LOW] <= 1) & (everything[:, HIGH] >= 1))
     missed.append(not 0.8 <= held <= 0.95)
     verdict = "MISSED" if missed[-1] else "met"
-    print(f"The range holds {held:.0%} of the first two lines' rows; target 80% to 95%: {verdict}")
+    print(f"The range holds {held:.0%} of all {len(rows)} rows; target 80% to 95%: {verdict}")
     missed.append(served.report(servers, hosts, price))
     return int(any(missed))

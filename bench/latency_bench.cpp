@@ -58,8 +58,15 @@ Case case_of(const Json& request) {
 }
 
 Host host_of(const Json& json) {
-  return {json.at("call_ms"), json.at("step_ms"),  json.at("sequence_ms"),
-          json.at("gpu_low"), json.at("gpu_high"), json.value("host_spread", Host{}.host_spread)};
+  return {json.at("call_ms"),
+          json.at("step_ms"),
+          json.at("sequence_ms"),
+          json.at("gpu_low"),
+          json.at("gpu_high"),
+          json.value("host_spread", Host{}.host_spread),
+          1,
+          1,
+          json.value("recent_share", Host{}.recent_share)};
 }
 
 /// A benchmark's users, who all start at once and never pause.
@@ -141,7 +148,9 @@ Json answer(const Json& request, std::vector<Case>& cases) {
     const auto own = calibrated(host, timed.steps[1], request["decode_ms"]);
     if (!own) return nullptr;
     Json json = request["host"];
-    json.update({{"call_ms", own->call_ms}, {"host_spread", own->host_spread}});
+    json.update({{"call_ms", own->call_ms},
+                 {"host_spread", own->host_spread},
+                 {"recent_share", own->recent_share}});
     return json;
   }
   Json answers = Json::array();

@@ -14,6 +14,8 @@ namespace memprof::render {
 namespace {
 
 constexpr std::size_t changes_in_brief = 3;
+/// Of a time, below which it is called the same.
+constexpr double least_change = 1.05;
 
 const Run* find_run(const View& view, const std::string& id) {
   for (const Series& series : view.series) {
@@ -58,7 +60,6 @@ std::string saving_words(const View& view, const Recommendation& advice) {
 
 /// From ratios of times, by their names.
 std::vector<std::string> speed_words(std::initializer_list<std::pair<const char*, double>> ratios) {
-  constexpr double least_change = 1.05;
   std::vector<std::string> words;
   for (const auto& [name, ratio] : ratios) {
     if (const double times = std::max(ratio, 1 / ratio); ratio > 0 && times >= least_change)
@@ -90,6 +91,9 @@ std::string effects(const View& view, const Recommendation& advice) {
   if (const auto& time = advice.time) {
     std::ranges::copy(speed_words({{"decode", time->decode}, {"first token", time->prefill}}),
                       std::back_inserter(words));
+    if (const double fast = time->fast_host_decode.value_or(1);
+        time->decode >= least_change && fast <= 1 / least_change)
+      words[1] += fmt::format(" (with a fast CPU, {:.1f}x faster)", 1 / fast);
   }
   const Run* baseline = find_run(view, advice.baseline_run);
   if (const auto& ratio = advice.step_ratio) words.push_back(pace_words(*baseline, *ratio));

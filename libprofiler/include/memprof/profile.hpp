@@ -56,6 +56,8 @@ struct TimeRatio {
   TimeSource source = TimeSource::estimated;
   double prefill = 1;
   double decode = 1;
+  /// Of a prediction: with the fastest processor that its range allows for.
+  std::optional<double> fast_host_decode;
 };
 
 struct Recommendation {

@@ -32,6 +32,7 @@ void describe(auto& f, TimeRatio& ratio) {
   f.required("source", ratio.source);
   f.required("prefill", ratio.prefill);
   f.required("decode", ratio.decode);
+  f.if_set("fast_host_decode", ratio.fast_host_decode);
 }
 
 void describe(auto& f, Recommendation& recommendation) {

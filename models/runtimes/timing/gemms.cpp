@@ -14,9 +14,6 @@ constexpr double most_fused_rows = 16;
 constexpr std::int64_t first_fp8_capability = 89;
 constexpr std::int64_t first_bf16_capability = 80;
 
-/// What Python does around such a product beyond a plain one's work.
-constexpr double calls_of_custom_kernel = 2;
-
 Arithmetic stored_arithmetic(const Storage& storage, const Gpu& gpu) {
   switch (storage.layout) {
     case Layout::fp8:
@@ -80,7 +77,9 @@ void add_product(GpuClock& clock, const ModelPass& pass, const LinearSpec& linea
   const bool eager = pass.launcher != Launcher::graphs;
   const bool stored = pass.workload.dtype == Dtype::stored;
   const Layout layout = linear.storage.value_or(Storage{}).layout;
-  double calls = stored ? calls_of_custom_kernel : 0;
+  // GPTQ's and AWQ's kernels are called about as quickly as cuBLAS.
+  double calls =
+      stored && product.arithmetic == Arithmetic::fp8_blocks ? ops::calls_of_fp8_blocks : 0;
   if (stored && layout == Layout::bnb_8bit) {
     calls = ops::calls_of_bnb_8bit + ops::calls_of_bnb_outliers;
     add_llm_int8(clock, product, times);

@@ -78,8 +78,12 @@ TimeRatio Predictor::ratio(const ModelSpec& model, const Workload& from, const W
                            const Gpu& gpu) const {
   const auto before = phases(model, from, gpu);
   const auto after = phases(model, to, gpu);
+  const auto least_ms = [](const PhaseResult& phase) {
+    return phase.time.value_or(Timing{}).low_ms.value_or(1);
+  };
   return {.prefill = ms_of(after[0]) / ms_of(before[0]),
-          .decode = ms_of(after[1]) / ms_of(before[1])};
+          .decode = ms_of(after[1]) / ms_of(before[1]),
+          .fast_host_decode = least_ms(after[1]) / least_ms(before[1])};
 }
 
 void Predictor::time(Run& run, const ModelSpec& model, const Gpu& gpu) const {

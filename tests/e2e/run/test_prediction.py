@@ -176,17 +176,38 @@ def test_exec_says_what_ran_outside_every_module(memprof):
     assert "3 matrix products ran outside every module" in memprof.report()
 
 
-@pytest.mark.parametrize(
-    "forward", ["(x @ x).erfinv()", "x @ torch.zeros(4096, 4096).half().cuda()", "(x @ x).cpu()"]
-)
-def test_exec_gives_no_time_where_a_launch_has_no_curve(forward, memprof):
-    run = run_program(memprof, forward)
+def test_exec_gives_no_time_where_a_launch_has_no_curve(memprof):
+    run = run_program(memprof, "torch.einsum('ij,jk', x @ x, x)")
     assert phase(run, "forward")["time"] is None
     assert "50% of the launches in forward" in memprof.report()
 
 
-def test_exec_does_not_advise_graphs_to_a_program_that_has_them(memprof):
-    capture = "with torch.cuda.graph(torch.cuda.CUDAGraph()): model(x)"
-    run = run_program(memprof, "x[:8] + 1", capture)
-    assert phase(run, "forward")["bound"] is None
-    assert "those of eager calls" in memprof.report()
+def test_exec_prices_convolutions_and_copies_to_the_host(memprof):
+    forward = "F.conv2d(x.view(1, 256, 256, 256), x.view(-1)[: 9 << 16].view(256, 256, 3, 3)).cpu()"
+    operators = phase(run_program(memprof, forward), "forward")["operators"]
+    data_sheet_ms = 2 * 254**2 * 9 * 256**2 / 312e9
+    assert data_sheet_ms < operators["top"][0]["total_ms"] < 1.6 * data_sheet_ms
+    # PCIe 4 carries 32 GB/s at best.
+    link_ms = 2 * 256 * 254**2 / 32e6
+    assert link_ms < operators["wait_ms"] < 3 * link_ms
+
+
+def test_exec_prices_compiled_kernels_by_their_bytes(memprof):
+    compiled = "fused = torch.compile(lambda x: (x * 2).relu() + 1)\n"
+    run = run_program(memprof, "fused(x @ x)", "model(x)", compiled)
+    product, kernel = phase(run, "forward")["operators"]["top"]
+    assert (product["name"], kernel["name"], kernel["launches"]) == (
+        "matmul",
+        "compiled kernels",
+        2,
+    )
+    data_sheet_ms = 2 * 4 * 4096**2 / 2039e6
+    assert data_sheet_ms < kernel["total_ms"] < 1.3 * data_sheet_ms
+
+
+def test_a_replay_takes_its_kernels_time_and_none_of_the_hosts(memprof):
+    capture = "with torch.cuda.graph(graph := torch.cuda.CUDAGraph()): model(x)\n"
+    run = run_program(memprof, "[x[:8] + 1 for _ in range(50)]", capture + "graph.replay()")
+    eager, replay = (phase(run, name)["time"] for name in ("forward", "replay"))
+    assert replay["gpu_ms"] == pytest.approx(eager["gpu_ms"], rel=0.05)
+    assert replay["median_ms"] < eager["median_ms"] / 3

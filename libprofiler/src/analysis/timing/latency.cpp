@@ -28,6 +28,8 @@ constexpr double calls_between_steps = 30;
 /// One host's time for a call differs about so much from one model to another.
 constexpr double calibrated_spread = 1.15;
 
+constexpr std::int64_t first_recent_host = 90;
+
 }  // namespace
 
 const Host& typical_host() {
@@ -39,25 +41,29 @@ const Host& typical_host() {
 
 Timing predict_time(std::span<const Step> steps, const Host& host, const CardCurves& curves,
                     std::optional<double> floor_ms) {
-  const auto total = [&](double on_gpu, double on_host) {
+  // `on_calls` is for eager calls alone, whose time depends on the processor's generation.
+  const auto total = [&](double on_gpu, double on_host, double on_calls) {
+    const double call_ms = on_calls * host.call_ms;
     double ms = 0;
     for (const Step& step : steps) {
       const double between = step.graph_sequences > 0
                                  ? host.step_ms + host.sequence_ms * step.graph_sequences
-                                 : (step.awaited ? calls_between_steps : 0) * host.call_ms;
+                                 : (step.awaited ? calls_between_steps : 0) * call_ms;
       ms += step.count * (on_host * (between + step.serial_ms) +
-                          std::max(on_gpu * step.gpu_ms, on_host * step.host_calls * host.call_ms));
+                          std::max(on_gpu * step.gpu_ms, on_host * step.host_calls * call_ms));
     }
     return on_gpu > 0 ? std::max(ms, floor_ms.value_or(0)) : ms;
   };
   const double spread = curves.sibling.empty() ? 1 : sibling_spread;
+  const double usual = curves.gpu.compute_capability >= first_recent_host ? host.recent_share : 1;
+  // Any card may sit in a machine of either generation.
   return {.source = TimeSource::estimated,
-          .median_ms = total(1, 1),
-          .low_ms = total(host.gpu_low / spread, 1 / host.host_spread),
-          .high_ms = total(host.gpu_high * spread, host.host_spread),
+          .median_ms = total(1, 1, usual),
+          .low_ms = total(host.gpu_low / spread, 1 / host.host_spread, host.recent_share),
+          .high_ms = total(host.gpu_high * spread, host.host_spread, 1),
           .floor_ms = floor_ms,
-          .gpu_ms = total(1, 0),
-          .host_ms = total(0, 1)};
+          .gpu_ms = total(1, 0, usual),
+          .host_ms = total(0, 1, usual)};
 }
 
 std::optional<Host> calibrated(Host host, std::span<const Step> steps, double ms) {
@@ -70,6 +76,7 @@ std::optional<Host> calibrated(Host host, std::span<const Step> steps, double ms
   if (gpu_ms >= starved_busy_share * ms) return std::nullopt;
   host.call_ms = ms / calls;
   host.host_spread = calibrated_spread;
+  host.recent_share = 1;
   return host;
 }
 

@@ -24,8 +24,11 @@ struct Host {
   /// The range of a token's time on a simulated server, as multiples of the prediction.
   double served_low = 1;
   double served_high = 1;
+  /// Of call_ms, in the machines that Hopper and later cards come in. In Splitwise's runs, which
+  /// the host bounds, a DGX-H100 takes so much of a DGX-A100's time.
+  double recent_share = 0.66;
   /// For people.
-  std::string name = "eager PyTorch on a typical server's CPU";
+  std::string name = "eager PyTorch on a CPU that is typical beside this card";
 };
 const Host& typical_host();
 

@@ -102,6 +102,10 @@ inline constexpr double calls_of_bnb_4bit = 7;
 /// int8_mixed_scaled_mm: it finds the outlying columns, and multiplies by them in 16 bits.
 inline constexpr double calls_of_bnb_outliers = 14;
 
+/// And Transformers' around a product in blocks of FP8, which launches two Triton kernels: from
+/// Qwen's rates for Qwen3-8B in both dtypes.
+inline constexpr double calls_of_fp8_blocks = 25;
+
 /// What an operator asks of the curve of its kind.
 struct Demand {
   std::string kind;

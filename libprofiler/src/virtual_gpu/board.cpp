@@ -1,8 +1,10 @@
 #include "virtual_gpu/board.hpp"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <mutex>
 #include <vector>
@@ -140,7 +142,15 @@ bool open_context(int device) {
   return true;
 }
 
-bool has_context(int device) { return Turn().find(device) != nullptr; }
+bool has_context(int device) {
+  // LibTorch asks before most operations. A process keeps its seats, but a forked child has none.
+  static std::atomic<int> last = -1;
+  [[maybe_unused]] static const int forgets = pthread_atfork(nullptr, nullptr, [] { last = -1; });
+  if (device >= 0 && last == device) return true;
+  if (Turn().find(device) == nullptr) return false;
+  last = device;
+  return true;
+}
 
 bool commit(int device, std::size_t page_bytes, std::size_t asked_bytes) {
   if (is_tally_kept() && !tally().has_libtorch) {

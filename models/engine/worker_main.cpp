@@ -1,6 +1,7 @@
 // memprof-worker: reads the job's greeting, prepares the environment for its device, and becomes
 // the engine. It links no LibTorch, because the virtual GPU must be preloaded before that loads.
 // With arguments, it profiles an installed server above virtual cards instead.
+#include <dlfcn.h>
 #include <fmt/format.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -41,6 +42,13 @@ void check_address_space() {
       format_size(static_cast<std::int64_t>(limit.rlim_cur)), format_size(least_address_space)));
 }
 
+/// An engine would say so too, but only after it has loaded LibTorch.
+void refuse_without_driver(const std::string& device) {
+  if (!device.starts_with("cuda") || dlopen("libcuda.so.1", RTLD_LAZY) != nullptr) return;
+  write_all(STDOUT_FILENO, encode(Reply{.refused = "no NVIDIA driver was found"}));
+  std::exit(0);
+}
+
 [[noreturn]] void become_installed_engine(const std::string& chosen, const std::string& device) {
   const std::string python = python_of(chosen);
   const std::string engine = private_folder() / "exec" / "memprof_installed.py";
@@ -63,6 +71,7 @@ void check_address_space() {
       throw InputError("this needs the built-in engine, and " + reason);
     check_linked_libtorch();
   }
+  refuse_without_driver(greeting.device);
   for (const char* variable : allocator_variables) unsetenv(variable);
   if (greeting.device == virtual_device) {
     // It speaks of the machine's real cards, and PyTorch's Python reads it for itself.

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "memprof/category.hpp"
@@ -32,6 +33,18 @@ class MEMPROF_API Tape {
   Tape& operator=(const Tape&) = delete;
   ~Tape();
 };
+
+/// Bytes in use: as they were asked for, and as the allocator rounds them.
+struct Held {
+  std::int64_t requested_bytes = 0;
+  std::int64_t allocated_bytes = 0;
+};
+
+/// Tells a CUDA device's Profiler of requests that were kept from the allocator.
+MEMPROF_API void record_withheld(int device, std::span<const Tape::Event> events);
+
+/// Has that Profiler count a moment at which the allocator would have held `more` than it does.
+MEMPROF_API void raise_peaks(int device, const Held& more);
 
 /// Stands in for the Scopes and Regions that gave a label, until it ends.
 class MEMPROF_API Labeller {

@@ -30,6 +30,8 @@ constexpr auto all_pools = static_cast<std::size_t>(c10::CachingAllocator::StatT
 
 const void* const workspace_allocator = find_workspace_allocator();
 std::array<std::array<std::atomic<std::int64_t>, 2>, cpu_slot> workspace_sizes;
+/// The peaks that LibTorch's statistics missed: see raise_peaks.
+std::array<internal::Held, cpu_slot> withheld_peaks;
 
 /// One that lasts for a single operation, which the recorder's probe would not find.
 bool is_passing_workspace(c10::DeviceIndex device, std::int64_t bytes) {
@@ -163,6 +165,7 @@ class CudaBackend final : public Backend {
 
   std::optional<AllocatorState> restart() override {
     allocator::resetPeakStats(index_);
+    withheld_peaks[index_] = {};
     AllocatorState state;
     for (const auto& segment : segments_of(*allocator::get())) {
       if (segment.device != index_) continue;
@@ -193,7 +196,9 @@ class CudaBackend final : public Backend {
 
   std::optional<std::int64_t> describe(Run& run) const override {
     const auto stats = allocator::getDeviceStats(index_);
-    run.memory.peak_allocated_bytes = stats.allocated_bytes[all_pools].peak;
+    const internal::Held& withheld = withheld_peaks[index_];
+    run.memory.peak_allocated_bytes =
+        std::max(stats.allocated_bytes[all_pools].peak, withheld.allocated_bytes);
     run.memory.peak_reserved_bytes = stats.reserved_bytes[all_pools].peak;
     run.memory.expandable_segments =
         c10::CachingAllocator::AcceleratorAllocatorConfig::use_expandable_segments();
@@ -206,7 +211,7 @@ class CudaBackend final : public Backend {
            "CUDA has failed in this process, so the headroom leaves out its context.");
     }
     extras_.describe(run);
-    return stats.requested_bytes[all_pools].peak;
+    return std::max(stats.requested_bytes[all_pools].peak, withheld.requested_bytes);
   }
 
   void stop(Run& run, const Recorder& recorder) override { extras_.stop(run, recorder); }
@@ -264,3 +269,11 @@ std::unique_ptr<Backend> make_cuda_backend(const ProfilerOptions& options) {
 }
 
 }  // namespace memprof::capture
+
+void memprof::internal::raise_peaks(int device, const Held& more) {
+  using capture::all_pools;
+  const auto stats = capture::allocator::getDeviceStats(static_cast<c10::DeviceIndex>(device));
+  auto& [requested, allocated] = capture::withheld_peaks[device];
+  requested = std::max(requested, stats.requested_bytes[all_pools].current + more.requested_bytes);
+  allocated = std::max(allocated, stats.allocated_bytes[all_pools].current + more.allocated_bytes);
+}

@@ -42,7 +42,7 @@ endif()
 cmake_path(GET LibTorch_c10 PARENT_PATH libtorch_lib)
 set_target_properties(memprof-worker PROPERTIES BUILD_RPATH "${libtorch_lib}")
 
-memprof_folder(decoder USES transformers kernels LINKS memprof_profiler TORCH LEVEL -O1)
+memprof_folder(decoder USES transformers kernels LINKS memprof_profiler PARTS replay TORCH LEVEL -O1)
 memprof_folder(engine USES decoder TORCH)
 # LibTorch ships the headers of another fmt, without its library, and they hide the system's.
 target_compile_definitions(memprof.engine PUBLIC FMT_HEADER_ONLY)

@@ -9,7 +9,7 @@
 #include "memprof/scope.hpp"
 #include "models/decoder/latent_attention.hpp"
 #include "models/decoder/linear_attention.hpp"
-#include "models/decoder/replay.hpp"
+#include "models/decoder/replay/layer_stack.hpp"
 #include "models/decoder/sink_attention.hpp"
 #include "profile/runs.hpp"
 
@@ -138,7 +138,7 @@ Decoder::Decoder(const ModelSpec& spec, Loader loader)
 
 Sequences Decoder::start(const Workload& workload) const {
   const Region layers(layer_region);
-  Sequences sequences{.workload = workload};
+  Sequences sequences{.workload = workload, .rotations = std::vector<Replay>(ropes_.size())};
   const at::TensorOptions options = embedding_.weight.options();
   sequences.workload.options.attention = attention_used(spec_, workload.options);
   for (const Layer& layer : layers_) {
@@ -184,8 +184,14 @@ at::Tensor Decoder::hidden_states(const at::Tensor& tokens, Sequences& sequences
     // By the whole prompt's length, so that prefilling it in steps gives the same result.
     const std::int64_t length = std::max(sequences.length, workload.prompt_tokens());
     for (std::size_t i = 0; i < ropes_.size(); ++i) {
-      Rotation& rotation =
-          rotations.emplace_back(ropes_[i].rotation(positions, length, x.scalar_type()));
+      Rotation& rotation = rotations.emplace_back();
+      const auto make = [&] {
+        rotation = ropes_[i].rotation(positions, length, x.scalar_type());
+        return std::move(rotation.cos);
+      };
+      rotation.cos = sequences.replays_layers
+                         ? sequences.rotations[i].run(positions, std::array{&rotation.sin}, make)
+                         : make();
       const bool spread = spec_.ropes[i].per_sequence && runtime.spreads_over_batch;
       if (workload.batch == 1 || !(spread || runtime.positions_each_sequence)) continue;
       rotation = {.cos = rotation.cos.repeat({workload.batch, 1, 1, 1}),
@@ -197,25 +203,24 @@ at::Tensor Decoder::hidden_states(const at::Tensor& tokens, Sequences& sequences
   const ExpertStep step{.runtime = runtime,
                         .decodes = past >= workload.prompt_tokens(),
                         .always_copies = sequences.copies_experts};
-  std::map<std::size_t, Replay> replays;
-  for (std::size_t i = 0; i < layers_.size(); ++i) {
-    LayerCache& cache = sequences.caches[i];
-    const auto layer = [&] {
-      const Region region(layer_region);
-      const Scoring* scoring = scoring_of(spec_.layers[i].mixer);
-      const Scoring attention = scoring != nullptr ? *scoring : Scoring{};
-      return layers_[i](x,
-                        {.options = workload.options,
-                         .batch = workload.batch,
-                         .past = past,
-                         .mask = masks[attention.window],
-                         .rotation = attention.rope ? &rotations[*attention.rope] : nullptr,
-                         .kernels = sequences.kernels,
-                         .held = &held},
-                        cache, step);
-    };
-    x = sequences.replays_layers ? replays[kinds_[i]].run(x, cache.tensors(), std::ref(layer))
-                                 : layer();
+  const auto layer = [&](std::size_t i) {
+    const Region region(layer_region);
+    const Scoring* scoring = scoring_of(spec_.layers[i].mixer);
+    const Scoring attention = scoring != nullptr ? *scoring : Scoring{};
+    return layers_[i](x,
+                      {.options = workload.options,
+                       .batch = workload.batch,
+                       .past = past,
+                       .mask = masks[attention.window],
+                       .rotation = attention.rope ? &rotations[*attention.rope] : nullptr,
+                       .kernels = sequences.kernels,
+                       .held = &held},
+                      sequences.caches[i], step);
+  };
+  if (sequences.replays_layers) {
+    LayerStack(kinds_, sequences.caches).run(x, std::ref(layer));
+  } else {
+    for (std::size_t i = 0; i < layers_.size(); ++i) x = layer(i);
   }
   if (sequences.on_pass) sequences.on_pass(sequences.length);
   return normalize(final_norm_, x);

@@ -9,6 +9,7 @@
 
 #include "models/decoder/feed_forward.hpp"
 #include "models/decoder/mixer.hpp"
+#include "models/decoder/replay/replay.hpp"
 
 namespace memprof::decoder {
 
@@ -22,8 +23,10 @@ struct Sequences {
   KernelLog* kernels = nullptr;
   /// Copies each token's experts, which only a GPU does by itself, so that a CPU can check it.
   bool copies_experts = false;
-  /// Only for a virtual GPU under a Profiler: see replay.hpp.
+  /// Only for a virtual GPU under a Profiler: see replay/.
   bool replays_layers = false;
+  /// One for each of the model's ropes, since passes of one length make like rotations.
+  std::vector<Replay> rotations;
   /// Hears `length` after each pass. May be empty.
   std::function<void(std::int64_t)> on_pass;
 

@@ -2,11 +2,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <regex>
 
 #include <nlohmann/json.hpp>
 
 #include "base/json.hpp"
+#include "base/regex.hpp"
 #include "base/text.hpp"
 #include "cli/commands/commands.hpp"
 #include "hardware/catalogue.hpp"

@@ -2,9 +2,8 @@
 
 #include <fmt/format.h>
 
-#include <regex>
-
 #include "base/files.hpp"
+#include "base/regex.hpp"
 #include "base/text.hpp"
 #include "cli/console/output.hpp"
 #include "cli/request/manifest.hpp"

@@ -2,8 +2,7 @@
 
 #include <fmt/format.h>
 
-#include <regex>
-
+#include "base/regex.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 

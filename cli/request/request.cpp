@@ -4,9 +4,9 @@
 
 #include <bit>
 #include <charconv>
-#include <regex>
 
 #include "base/files.hpp"
+#include "base/regex.hpp"
 #include "cli/request/input.hpp"
 #include "cli/request/model_name.hpp"
 #include "models/formats/source.hpp"

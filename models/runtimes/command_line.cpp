@@ -4,9 +4,9 @@
 
 #include <cmath>
 #include <nlohmann/json.hpp>
-#include <regex>
 
 #include "base/json.hpp"
+#include "base/regex.hpp"
 #include "models/runtimes/flag_row.hpp"
 #include "models/runtimes/options.hpp"
 

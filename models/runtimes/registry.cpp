@@ -2,8 +2,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <regex>
 
+#include "base/regex.hpp"
 #include "base/text.hpp"
 #include "models/runtimes/runtime.hpp"
 #include "profile/runs.hpp"

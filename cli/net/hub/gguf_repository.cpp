@@ -3,10 +3,10 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <regex>
 #include <sstream>
 
 #include "base/json.hpp"
+#include "base/regex.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "cli/console/output.hpp"

@@ -1,9 +1,9 @@
 #include "cli/net/hub/pretence.hpp"
 
 #include <nlohmann/json.hpp>
-#include <regex>
 
 #include "base/json.hpp"
+#include "base/regex.hpp"
 
 namespace memprof::hub {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include <regex>
+#include "base/regex.hpp"
 #include "base/text.hpp"
 #include "cli/console/interrupt.hpp"
 #include "cli/console/output.hpp"

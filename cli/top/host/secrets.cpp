@@ -1,8 +1,8 @@
 #include "cli/top/host/secrets.hpp"
 
 #include <algorithm>
-#include <regex>
 
+#include "base/regex.hpp"
 #include "base/text.hpp"
 #include "cli/top/formats/scan.hpp"
 

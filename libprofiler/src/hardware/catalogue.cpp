@@ -1,8 +1,7 @@
 #include "hardware/catalogue.hpp"
 
-#include <regex>
-
 #include "base/json_fields.hpp"
+#include "base/regex.hpp"
 #include "base/units.hpp"
 #include "profile/runs.hpp"
 

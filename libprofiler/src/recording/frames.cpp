@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <regex>
 
 #include "base/files.hpp"
+#include "base/regex.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "memprof/error.hpp"

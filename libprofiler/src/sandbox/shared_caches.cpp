@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 
-#include <regex>
+#include "base/regex.hpp"
 
 namespace memprof::sandbox {
 namespace {

@@ -6,8 +6,8 @@
 #include <array>
 #include <filesystem>
 #include <fstream>
-#include <regex>
 
+#include "base/regex.hpp"
 #include "base/units.hpp"
 #include "memprof/error.hpp"
 

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cstdlib>
 #include <nlohmann/json.hpp>
-#include <regex>
 
 #include "base/files.hpp"
 #include "base/json.hpp"
+#include "base/regex.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "memprof/error.hpp"

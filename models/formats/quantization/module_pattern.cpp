@@ -3,8 +3,7 @@
 #include <fmt/format.h>
 #include <fnmatch.h>
 
-#include <regex>
-
+#include "base/regex.hpp"
 #include "base/text.hpp"
 #include "models/formats/settings.hpp"
 

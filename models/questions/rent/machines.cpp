@@ -4,7 +4,8 @@
 #include <fmt/ranges.h>
 
 #include <numeric>
-#include <regex>
+
+#include "base/regex.hpp"
 
 namespace memprof {
 namespace {

@@ -1,10 +1,10 @@
 // Reads a price list. docs/plan.md has its titles.
 #include <fmt/format.h>
 
-#include <regex>
 #include <set>
 
 #include "base/cells.hpp"
+#include "base/regex.hpp"
 #include "base/text.hpp"
 #include "base/units.hpp"
 #include "memprof/error.hpp"

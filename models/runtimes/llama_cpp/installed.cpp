@@ -1,7 +1,7 @@
 // Starts the user's own llama-server above virtual cards, and reads its log.
-#include <regex>
 
 #include "base/os/installation.hpp"
+#include "base/regex.hpp"
 #include "models/runtimes/llama_cpp/model.hpp"
 #include "profile/runs.hpp"
 

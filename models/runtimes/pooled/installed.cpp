@@ -3,9 +3,9 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <regex>
 
 #include "base/os/installation.hpp"
+#include "base/regex.hpp"
 #include "base/units.hpp"
 #include "models/runtimes/pooled/remembered.hpp"
 #include "profile/finalise.hpp"

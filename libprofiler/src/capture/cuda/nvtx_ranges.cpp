@@ -3,9 +3,9 @@
 
 #include <cctype>
 #include <cwchar>
-#include <regex>
 #include <set>
 
+#include "base/regex.hpp"
 #include "capture/slots.hpp"
 #include "memprof/scope.hpp"
 

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <optional>
 #include <ranges>
-#include <regex>
 #include <tuple>
 #include <unordered_map>
 
+#include "base/regex.hpp"
 #include "memprof/error.hpp"
 #include "recording/snapshot/pickle.hpp"
 

@@ -130,10 +130,10 @@ endfunction()
 function(memprof_compile_cuda variable source)
   cmake_path(GET source STEM name)
   set(object "${CMAKE_CURRENT_BINARY_DIR}/${name}.cu.o")
-  set(architectures -gencode=arch=compute_120,code=compute_120)
-  foreach(sm 75 80 86 89 90 100 120)
-    list(APPEND architectures -gencode=arch=compute_${sm},code=sm_${sm})
-  endforeach()
+  # Making PTX takes most of the time, and within each of these groups it is the same.
+  set(architectures -gencode=arch=compute_75,code=sm_75
+    -gencode=arch=compute_80,code=[sm_80,sm_86,sm_89,sm_90]
+    -gencode=arch=compute_100,code=[sm_100,sm_120,compute_100])
   add_custom_command(OUTPUT "${object}"
     COMMAND "${CudaParts_NVCC}" -ccbin "${CMAKE_CXX_COMPILER}" -std=c++20 -O3 ${architectures}
       -Xptxas=--warn-on-spills,--warn-on-local-memory-usage,--warning-as-error

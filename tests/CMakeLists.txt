@@ -82,7 +82,7 @@ set_tests_properties(kernels_on_real_gpu PROPERTIES SKIP_REGULAR_EXPRESSION "SKI
 add_executable(dump_logits support/dump_logits.cpp)
 target_link_libraries(dump_logits PRIVATE memprof.decoder)
 add_executable(memprof_with_toy $<TARGET_OBJECTS:memprof.commands>)
-target_link_libraries(memprof_with_toy PRIVATE memprof.commands)
+target_link_libraries(memprof_with_toy PRIVATE memprof.others)
 memprof_runtime(support/toy memprof_with_toy)
 add_executable(random_commands support/random_commands.cpp)
 target_link_libraries(random_commands PRIVATE memprof.questions test_headers)

@@ -8,7 +8,7 @@
 
 #include "base/os/sockets.hpp"
 #include "base/units.hpp"
-#include "cli/commands/listener.hpp"
+#include "cli/commands/others/listener.hpp"
 #include "cli/net/http.hpp"
 #include "cli/net/hub/environment.hpp"
 #include "cli/net/hub/pretence.hpp"

@@ -36,7 +36,8 @@ def can_include(target, header):
         ("memprof.questions", "models/runtimes/runtime.hpp", "models/decoder/decoder.hpp"),
         ("memprof.engine", "models/workers/protocol.hpp", "cli/render/formats/text.hpp"),
         ("memprof.serve", "cli/render/formats/text.hpp", "cli/top/snapshot.hpp"),
-        ("memprof.commands", "exec/launch.hpp", "ATen/ATen.h"),
+        ("memprof.commands", "cli/request/request.hpp", "cli/top/snapshot.hpp"),
+        ("memprof.others", "exec/launch.hpp", "ATen/ATen.h"),
     ],
 )
 def test_includes(target, linked, not_linked):

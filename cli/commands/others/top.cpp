@@ -3,7 +3,7 @@
 #include <set>
 
 #include "base/text.hpp"
-#include "cli/commands/exporter.hpp"
+#include "cli/commands/others/exporter.hpp"
 #include "cli/console/interrupt.hpp"
 #include "cli/top/describe.hpp"
 #include "cli/top/feed.hpp"

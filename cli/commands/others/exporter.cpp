@@ -1,4 +1,4 @@
-#include "cli/commands/exporter.hpp"
+#include "cli/commands/others/exporter.hpp"
 
 #include <fmt/format.h>
 #include <httplib.h>

@@ -8,7 +8,7 @@
 #include "base/os/sockets.hpp"
 #include "base/text.hpp"
 #include "cli/commands/commands.hpp"
-#include "cli/commands/listener.hpp"
+#include "cli/commands/others/listener.hpp"
 #include "cli/console/interrupt.hpp"
 #include "cli/serve/api.hpp"
 #include "memprof/error.hpp"

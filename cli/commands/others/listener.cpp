@@ -1,4 +1,4 @@
-#include "cli/commands/listener.hpp"
+#include "cli/commands/others/listener.hpp"
 
 #include <fmt/format.h>
 #include <httplib.h>

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <optional>
 
-#include "cli/commands/listener.hpp"
+#include "cli/commands/others/listener.hpp"
 #include "cli/top/snapshot.hpp"
 
 namespace memprof::cli {

@@ -3,6 +3,7 @@
 memprof-worker starts it with a device and memprof's version. It speaks models/job/protocol.hpp.
 """
 
+import gc
 import importlib.util
 import json
 import os
@@ -61,6 +62,8 @@ def main() -> None:
         problem = f"this needs the installed engine, whose Python lacks {' and '.join(missing)}"
         return reply(refused=f"{problem}; run: {command}", bad_input=True)
     prepare_environment()
+    # Until the first run: the imports make many objects, and next to no garbage.
+    gc.disable()
 
     from memprof_engine.refusal import RefusalError
     from memprof_engine.runner import Runner, why_unusable

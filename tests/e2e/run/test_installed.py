@@ -1,6 +1,7 @@
 """The installed engine: this Python's own Transformers behind `run` and `fit`."""
 
 import json
+import random
 import subprocess
 import sys
 from pathlib import Path
@@ -60,6 +61,34 @@ def test_the_two_engines_agree_on_every_built_in_family(memprof):
         ours, theirs = ours["memory"], theirs["memory"]
         assert ours["kv_cache_bytes"] == theirs["kv_cache_bytes"], variant
         assert ours["peak_bytes"] == pytest.approx(theirs["peak_bytes"], rel=0.005), variant
+
+
+def test_replayed_modules_give_every_byte_and_launch_of_the_full_run():
+    draw, tasks = random.Random(5), []
+    for variant in ("gpt2", "phi3", "gemma3_text", "qwen2_moe", "qwen3_next", "deepseek_v3"):
+        config = make_config(variant, **SHAPES | FAMILIES[variant], num_hidden_layers=6)
+        has_experts = variant in ("qwen2_moe", "qwen3_next", "deepseek_v3")
+        for dtype in ("bf16", "fp16") if has_experts else ("fp32", "int8", "int4"):
+            workload = {
+                "dtype": dtype,
+                "batch": draw.choice((1, 3)),
+                "context": draw.choice((9, 700)),
+                "new_tokens": 3,
+                "prefill_chunk": draw.choice((500, 4096)),
+                "allocator": draw.choice(("default", "expandable")),
+                "runtime_version": "installed",
+            }
+            tasks.append({"config": config.to_json_string(), "workload": workload, "repeats": 0})
+    runs = ask_worker(
+        [task | {"replays_modules": replays} for task in tasks for replays in (False, True)],
+        python=sys.executable,
+    )
+    for run in runs:
+        assert run["status"] == "ok", run["error"]
+        for point in run["timeline"]:
+            del point["time_ms"]
+    for task, full, replayed in zip(tasks, runs[::2], runs[1::2], strict=True):
+        assert replayed == full, task["workload"]
 
 
 def test_auto_takes_it_for_a_sweep_with_advice_and_says_so(memprof, olmo):

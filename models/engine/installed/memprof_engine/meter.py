@@ -17,6 +17,8 @@ from memprof_hook.roles import STATE, find_cache
 from memprof_hook.values import follow_values
 from memprof_hook.watch import Watch
 
+from .replay import replay_alike
+
 
 class _Control(ctypes.Structure):
     """The start of virtual_gpu::Control."""
@@ -53,6 +55,7 @@ class Meter:
     def begin(self, capacity: int | None, expandable: bool) -> None:
         """On an empty card."""
         gc.collect()
+        gc.enable()
         torch._C._cuda_clearCublasWorkspaces()
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
@@ -63,6 +66,11 @@ class Meter:
         if self._values is not None:
             self._values.forget_reads()
         self.watch.begin_again(Facts(self._values))
+
+    def replay_modules(self, model: Any) -> None:
+        """Only a virtual GPU does."""
+        if self._values is not None:
+            replay_alike(model, self._values)
 
     def finish(self, output: Any) -> dict[str, Any]:
         """The run, with the cache as it is now in `output`."""

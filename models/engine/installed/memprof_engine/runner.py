@@ -1,6 +1,7 @@
 """Answers a job's tasks."""
 
 import functools
+import gc
 import json
 from collections.abc import Callable
 from typing import Any
@@ -83,9 +84,14 @@ class Runner:
         if asked != "installed" and asked.split(".")[:2] != _RELEASE.split("."):
             raise RefusalError(f"--runtime asks for Transformers {asked}, and this is {_RELEASE}")
         self._on_step("building the model")
+        # What outlives a run is the libraries', which every later search for garbage or for
+        # parameters would go through again.
+        if gc.isenabled():
+            gc.collect()
+        gc.freeze()
         model, sizes = self._draw(task["config"], workload)
         self._meter.begin(task.get("capacity_bytes"), workload.get("allocator") == "expandable")
-        run = self._measure(model, sizes, workload)
+        run = self._measure(model, sizes, task)
         run["workload"] = workload | {"runtime_version": _RELEASE}
         if tower := self._counts.get("vision_parameters"):
             fate = (
@@ -96,7 +102,7 @@ class Runner:
             self._time(model, workload, task["repeats"], run)
         return {"task": task.get("number", 0), "run": run, "counts": self._counts}
 
-    def _measure(self, model: Any, sizes: dict[str, int], workload: dict[str, Any]) -> Any:
+    def _measure(self, model: Any, sizes: dict[str, int], task: dict[str, Any]) -> Any:
         doing, failure, output = "load", {}, None
         try:
             self._on_step("loading")
@@ -104,7 +110,10 @@ class Runner:
                 weights.fill(model, sizes, not self._meter.is_virtual)
             self._on_step("measuring memory")
             doing = "generate"
-            output = generate(model, workload)
+            # Tests turn it off, for the run that the replay must equal.
+            if task.get("replays_modules", True):
+                self._meter.replay_modules(model)
+            output = generate(model, task["workload"])
         except torch.cuda.OutOfMemoryError:
             failure = {"status": "out_of_memory", "error": "out of memory"}
         except RefusalError:

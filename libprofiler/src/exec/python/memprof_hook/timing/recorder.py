@@ -178,6 +178,23 @@ class Recorder:
             if is_outside:
                 self.end(_BETWEEN_PHASES)
 
+    @contextlib.contextmanager
+    def taping(self) -> Iterator[Work]:
+        """A part of a phase, for `repeat`."""
+        self._settle()
+        self._open.append(Work())
+        try:
+            yield self._open[-1]
+        finally:
+            self._settle()
+            work = self._open.pop()
+            self._open[-1].add(work)
+
+    def repeat(self, work: Work) -> None:
+        """As if it had been launched again."""
+        self._settle()
+        self._open[-1].add(work)
+
     def begin_capture(self) -> Work:
         self._settle()
         self._graphs.append(Work())

@@ -10,6 +10,8 @@ add_library(memprof.cpu_kernels STATIC cpu/quantize.cpp cpu/few_inputs.cpp cpu/m
 target_link_libraries(memprof.cpu_kernels PUBLIC memprof_options memprof.kernel_format PkgConfig::Highway)
 # SSSE3 is the least with whole vectors of 16-bit integers in Highway.
 target_compile_options(memprof.cpu_kernels PRIVATE -O3 -fno-math-errno -mssse3)
+# It would add nothing to SSSE3 but time to build.
+target_compile_definitions(memprof.cpu_kernels PRIVATE HWY_DISABLED_TARGETS=HWY_SSE4)
 
 memprof_compile_cuda(cuda_object kernels/cuda/launch.cu)
 add_library(memprof.kernels STATIC kernels.cpp small_steps.cpp "${cuda_object}")

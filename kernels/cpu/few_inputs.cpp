@@ -28,6 +28,8 @@ HWY_INLINE void prefetch_after(const void* line) {
   hwy::Prefetch(static_cast<const char*>(line) + 4096 / streams);
 }
 
+constexpr bool is_integer(Format format) { return format == Format::int8 || format == Format::int4; }
+
 HWY_INLINE float sum_of(Floats v) { return hn::GetLane(hn::SumOfLanes(floats, v)); }
 
 void round_group(const float* x, InputGroup& group) {
@@ -70,21 +72,32 @@ HWY_INLINE void for_integers(const std::uint8_t* bytes, Use use) {
   }
 }
 
+/// sum + the products of each pair of neighbours.
+template <bool has_vnni>
+HWY_INLINE Words add_pairs(Shorts a, Shorts b, Words sum) {
+  Words other = hn::Zero(words);
+  if constexpr (has_vnni) {
+    // No target of Highway 1.0 has this instruction.
+    asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  } else {
+    sum = hn::ReorderWidenMulAccumulate(words, a, b, sum, other);
+  }
+  return hn::Add(sum, other);
+}
+
 /// sum + a group of weights times that of the inputs at `at`, without a row's own scale.
-template <Format format>
+template <Format format, bool has_vnni>
 HWY_INLINE Floats add_group(const std::uint8_t* bytes, const float* scale, const FewInputs& x,
                             std::int64_t at, Floats sum) {
-  if constexpr (format == Format::int8 || format == Format::int4) {
+  if constexpr (is_integer(format)) {
     const InputGroup& input = x.groups[at];
     Words whole = format == Format::int4 ? hn::Load(words, input.offsets) : hn::Zero(words);
-    Words other = hn::Zero(words);
     for_integers<format>(bytes, [&](int column, Shorts w) HWY_ATTR {
-      whole = hn::ReorderWidenMulAccumulate(words, w, hn::Load(shorts, input.levels + column),
-                                            whole, other);
+      whole = add_pairs<has_vnni>(w, hn::Load(shorts, input.levels + column), whole);
     });
     Floats factor = hn::Set(floats, input.scale);
     if (format == Format::int4) factor = hn::Mul(factor, hn::Set(floats, *scale));
-    return hn::MulAdd(hn::ConvertTo(floats, hn::Add(whole, other)), factor, sum);
+    return hn::MulAdd(hn::ConvertTo(floats, whole), factor, sum);
   } else {
     HWY_UNROLL(32) for (int i = 0; i < group_weights; i += lanes) {
       sum = hn::MulAdd(levels_at<format>(bytes, i),
@@ -97,7 +110,7 @@ HWY_INLINE Floats add_group(const std::uint8_t* bytes, const float* scale, const
 constexpr std::int64_t most_block_rows = 256;
 
 /// With `batch` inputs from `first` on. Each stream takes a run of the rows.
-template <Format format, int batch>
+template <Format format, bool has_vnni, int batch>
 HWY_NOINLINE HWY_FLATTEN void multiply_block(Matrix w, const FewInputs& x, int first, Half* y,
                                              std::int64_t y_stride) {
   constexpr int streams = most_streams / batch;
@@ -121,7 +134,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_block(Matrix w, const FewInputs& x, int f
     const auto add = [&](int s, std::int64_t group, const std::uint8_t* bytes) HWY_ATTR {
       const float* scale = format == Format::int4 ? rows[s].scales + group : nullptr;
       HWY_UNROLL(4) for (int b = 0; b < batch; ++b) {
-        sums[s][b] = add_group<format>(bytes, scale, x, (first + b) * groups + group, sums[s][b]);
+        sums[s][b] = add_group<format, has_vnni>(bytes, scale, x, (first + b) * groups + group, sums[s][b]);
       }
     };
     for (std::int64_t group = 0; group < whole_groups; ++group) {
@@ -141,15 +154,25 @@ HWY_NOINLINE HWY_FLATTEN void multiply_block(Matrix w, const FewInputs& x, int f
   for (int b = 0; b < batch; ++b) store_halves(results[b], w.rows, y + (first + b) * y_stride);
 }
 
-void multiply_few_target(const Matrix& w, const FewInputs& x, Half* y, std::int64_t y_stride) {
+template <Format format, bool has_vnni>
+void multiply_rows(const Matrix& w, const FewInputs& x, Half* y, std::int64_t y_stride) {
   // Several passes take so few rows that they are still in the cache for the next.
   const std::int64_t step = x.batch == 1 || x.batch == 4 ? most_block_rows : 32;
+  for (std::int64_t row = 0; row < w.rows; row += step) {
+    const Matrix block = w.slice(row, std::min(step, w.rows - row));
+    int b = 0;
+    for (; b + 4 <= x.batch; b += 4) multiply_block<format, has_vnni, 4>(block, x, b, y + row, y_stride);
+    for (; b < x.batch; ++b) multiply_block<format, has_vnni, 1>(block, x, b, y + row, y_stride);
+  }
+}
+
+void multiply_few_target(const Matrix& w, const FewInputs& x, Half* y, std::int64_t y_stride) {
   with_format(w.format, [&](auto format) HWY_ATTR {
-    for (std::int64_t row = 0; row < w.rows; row += step) {
-      const Matrix block = w.slice(row, std::min(step, w.rows - row));
-      int b = 0;
-      for (; b + 4 <= x.batch; b += 4) multiply_block<format, 4>(block, x, b, y + row, y_stride);
-      for (; b < x.batch; ++b) multiply_block<format, 1>(block, x, b, y + row, y_stride);
+    constexpr bool may_use_vnni = HWY_TARGET <= HWY_AVX3 && is_integer(format);
+    if (__builtin_cpu_supports("avx512vnni")) {
+      multiply_rows<format, may_use_vnni>(w, x, y, y_stride);
+    } else {
+      multiply_rows<format, false>(w, x, y, y_stride);
     }
   });
 }
@@ -174,7 +197,7 @@ void prepare_inputs_target(const Matrix& x, Format format, FewInputs& inputs) {
     inputs.groups.resize(groups);
   }
   dequantize_target(x, inputs.values.data());
-  if (format != Format::int8 && format != Format::int4) return;
+  if (!is_integer(format)) return;
   for (std::int64_t i = 0; i < groups; ++i)
     round_group(&inputs.values[i * group_weights], inputs.groups[i]);
 }

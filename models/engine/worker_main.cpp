@@ -73,6 +73,8 @@ void refuse_without_driver(const std::string& device) {
   }
   refuse_without_driver(greeting.device);
   for (const char* variable : allocator_variables) unsetenv(variable);
+  // With pages of 4 KiB, a pass over the weights misses the TLB at every row.
+  if (greeting.device == "cpu") setenv("THP_MEM_ALLOC_ENABLE", "1", /*replace=*/0);
   if (greeting.device == virtual_device) {
     // It speaks of the machine's real cards, and PyTorch's Python reads it for itself.
     unsetenv("CUDA_VISIBLE_DEVICES");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/text.hpp"
 #include "cli/console/output.hpp"
 
 namespace memprof::cli {

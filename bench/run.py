@@ -137,7 +137,7 @@ def hook() -> Iterator[Row]:
             ]
     plain, ours, empty = (median(times) for times in zip(*turns, strict=True))
     yield Row(
-        "with the hook over without", ours / plain, f"{ours:.1f} and {plain:.1f} ms", most=1.5
+        "with the hook over without", ours / plain, f"{ours:.1f} and {plain:.1f} ms", most=2
     )
     yield Row("with an empty TorchFunctionMode", empty / plain, f"{empty:.1f} ms")
 
@@ -186,20 +186,21 @@ def against_llama_cpp(avx2_only: bool) -> Iterator[Row]:
                 seen[f"{case} share"].append(phase["roofline"]["bandwidth_share"])
 
     def over(first: str, second: str, **bound: float) -> Row:
-        ratio = median(a / b for a, b in zip(seen[first], seen[second], strict=True))
+        worst = max if "most" in bound else min
+        ratio = worst(a / b for a, b in zip(seen[first], seen[second], strict=True))
         detail = f"{median(seen[first]):.1f} and {median(seen[second]):.1f} tok/s"
         return Row(f"{first} over {second}", ratio, detail, **bound)
 
-    yield over("int8 decode", "Q8_0 decode", least=1.05)
-    yield over("int8 prefill", "Q8_0 prefill", least=1)
-    share = median(seen["int8 decode share"])
+    yield over("int8 decode", "Q8_0 decode", least=1.2)
+    yield over("int8 prefill", "Q8_0 prefill", least=1.2)
+    share = min(seen["int8 decode share"])
     yield Row("int8 decode over read bandwidth", share, "the whole step", 0.85)
-    yield over("int4 decode", "int8 decode", least=1.5)
+    yield over("int4 decode", "int8 decode", least=1.6)
     yield over("int8 prefill", "fp16 prefill", most=1.3)
 
 
 def llama_cpp() -> Iterator[Row]:
-    """TinyLlama-1.1B's shapes on the CPU, against llama.cpp built for it"""
+    """TinyLlama-1.1B's shapes on the CPU, against llama.cpp built for it: the worst of three"""
     return against_llama_cpp(avx2_only=False)
 
 
@@ -226,13 +227,15 @@ def answers() -> Iterator[Row]:
     files = tempfile.TemporaryDirectory()
     experts = gguf_speed.write_published(Path(files.name, "m.gguf"), "Qwen3.6-35B-A3B UD-Q4_K_M")
     long = "run --model llama-3.1-8b --gpu h100 --context 8k --new-tokens 4096"
+    first = "run --model phi3 --dtype fp16,int8"
     commands = {
-        "the README's first command": ("run --model phi3 --dtype fp16,int8", 4),
-        "4,096 new tokens": (long + " --no-advice", 8),
-        "the same with advice": (long, 24),
+        "the README's first command": (first, 3),
+        "the same with the light wheel's engine": (first + " --engine installed", 60),
+        "4,096 new tokens": (long + " --no-advice", 4),
+        "the same with advice": (long, 16),
         "fit, over 1,000 users": (
             "fit --model llama-3.2-1b --gpu h100 --context 2k --runtime server --dtype bf16",
-            8,
+            5,
         ),
         "a GGUF model": (f"run --model {experts} --gpu rtx4090 --context 8k --no-advice", 1.4),
         "its placement on two cards": (

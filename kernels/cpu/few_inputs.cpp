@@ -85,25 +85,37 @@ HWY_INLINE Words add_pairs(Shorts a, Shorts b, Words sum) {
   return hn::Add(sum, other);
 }
 
-/// sum + a group of weights times that of the inputs at `at`, without a row's own scale.
-template <Format format, bool has_vnni>
-HWY_INLINE Floats add_group(const std::uint8_t* bytes, const float* scale, const FewInputs& x,
-                            std::int64_t at, Floats sum) {
+/// Adds a group of weights times that of each input, without a row's own scale. The inputs' groups
+/// are `stride` apart from `at` on, and take turns, so that no product waits for the one before.
+template <Format format, bool has_vnni, int batch>
+HWY_INLINE void add_group(const std::uint8_t* bytes, const float* scale, const FewInputs& x,
+                          std::int64_t at, std::int64_t stride, Floats (&sums)[batch]) {
   if constexpr (is_integer(format)) {
-    const InputGroup& input = x.groups[at];
-    Words whole = format == Format::int4 ? hn::Load(words, input.offsets) : hn::Zero(words);
+    const InputGroup* input = &x.groups[at];
+    Words whole[batch];
+    HWY_UNROLL(4) for (int b = 0; b < batch; ++b) {
+      whole[b] =
+          format == Format::int4 ? hn::Load(words, input[b * stride].offsets) : hn::Zero(words);
+    }
     for_integers<format>(bytes, [&](int column, Shorts w) HWY_ATTR {
-      whole = add_pairs<has_vnni>(w, hn::Load(shorts, input.levels + column), whole);
+      HWY_UNROLL(4) for (int b = 0; b < batch; ++b) {
+        whole[b] =
+            add_pairs<has_vnni>(w, hn::Load(shorts, input[b * stride].levels + column), whole[b]);
+      }
     });
-    Floats factor = hn::Set(floats, input.scale);
-    if (format == Format::int4) factor = hn::Mul(factor, hn::Set(floats, *scale));
-    return hn::MulAdd(hn::ConvertTo(floats, whole), factor, sum);
+    HWY_UNROLL(4) for (int b = 0; b < batch; ++b) {
+      Floats factor = hn::Set(floats, input[b * stride].scale);
+      if (format == Format::int4) factor = hn::Mul(factor, hn::Set(floats, *scale));
+      sums[b] = hn::MulAdd(hn::ConvertTo(floats, whole[b]), factor, sums[b]);
+    }
   } else {
     HWY_UNROLL(32) for (int i = 0; i < group_weights; i += lanes) {
-      sum = hn::MulAdd(levels_at<format>(bytes, i),
-                       hn::LoadU(floats, &x.values[at * group_weights + i]), sum);
+      const Floats w = levels_at<format>(bytes, i);
+      HWY_UNROLL(4) for (int b = 0; b < batch; ++b) {
+        const float* input = &x.values[(at + b * stride) * group_weights];
+        sums[b] = hn::MulAdd(w, hn::LoadU(floats, input + i), sums[b]);
+      }
     }
-    return sum;
   }
 }
 
@@ -133,9 +145,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_block(Matrix w, const FewInputs& x, int f
     }
     const auto add = [&](int s, std::int64_t group, const std::uint8_t* bytes) HWY_ATTR {
       const float* scale = format == Format::int4 ? rows[s].scales + group : nullptr;
-      HWY_UNROLL(4) for (int b = 0; b < batch; ++b) {
-        sums[s][b] = add_group<format, has_vnni>(bytes, scale, x, (first + b) * groups + group, sums[s][b]);
-      }
+      add_group<format, has_vnni>(bytes, scale, x, first * groups + group, groups, sums[s]);
     };
     for (std::int64_t group = 0; group < whole_groups; ++group) {
       HWY_UNROLL(8) for (int s = 0; s < streams; ++s) {

@@ -5,6 +5,7 @@
 
 #include <array>
 
+#include "kernels/small_steps.hpp"
 #include "models/decoder/attention_kernels.hpp"
 #include "models/decoder/shortcuts.hpp"
 
@@ -88,7 +89,9 @@ at::Tensor fused_attention(const Heads& h, const AttentionInputs& in, const Fuse
   const bool causal = tokens > 1 && !in.mask.defined();
   // No fused kernel takes grouped heads together with a mask, or wider than this.
   const bool must_ungroup = in.mask.defined() || h.k.size(3) > 256;
-  const bool packs = runtime.packs_masked_queries && tokens == 1 && must_ungroup;
+  // The CPU's kernel widens the keys anew for each head, and packing changes no memory there.
+  const bool packs =
+      tokens == 1 && (must_ungroup ? runtime.packs_masked_queries : kernels::is_cpu_half(h.q));
   if ((runtime.shares_kv_heads || packs) && !repeats_always && h.groups() > 1) {
     return by_token(shared_kv_attention(h, kernel, causal));
   }

@@ -74,7 +74,7 @@ void time_step(Run& run, const CardCurves& curves, const Host& host) {
     floor_ms += least_ms;
   }
   whole.time = predict_time(steps, host, curves, floor_ms);
-  run.unavailable.erase("time");
+  run.unavailable["time"] = "in training, the phases are timed as parts of `step`";
   note_basis(run, curves, host);
   if (run.training && run.training->ranks > 1) run.time_basis["link"] = curves.link;
 }

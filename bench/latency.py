@@ -65,6 +65,8 @@ def load(fields: dict[str, str], price: Pricer) -> Row:
         "runtime": "server",
         "kv_dtype": "fp8" if fields["kv_dtype"] == "fp8" else "auto",
     }
+    if "2023" in fields["engine_version"]:
+        workload["enforce_eager"] = True
     if fields["engine"] == "transformers":
         # Transformers 4 repeats the KV heads for SDPA, and until 4.45 made every position's logits.
         attention = {"eager": "eager", "sdpa": "repeat-kv"}.get(fields["attention"], "fused")

@@ -128,18 +128,19 @@ def hook() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         under_exec = [BUILD / "bin" / "memprof", "exec", "--gpu", "t4", "-o", f"{folder}/p", "--"]
         with start(script, BUILD) as bare, start([*under_exec, *script], None) as hooked:
+            mode = {"mode": True}
+            cases = (bare, {}), (hooked, {}), (bare, mode), (bare, mode | {"history": True})
             turns = [
                 [
-                    ask(program, {"tokens": 16, "mode": mode}, "result")["ms"] / 16
-                    for program, mode in ((bare, False), (hooked, False), (bare, True))
+                    ask(program, {"tokens": 16} | options, "result")["ms"] / 16
+                    for program, options in cases
                 ]
                 for _ in range(9)
             ]
-    plain, ours, empty = (median(times) for times in zip(*turns, strict=True))
-    yield Row(
-        "with the hook over without", ours / plain, f"{ours:.1f} and {plain:.1f} ms", most=2
-    )
+    plain, ours, empty, least = (median(times) for times in zip(*turns, strict=True))
+    yield Row("with the hook over without", ours / plain, f"{ours:.1f} and {plain:.1f} ms", most=2)
     yield Row("with an empty TorchFunctionMode", empty / plain, f"{empty:.1f} ms")
+    yield Row("with that and the allocator's history", least / plain, f"{least:.1f} ms")
 
 
 def kernels() -> Iterator[Row]:

@@ -23,7 +23,9 @@ class EmptyMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return func(*args, **kwargs) if kwargs else func(*args)
 
 
-def decode(model: Any, tokens: int, profile: bool = False, mode: bool = False) -> dict[str, float]:
+def decode(
+    model: Any, tokens: int, profile: bool = False, mode: bool = False, history: bool = False
+) -> dict[str, float]:
     output = model(torch.zeros(1, 12, dtype=torch.long, device="cuda"), logits_to_keep=1)
     for_categories = {"profile_memory": True, "record_shapes": True, "with_stack": True}
     profiler = torch.profiler.profile(
@@ -33,8 +35,13 @@ def decode(model: Any, tokens: int, profile: bool = False, mode: bool = False) -
     with profiler if profile else EmptyMode() if mode else nullcontext():
         start = time.process_time()
         for _ in range(tokens):
+            if history:
+                torch.cuda.memory._record_memory_history("all", "alloc", "python")
             token = output.logits[:, -1].float().argmax(-1, keepdim=True)
             output = model(token, past_key_values=output.past_key_values)
+            if history:
+                torch.cuda.memory._snapshot()
+                torch.cuda.memory._record_memory_history(None)
         seconds = time.process_time() - start
     return {"ms": 1e3 * seconds, "events": events_so_far() - events}
 

@@ -28,7 +28,9 @@ HWY_INLINE void prefetch_after(const void* line) {
   hwy::Prefetch(static_cast<const char*>(line) + 4096 / streams);
 }
 
-constexpr bool is_integer(Format format) { return format == Format::int8 || format == Format::int4; }
+constexpr bool is_integer(Format format) {
+  return format == Format::int8 || format == Format::int4;
+}
 
 HWY_INLINE float sum_of(Floats v) { return hn::GetLane(hn::SumOfLanes(floats, v)); }
 
@@ -171,7 +173,8 @@ void multiply_rows(const Matrix& w, const FewInputs& x, Half* y, std::int64_t y_
   for (std::int64_t row = 0; row < w.rows; row += step) {
     const Matrix block = w.slice(row, std::min(step, w.rows - row));
     int b = 0;
-    for (; b + 4 <= x.batch; b += 4) multiply_block<format, has_vnni, 4>(block, x, b, y + row, y_stride);
+    for (; b + 4 <= x.batch; b += 4)
+      multiply_block<format, has_vnni, 4>(block, x, b, y + row, y_stride);
     for (; b < x.batch; ++b) multiply_block<format, has_vnni, 1>(block, x, b, y + row, y_stride);
   }
 }

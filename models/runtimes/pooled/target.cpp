@@ -186,10 +186,8 @@ class Server {
     explain(run, {"trace", "sensors"}, "no request was served");
     explain(run, {"quality"}, "not measured for " + name_ + "'s formats");
     const std::string obstacle = run.status != Status::ok ? "the run does not fit"
-                                 : workload.options.enforce_eager.value_or(false)
-                                     ? name_ + "'s launches without graphs are not modelled"
-                                 : !start.serving.share ? "the rules do not know its layers"
-                                                        : "";
+                                 : !start.serving.share   ? "the rules do not know its layers"
+                                                          : "";
     if (!obstacle.empty()) return explain(run, {"time", "bound"}, obstacle);
     const Workload served = as_served(workload, start);
     const auto asked = std::exchange(run.workload, served);

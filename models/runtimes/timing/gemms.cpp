@@ -52,6 +52,9 @@ void add_llm_int8(GpuClock& clock, const ops::Matmul& product, double times) {
 
 }  // namespace
 
+/// What a server's Python does around a quantised product, beyond a plain one's work.
+constexpr double calls_of_servers_kernel = 2;
+
 Arithmetic float_arithmetic(const ModelPass& pass, const Gpu& gpu) {
   const bool emulated =
       pass.floats() == Dtype::bf16 && gpu.compute_capability < first_bf16_capability;
@@ -77,9 +80,10 @@ void add_product(GpuClock& clock, const ModelPass& pass, const LinearSpec& linea
   const bool eager = pass.launcher != Launcher::graphs;
   const bool stored = pass.workload.dtype == Dtype::stored;
   const Layout layout = linear.storage.value_or(Storage{}).layout;
-  // GPTQ's and AWQ's kernels are called about as quickly as cuBLAS.
-  double calls =
-      stored && product.arithmetic == Arithmetic::fp8_blocks ? ops::calls_of_fp8_blocks : 0;
+  // Transformers calls GPTQ's and AWQ's kernels about as quickly as cuBLAS.
+  double calls = stored && !eager ? calls_of_servers_kernel : 0;
+  if (stored && eager && product.arithmetic == Arithmetic::fp8_blocks)
+    calls = ops::calls_of_fp8_blocks;
   if (stored && layout == Layout::bnb_8bit) {
     calls = ops::calls_of_bnb_8bit + ops::calls_of_bnb_outliers;
     add_llm_int8(clock, product, times);

@@ -98,7 +98,11 @@ void Predictor::time(Run& run, const ModelSpec& model, const Gpu& gpu) const {
   const Launcher launcher = launcher_of(workload.options);
   const CardCurves curves = curves_of(gpu, workload.options.tp);
   note_basis(run, curves, host);
-  if (launcher == Launcher::graphs) run.time_basis["host"] = "a serving engine with CUDA graphs";
+  if (launcher == Launcher::graphs) {
+    run.time_basis["host"] = workload.options.enforce_eager.value_or(false)
+                                 ? "a serving engine without CUDA graphs"
+                                 : "a serving engine with CUDA graphs";
+  }
   if (const std::string method = product_method(model, workload.dtype, launcher); !method.empty())
     run.time_basis["products"] = method;
   if (const auto quantised = with_runtimes_kernels(model, workload, gpu);

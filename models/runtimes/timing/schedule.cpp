@@ -14,14 +14,15 @@ constexpr double most_priced_steps = 8;
 /// `count` steps like `pass`, each of which follows the last; and all that `times` over.
 void add_steps(Schedule& schedule, const CardCurves& curves, ModelPass pass, double count,
                double times = 1) {
-  const bool graphs = pass.launcher == Launcher::graphs;
+  const bool is_fused = pass.launcher == Launcher::graphs;
+  const bool graphs = is_fused && !pass.workload.options.enforce_eager.value_or(false);
   const double priced = std::min(count, most_priced_steps);
   const double first = pass.past;
   for (int i = 0; i < priced; ++i) {
     const double alike = count / priced;
     pass.past = first + pass.tokens * (i * alike + (alike - 1) / 2);
     GpuClock clock(curves);
-    if (graphs) {
+    if (is_fused) {
       add_fused_launches({clock, clock, clock, clock}, pass,
                          std::vector<std::int64_t>(pass.model.layers.size(), 1));
     } else {

@@ -37,6 +37,8 @@ from .shadows import tensors_in
 from .stacks import Stacks
 
 _SAVE_SECONDS = 0.5
+# Of the program's time, where a save takes long.
+_MOST_SAVING_SHARE = 0.03
 # More new memory than this between two calls, and a module may have gained tensors.
 _NOTICEABLE_BYTES = 1 << 20
 
@@ -371,6 +373,9 @@ class Watch:
         self._history.events.get(device, Events(device)).save(self._facts.describe(device), path)
 
     def _save(self) -> None:
+        began = time.monotonic()
         for device in filter(self._facts.was_used, self._watched()):
             self._save_device(device, f"{self._stem}.{device}.json")
-        self._next_save = time.monotonic() + _SAVE_SECONDS
+        self._next_save = began + max(
+            _SAVE_SECONDS, (time.monotonic() - began) / _MOST_SAVING_SHARE
+        )

@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 import torch
 import transformers
-from memprof_hook.operators import Operators
+from memprof_hook.timing.recorder import Recorder
 
 
 def main() -> None:
@@ -25,7 +25,7 @@ def main() -> None:
     pairs = []
     for _ in range(9):
         recorded = seconds()
-        with patch.object(Operators, "note", lambda *_: None):
+        with patch.object(Recorder, "note", lambda *_: None):
             pairs.append((recorded, seconds()))
     print(json.dumps([median(times) for times in zip(*pairs, strict=True)]))
 

@@ -129,6 +129,7 @@ def hook() -> Iterator[Row]:
         under_exec = [BUILD / "bin" / "memprof", "exec", "--gpu", "t4", "-o", f"{folder}/p", "--"]
         with start(script, BUILD) as bare, start([*under_exec, *script], None) as hooked:
             mode = {"mode": True}
+            cases: tuple[tuple[Any, dict[str, bool]], ...]
             cases = (bare, {}), (hooked, {}), (bare, mode), (bare, mode | {"history": True})
             turns = [
                 [

@@ -126,6 +126,8 @@ Section cards_section(std::span<const Run* const> runs, Units units) {
     const auto spare = run->status == Status::ok ? run->memory.headroom_bytes : std::nullopt;
     Cell verdict = verdict_words(*run);
     if (verdict_of(*run) == Verdict::too_close) verdict.text = "TOO CLOSE";
+    if (run->status == Status::ok && !verdict_of(*run))
+      verdict = {.text = "NOT MEASURED", .tone = Tone::bad};
     if (!run->unanswered_reads.empty()) verdict.text += " (!)";
     auto& row = table.rows.emplace_back(
         std::vector<Cell>{{.text = "  " + run->device.gpu.value_or(run->device.name)},

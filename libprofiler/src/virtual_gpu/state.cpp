@@ -14,7 +14,7 @@
 #include "virtual_gpu/callers.hpp"
 #include "virtual_gpu/card.hpp"
 #include "virtual_gpu/control.hpp"
-#include "virtual_gpu/queue.hpp"
+#include "virtual_gpu/runtime/queue.hpp"
 
 namespace memprof::virtual_gpu {
 namespace {

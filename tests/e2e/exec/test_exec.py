@@ -37,7 +37,7 @@ def test_signals_pass_both_ways(memprof):
         ("--gpu t4", "needs a program"),
         ("--gpu t4 python", "follows --"),
         ("--gpu t5 -- true", "unknown GPU"),
-        ("--gpu t4,l4 -- true", "one card"),
+        ("--gpu t4,l4 --search n=1..2 -- echo {n}", "one card"),
         ("--device cuda:63 -- true", "cannot use cuda:63"),
         ("--gpu t4 --gpu-count 0 -- true", "--gpu-count"),
         ("--gpu t4 --gpu-count 17 -- true", "--gpu-count"),

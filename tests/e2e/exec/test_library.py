@@ -221,7 +221,7 @@ def test_another_libtorch_gets_a_message(memprof, tmp_path):
 
 def test_only_the_public_api_is_exported():
     public = r"memprof::(Profiler|Profile|Scope|Region|Phase|InputError|RunError|profile_model"
-    public += r"|internal::Tape|internal::Labeller"
+    public += r"|internal::(Tape|Labeller|raise_peaks|record_withheld)"
     public += r"|without_libtorch::(Profiler|arena_allocate|arena_free))\b"
     # What `exec` calls inside a program.
     public += r"|memprof_(start_agent|end_agent|take_nvtx|python_\w+)$"

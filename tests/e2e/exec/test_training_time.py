@@ -58,8 +58,9 @@ def test_the_same_work_takes_as_long_however_it_is_called(option, plain, memprof
         assert step["time"]["host_ms"] < 0.05
 
 
-def test_checkpointing_costs_what_its_advice_says(plain, memprof):
-    before, after = plain["runs"][0]["step"], step_of(memprof, "recompute")
+def test_checkpointing_costs_what_its_advice_says(memprof):
+    before, plain = step_of(memprof, "activate"), memprof.saved()
+    after = step_of(memprof, "activate", "recompute")
     assert products_ms(after, "backward") == pytest.approx(3 * products_ms(before, "forward"), 0.02)
     [advice] = (one for one in plain["recommendations"] if one["action"].startswith("gradient"))
     ratio = after["time"]["median_ms"] / before["time"]["median_ms"]
@@ -96,7 +97,7 @@ def test_cards_are_ranked_by_the_cost_of_the_work(memprof):
     table = result.stderr.partition("Cheapest first")[2].splitlines()[1:4]
     # An H100 has eight times an L4's FLOP/s, and an A100 no price here.
     assert [line.split()[0] for line in table] == ["h100", "l4", "a100-80gb"]
-    assert "--search" in memprof.refusal("exec", flags, "--search n=1..2 -- echo {n}")
+    assert "FITS" not in memprof("exec", flags, "-- true").stderr
 
 
 def test_a_card_from_a_file_has_its_own_speed(plain, memprof):

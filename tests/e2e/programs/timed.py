@@ -18,8 +18,9 @@ class Model(nn.Module):
     def __init__(self):
         super().__init__()
         self.words = nn.Embedding(WORDS, WIDTH)
+        activations = [nn.GELU()] * 4 if "activate" in options else [nn.ReLU()]
         self.layers = nn.ModuleList(
-            nn.Sequential(nn.Linear(WIDTH, WIDTH, bias=False), nn.ReLU()) for _ in range(LAYERS)
+            nn.Sequential(nn.Linear(WIDTH, WIDTH, bias=False), *activations) for _ in range(LAYERS)
         )
 
     def forward(self, tokens):

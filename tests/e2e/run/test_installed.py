@@ -66,7 +66,10 @@ def test_the_two_engines_agree_on_every_built_in_family(memprof):
 def test_replayed_modules_give_every_byte_and_launch_of_the_full_run():
     draw, tasks = random.Random(5), []
     for variant in ("gpt2", "phi3", "gemma3_text", "qwen2_moe", "qwen3_next", "deepseek_v3"):
-        config = make_config(variant, **SHAPES | FAMILIES[variant], num_hidden_layers=6)
+        settings = SHAPES | FAMILIES[variant] | {"num_hidden_layers": 6}
+        if variant == "qwen3_next":
+            settings["layer_types"] = ["linear_attention", "full_attention"] * 3
+        config = make_config(variant, **settings)
         has_experts = variant in ("qwen2_moe", "qwen3_next", "deepseek_v3")
         for dtype in ("bf16", "fp16") if has_experts else ("fp32", "int8", "int4"):
             workload = {

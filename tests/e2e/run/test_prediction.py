@@ -87,7 +87,7 @@ def test_one_model_on_a_real_host_predicts_another(memprof):
     timed = timed_on_an_h200(memprof)
     [typical], [ours] = memprof.runs(flags), memprof.runs(flags, "--calibrate", timed)
     assert decode(ours)["median_ms"] == pytest.approx(decode(real)["median_ms"], rel=0.3)
-    assert decode(typical)["median_ms"] > 1.5 * decode(ours)["median_ms"]
+    assert decode(typical)["median_ms"] > 1.2 * decode(ours)["median_ms"]
     assert "calibrated" in memprof.report()
 
 

@@ -6,7 +6,7 @@
 
 #include "virtual_gpu/board.hpp"
 #include "virtual_gpu/callers.hpp"
-#include "virtual_gpu/queue.hpp"
+#include "virtual_gpu/runtime/queue.hpp"
 #include "virtual_gpu/state.hpp"
 
 using namespace memprof::virtual_gpu;

@@ -7,7 +7,7 @@
 #include "virtual_gpu/callers.hpp"
 #include "virtual_gpu/card.hpp"
 #include "virtual_gpu/control.hpp"
-#include "virtual_gpu/queue.hpp"
+#include "virtual_gpu/runtime/queue.hpp"
 #include "virtual_gpu/state.hpp"
 
 using namespace memprof::virtual_gpu;

@@ -3,9 +3,9 @@
 
 #include <cstring>
 
-#include "virtual_gpu/queue.hpp"
 #include "virtual_gpu/runtime/allocations.hpp"
 #include "virtual_gpu/runtime/host_ranges.hpp"
+#include "virtual_gpu/runtime/queue.hpp"
 #include "virtual_gpu/state.hpp"
 
 using namespace memprof::virtual_gpu;

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "virtual_gpu/card.hpp"
-#include "virtual_gpu/queue.hpp"
+#include "virtual_gpu/runtime/queue.hpp"
 #include "virtual_gpu/state.hpp"
 
 using namespace memprof::virtual_gpu;

@@ -4,8 +4,8 @@
 #include <chrono>
 
 #include "virtual_gpu/heap.hpp"
-#include "virtual_gpu/queue.hpp"
 #include "virtual_gpu/runtime/graphs.hpp"
+#include "virtual_gpu/runtime/queue.hpp"
 #include "virtual_gpu/state.hpp"
 
 using namespace memprof::virtual_gpu;

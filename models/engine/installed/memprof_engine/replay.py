@@ -49,8 +49,8 @@ def _kind_of(module: Any) -> Any:
 
 
 @functools.cache
-def _takes_one_input(kind: Any) -> bool:
-    return len(inspect.signature(kind.forward).parameters) == 2
+def _takes_one_input(forward: Any) -> bool:
+    return len(inspect.signature(forward).parameters) == 2
 
 
 def _trace() -> Any:
@@ -133,7 +133,7 @@ def replay_alike(model: Any, values: Values) -> None:
     kinds = collections.defaultdict(list)
     with torch._C.DisableTorchFunction():
         for module in model.modules():
-            if _takes_one_input(type(module)):
+            if _takes_one_input(type(module).forward):
                 kinds[_kind_of(module)].append(module)
     for alike in kinds.values():
         tapes: dict[Any, _Tape | None] = {}

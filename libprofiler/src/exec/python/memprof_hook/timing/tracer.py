@@ -171,7 +171,8 @@ def start_tracing() -> None:
         _profiler.ProfilerState.KINETO, True, False, False, False, False, experimental
     )
     _autograd._prepare_profiler(config, _ACTIVITIES)
-    _autograd._enable_profiler(config, _ACTIVITIES, {_profiler.RecordScope.FUNCTION})
+    scopes = {_profiler.RecordScope.FUNCTION}
+    _autograd._enable_profiler(config, _ACTIVITIES, scopes)  # type: ignore[call-arg]
 
 
 def stop_tracing() -> Iterator[Found]:

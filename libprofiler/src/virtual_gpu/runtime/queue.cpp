@@ -1,4 +1,4 @@
-#include "virtual_gpu/queue.hpp"
+#include "virtual_gpu/runtime/queue.hpp"
 
 #include <pthread.h>
 

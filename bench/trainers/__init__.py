@@ -1,0 +1,1 @@
+"""Training programs that were run on real cards, rebuilt."""

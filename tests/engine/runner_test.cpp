@@ -82,7 +82,7 @@ TEST(Runner, ReplayedLayersGiveEveryByteOfTheFullRun) {
                 .workload = {.dtype = one_of({Dtype::fp16, Dtype::bf16, Dtype::int8, Dtype::int4}),
                              .batch = one_of({1, 3}),
                              .context = one_of({9, 140, 700}),
-                             .new_tokens = 3,
+                             .new_tokens = one_of({3, 6}),
                              .options = options.resolved()},
                 .capacity_bytes = virtual_gpu::uncapped_bytes};
       const auto both = [&] {

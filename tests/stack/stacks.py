@@ -1,5 +1,6 @@
 """The large packages that run under `exec` here, each in an environment of its own."""
 
+import fcntl
 import importlib
 import os
 import re
@@ -29,7 +30,11 @@ def programs_of(name):
     """Its bin folder, in the cache that ./dev names. It is installed on first use."""
     folder = Path(os.environ["MEMPROF_CACHE"]) / "stack" / name
     mark = folder / "installed"
-    if not (mark.exists() and mark.read_text() == PINS[name]):
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with (folder.parent / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if mark.exists() and mark.read_text() == PINS[name]:
+            return folder / "bin"
         if name == "llama.cpp":
             create = ["micromamba", "create", "-qyp", folder, "--override-channels", "-c"]
             environment = os.environ | {"CONDA_OVERRIDE_CUDA": "13.0"}

@@ -30,6 +30,9 @@ constexpr std::size_t details_shown = 10;
 
 std::string title_of(const RunChange& change) {
   const Run& run = change.runs.base != nullptr ? *change.runs.base : *change.runs.next;
+  // With a list of cards, the id adds the card to the label.
+  const bool has_card = run.device.gpu && run.id.ends_with(" on " + *run.device.gpu);
+  if (has_card) return run.label + " on " + *run.device.gpu;
   return run.workload || run.label.empty() ? run.id : run.label;
 }
 

@@ -58,6 +58,20 @@ def test_ranks(stack, name, cards, weights_mib, memprof):
 
 
 @ENDS
+def test_each_rank_has_a_steps_time(stack, memprof):
+    program = torchrun(programs_of(stack) / "python", 2, PROGRAMS / "timed.py", "replicate")
+    runs = runs_of(memprof, "--gpu a100-80gb --gpu-count 2", *program)
+    # Three products of 0.88 ms at the A100's listed FLOP/s, in each of four layers.
+    assert [10.5 < run["step"]["time"]["gpu_ms"] < 25 for run in runs] == [True, True]
+
+
+@ENDS
+def test_a_program_may_run_pytorchs_profiler(stack, memprof):
+    program = programs_of(stack) / "python", PROGRAMS / "timed.py", "profile"
+    assert memprof("exec --gpu l4 --", *program).stdout == "36\n"
+
+
+@ENDS
 @pytest.mark.parametrize("allocator", ["False", "True"])
 def test_running_out_of_memory_is_pytorchs_own_error(stack, allocator, memprof):
     code = Path("import torch; torch.ones(8).cuda(); torch.empty(1 << 33, device='cuda')")

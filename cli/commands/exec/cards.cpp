@@ -1,5 +1,7 @@
 #include "cli/commands/exec/cards.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "base/text.hpp"
@@ -25,6 +27,7 @@ exec::Outcome run_on_each_card(const exec::Program& program, const Prices& price
     return outcome;
   }
   std::optional<exec::Outcome> all;
+  std::optional<Exit> failure;
   for (const DeviceChoice& device : program.devices) {
     if (all && exec::was_interrupted()) {
       ++all->profile.missing_runs;
@@ -45,6 +48,14 @@ exec::Outcome run_on_each_card(const exec::Program& program, const Prices& price
       one.notes.insert(one.notes.begin(), profile.notes.begin(), profile.notes.end());
     }
     profile.notes.clear();
+    // Running out of memory on one card is an answer, and any other failure is the command's.
+    const bool is_too_small =
+        std::ranges::count(profile.runs, Status::out_of_memory, &Run::status) > 0;
+    if (!outcome.exit.succeeded() && !is_too_small) {
+      notice(
+          fmt::format("on {} the program {}", printable(key_of(device)), outcome.exit.describe()));
+      failure = outcome.exit;
+    }
     if (!all) {
       all = std::move(outcome);
       continue;
@@ -54,6 +65,7 @@ exec::Outcome run_on_each_card(const exec::Program& program, const Prices& price
     std::ranges::move(profile.speed_advice, std::back_inserter(all->profile.speed_advice));
     if (outcome.exit.succeeded() || exec::was_interrupted()) all->exit = outcome.exit;
   }
+  if (all && failure) all->exit = *failure;
   return std::move(all).value_or(exec::Outcome{});
 }
 

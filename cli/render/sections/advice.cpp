@@ -72,8 +72,7 @@ std::vector<std::string> speed_words(std::initializer_list<std::pair<const char*
 std::string pace_words(const Run& baseline, double ratio) {
   // One that does not fit has no speed to compare with.
   if (baseline.status == Status::ok || !baseline.step) return speed_words({{"trains", ratio}})[0];
-  return "takes " + time_words(ratio * baseline.step->time.value_or(Timing{}).median_ms) +
-         " for a step's data";
+  return time_words(ratio * baseline.step->time.value_or(Timing{}).median_ms) + " a step";
 }
 
 std::string quality_words(const View& view, const Recommendation& advice) {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "analysis/timing/step_time.hpp"
 #include "cli/render/parts.hpp"
 #include "profile/findings.hpp"
 #include "profile/runs.hpp"
@@ -23,9 +24,8 @@ auto badness(const Run& run) {
 /// Of the same work on each card, where that has a time, and else of an hour.
 double cost_of(const Run& run) {
   if (!run.rent) return INFINITY;
-  double ms = run.step ? run.step->time.value_or(Timing{}).median_ms : 0;
-  if (run.step) ms *= real(run.training.value_or(Training{}).planned_steps.value_or(1));
-  return run.rent->cost_per_hour * (ms > 0 ? ms : 1);
+  const auto work = training_work(run);
+  return run.rent->cost_per_hour * (work ? work->hours : 1);
 }
 
 }  // namespace

@@ -30,7 +30,8 @@ const TrainingStep* timed_step(const Run& run) {
 double step_ms(const TrainingStep& step) { return step.time.value_or(Timing{}).median_ms; }
 
 std::string token_rate(const TrainingStep& step) {
-  return step.tokens > 0 ? format_figure(1e3 * real(step.tokens) / step_ms(step)) : "-";
+  const double rate = 1e3 * real(step.tokens) / step_ms(step);
+  return format_figure(std::stod(fmt::format("{:.3g}", rate)));
 }
 
 std::string rent_words(const Rent& rent, double amount) { return money(rent.currency, amount); }
@@ -52,15 +53,15 @@ std::optional<Figure> step_figure(const View& view) {
 
 std::optional<Figure> whole_run_figure(const View& view) {
   const Run& run = view.first;
-  const auto hours = planned_hours(run);
-  if (!hours || timed_step(run) == nullptr) return std::nullopt;
-  const std::int64_t steps = run.training.value_or(Training{}).planned_steps.value_or(0);
-  Figure figure{.label = "The whole run",
-                .value = hours_words(*hours),
-                .rest = " for " + counted(steps, "step")};
+  const auto work = training_work(run);
+  if (!work) return std::nullopt;
+  const auto steps = run.training.value_or(Training{}).planned_steps;
+  Figure figure{.label = steps ? "The whole run" : "Takes",
+                .value = hours_words(work->hours),
+                .rest = " for " + (steps ? counted(*steps, "step") : work->name)};
   if (const auto& rent = run.rent) {
     figure.rest +=
-        fmt::format(", {} at {} an hour", rent_words(*rent, *hours * rent->cost_per_hour),
+        fmt::format(", {} at {} an hour", rent_words(*rent, work->hours * rent->cost_per_hour),
                     rent_words(*rent, rent->cost_per_hour));
   }
   figure.rest += " (estimated; without evaluating or saving)";
@@ -108,22 +109,26 @@ Section step_section(const View& view) {
 }
 
 Section cards_section(std::span<const Run* const> runs, Units units) {
-  const bool trains = std::ranges::any_of(runs, [](const Run* run) { return !!timed_step(*run); });
-  const bool is_planned =
-      std::ranges::any_of(runs, [](const Run* run) { return !!planned_hours(*run); });
+  const char* work_name = nullptr;
+  for (const Run* run : runs) {
+    if (const auto work = training_work(*run)) work_name = work->name;
+  }
+  const bool trains = work_name != nullptr;
   Table table{.columns = {{.title = "Cheapest first", .align = Align::left},
                           {.title = "verdict", .align = Align::left},
                           {.title = "spare"},
                           {.title = "an hour"}}};
   if (trains) {
-    for (const char* title : {"a step", is_planned ? "the run" : "1,000 steps", "cost"})
+    for (const char* title : {"a step", work_name, "cost"})
       table.columns.push_back({.title = title});
   }
   std::string source;
   for (const Run* run : runs) {
     const auto& rent = run->rent;
     if (rent) source = rent->source;
-    const auto spare = run->status == Status::ok ? run->memory.headroom_bytes : std::nullopt;
+    const bool is_whole =
+        run->status == Status::ok || (run->out_of_memory && run->out_of_memory->rerun_uncapped);
+    const auto spare = is_whole ? run->memory.headroom_bytes : std::nullopt;
     Cell verdict = verdict_words(*run);
     if (verdict_of(*run) == Verdict::too_close) verdict.text = "TOO CLOSE";
     if (run->status == Status::ok && !verdict_of(*run))
@@ -134,10 +139,9 @@ Section cards_section(std::span<const Run* const> runs, Units units) {
                           verdict,
                           {.text = spare ? format_size(*spare, units) : "-"},
                           {.text = rent ? rent_words(*rent, rent->cost_per_hour) : "-"}});
-    if (const TrainingStep* step = timed_step(*run)) {
-      // A step's seconds are the hours of 3,600 steps.
-      const double hours = planned_hours(*run).value_or(step_ms(*step) / 3600);
-      row.push_back({.text = time_words(step_ms(*step))});
+    if (const auto work = training_work(*run)) {
+      const double hours = work->hours;
+      row.push_back({.text = time_words(step_ms(*timed_step(*run)))});
       row.push_back({.text = hours_words(hours)});
       row.push_back({.text = rent ? rent_words(*rent, hours * rent->cost_per_hour) : "-"});
     }
@@ -147,9 +151,11 @@ Section cards_section(std::span<const Run* const> runs, Units units) {
   if (trains)
     section.emplace_back(
         remark("Times are estimated, so costs within a quarter of each other may swap."));
+  if (std::ranges::any_of(runs, [](const Run* run) { return run->status != Status::ok; }))
+    section.emplace_back(remark("--details has each card's report, with its error and advice."));
   if (!source.empty()) section.emplace_back(remark("Prices are from " + source + "."));
   if (std::ranges::any_of(runs, [](const Run* run) { return !run->rent; }))
-    section.emplace_back(remark("A card with no price comes last; --prices FILE takes your own."));
+    section.emplace_back(remark("A card with no price follows those with one; see --prices."));
   return section;
 }
 

@@ -73,7 +73,7 @@ inline constexpr auto finding_kinds = std::to_array<FindingKind>({
     {"uneven_batches", "Pad the batches to the longest, or put that first."},
     {"unknown_dtype", "Name the dtype in from_pretrained."},
     {"unlabelled", "Read its text: the profile is from before warnings had codes."},
-    {"unpriced_communication", "Add the time for which each stage of the pipeline is idle."},
+    {"unpriced_communication", "Add the time for which ranks wait for each other."},
     {"unseen_failure", "Check that the program did all of its work after the error."},
     {"virtual_timing", "Time it on a real card."},
     {"vision_pass", "Leave room for an image, or serve text alone."},

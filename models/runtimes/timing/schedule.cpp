@@ -32,7 +32,7 @@ void add_steps(Schedule& schedule, const CardCurves& curves, ModelPass pass, dou
     schedule.steps.push_back({.count = alike * times,
                               .gpu_ms = clock.ms(),
                               .host_calls = graphs ? 0 : clock.host_calls(),
-                              .graph_sequences = graphs ? pass.sequences : 0});
+                              .served_sequences = is_fused ? pass.sequences : 0});
   }
 }
 

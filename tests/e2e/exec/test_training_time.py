@@ -58,6 +58,13 @@ def test_the_same_work_takes_as_long_however_it_is_called(option, plain, memprof
         assert step["time"]["host_ms"] < 0.05
 
 
+def test_a_teachers_pass_is_part_of_the_step(memprof):
+    step = step_of(memprof, "teach")
+    assert step["tokens"] == TOKENS
+    teaching, learning = (part(step, name)["time"]["gpu_ms"] for name in ("evaluation", "forward"))
+    assert teaching == pytest.approx(learning, rel=0.03)
+
+
 def test_checkpointing_costs_what_its_advice_says(memprof):
     before, plain = step_of(memprof, "activate"), memprof.saved()
     after = step_of(memprof, "activate", "recompute")
@@ -92,12 +99,20 @@ def test_one_step_has_no_time(memprof):
 def test_cards_are_ranked_by_the_cost_of_the_work(memprof):
     (memprof.folder / "prices.csv").write_text("gpu,price\nl4,1\nh100,3\nrtx2060,0.01\n")
     flags = "--gpu l4,a100-80gb,h100 --prices prices.csv"
-    result = memprof("exec", flags, "--", PYTHON, TIMED)
+    result = memprof("exec", flags, "--", PYTHON, TIMED, "adapt")
     assert len({run["id"] for run in memprof.saved()["runs"]}) == 3
     table = result.stderr.partition("Cheapest first")[2].splitlines()[1:4]
     # An H100 has eight times an L4's FLOP/s, and an A100 no price here.
     assert [line.split()[0] for line in table] == ["h100", "l4", "a100-80gb"]
+    assert "timed.py on h100" in memprof("compare profile.json profile.json").stdout
     assert "FITS" not in memprof("exec", flags, "-- true").stderr
+
+
+def test_a_failure_on_one_card_is_the_commands_unless_it_is_for_memory(memprof):
+    fails = Path("import torch; exit(3 * ('L4' in torch.cuda.get_device_name()))")
+    memprof("exec --gpu l4,t4 --", PYTHON, "-c", fails, status=3)
+    large = Path("import torch; torch.empty(20 << 30, dtype=torch.int8, device='cuda')")
+    assert "DOES NOT FIT" in memprof("exec --gpu t4,l4 --", PYTHON, "-c", large).stderr
 
 
 def test_a_card_from_a_file_has_its_own_speed(plain, memprof):

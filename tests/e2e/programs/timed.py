@@ -42,7 +42,14 @@ if "replicate" in options:
 if "compile" in options:
     model = torch.compile(model)
 optimizer = torch.optim.AdamW(model.parameters(), fused=True, capturable="graph" in options)
-tokens = torch.zeros(8, TOKENS // 8, dtype=torch.long, device="cuda")
+is_large = "adapt" in options and torch.cuda.mem_get_info()[1] > 1 << 35
+tokens = torch.zeros(64 if is_large else 8, TOKENS // 8, dtype=torch.long, device="cuda")
+
+
+def evaluate():
+    with torch.no_grad():
+        model.eval()(tokens)
+    model.train()
 
 
 def passes():
@@ -51,6 +58,8 @@ def passes():
 
 
 def step():
+    if "teach" in options:
+        evaluate()
     if "closure" in options:
         optimizer.step(passes)
     else:
@@ -58,13 +67,11 @@ def step():
         optimizer.step()
     optimizer.zero_grad()
     if "evaluate" in options:
-        with torch.no_grad():
-            model.eval()(tokens)
-        model.train()
+        evaluate()
 
 
 if "profile" in options:
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
+    with torch.profiler.profile() as profiler:
         for _ in range(3):
             step()
     print(sum(event.name == "aten::mm" for event in profiler.events()))

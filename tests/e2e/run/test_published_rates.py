@@ -53,3 +53,13 @@ def test_a_published_rate_is_predicted(model, gpu, runtime, dtype, rate, memprof
     time, real_ms = decode["time"], 1e3 * decode["tokens"] / rate
     assert real_ms / time["median_ms"] == pytest.approx(1, abs=TOLERANCE)
     assert time["low_ms"] <= real_ms <= time["high_ms"]
+
+
+@pytest.mark.parametrize("model", ["llama-3.2-1b", "qwen3-8b"])
+def test_a_server_is_never_faster_without_graphs(model, memprof):
+    flags = f"--model {model} --gpu h100 --runtime vllm --context 2k"
+    usual, eager = (
+        phase(memprof.runs(flags, more)[0], "decode")["time"] for more in ("", "--enforce-eager")
+    )
+    assert eager["median_ms"] >= usual["median_ms"]
+    assert eager["host_ms"] > 2 * usual["host_ms"]

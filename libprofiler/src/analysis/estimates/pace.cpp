@@ -18,6 +18,9 @@ constexpr double unpacking_calls = 1.5;
 /// An 8-bit optimiser reads and writes both of its moments.
 constexpr double narrow_state_traffic_bytes = 4;
 
+/// Of sharding's transfers: the embeddings', the head's and one layer's.
+constexpr double unhidden_share = 0.2;
+
 /// A part of a step on the two clocks. Transfers run beside both.
 struct Clocks {
   double gpu_ms = 0;
@@ -140,11 +143,20 @@ class Pace {
   void change_ranks(const EstimatedStep& after) {
     const Training& now = after.facts;
     const std::int64_t ranks = after.made.shards.value_or(now.ranks);
-    const double bytes = 2.0 * (t_.linear_parameters + t_.head_parameters);
+    // Trainer and DeepSpeed send 16 bits under mixed precision.
+    const bool is_narrowed = t_.zero || (t_.autocast && t_.trainer != "none");
+    const double width = is_narrowed || t_.linear_bytes == 0 ? 2 : before_.width();
+    const double bytes = width * (t_.linear_parameters + t_.head_parameters);
     if (after.made.shards || now.sharded) {
       // Gathering the weights is half of an all-reduce, and so is scattering their gradients.
       forward_.link_ms = passes_ * all_reduce_ms(bytes / 2, ranks, curves_);
       backward_.link_ms = forward_.link_ms * (after.trains_all() ? 2 : 1);
+      if (!t_.sharded) {
+        // What is gathered or scattered is also copied, and the first layer's is not hidden.
+        const double added_ms = passes_ * pass_ms(2 * bytes) + forward_.link_ms * unhidden_share;
+        forward_.gpu_ms += added_ms;
+        backward_.gpu_ms += added_ms * (after.trains_all() ? 2 : 1);
+      }
       update_ms_ /= 1.0 * ranks / (t_.zero && t_.zero->stage > 0 ? t_.ranks : before_.shards());
     }
     const Zero was = t_.zero.value_or(Zero{});

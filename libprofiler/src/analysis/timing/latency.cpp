@@ -46,8 +46,8 @@ Timing predict_time(std::span<const Step> steps, const Host& host, const CardCur
     const double call_ms = on_calls * host.call_ms;
     double ms = 0;
     for (const Step& step : steps) {
-      const double between = step.graph_sequences > 0
-                                 ? host.step_ms + host.sequence_ms * step.graph_sequences
+      const double between = step.served_sequences > 0
+                                 ? host.step_ms + host.sequence_ms * step.served_sequences
                                  : (step.awaited ? calls_between_steps : 0) * call_ms;
       ms += step.count * (on_host * (between + step.serial_ms) +
                           std::max(on_gpu * step.gpu_ms, on_host * step.host_calls * call_ms));

@@ -14,7 +14,7 @@ inline constexpr double sibling_spread = 1.15;
 struct Host {
   /// Eager PyTorch's time for one elementwise operator.
   double call_ms = 0;
-  /// What an engine with graphs does between two steps, and besides for each sequence.
+  /// What a serving engine does between two steps, and besides for each sequence.
   double step_ms = 0;
   double sequence_ms = 0;
   /// The range multiplies the GPU's clock by these, and divides and multiplies the host's by that.
@@ -38,8 +38,8 @@ struct Step {
   double gpu_ms = 0;
   /// Eager launches, which the GPU's work can hide.
   double host_calls = 0;
-  /// Those of a step that is replayed from a graph. 0 for an eager one.
-  double graph_sequences = 0;
+  /// Those that a serving engine schedules in it. 0 where there is none.
+  double served_sequences = 0;
   /// Whether the host waits for its result before it prepares the next, as for a token.
   bool awaited = true;
   /// Arithmetic of the host's own, during which the GPU is idle.

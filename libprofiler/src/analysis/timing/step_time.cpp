@@ -14,6 +14,8 @@ namespace {
 constexpr double fused_host_update_ms = 220;
 constexpr double plain_host_update_ms = 1390;
 
+constexpr double ms_in_an_hour = 3.6e6;
+
 /// What an optimiser does in one step that launches nothing on a virtual card.
 void add_unseen_update(const Run& run, const CardCurves& curves, Step& update) {
   const Training t = run.training.value_or(Training{});
@@ -80,10 +82,18 @@ void time_step(Run& run, const CardCurves& curves, const Host& host) {
 }
 
 std::optional<double> planned_hours(const Run& run) {
-  constexpr double ms_in_an_hour = 3.6e6;
   if (!run.step || !run.step->time || !run.training || !run.training->planned_steps)
     return std::nullopt;
   return real(*run.training->planned_steps) * run.step->time->median_ms / ms_in_an_hour;
+}
+
+std::optional<TrainingWork> training_work(const Run& run) {
+  if (run.status != Status::ok || !run.step || !run.step->time) return std::nullopt;
+  if (const auto hours = planned_hours(run)) return TrainingWork{"the whole run", *hours};
+  const double hours = run.step->time->median_ms / ms_in_an_hour;
+  const double tokens = real(run.step->tokens * run.training.value_or(Training{}).ranks);
+  return tokens > 0 ? TrainingWork{"a billion tokens", hours * 1e9 / tokens}
+                    : TrainingWork{"100,000 steps", hours * 1e5};
 }
 
 }  // namespace memprof

@@ -22,4 +22,12 @@ void time_step(Run& run, const CardCurves& curves, const Host& host);
 /// Of the whole run, where its steps are known.
 std::optional<double> planned_hours(const Run& run);
 
+/// What cards are compared by: the whole run, or else a number of tokens or of steps, since a
+/// program may size its batch by the card.
+struct TrainingWork {
+  const char* name;
+  double hours;
+};
+std::optional<TrainingWork> training_work(const Run& run);
+
 }  // namespace memprof

@@ -53,12 +53,16 @@ class History:
 
     def cut(self, tags: Roles | None = None, settle: Settle | None = None) -> None:
         """Ends the stretch. `settle` is asked about each untagged block since the last `read`."""
-        snapshot = torch.cuda.memory._snapshot()
+        # In PyTorch 2.8 this imports torch._dynamo, whose import needs its own mode to work.
+        with torch._C._EnableTorchFunction():
+            snapshot = torch.cuda.memory._snapshot()
         clear_history(self._stacks is not None)
         self._facts.expandable = snapshot.get("allocator_settings", {}).get("expandable_segments")
         traces = snapshot["device_traces"]
         for device in self._devices:
-            if device not in self.events and device < len(traces) and traces[device]:
+            # Recent versions note each snapshot in every device's trace.
+            trace = traces[device] if device < len(traces) else ()
+            if device not in self.events and any(e["action"] != "snapshot" for e in trace):
                 self.events[device] = Events(device, self._stacks)
         if all(len(trace) < _MOST_EVENTS for trace in traces):
             del snapshot["segments"]

@@ -35,6 +35,7 @@ from .requests import Requests
 from .roles import ModuleRoles, all_parameters, find_cache
 from .shadows import tensors_in
 from .stacks import Stacks
+from .timing.recorder import EVALUATION
 
 _SAVE_SECONDS = 0.5
 # Of the program's time, where a save takes long.
@@ -307,7 +308,7 @@ class Watch:
             if ids is not None and caches and kwargs.get("labels") is None and not awaits_backward:
                 phase = "decode" if ids.shape[1] == 1 else "prefill"
             phase = (not learns and self._facts.pipelines.phase_of(module)) or phase
-            self._facts.end_phase("" if training.is_evaluating(module, phase) else phase)
+            self._facts.end_phase(EVALUATION if training.is_evaluating(module, phase) else phase)
             batch, length = (0, 0) if ids is None else ids.shape
             begins = self._requests.begins(module, phase, length, awaits_backward)
             if begins and self._calls_open == 0:

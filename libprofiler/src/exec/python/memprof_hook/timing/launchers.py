@@ -100,6 +100,13 @@ def follow_launchers(recorder: Recorder, counters: Any) -> None:
     def calls(*_: Any) -> Any:
         return _Calls(recorder, counters)
 
+    def profiling(profiler: Any) -> Any:
+        recorder.stand_down("the program runs PyTorch's profiler itself")
+        # There is no kernel to trace, and recent CUPTIs crash without the real driver.
+        kinds = torch.profiler.ProfilerActivity
+        profiler.kineto_activities = (profiler.kineto_activities - {kinds.CUDA}) or {kinds.CPU}
+        return contextlib.nullcontext()
+
     after_import("triton.runtime.jit", lambda m: around(m.JITFunction, "run", own_kernel))
     after_import(
         "torch._inductor.runtime.triton_heuristics",
@@ -114,10 +121,6 @@ def follow_launchers(recorder: Recorder, counters: Any) -> None:
             m.CompilationCallbackHandler, "run_start_callbacks", recorder.note_warming
         ),
     )
-    before(
-        torch.autograd.profiler.profile,
-        "_prepare_trace",
-        lambda: recorder.stand_down("the program runs PyTorch's profiler itself"),
-    )
+    around(torch.autograd.profiler.profile, "_prepare_trace", profiling)
     around(torch.autograd, "grad", recorder.differentiating)
     _follow_graphs(recorder)

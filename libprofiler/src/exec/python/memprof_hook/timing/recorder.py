@@ -21,6 +21,7 @@ _MOST_STEPS = 8
 _MOST_PASSES = 16
 _BETWEEN_PHASES = "other"
 _REPLAY = "replay"
+EVALUATION = "evaluation"
 
 
 def _flags_of(args: Any, kwargs: Any) -> tuple[bool, ...]:
@@ -51,6 +52,9 @@ class Recorder:
         self._has_warmed = False
         self._unsent: dict[str, Work] = collections.defaultdict(Work)
         self._trains = False
+        # A model that is set not to train may be a teacher: then it runs in every step.
+        self._has_evaluated = False
+        self._always_evaluates = True
         # The step under way, if it is to be timed.
         self._step: dict[str, Work] | None = None
         self._forget_steps()
@@ -124,22 +128,24 @@ class Recorder:
     def begin(self, learns: bool = False) -> None:
         """A phase, which may be inside another. One that `learns` has to do with gradients."""
         self._settle()
+        # Until it has learnt, a model that will is not told from one that only infers.
+        self._has_evaluated |= not (self._trains or learns)
         is_timed = self._step is not None or bool(self._graphs)
         is_main = threading.current_thread() is threading.main_thread()
         self._open.append(Work(learns and is_timed and is_main))
         self._retrace()
 
     def end(self, phase: str, tokens: int = 0) -> None:
-        """With no name, it is left out."""
         if len(self._open) == 1:
             return
         self._settle()
         work = self._open.pop()
         self._retrace()
         work.stretches, work.tokens = 1, tokens
+        self._has_evaluated |= phase == EVALUATION
         if self._graphs:
             self._open[-1].add(work)
-        elif self._step is not None and phase:
+        elif self._step is not None:
             self._step[phase].add(work)
         elif not self._trains:
             if not self._is_warming:
@@ -150,6 +156,8 @@ class Recorder:
     def end_step(self, is_first: bool) -> None:
         """The first makes the optimiser's state, and so is not timed."""
         self._trains = True
+        self._always_evaluates &= self._has_evaluated
+        self._has_evaluated = False
         if self._graphs:
             self._graphs[-1].ends_step = True
             return self._forget_steps()
@@ -244,6 +252,8 @@ class Recorder:
         """The phases since the last time, and all of the timed steps if there is a new one."""
         unsent, self._unsent = self._unsent, collections.defaultdict(Work)
         news: dict[str, Any] = {"phases": [w.describe() | {"phase": p} for p, w in unsent.items()]}
+        if not self._always_evaluates and self._timed.pop(EVALUATION, None):
+            self._are_steps_sent = False
         if not self._are_steps_sent:
             news["steps"] = self._timed_steps
             news["parts"] = [

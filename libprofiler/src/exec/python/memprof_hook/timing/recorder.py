@@ -252,7 +252,8 @@ class Recorder:
         """The phases since the last time, and all of the timed steps if there is a new one."""
         unsent, self._unsent = self._unsent, collections.defaultdict(Work)
         news: dict[str, Any] = {"phases": [w.describe() | {"phase": p} for p, w in unsent.items()]}
-        if not self._always_evaluates and self._timed.pop(EVALUATION, None):
+        if not self._always_evaluates and EVALUATION in self._timed:
+            del self._timed[EVALUATION]
             self._are_steps_sent = False
         if not self._are_steps_sent:
             news["steps"] = self._timed_steps

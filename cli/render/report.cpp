@@ -133,6 +133,7 @@ Document make_report(std::span<const NamedProfile> profiles, Units units, Detail
   if (parts.size() == 1 || profiles.size() != 1) return Composer(units, detail).compose(parts);
 
   std::vector<const Run*> runs;
+  runs.reserve(parts.size());
   for (const NamedProfile& part : parts) runs.push_back(&worst_run(part.profile));
   Document document = {cards_section(runs, units)};
   for (const NamedProfile& part : parts) {

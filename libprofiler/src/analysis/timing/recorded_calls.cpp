@@ -85,12 +85,12 @@ void RecordedCalls::add(const Json& news, const Gpu* gpu) {
     phase.calls += work.at("stretches").get<std::int64_t>();
   }
   if (!news.contains("steps")) return;
-  step_ = {.timed_steps = news["steps"]};
+  TrainingStep& step = step_.emplace(TrainingStep{.timed_steps = news["steps"]});
   for (const Json& work : news.at("parts")) {
-    step_->tokens += work.at("tokens").get<std::int64_t>() / step_->timed_steps;
-    step_->parts.push_back({.name = work.at("phase"),
-                            .calls = work.at("stretches"),
-                            .operators = price(work).summary()});
+    step.tokens += work.at("tokens").get<std::int64_t>() / step.timed_steps;
+    step.parts.push_back({.name = work.at("phase"),
+                          .calls = work.at("stretches"),
+                          .operators = price(work).summary()});
   }
 }
 

@@ -139,7 +139,16 @@ void Replay::take_step(const Step& step, internal::Labeller& labeller,
                        std::span<at::Tensor* const> cache) {
   if (step.kind == Step::Kind::allocate) {
     labeller.set(step.label);
-    blocks_[step.index] = c10::cuda::CUDACachingAllocator::get()->allocate(step.bytes);
+    try {
+      blocks_[step.index] = c10::cuda::CUDACachingAllocator::get()->allocate(step.bytes);
+    } catch (const c10::OutOfMemoryError&) {
+      // The layer would have left in the cache what it had made so far.
+      for (const Result& result : results_) {
+        if (result.place < cache.size() && blocks_[result.block] && !cache[result.place]->defined())
+          *cache[result.place] = claim(result);
+      }
+      throw;
+    }
   } else if (step.kind == Step::Kind::release) {
     blocks_[step.index].clear();
   } else {
